@@ -1,0 +1,55 @@
+import js from '@eslint/js';
+import { defineConfig } from 'eslint/config';
+import ts from 'typescript-eslint';
+
+// A folder of src/ may import only from those after it.
+const layers = [
+  'cli',
+  'sandbox',
+  'install',
+  'fleet',
+  'gates',
+  'approval',
+  'platforms',
+  'providers',
+  'bootstrap',
+  'contracts',
+  'api',
+  'kube',
+];
+
+function importRule(layer) {
+  const forbidden = layers.slice(0, layers.indexOf(layer));
+  if (layer === 'platforms') forbidden.push('providers');
+  const patterns = forbidden.map((name) => ({
+    regex: `^(\\.\\./)+${name}/`,
+    message: `${layer}/ must not import ${name}/: see docs/architecture.md.`,
+  }));
+  return { files: [`src/${layer}/**`], rules: { 'no-restricted-imports': ['error', { patterns }] } };
+}
+
+export default defineConfig(
+  { ignores: ['dist'] },
+  js.configs.recommended,
+  { files: ['**/*.js'], languageOptions: { globals: { process: 'readonly', console: 'readonly' } } },
+  { files: ['**/*.ts'], extends: [ts.configs.strict] },
+  {
+    files: ['src/**/*.ts', 'hack/**/*.ts', 'test/support/**/*.ts'],
+    ignores: ['**/*.test.ts'],
+    extends: [ts.configs.strictTypeChecked],
+    languageOptions: { parserOptions: { projectService: true } },
+    rules: {
+      '@typescript-eslint/explicit-module-boundary-types': 'error',
+      '@typescript-eslint/restrict-template-expressions': [
+        'error',
+        { allowNumber: true, allowBoolean: true },
+      ],
+      '@typescript-eslint/no-confusing-void-expression': ['error', { ignoreArrowShorthand: true }],
+      '@typescript-eslint/no-unused-vars': ['error', { ignoreRestSiblings: true }],
+      complexity: ['error', 25],
+      'max-depth': ['error', 4],
+      'max-params': ['error', 5],
+    },
+  },
+  layers.slice(1).map(importRule),
+);

@@ -1,0 +1,118 @@
+import http2 from 'node:http2';
+
+export interface TlsSettings {
+  ca?: string | Buffer | undefined;
+  cert?: string | Buffer | undefined;
+  key?: string | Buffer | undefined;
+  servername?: string | undefined;
+  rejectUnauthorized?: boolean | undefined;
+}
+
+export interface Credentials {
+  tls: TlsSettings;
+  headers: Record<string, string>;
+}
+
+/** An API server, and how to prove who we are to it. */
+export interface Endpoint {
+  server: string;
+  /** Asked before each request, since tokens expire. */
+  credentials(): Credentials | Promise<Credentials>;
+}
+
+// The lowest limit that API servers advertise; past it, streams would queue behind watches.
+const STREAMS_PER_CONNECTION = 100;
+const PING_INTERVAL_MS = 15_000;
+const RECEIVE_WINDOW_BYTES = 4 * 1024 * 1024;
+
+interface Connection {
+  session: http2.ClientHttp2Session;
+  streams: number;
+}
+
+/** HTTP/2 connections to one server, opened as streams need them and dropped when they go silent. */
+export class ConnectionPool {
+  readonly #endpoint: Endpoint;
+  readonly #url: URL;
+  readonly #pingIntervalMs: number;
+  readonly #connections = new Set<Connection>();
+  #closed = false;
+
+  constructor(endpoint: Endpoint, pingIntervalMs = PING_INTERVAL_MS) {
+    this.#endpoint = endpoint;
+    this.#url = new URL(endpoint.server);
+    this.#pingIntervalMs = pingIntervalMs;
+  }
+
+  async open(
+    method: string,
+    path: string,
+    headers: Record<string, string>,
+  ): Promise<http2.ClientHttp2Stream> {
+    const credentials = await this.#endpoint.credentials();
+    if (this.#closed) throw new Error('the client is closed');
+    const connection = this.#withRoom() ?? this.#connect(credentials.tls);
+    const stream = connection.session.request(
+      {
+        ':method': method,
+        ':path': this.#url.pathname.replace(/\/$/, '') + path,
+        ...credentials.headers,
+        ...headers,
+      },
+      { endStream: method === 'GET' },
+    );
+    connection.streams += 1;
+    stream.once('close', () => (connection.streams -= 1));
+    return stream;
+  }
+
+  close(): void {
+    this.#closed = true;
+    for (const { session } of this.#connections) session.destroy();
+  }
+
+  #withRoom(): Connection | undefined {
+    for (const connection of this.#connections) {
+      const { session, streams } = connection;
+      if (streams < STREAMS_PER_CONNECTION && !session.closed && !session.destroyed) return connection;
+    }
+    return undefined;
+  }
+
+  #connect(tls: TlsSettings): Connection {
+    const session = http2.connect(this.#url.origin, {
+      ...tls,
+      settings: { enablePush: false, initialWindowSize: RECEIVE_WINDOW_BYTES / 4 },
+    });
+    const connection = { session, streams: 0 };
+    this.#connections.add(connection);
+    const stopPinging = this.#pingWhileOpen(session);
+    session.once('connect', () => {
+      if (!session.destroyed) session.setLocalWindowSize(RECEIVE_WINDOW_BYTES);
+    });
+    // Each open stream gets the same error, and its caller reports it.
+    session.on('error', () => undefined);
+    session.once('close', () => {
+      stopPinging();
+      this.#connections.delete(connection);
+    });
+    return connection;
+  }
+
+  /** A dead peer or a dropped route closes nothing, and would stall every watch unnoticed. */
+  #pingWhileOpen(session: http2.ClientHttp2Session): () => void {
+    let answered = true;
+    const timer = setInterval(() => {
+      if (session.destroyed) return;
+      if (!answered) {
+        session.destroy(new Error('the connection went silent'));
+        return;
+      }
+      answered = false;
+      if (!session.connecting) session.ping((error) => (answered = !error));
+      else session.once('connect', () => (answered = true));
+    }, this.#pingIntervalMs);
+    timer.unref();
+    return () => clearInterval(timer);
+  }
+}

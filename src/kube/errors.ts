@@ -1,0 +1,37 @@
+import * as z from 'zod';
+import { describeIssues } from './objects.ts';
+
+/** The API server answered, and refused. */
+export class ApiError extends Error {
+  readonly code: number;
+
+  constructor(code: number, message: string) {
+    super(message);
+    this.name = 'ApiError';
+    this.code = code;
+  }
+}
+
+export function hasCode(error: unknown, ...codes: number[]): boolean {
+  return error instanceof ApiError && codes.includes(error.code);
+}
+
+export function isConflict(error: unknown): boolean {
+  return hasCode(error, 409);
+}
+
+/** Resolves to undefined where the request fails with one of these status codes. */
+export async function ignoring<T>(codes: number[], request: Promise<T>): Promise<T | undefined> {
+  try {
+    return await request;
+  } catch (error) {
+    if (hasCode(error, ...codes)) return undefined;
+    throw error;
+  }
+}
+
+export function messageOf(error: unknown): string {
+  if (error instanceof z.ZodError) return describeIssues(error);
+  if (error instanceof AggregateError) return error.errors.map(messageOf).join('; ');
+  return error instanceof Error ? error.message : String(error);
+}

@@ -1,0 +1,104 @@
+import http2 from 'node:http2';
+import * as z from 'zod';
+import type { ConnectionPool } from './connections.ts';
+import { ApiError } from './errors.ts';
+import { jsonText } from './objects.ts';
+
+export interface Request {
+  method: 'GET' | 'POST' | 'PUT' | 'PATCH' | 'DELETE';
+  path: string;
+  headers?: Record<string, string>;
+  body?: unknown;
+  timeoutMs: number;
+  signal?: AbortSignal | undefined;
+}
+
+const MAX_ERROR_BYTES = 64 * 1024;
+const Status = jsonText(z.object({ message: z.string() }));
+
+/**
+ * Sends one request and hands each chunk of a successful answer to `onChunk`, which may throw to end it.
+ * Resolves when the answer has arrived whole.
+ */
+export async function exchange(
+  pool: ConnectionPool,
+  request: Request,
+  onChunk: (chunk: Buffer) => void,
+): Promise<void> {
+  const { method, path, body, signal, timeoutMs } = request;
+  signal?.throwIfAborted();
+  const stream = await pool.open(method, path, {
+    accept: 'application/json',
+    'content-type': 'application/json',
+    'user-agent': 'autoprovision',
+    ...request.headers,
+  });
+
+  return new Promise((resolve, reject) => {
+    let status = 0;
+    let refusal = '';
+    const succeeded = (): boolean => status >= 200 && status < 300;
+    const fail = (error: unknown): void => {
+      reject(error instanceof Error ? error : new Error(String(error)));
+      stream.close(http2.constants.NGHTTP2_CANCEL);
+    };
+    const abort = (): void => fail(signal?.reason);
+    const timer = setTimeout(() => fail(new Error(`no answer within ${timeoutMs / 1000} s`)), timeoutMs);
+    signal?.addEventListener('abort', abort);
+
+    stream.on('response', (headers) => (status = headers[':status'] ?? 0));
+    stream.on('data', (chunk: Buffer) => {
+      if (!succeeded()) {
+        if (refusal.length < MAX_ERROR_BYTES) refusal += chunk.toString();
+        return;
+      }
+      try {
+        if (!signal?.aborted) onChunk(chunk);
+      } catch (error) {
+        stream.removeAllListeners('data').resume();
+        fail(error);
+      }
+    });
+    // A stream that never left wraps the connection's own error, which names the cause.
+    stream.on('error', (error: Error) => fail(error.cause ?? error));
+    stream.on('close', () => {
+      clearTimeout(timer);
+      signal?.removeEventListener('abort', abort);
+      if (status === 0 || stream.rstCode !== 0) reject(new Error('the connection closed before the answer'));
+      else if (succeeded()) resolve();
+      else reject(new ApiError(status, Status.safeParse(refusal).data?.message ?? `HTTP status ${status}`));
+    });
+
+    if (signal?.aborted) abort();
+    else if (method !== 'GET') stream.end(body === undefined ? undefined : JSON.stringify(body));
+  });
+}
+
+/** Collects chunks into lines, and refuses a line that never ends. */
+export function lineSplitter(maxBytes: number, onLine: (line: string) => void): (chunk: Buffer) => void {
+  let parts: Buffer[] = [];
+  let size = 0;
+  return (chunk) => {
+    let start = 0;
+    for (let end = chunk.indexOf('\n'); end >= 0; end = chunk.indexOf('\n', start)) {
+      const line = Buffer.concat([...parts, chunk.subarray(start, end)]).toString();
+      parts = [];
+      size = 0;
+      start = end + 1;
+      if (line) onLine(line);
+    }
+    if (start === chunk.length) return;
+    parts.push(chunk.subarray(start));
+    size += chunk.length - start;
+    if (size > maxBytes) throw new Error(`a watch event is larger than ${maxBytes} bytes`);
+  };
+}
+
+/** JSON.parse quotes the text that it fails on, which may be part of a Secret. */
+export function parseAnswer(text: string): unknown {
+  try {
+    return JSON.parse(text);
+  } catch {
+    throw new Error('the answer is not JSON');
+  }
+}

@@ -1,0 +1,95 @@
+import { backoffMs } from './backoff.ts';
+
+export interface QueueOptions {
+  concurrency: number;
+  /** Resolves to the milliseconds after which the key should run again, if it should. */
+  work(key: string): Promise<number | undefined>;
+  onError(error: unknown, key: string): void;
+}
+
+// setTimeout fires at once past this.
+const LONGEST_TIMER_MS = 2 ** 31 - 1;
+
+/**
+ * Runs work by key. Requests for a waiting key merge, a key never runs twice at once,
+ * and a key that fails is retried with backoff.
+ */
+export class WorkQueue {
+  readonly #options: QueueOptions;
+  readonly #waiting = new Set<string>();
+  readonly #running = new Set<string>();
+  readonly #askedWhileRunning = new Set<string>();
+  readonly #timers = new Map<string, NodeJS.Timeout>();
+  readonly #failures = new Map<string, number>();
+  #dispatchScheduled = false;
+  #stopped = false;
+
+  constructor(options: QueueOptions) {
+    this.#options = options;
+  }
+
+  get depth(): number {
+    return this.#waiting.size + this.#askedWhileRunning.size;
+  }
+
+  add(key: string): void {
+    if (this.#stopped) return;
+    clearTimeout(this.#timers.get(key));
+    this.#timers.delete(key);
+    if (this.#running.has(key)) {
+      this.#askedWhileRunning.add(key);
+      return;
+    }
+    this.#waiting.add(key);
+    this.#scheduleDispatch();
+  }
+
+  stop(): void {
+    this.#stopped = true;
+    this.#waiting.clear();
+    for (const timer of this.#timers.values()) clearTimeout(timer);
+  }
+
+  /** Dispatching between I/O turns merges a burst of events, and lets other queues run. */
+  #scheduleDispatch(): void {
+    if (this.#dispatchScheduled) return;
+    this.#dispatchScheduled = true;
+    setImmediate(() => {
+      this.#dispatchScheduled = false;
+      for (const key of this.#waiting) {
+        if (this.#running.size >= this.#options.concurrency) break;
+        this.#waiting.delete(key);
+        void this.#run(key);
+      }
+    });
+  }
+
+  async #run(key: string): Promise<void> {
+    this.#running.add(key);
+    const againInMs = await this.#attempt(key);
+    this.#running.delete(key);
+    if (this.#stopped) return;
+
+    if (this.#askedWhileRunning.delete(key)) {
+      this.#waiting.add(key);
+    } else if (againInMs !== undefined) {
+      const timer = setTimeout(() => this.add(key), Math.min(againInMs, LONGEST_TIMER_MS));
+      this.#timers.set(key, timer);
+    }
+    if (this.#waiting.size > 0) this.#scheduleDispatch();
+  }
+
+  async #attempt(key: string): Promise<number | undefined> {
+    try {
+      const againInMs = await this.#options.work(key);
+      this.#failures.delete(key);
+      return againInMs;
+    } catch (error) {
+      if (this.#stopped) return undefined;
+      const failures = (this.#failures.get(key) ?? 0) + 1;
+      this.#failures.set(key, failures);
+      this.#options.onError(error, key);
+      return backoffMs(failures);
+    }
+  }
+}
