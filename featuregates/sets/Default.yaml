@@ -1,0 +1,2 @@
+# Leaves every gate at the default that gates.yaml gives it.
+featureGates: {}
