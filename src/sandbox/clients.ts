@@ -1,0 +1,32 @@
+import type { ClientHttp2Stream } from 'node:http2';
+import { stringify } from 'yaml';
+import { KubeClient } from '../kube/client.ts';
+import { ConnectionPool, type Endpoint } from '../kube/connections.ts';
+import type { InlineKubeconfig } from '../kube/inline-kubeconfig.ts';
+import { base64 } from '../kube/objects.ts';
+
+/** A client with its own user agent and field manager, so that its writes are not taken for the operator's. */
+export function namedClient(name: string, endpoint: Endpoint): KubeClient {
+  class NamedPool extends ConnectionPool {
+    override open(method: string, path: string, headers: Record<string, string>): Promise<ClientHttp2Stream> {
+      return super.open(method, path, { ...headers, 'user-agent': name });
+    }
+  }
+  return new KubeClient(new NamedPool(endpoint), { fieldManager: name, timeoutMs: 60_000 });
+}
+
+export function kubeconfigText({ server, ca, cert, key, token }: InlineKubeconfig): string {
+  const user = {
+    'client-certificate-data': cert && base64(cert),
+    'client-key-data': key && base64(key),
+    token,
+  };
+  return stringify({
+    apiVersion: 'v1',
+    kind: 'Config',
+    clusters: [{ name: 'cluster', cluster: { server, 'certificate-authority-data': base64(ca) } }],
+    users: [{ name: 'admin', user }],
+    contexts: [{ name: 'admin', context: { cluster: 'cluster', user: 'admin' } }],
+    'current-context': 'admin',
+  });
+}

@@ -1,0 +1,258 @@
+import { generateKeyPairSync, randomUUID, type KeyObject } from 'node:crypto';
+import { writeFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { parseAllDocuments } from 'yaml';
+import * as z from 'zod';
+import type { KubeClient } from '../kube/client.ts';
+import { ConnectionPool } from '../kube/connections.ts';
+import { exchange } from '../kube/exchange.ts';
+import { inlineEndpoint, type InlineKubeconfig } from '../kube/inline-kubeconfig.ts';
+import { Conditions, isTrue } from '../kube/objects.ts';
+import { Crds, manifest, Namespaces, pathOf, ServiceAccounts } from '../kube/resources.ts';
+import type { Manifest, Ref } from '../kube/resources.ts';
+import { AUDIT_POLICY, readWrites, type Write, type WriteFilter } from './audit.ts';
+import { kubeconfigText, namedClient } from './clients.ts';
+import { startEtcd, type Etcd } from './etcd.ts';
+import { Authority } from './pki.ts';
+import { freePort, Program, run, scratchFolder } from './processes.ts';
+import { ensureTools, type Tools } from './tools.ts';
+import { waitFor } from './wait.ts';
+
+export interface ClusterOptions {
+  name?: string;
+  /** A store to share. Without one, the cluster runs its own. */
+  etcd?: Etcd;
+  /** Also run the CSR signer, garbage collector, and namespace and disruption controllers. */
+  controllers?: boolean;
+  /** Further names for the serving certificate. */
+  hosts?: string[];
+  apiServerArgs?: string[];
+}
+
+interface Parts {
+  tools: Tools;
+  etcd: Etcd;
+  port: number;
+  authority: Authority;
+  access: InlineKubeconfig;
+}
+
+const CONTROLLERS = ['csrsigning', 'garbagecollector', 'namespace', 'disruption', 'clusterrole-aggregation'];
+
+const Token = z.object({ status: z.object({ token: z.string() }) });
+const CrdStatus = z.object({ status: z.object({ conditions: Conditions }) });
+const AnyManifest = z.looseObject({
+  apiVersion: z.string(),
+  kind: z.string(),
+  metadata: z.looseObject({ name: z.string() }),
+});
+
+export function parseManifests(yaml: string): Manifest[] {
+  const documents = parseAllDocuments(yaml).map((document) => document.toJS() as unknown);
+  return z.array(AnyManifest).parse(documents.filter(Boolean));
+}
+
+/** A real control plane on loopback. */
+export class Cluster {
+  readonly name: string;
+  readonly authority: Authority;
+  /** The address and credentials behind `client` and `kubeconfig`: user `sandbox-admin`. */
+  readonly access: InlineKubeconfig;
+  readonly client: KubeClient;
+  /** The path of an admin's kubeconfig. */
+  readonly kubeconfig: string;
+  /** The issuer of service account tokens, and the public key that verifies them. */
+  readonly issuer: { url: string; key: KeyObject };
+  readonly #options: ClusterOptions;
+  readonly #parts: Parts;
+  readonly #folder: string;
+  readonly #id = randomUUID();
+  #apiServer: Program | undefined;
+  #controllers: Program | undefined;
+
+  private constructor(options: ClusterOptions, parts: Parts) {
+    this.#options = options;
+    this.#parts = parts;
+    this.name = options.name ?? 'cluster';
+    this.#folder = scratchFolder(this.name);
+    this.authority = parts.authority;
+    this.access = parts.access;
+    this.client = namedClient('sandbox', inlineEndpoint(this.access));
+    this.kubeconfig = this.#write('kubeconfig', kubeconfigText(this.access));
+
+    const { publicKey, privateKey } = generateKeyPairSync('ec', { namedCurve: 'P-256' });
+    this.issuer = { url: `https://oidc.sandbox.invalid/${this.name}`, key: publicKey };
+    this.#write('tokens.key', privateKey.export({ type: 'sec1', format: 'pem' }).toString());
+    this.#write('ca.crt', this.authority.cert);
+    this.#write('ca.key', this.authority.key);
+    this.#write('audit-policy.json', JSON.stringify(AUDIT_POLICY));
+  }
+
+  /** Resolves once the cluster is ready. */
+  static async create(options: ClusterOptions = {}): Promise<Cluster> {
+    const tools = await ensureTools();
+    const port = await freePort();
+    const authority = await Authority.create(`${options.name ?? 'cluster'}-ca`);
+    const admin = await authority.issueClient('sandbox-admin', ['system:masters']);
+    const serving = await authority.issueServer(options.hosts);
+    const access = { server: `https://127.0.0.1:${port}`, ca: authority.cert, ...admin };
+    const etcd = options.etcd ?? (await startEtcd());
+    const cluster = new Cluster(options, { tools, etcd, port, authority, access });
+    cluster.#write('serving.crt', serving.cert);
+    cluster.#write('serving.key', serving.key);
+    try {
+      await cluster.start();
+    } catch (error) {
+      await cluster.close();
+      throw error;
+    }
+    return cluster;
+  }
+
+  get server(): string {
+    return this.access.server;
+  }
+
+  /** Starts again after `stop`, on the same port and with the same data. */
+  async start(): Promise<void> {
+    if (this.#apiServer?.running) return;
+    this.#apiServer = this.#run('kube-apiserver', this.#apiServerArgs());
+    await this.#apiServer.waitUntil(() => this.#isReady());
+    if (this.#options.controllers) await this.restartControllers();
+  }
+
+  /** Ends the servers at once, as a crash would. */
+  async stop(): Promise<void> {
+    await Promise.all([this.#controllers?.kill(), this.#apiServer?.kill()]);
+  }
+
+  async close(): Promise<void> {
+    this.client.close();
+    await this.stop();
+    if (!this.#options.etcd) await this.#parts.etcd.stop();
+  }
+
+  /** Starts the controllers afresh. Left alone, the garbage collector takes up to 30 s to see a new CRD. */
+  async restartControllers(): Promise<void> {
+    await this.#controllers?.kill();
+    this.#controllers = this.#run('kube-controller-manager', [
+      `--kubeconfig=${this.kubeconfig}`,
+      `--controllers=${CONTROLLERS.join(',')}`,
+      '--cluster-signing-cert-file=ca.crt',
+      '--cluster-signing-key-file=ca.key',
+      '--leader-elect=false',
+      '--secure-port=0',
+      '--kube-api-qps=1000',
+      '--kube-api-burst=1000',
+    ]);
+  }
+
+  logs(): string {
+    return `${this.#apiServer?.logs() ?? ''}${this.#controllers?.logs() ?? ''}`;
+  }
+
+  /** Resolves to kubectl's output, or rejects with its error. */
+  kubectl(args: string[], stdin?: string): Promise<string> {
+    const common = [`--kubeconfig=${this.kubeconfig}`, `--cache-dir=${join(this.#folder, 'kubectl')}`];
+    return run(this.#parts.tools.kubectl, [...common, ...args], { stdin });
+  }
+
+  /** Applies objects, or a YAML stream: first the CRDs, until they are served, then the rest in order. */
+  async apply(objects: Manifest[] | string): Promise<void> {
+    const all = typeof objects === 'string' ? parseManifests(objects) : objects;
+    await Promise.all(all.filter(({ kind }) => kind === Crds.kind).map((crd) => this.#install(crd)));
+    for (const object of all.filter(({ kind }) => kind !== Crds.kind)) await this.client.apply(object);
+  }
+
+  async ensureNamespace(name: string): Promise<void> {
+    await this.client.apply(manifest(Namespaces, { name }));
+  }
+
+  /** A token of an existing service account. */
+  async token(
+    account: Ref,
+    spec: { audiences?: string[]; expirationSeconds?: number } = {},
+  ): Promise<string> {
+    const body = { spec: { expirationSeconds: 30 * 24 * 60 * 60, ...spec } };
+    const answer = await this.client.request('POST', pathOf(ServiceAccounts, account, 'token'), body);
+    return Token.parse(answer).status.token;
+  }
+
+  /** The address and a token of an existing service account. */
+  async accessAs(account: Ref): Promise<InlineKubeconfig> {
+    return { server: this.server, ca: this.authority.cert, token: await this.token(account) };
+  }
+
+  /** The address and a certificate of any user. */
+  async accessAsUser(user: string, groups: string[] = []): Promise<InlineKubeconfig> {
+    return { ...this.access, ...(await this.authority.issueClient(user, groups)) };
+  }
+
+  /** Writes a kubeconfig, and returns its path. */
+  kubeconfigFor(access: InlineKubeconfig): string {
+    return this.#write(`kubeconfig-${randomUUID()}`, kubeconfigText(access));
+  }
+
+  /** The write requests so far, oldest first. The operator's have `userAgent: 'autoprovision'`. */
+  writes(filter: WriteFilter = {}): Promise<Write[]> {
+    return readWrites(join(this.#folder, 'audit.log'), filter);
+  }
+
+  async #install(crd: Manifest): Promise<void> {
+    await this.client.apply(crd);
+    await waitFor(`CRD ${crd.metadata.name}`, async () => {
+      const current = await this.client.get(Crds, crd.metadata, CrdStatus);
+      return current && isTrue(current.status.conditions, 'Established');
+    });
+  }
+
+  async #isReady(): Promise<boolean> {
+    // /readyz answers in plain text, which the client does not read.
+    const pool = new ConnectionPool(inlineEndpoint(this.access));
+    const request = { method: 'GET', path: '/readyz', timeoutMs: 5000 } as const;
+    await exchange(pool, request, () => undefined).finally(() => pool.close());
+    return Boolean(await this.client.get(Namespaces, { name: 'default' }, z.unknown()));
+  }
+
+  #apiServerArgs(): string[] {
+    return [
+      `--etcd-servers=${this.#parts.etcd.url}`,
+      `--etcd-prefix=/${this.#id}`,
+      '--bind-address=127.0.0.1',
+      '--advertise-address=127.0.0.1',
+      '--endpoint-reconciler-type=none',
+      `--secure-port=${this.#parts.port}`,
+      '--service-cluster-ip-range=172.30.0.0/16',
+      '--tls-cert-file=serving.crt',
+      '--tls-private-key-file=serving.key',
+      '--client-ca-file=ca.crt',
+      `--service-account-issuer=${this.issuer.url}`,
+      '--service-account-key-file=tokens.key',
+      '--service-account-signing-key-file=tokens.key',
+      '--authorization-mode=Node,RBAC',
+      '--enable-admission-plugins=NodeRestriction',
+      // Both wait on controllers that do not run here.
+      '--disable-admission-plugins=ServiceAccount,TaintNodesByCondition',
+      '--audit-policy-file=audit-policy.json',
+      '--audit-log-path=audit.log',
+      '--enable-priority-and-fairness=false',
+      '--max-requests-inflight=0',
+      '--max-mutating-requests-inflight=0',
+      '--profiling=false',
+      // Streamed lists need progress reports that etcd 3.4.16 cannot give.
+      '--feature-gates=WatchList=false',
+      ...(this.#options.apiServerArgs ?? []),
+    ];
+  }
+
+  #run(tool: keyof Tools, args: string[]): Program {
+    // Collecting garbage less often trades memory for a quicker start.
+    return new Program(this.#parts.tools[tool], args, { cwd: this.#folder, env: { GOGC: '300' } });
+  }
+
+  #write(name: string, text: string): string {
+    const path = join(this.#folder, name);
+    writeFileSync(path, text, { mode: 0o600 });
+    return path;
+  }
+}

@@ -1,0 +1,9 @@
+import { afterAll } from 'vitest';
+import { Cluster, type ClusterOptions } from '../../src/sandbox/cluster.ts';
+
+/** A control plane for one test file: `const cluster = await useCluster()` at its top. */
+export async function useCluster(options?: ClusterOptions): Promise<Cluster> {
+  const cluster = await Cluster.create(options);
+  afterAll(() => cluster.close());
+  return cluster;
+}
