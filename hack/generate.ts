@@ -1,0 +1,37 @@
+// Writes the files that are generated from the sources. With --check, only names those that are out of date.
+import { existsSync, mkdirSync, readFileSync, writeFileSync } from 'node:fs';
+import { dirname } from 'node:path';
+import { parseArgs } from 'node:util';
+import { packagePath } from '../src/kube/package-files.ts';
+import type { Manifest } from '../src/kube/resources.ts';
+import { awsCrds } from './crds/karpenter-aws.ts';
+
+/** File contents, by path from the package's root. */
+type Files = Record<string, string>;
+
+const generators: (() => Files | Promise<Files>)[] = [() => crdFiles('karpenter-aws', awsCrds())];
+
+function crdFiles(folder: string, crds: Manifest[]): Files {
+  return Object.fromEntries(
+    crds.map((crd) => [
+      `assets/crds/${folder}/${crd.metadata.name}.json`,
+      `${JSON.stringify(crd, null, 2)}\n`,
+    ]),
+  );
+}
+
+const { values } = parseArgs({ options: { check: { type: 'boolean' } } });
+for (const generate of generators) {
+  for (const [name, content] of Object.entries(await generate())) {
+    const path = packagePath(name);
+    if (existsSync(path) && readFileSync(path, 'utf8') === content) continue;
+    if (values.check) {
+      console.error(`${name} is out of date: run "npm run generate"`);
+      process.exitCode = 1;
+    } else {
+      mkdirSync(dirname(path), { recursive: true });
+      writeFileSync(path, content);
+      console.log(`wrote ${name}`);
+    }
+  }
+}
