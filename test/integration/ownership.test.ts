@@ -1,0 +1,244 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import { describe, test, vi } from 'vitest';
+import { electOwnership } from '../../src/fleet/ownership.ts';
+import { KubeClient } from '../../src/kube/client.ts';
+import { inlineEndpoint } from '../../src/kube/inline-kubeconfig.ts';
+import { Lease } from '../../src/kube/lease.ts';
+import { log } from '../../src/kube/log.ts';
+import { Leases, manifest } from '../../src/kube/resources.ts';
+import { useCluster } from '../support/cluster.ts';
+import { startRelay } from '../support/relay.ts';
+
+const cluster = await useCluster();
+log.level = 'silent';
+vi.setConfig({ maxConcurrency: 20 });
+
+const CLUSTERS = Array.from({ length: 60 }, (_, index) => `clusters/tenant-${index}`);
+const DUTIES = [...CLUSTERS, 'fleet duties'];
+const SHORT_LEASE_SECONDS = 5;
+let namespaces = 0;
+
+const dutiesOf = (ownership) =>
+  DUTIES.filter((duty) => (duty === 'fleet duties' ? ownership.ownsFleetDuties() : ownership.owns(duty)));
+
+/** Replicas in a namespace of their own. The test fails if two ever own, or work on, the same thing. */
+async function startFleet({ expect, onTestFinished }, leaseSeconds?) {
+  const namespace = `election-${(namespaces += 1)}`;
+  await cluster.ensureNamespace(namespace);
+  const replicas = [];
+  const overlaps = new Set();
+  const ownedAt = new Map();
+  const fleet = { namespace, leaderLease: { namespace, name: 'autoprovision' }, longestGapMs: 0 };
+
+  function sample() {
+    // `working` is what onChange last announced, which is what an operator would be writing to.
+    const claims = replicas.flatMap(({ ownership, working }) => [
+      ...new Set([...dutiesOf(ownership), ...working]),
+    ]);
+    const seen = new Set();
+    const now = performance.now();
+    for (const duty of claims) {
+      if (seen.has(duty)) overlaps.add(duty);
+      seen.add(duty);
+      fleet.longestGapMs = Math.max(fleet.longestGapMs, now - (ownedAt.get(duty) ?? now));
+      ownedAt.set(duty, now);
+    }
+  }
+  const sampler = setInterval(sample, 100);
+  onTestFinished(async () => {
+    clearInterval(sampler);
+    for (const { relay } of replicas) relay.mend();
+    await Promise.all(replicas.map(({ ownership }) => ownership.stop()));
+    for (const { relay } of replicas) relay.close();
+    expect([...overlaps]).toEqual([]);
+  });
+
+  async function add(shards) {
+    const relay = await startRelay(cluster.server);
+    const client = new KubeClient(inlineEndpoint({ ...cluster.access, server: relay.url }));
+    const replica = { relay, working: [], changes: 0 };
+    const onChange = () => {
+      replica.working = dutiesOf(replica.ownership);
+      replica.changes += 1;
+      sample();
+    };
+    // One identity for all, as processes on one host have.
+    replica.ownership = electOwnership({
+      client,
+      namespace,
+      shards,
+      identity: 'host',
+      onChange,
+      leaseSeconds,
+    });
+    replicas.push(replica);
+    return replica;
+  }
+
+  /** Waits until the replicas hold this many shards each, in any order, and everything has an owner. */
+  async function settled(...sizes) {
+    const state = () => ({
+      sizes: replicas
+        .map(({ ownership }) => ownership.heldShards().length)
+        .filter(Boolean)
+        .sort(),
+      owned: replicas.flatMap(({ working }) => working).length,
+    });
+    await expect.poll(state).toEqual({ sizes, owned: DUTIES.length });
+    sample();
+  }
+  const leases = () => cluster.client.list(Leases, Lease, { namespace });
+  return Object.assign(fleet, { add, settled, leases });
+}
+
+async function leaderAndStandby(fleet) {
+  const leader = await fleet.add(1);
+  await fleet.settled(1);
+  const standby = await fleet.add(1);
+  await fleet.settled(1);
+  return { leader, standby };
+}
+
+describe.concurrent('an election', () => {
+  test('hands over within 2 s of a clean stop', async (context) => {
+    const fleet = await startFleet(context);
+    const { leader, standby } = await leaderAndStandby(fleet);
+    const stopped = leader.ownership.stop();
+    context.expect(leader.working).toEqual([]);
+    await stopped;
+    await fleet.settled(1);
+    context.expect(standby.working).toEqual(DUTIES);
+    context.expect(fleet.longestGapMs).toBeLessThan(2000);
+  });
+
+  test('keeps its leader, with one write every 5 s and none from the standby', async (context) => {
+    const fleet = await startFleet(context);
+    const { leader, standby } = await leaderAndStandby(fleet);
+    const renewals = () => cluster.writes({ namespace: fleet.namespace, resource: 'leases', verb: 'patch' });
+    const startedAt = performance.now();
+    await context.expect.poll(renewals, { interval: 500 }).toHaveLength(3);
+    context.expect(performance.now() - startedAt).toBeGreaterThan(13_000);
+    context.expect([leader.changes, standby.changes]).toEqual([1, 0]);
+    context.expect(await fleet.leases()).toHaveLength(1);
+  });
+
+  test('moves the shards of a replica that is cut off, and gives it a share when it is back', async (context) => {
+    const fleet = await startFleet(context, SHORT_LEASE_SECONDS);
+    const [first, second] = await Promise.all([fleet.add(4), fleet.add(4)]);
+    await fleet.settled(2, 2);
+    first.relay.cut();
+    await fleet.settled(4);
+    context.expect(second.working).toEqual(DUTIES);
+    await context.expect.poll(fleet.leases).toHaveLength(4 + 1);
+    first.relay.mend();
+    await fleet.settled(2, 2);
+  });
+
+  const edit = (spec) => (lease) => cluster.client.patch(Leases, lease, { spec });
+  const tamperings = [
+    ['taken', edit({ holderIdentity: 'someone-else' })],
+    ['emptied', edit({ holderIdentity: null })],
+    ['deleted', (lease) => cluster.client.delete(Leases, lease)],
+  ];
+
+  test.for(tamperings)('stops at once when its Lease is %s, and recovers', async ([, tamper], context) => {
+    const fleet = await startFleet(context);
+    const { leader } = await leaderAndStandby(fleet);
+    await tamper(fleet.leaderLease);
+    await context.expect.poll(() => leader.working, { timeout: 2000 }).toEqual([]);
+    await fleet.settled(1);
+  });
+
+  test.for(tamperings)('waits for a holder that cannot see its Lease %s', async ([, tamper], context) => {
+    const fleet = await startFleet(context, SHORT_LEASE_SECONDS);
+    const [first, second] = await Promise.all([fleet.add(2), fleet.add(2)]);
+    await fleet.settled(1, 1);
+    const [leader, other] = first.ownership.ownsFleetDuties() ? [first, second] : [second, first];
+    leader.relay.cut();
+    await tamper(fleet.leaderLease);
+    await fleet.settled(2);
+    context.expect(other.working).toEqual(DUTIES);
+  });
+
+  test('lets the holder hear of a deletion that a new replica never saw', async (context) => {
+    const fleet = await startFleet(context);
+    const leader = await fleet.add(1);
+    await fleet.settled(1);
+    await cluster.client.delete(Leases, fleet.leaderLease);
+    const startedAt = performance.now();
+    const newcomer = await fleet.add(1);
+    await context.expect.poll(() => newcomer.working).toEqual(DUTIES);
+    context.expect(performance.now() - startedAt).toBeGreaterThan(500);
+    context.expect(leader.working).toEqual([]);
+  });
+
+  test.for(['2001', '2999'])('waits out a Lease renewed in %s by its own clock', async (year, context) => {
+    const fleet = await startFleet(context, SHORT_LEASE_SECONDS);
+    const renewTime = `${year}-01-01T00:00:00.000000Z`;
+    const spec = { holderIdentity: 'skewed', leaseDurationSeconds: SHORT_LEASE_SECONDS, renewTime };
+    await cluster.client.create(manifest(Leases, fleet.leaderLease, { spec }));
+    const startedAt = performance.now();
+    await fleet.add(1);
+    await fleet.settled(1);
+    context.expect(performance.now() - startedAt).toBeGreaterThan(SHORT_LEASE_SECONDS * 1000);
+  });
+
+  test('spreads shards evenly as replicas come and go', async (context) => {
+    const fleet = await startFleet(context);
+    const first = await fleet.add(7);
+    await fleet.settled(7);
+    await fleet.add(7);
+    await fleet.settled(3, 4);
+    await fleet.add(7);
+    await fleet.settled(2, 2, 3);
+    await first.ownership.stop();
+    await fleet.settled(3, 4);
+    context.expect(fleet.longestGapMs).toBeLessThan(2000);
+  });
+
+  test.for([
+    [1, 4, [2, 2]],
+    [4, 3, [1, 2]],
+    [3, 1, [1]],
+  ])('rolls from %i to %i shards with no overlap and no long gap', async ([from, to, sizes], context) => {
+    const fleet = await startFleet(context);
+    const old = await Promise.all([fleet.add(from), fleet.add(from)]);
+    await context.expect.poll(() => old.flatMap(({ working }) => working)).toHaveLength(DUTIES.length);
+    for (const replica of old) {
+      await fleet.add(to);
+      // Old and new run side by side for a while.
+      await sleep(500);
+      await replica.ownership.stop();
+    }
+    await fleet.settled(...sizes);
+    context.expect(fleet.longestGapMs).toBeLessThan(3000);
+  });
+
+  test('starts no new division while a replica that is cut off works by the old one', async (context) => {
+    const fleet = await startFleet(context, SHORT_LEASE_SECONDS);
+    const leader = await fleet.add(2);
+    await fleet.settled(2);
+    const unaware = await fleet.add(2);
+    await fleet.settled(1, 1);
+    unaware.relay.cut();
+    await leader.ownership.stop();
+    const successor = await fleet.add(1);
+    await context.expect.poll(() => successor.working).toEqual(DUTIES);
+  });
+});
+
+test('a process that was frozen past its term owns nothing, before any timer has fired', async (context) => {
+  const fleet = await startFleet(context, 2);
+  const leader = await fleet.add(1);
+  await fleet.settled(1);
+  Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 1700);
+  context.expect(dutiesOf(leader.ownership)).toEqual([]);
+  const { changes } = leader;
+  await context.expect.poll(() => leader.changes).toBe(changes + 2);
+  context.expect(leader.working).toEqual(DUTIES);
+});
+
+test.for([0, 1.5, 257, NaN])('refuses %d shards', (shards, { expect }) => {
+  const options = { client: cluster.client, namespace: 'default', identity: 'host', onChange: vi.fn() };
+  expect(() => electOwnership({ ...options, shards })).toThrow('a whole number from 1 to 256');
+});

@@ -1,0 +1,49 @@
+import { once } from 'node:events';
+import { connect, createServer, type Socket } from 'node:net';
+import { freePort } from '../../src/sandbox/processes.ts';
+
+/** A route to a loopback server that a test can cut. */
+export interface Relay {
+  url: string;
+  /** Holds back all traffic and closes nothing, as a network partition does. */
+  cut(): void;
+  mend(): void;
+  close(): void;
+}
+
+export async function startRelay(target: string): Promise<Relay> {
+  const url = new URL(target);
+  const targetPort = Number(url.port);
+  const sockets = new Set<Socket>();
+  let isCut = false;
+
+  const forward = (from: Socket, to: Socket): void => {
+    sockets.add(from.setNoDelay());
+    from.on('data', (chunk) => to.write(chunk));
+    from.on('error', () => undefined).on('close', () => to.destroy());
+    if (isCut) from.pause();
+  };
+  const server = createServer((near) => {
+    const far = connect(targetPort, '127.0.0.1');
+    forward(near, far);
+    forward(far, near);
+  });
+  url.port = String(await freePort());
+  await once(server.listen(Number(url.port), '127.0.0.1'), 'listening');
+
+  return {
+    url: url.origin,
+    cut() {
+      isCut = true;
+      for (const socket of sockets) socket.pause();
+    },
+    mend() {
+      isCut = false;
+      for (const socket of sockets) socket.resume();
+    },
+    close() {
+      server.close();
+      for (const socket of sockets) socket.destroy();
+    },
+  };
+}
