@@ -41,7 +41,7 @@ const MAX_ANSWER_BYTES = 64 * 1024 * 1024;
 const CLIENT_SPEC_VERSION = '5.2.0';
 const HINTS: Record<number, string> = {
   401: ': check UNLEASH_API_TOKEN',
-  403: ': check that UNLEASH_API_TOKEN is a backend token',
+  403: ': check that the URL ends in /api, and that UNLEASH_API_TOKEN is a backend token',
   404: ': check that the URL ends in /api',
 };
 
