@@ -81,7 +81,7 @@ export class Cluster {
     this.kubeconfig = this.#write('kubeconfig', kubeconfigText(this.access));
 
     const { publicKey, privateKey } = generateKeyPairSync('ec', { namedCurve: 'P-256' });
-    this.issuer = { url: `https://oidc.sandbox.invalid/${this.name}`, key: publicKey };
+    this.issuer = { url: `https://oidc.sandbox.invalid/${this.#id}`, key: publicKey };
     this.#write('tokens.key', privateKey.export({ type: 'sec1', format: 'pem' }).toString());
     this.#write('ca.crt', this.authority.cert);
     this.#write('ca.key', this.authority.key);
@@ -118,7 +118,7 @@ export class Cluster {
     if (this.#apiServer?.running) return;
     this.#apiServer = this.#run('kube-apiserver', this.#apiServerArgs());
     await this.#apiServer.waitUntil(() => this.#isReady());
-    if (this.#options.controllers) await this.restartControllers();
+    if (this.#options.controllers || this.#controllers) await this.restartControllers();
   }
 
   /** Ends the servers at once, as a crash would. */

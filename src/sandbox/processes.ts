@@ -8,6 +8,8 @@ import type { Writable } from 'node:stream';
 import { waitFor } from './wait.ts';
 
 export interface ProgramOptions {
+  /** What errors call it. Default: the file's name. */
+  name?: string;
   /** Replaces this process's environment. */
   env?: NodeJS.ProcessEnv;
   cwd?: string;
@@ -64,7 +66,7 @@ export class Program {
   #running = true;
 
   constructor(command: string, args: string[], options: ProgramOptions = {}) {
-    this.name = basename(command);
+    this.name = options.name ?? basename(command);
     // In a group of its own, Ctrl-C does not reach it before we stop it in order.
     this.#child = spawn(command, args, { env: options.env, cwd: options.cwd, detached: true });
     const { pid } = this.#child;

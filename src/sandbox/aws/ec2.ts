@@ -1,0 +1,126 @@
+import { AwsError } from './iam.ts';
+import { STATE_CODES, vcpusOf, type Instance } from './instances.ts';
+
+const MAX_FILTER_VALUES = 200;
+
+/** The members of a list parameter: `InstanceId.1`, `InstanceId.2` and so on. */
+export function listParameter(query: Map<string, string>, prefix: string, suffix = ''): string[] {
+  const values: string[] = [];
+  for (;;) {
+    const value = query.get(`${prefix}.${values.length + 1}${suffix}`);
+    if (value === undefined) return values;
+    values.push(value);
+  }
+}
+
+/** One bad id fails the whole call. */
+export function instancesById(ids: string[], instances: Instance[]): Instance[] {
+  return ids.map((id) => {
+    if (!/^i-([0-9a-f]{8}|[0-9a-f]{17})$/.test(id)) {
+      throw new AwsError('InvalidInstanceID.Malformed', `Invalid id: "${id}"`);
+    }
+    const instance = instances.find((candidate) => candidate.id === id);
+    if (!instance) throw new AwsError('InvalidInstanceID.NotFound', `The instance ID '${id}' does not exist`);
+    return instance;
+  });
+}
+
+export function describeInstances(query: Map<string, string>, visible: Instance[], pageSize: number): object {
+  const ids = listParameter(query, 'InstanceId');
+  const maxResults = query.get('MaxResults');
+  if (maxResults !== undefined && ids.length > 0) {
+    throw new AwsError('InvalidParameterCombination', 'InstanceIds cannot be used with MaxResults');
+  }
+  if (maxResults !== undefined && !(Number(maxResults) >= 5 && Number(maxResults) <= 1000)) {
+    throw new AwsError('InvalidParameterValue', 'MaxResults must be from 5 to 1000');
+  }
+
+  const filters = readFilters(query);
+  const matching = (ids.length > 0 ? instancesById(ids, visible) : visible).filter((instance) =>
+    filters.every((passes) => passes(instance)),
+  );
+  const start = Number(query.get('NextToken') ?? 0);
+  const end = start + Math.min(pageSize, Number(maxResults ?? Infinity));
+  return {
+    reservationSet: { item: matching.slice(start, end).map(reservationXml) },
+    nextToken: end < matching.length ? end : undefined,
+  };
+}
+
+function readFilters(query: Map<string, string>): ((instance: Instance) => boolean)[] {
+  let count = 0;
+  return listParameter(query, 'Filter', '.Name').map((name, index) => {
+    const values = listParameter(query, `Filter.${index + 1}.Value`);
+    count += values.length;
+    if (count > MAX_FILTER_VALUES) {
+      throw new AwsError('FilterLimitExceeded', `A call takes at most ${MAX_FILTER_VALUES} filter values`);
+    }
+    const valuesOf = filterField(name);
+    const pattern = new RegExp(`^(${values.map(wildcardPattern).join('|')})$`);
+    return (instance) => valuesOf(instance).some((value) => value !== undefined && pattern.test(value));
+  });
+}
+
+/** In a filter value, `*` and `?` are wildcards. */
+function wildcardPattern(value: string): string {
+  return value
+    .replace(/[^\w*?]/g, '\\$&')
+    .replaceAll('?', '.')
+    .replaceAll('*', '.*');
+}
+
+function filterField(name: string): (instance: Instance) => (string | undefined)[] {
+  if (name === 'instance-id') return ({ id }) => [id];
+  if (name === 'instance-state-name') return ({ state }) => [state];
+  if (name === 'private-dns-name') return ({ privateDnsName }) => [privateDnsName];
+  if (name === 'tag-key') return ({ tags }) => Object.keys(tags);
+  if (name.startsWith('tag:')) return ({ tags }) => [tags[name.slice('tag:'.length)]];
+  throw new AwsError('InvalidParameterValue', `The filter '${name}' is invalid`);
+}
+
+export function stateXml(state: Instance['state']): object {
+  return { code: STATE_CODES[state], name: state };
+}
+
+function reservationXml(instance: Instance): object {
+  const item = {
+    instanceId: instance.id,
+    imageId: instance.imageId,
+    instanceState: stateXml(instance.state),
+    instanceType: instance.instanceType,
+    launchTime: instance.launchTime.toISOString(),
+    placement: { availabilityZone: instance.zone, tenancy: 'default' },
+    architecture: instance.arch === 'amd64' ? 'x86_64' : instance.arch,
+    cpuOptions: { coreCount: vcpusOf(instance.instanceType) / 2, threadsPerCore: 2 },
+    tagSet: { item: Object.entries(instance.tags).map(([key, value]) => ({ key, value })) },
+    // A terminated instance has given its names and addresses back.
+    ...(instance.state === 'terminated' ? { privateDnsName: '', dnsName: '' } : networkXml(instance)),
+  };
+  return { reservationId: `r-${instance.id.slice(2)}`, ownerId: instance.account, instancesSet: { item } };
+}
+
+function networkXml(instance: Instance): object {
+  const { privateDnsName, privateIp, publicIp, publicDnsName = '', subnetId } = instance;
+  const association = publicIp && { ipOwnerId: 'amazon', publicIp, publicDnsName };
+  const primary = { privateIpAddress: privateIp, privateDnsName, association };
+  const secondaries = instance.secondaryIps.map((privateIpAddress) => ({ privateIpAddress, primary: false }));
+  return {
+    privateDnsName,
+    dnsName: publicDnsName,
+    privateIpAddress: privateIp,
+    ipAddress: publicIp,
+    ipv6Address: instance.ipv6Addresses[0],
+    subnetId,
+    networkInterfaceSet: {
+      item: {
+        networkInterfaceId: `eni-${instance.id.slice(2)}`,
+        subnetId,
+        status: 'in-use',
+        attachment: { deviceIndex: 0, status: 'attached' },
+        ...primary,
+        privateIpAddressesSet: { item: [{ ...primary, primary: true }, ...secondaries] },
+        ipv6AddressesSet: { item: instance.ipv6Addresses.map((ipv6Address) => ({ ipv6Address })) },
+      },
+    },
+  };
+}

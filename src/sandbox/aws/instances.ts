@@ -1,0 +1,103 @@
+import { randomBytes } from 'node:crypto';
+import type { MachineIdentity } from '../machine.ts';
+
+export const DEFAULT_ACCOUNT = '111122223333';
+export const DEFAULT_REGION = 'us-east-1';
+
+export const STATE_CODES = {
+  pending: 0,
+  running: 16,
+  'shutting-down': 32,
+  terminated: 48,
+  stopping: 64,
+  stopped: 80,
+};
+
+/** The cloud's record. A test may change any field. */
+export interface Instance {
+  id: string;
+  account: string;
+  zone: string;
+  state: keyof typeof STATE_CODES;
+  launchTime: Date;
+  /** Reads do not show the instance before this time, in epoch milliseconds. */
+  visibleAt: number;
+  instanceType: string;
+  imageId: string;
+  arch: string;
+  subnetId: string;
+  privateDnsName: string;
+  privateIp: string;
+  secondaryIps: string[];
+  ipv6Addresses: string[];
+  publicIp?: string;
+  publicDnsName?: string;
+  tags: Record<string, string>;
+  /** Not encoded. An instance without it boots no machine. */
+  userData?: string | undefined;
+}
+
+export function regionOf(zone: string): string {
+  return zone.slice(0, -1);
+}
+
+/** `serial` picks the address, and with it the name. */
+export function newInstance(serial: number, fields: Partial<Instance>): Instance {
+  const zone = fields.zone ?? `${DEFAULT_REGION}a`;
+  const privateIp = fields.privateIp ?? `10.0.${128 + Math.floor(serial / 240)}.${10 + (serial % 240)}`;
+  const domain = regionOf(zone) === 'us-east-1' ? 'ec2.internal' : `${regionOf(zone)}.compute.internal`;
+  return {
+    id: `i-0${randomBytes(8).toString('hex')}`,
+    account: DEFAULT_ACCOUNT,
+    zone,
+    state: 'running',
+    launchTime: new Date(),
+    visibleAt: 0,
+    instanceType: 'm6i.xlarge',
+    imageId: 'ami-00000000000000000',
+    arch: 'amd64',
+    subnetId: 'subnet-00000000000000000',
+    privateDnsName: `ip-${privateIp.replaceAll('.', '-')}.${domain}`,
+    privateIp,
+    secondaryIps: [],
+    ipv6Addresses: [],
+    tags: {},
+    ...fields,
+  };
+}
+
+export function providerIdOf({ zone, id }: Pick<Instance, 'zone' | 'id'>): string {
+  return `aws:///${zone}/${id}`;
+}
+
+export function vcpusOf(instanceType: string): number {
+  const multiple = /\.(\d*)xlarge$/.exec(instanceType);
+  return multiple ? 4 * Number(multiple[1] || 1) : 2;
+}
+
+/** What the machine learns about itself, with the addresses that the AWS cloud provider reports. */
+export function identityOf(instance: Instance): MachineIdentity {
+  const { privateDnsName, privateIp, secondaryIps, ipv6Addresses, publicIp, publicDnsName } = instance;
+  const addresses = {
+    InternalIP: [privateIp, ...secondaryIps, ipv6Addresses[0]],
+    ExternalIP: [publicIp],
+    InternalDNS: [privateDnsName],
+    Hostname: [privateDnsName],
+    ExternalDNS: [publicDnsName],
+  };
+  return {
+    nodeName: privateDnsName,
+    providerID: providerIdOf(instance),
+    userData: instance.userData ?? '',
+    cpus: vcpusOf(instance.instanceType),
+    addresses: Object.entries(addresses).flatMap(([type, values]) =>
+      values.flatMap((address) => (address ? [{ type, address }] : [])),
+    ),
+    labels: {
+      'kubernetes.io/arch': instance.arch,
+      'node.kubernetes.io/instance-type': instance.instanceType,
+      'topology.kubernetes.io/region': regionOf(instance.zone),
+      'topology.kubernetes.io/zone': instance.zone,
+    },
+  };
+}

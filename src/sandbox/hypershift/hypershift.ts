@@ -1,0 +1,119 @@
+import * as z from 'zod';
+import { base64, Metadata } from '../../kube/objects.ts';
+import { ClusterRoleBindings, keyOf, manifest, Namespaces, resource } from '../../kube/resources.ts';
+import { Secrets, ServiceAccounts, type Manifest } from '../../kube/resources.ts';
+import { kubeconfigText } from '../clients.ts';
+import type { Cluster } from '../cluster.ts';
+import { BOOTSTRAPPER } from '../csr.ts';
+import type { Report } from '../loop.ts';
+import { waitFor } from '../wait.ts';
+import { HostedCluster, HostedControlPlanes, hypershiftCrds } from './api.ts';
+import { ClusterController, mirrorOf } from './cluster-controller.ts';
+import * as objects from './cluster-objects.ts';
+import { IgnitionServer } from './ignition-server.ts';
+import { PoolController, type ImageLookup } from './pool-controller.ts';
+import { Tenant } from './tenant.ts';
+
+export interface HyperShiftOptions {
+  imageFor: ImageLookup;
+  /** Called once a cluster's HostedControlPlane is gone. */
+  stopGuest: (cluster: string) => Promise<void>;
+  report: Report;
+}
+
+const PriorityClasses = resource('scheduling.k8s.io/v1', 'PriorityClass');
+const NamespaceState = z.object({ metadata: Metadata });
+
+/** A stand-in for HyperShift on a management cluster. */
+export class HyperShift {
+  readonly ignition: IgnitionServer;
+  readonly pools: PoolController;
+  readonly #clusters: ClusterController;
+  readonly #management: Cluster;
+
+  private constructor(management: Cluster, ignition: IgnitionServer, options: HyperShiftOptions) {
+    this.#management = management;
+    this.ignition = ignition;
+    this.pools = new PoolController(management.client, ignition, options.imageFor, options.report);
+    this.#clusters = new ClusterController(management.client, options.stopGuest, options.report);
+  }
+
+  static async start(management: Cluster, options: HyperShiftOptions): Promise<HyperShift> {
+    const priority = manifest(PriorityClasses, { name: 'hypershift-control-plane' }, { value: 100_000_000 });
+    await management.apply([...(await hypershiftCrds()), priority]);
+    return new HyperShift(management, await IgnitionServer.start(), options);
+  }
+
+  stop(): void {
+    this.pools.stop();
+    this.#clusters.stop();
+    this.ignition.close();
+  }
+
+  /** Without a guest, the cluster stays as it is before its API server comes up. */
+  async add(settings: objects.HostedClusterSettings, guest: Cluster | undefined): Promise<Tenant> {
+    const { client } = this.#management;
+    const tenant = new Tenant(settings, guest, client, this.pools);
+    const namespace = tenant.controlPlaneNamespace;
+    await waitFor(`namespace ${namespace} of an earlier cluster to go`, async () => {
+      return !(await client.get(Namespaces, { name: namespace }, NamespaceState))?.metadata.deletionTimestamp;
+    });
+    await this.#management.ensureNamespace(settings.namespace);
+    const issuerURL = guest?.issuer.url ?? `https://oidc.sandbox.invalid/${settings.infraID}`;
+    const cluster = HostedCluster.parse(await client.create(objects.hostedCluster(settings, issuerURL)));
+    if (settings.workers) await client.create(objects.workerPool(settings));
+
+    await client.apply(objects.controlPlaneNamespace(settings));
+    const { spec, annotations } = mirrorOf(cluster);
+    const plane = { namespace, name: settings.name };
+    await client.create(
+      manifest(HostedControlPlanes, { ...plane, annotations: { ...annotations } }, { spec }),
+    );
+    if (guest) await this.#publishGuest(tenant, guest);
+
+    const shared = objects.sharedStatus(settings, guest?.server);
+    const up = guest !== undefined;
+    const planeStatus = { ...shared, ready: up, initialized: up };
+    await client.patch(HostedControlPlanes, plane, { status: planeStatus }, 'status');
+    const status = {
+      ...shared,
+      version: objects.versionStatus(settings),
+      payloadArch: settings.multiArch ? 'Multi' : 'AMD64',
+      ignitionEndpoint: this.ignition.endpoint,
+      kubeconfig: guest && { name: `${settings.name}-admin-kubeconfig` },
+    };
+    await tenant.setStatus('', status);
+    return tenant;
+  }
+
+  async #publishGuest(tenant: Tenant, guest: Cluster): Promise<void> {
+    await guest.ensureNamespace(BOOTSTRAPPER.namespace);
+    await guest.apply([
+      manifest(ServiceAccounts, BOOTSTRAPPER),
+      manifest(
+        ClusterRoleBindings,
+        { name: 'system-bootstrap-node-bootstrapper' },
+        {
+          roleRef: {
+            apiGroup: 'rbac.authorization.k8s.io',
+            kind: 'ClusterRole',
+            name: 'system:node-bootstrapper',
+          },
+          subjects: [{ kind: 'ServiceAccount', ...BOOTSTRAPPER }],
+        },
+      ),
+    ]);
+    this.ignition.bootstrapKubeconfigs.set(keyOf(tenant), kubeconfigText(await guest.accessAs(BOOTSTRAPPER)));
+
+    const kubeconfig = base64(kubeconfigText(await guest.accessAsUser('system:admin', ['system:masters'])));
+    const secret = (name: string, data: object, namespace = tenant.controlPlaneNamespace): Manifest =>
+      manifest(Secrets, { namespace, name }, { data });
+    await this.#management.apply([
+      secret('service-network-admin-kubeconfig', { kubeconfig }),
+      secret('admin-kubeconfig', { kubeconfig }),
+      secret(`${tenant.infraID}-kubeconfig`, { value: kubeconfig }),
+      secret(`${tenant.name}-admin-kubeconfig`, { kubeconfig }, tenant.namespace),
+      secret('pull-secret', { '.dockerconfigjson': base64('{"auths":{}}') }),
+    ]);
+  }
+}

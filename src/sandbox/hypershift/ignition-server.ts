@@ -1,0 +1,114 @@
+import { randomUUID } from 'node:crypto';
+import type { IncomingMessage } from 'node:http';
+import { createServer, type Server } from 'node:https';
+import { base64 } from '../../kube/objects.ts';
+import { BOOTSTRAP_KUBECONFIG, dataUrl, KUBELET_CONFIG } from '../ignition.ts';
+import { timestamp } from '../loop.ts';
+import { closeServer, listenOnLoopback } from '../loopback.ts';
+import { Authority } from '../pki.ts';
+
+/** One configuration of one NodePool. */
+export interface PayloadSource {
+  cluster: string;
+  pool: string;
+  hash: string;
+  release: string;
+  version: string;
+  configs: string[];
+  kubelet: object;
+}
+
+/** A payload, and the tokens that fetch it. */
+export interface Grant extends PayloadSource {
+  token: string;
+  oldToken?: string;
+  issuedAt: string;
+  /** The payload is served from this time on, in epoch milliseconds. */
+  readyAt: number;
+  /** Set while the pool has moved on to another hash. */
+  expiresAt?: string | undefined;
+}
+
+/** A stand-in for HyperShift's ignition server. One serves every cluster. */
+export class IgnitionServer {
+  readonly ca: string;
+  /** The node bootstrapper's kubeconfig, by hosted cluster. */
+  readonly bootstrapKubeconfigs = new Map<string, string>();
+  /** How long a new payload takes to generate. */
+  payloadDelayMs = 0;
+  endpoint = '';
+  readonly #server: Server;
+  #grants: Grant[] = [];
+
+  private constructor(ca: string, server: Server) {
+    this.ca = ca;
+    this.#server = server.on('request', (request, response) => {
+      const [status, body] = this.#answer(request);
+      response.writeHead(status).end(body);
+    });
+  }
+
+  static async start(): Promise<IgnitionServer> {
+    const authority = await Authority.create('ignition-ca');
+    const ignition = new IgnitionServer(authority.cert, createServer(await authority.issueServer()));
+    ignition.endpoint = await listenOnLoopback(ignition.#server);
+    return ignition;
+  }
+
+  close(): void {
+    closeServer(this.#server);
+  }
+
+  grantsOf(pool: string): Grant[] {
+    return this.#grants.filter((grant) => grant.pool === pool);
+  }
+
+  /** Makes this the pool's current payload. Its others last two more hours. */
+  grant(source: PayloadSource): Grant {
+    const known = this.grantsOf(source.pool);
+    for (const grant of known) grant.expiresAt ??= timestamp(Date.now() + 2 * 60 * 60 * 1000);
+    let current = known.find(({ hash }) => hash === source.hash);
+    if (!current) {
+      const readyAt = Date.now() + this.payloadDelayMs;
+      current = { ...source, token: randomUUID(), issuedAt: timestamp(), readyAt };
+      this.#grants.push(current);
+    }
+    current.expiresAt = undefined;
+    return current;
+  }
+
+  revoke(pool: string): void {
+    this.#grants = this.#grants.filter((grant) => grant.pool !== pool);
+  }
+
+  /** Does what 5.5 hours do to a cluster's tokens, and returns the pools affected. */
+  rotate(cluster: string): string[] {
+    this.#grants = this.#grants.filter((grant) => grant.cluster !== cluster || !grant.expiresAt);
+    const rotated = this.#grants.filter((grant) => grant.cluster === cluster);
+    for (const grant of rotated) {
+      Object.assign(grant, { oldToken: grant.token, token: randomUUID(), issuedAt: timestamp() });
+    }
+    return rotated.map(({ pool }) => pool);
+  }
+
+  #answer({ url, headers }: IncomingMessage): [number, string] {
+    if (url !== '/ignition') return [404, 'Not found'];
+    const bearer = /^Bearer ([A-Za-z0-9+/]+=*)$/.exec(headers.authorization ?? '')?.[1];
+    if (!bearer) return [401, 'Unauthorized'];
+    const grant = this.#grants.find(({ token, oldToken }) =>
+      [token, oldToken].some((valid) => valid && base64(valid) === bearer),
+    );
+    if (!grant || grant.readyAt > Date.now()) return [511, 'Token not found'];
+
+    const files = Object.entries({
+      [BOOTSTRAP_KUBECONFIG]: this.bootstrapKubeconfigs.get(grant.cluster) ?? '',
+      [KUBELET_CONFIG]: JSON.stringify({
+        apiVersion: 'kubelet.config.k8s.io/v1beta1',
+        kind: 'KubeletConfiguration',
+        maxPods: 250,
+        ...grant.kubelet,
+      }),
+    }).map(([path, content]) => ({ path, contents: { source: dataUrl(content) } }));
+    return [200, JSON.stringify({ ignition: { version: '3.2.0' }, storage: { files } })];
+  }
+}
