@@ -182,8 +182,12 @@ export class Cache<T extends Identified> {
   }
 
   #notify(current: T | undefined, previous: T | undefined, key: string): void {
+    this.#callHandler(() => this.#options.onChange?.(current, previous, key), key);
+  }
+
+  #callHandler(handler: () => void, key?: string): void {
     try {
-      this.#options.onChange?.(current, previous, key);
+      handler();
     } catch (error) {
       log.error(
         { resource: this.#options.resource.plural, key },
@@ -196,7 +200,7 @@ export class Cache<T extends Identified> {
     const changed = error !== this.#error;
     this.#error = error;
     this.#markAttempted();
-    if (changed) this.#options.onHealth?.();
+    if (changed) this.#callHandler(() => this.#options.onHealth?.());
   }
 }
 

@@ -37,8 +37,10 @@ export async function exchange(
   return new Promise((resolve, reject) => {
     let status = 0;
     let refusal = '';
+    let failed = false;
     const succeeded = (): boolean => status >= 200 && status < 300;
     const fail = (error: unknown): void => {
+      failed = true;
       reject(error instanceof Error ? error : new Error(String(error)));
       stream.close(http2.constants.NGHTTP2_CANCEL);
     };
@@ -46,18 +48,21 @@ export async function exchange(
     const timer = setTimeout(() => fail(new Error(`no answer within ${timeoutMs / 1000} s`)), timeoutMs);
     signal?.addEventListener('abort', abort);
 
-    stream.on('response', (headers) => (status = headers[':status'] ?? 0));
-    stream.on('data', (chunk: Buffer) => {
+    const onData = (chunk: Buffer): void => {
       if (!succeeded()) {
         if (refusal.length < MAX_ERROR_BYTES) refusal += chunk.toString();
         return;
       }
       try {
-        if (!signal?.aborted) onChunk(chunk);
+        if (!failed) onChunk(chunk);
       } catch (error) {
-        stream.removeAllListeners('data').resume();
         fail(error);
       }
+    };
+    // Node can emit 'data' ahead of 'response', so the body is read only once its status is known.
+    stream.on('response', (headers) => {
+      status = headers[':status'] ?? 0;
+      stream.on('data', onData);
     });
     // A stream that never left wraps the connection's own error, which names the cause.
     stream.on('error', (error: Error) => fail(error.cause ?? error));

@@ -1,4 +1,4 @@
-import { parseAllDocuments } from 'yaml';
+import { parseAllDocuments, type Document } from 'yaml';
 import * as z from 'zod';
 import type { Endpoint } from './connections.ts';
 import { Base64Text, describeIssues } from './objects.ts';
@@ -18,7 +18,8 @@ const MAX_BYTES = 256 * 1024;
 // Strict, so that exec, auth-provider, proxy-url and file paths are refused by name.
 const Cluster = z.strictObject({
   server: z.url({ protocol: /^https$/, error: 'must be an https URL' }),
-  'certificate-authority-data': Base64Text,
+  // Given an empty one, TLS would trust the public authorities instead.
+  'certificate-authority-data': Base64Text.refine(Boolean, 'must not be empty'),
   'tls-server-name': z.string().optional(),
   'insecure-skip-tls-verify': z.literal(false).optional(),
   'disable-compression': z.boolean().optional(),
@@ -50,7 +51,7 @@ export function parseInlineKubeconfig(text: string): InlineKubeconfig {
   if (syntaxError)
     throw new Error(`it is not YAML: ${syntaxError.code} on line ${syntaxError.linePos?.[0].line}`);
 
-  const result = Kubeconfig.safeParse(documents.map((document): unknown => document.toJS()).find(Boolean));
+  const result = Kubeconfig.safeParse(documents.map(contentOf).find(Boolean));
   if (!result.success) throw new Error(describeIssues(result.error));
   const config = result.data;
   const context = config.contexts.find(({ name }) => name === config['current-context'])?.context;
@@ -65,6 +66,15 @@ export function parseInlineKubeconfig(text: string): InlineKubeconfig {
     key: user['client-key-data'],
     token: user.token,
   };
+}
+
+function contentOf(document: Document): unknown {
+  try {
+    return document.toJS();
+  } catch {
+    // The library's error quotes the alias, which may be a credential that starts with an asterisk.
+    throw new Error('it is not YAML: an alias cannot be resolved');
+  }
 }
 
 export function inlineEndpoint({ server, token, ...tls }: InlineKubeconfig): Endpoint {

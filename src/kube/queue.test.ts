@@ -1,0 +1,98 @@
+import fc from 'fast-check';
+import { afterEach, beforeEach, expect, test, vi } from 'vitest';
+import { WorkQueue } from './queue.ts';
+
+beforeEach(() => vi.useFakeTimers());
+afterEach(() => vi.useRealTimers());
+
+const pass = (ms) => vi.advanceTimersByTimeAsync(ms);
+const delay = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
+
+function queueOf(work, concurrency = 2) {
+  const spies = { work: vi.fn(work), onError: vi.fn() };
+  return { queue: new WorkQueue({ concurrency, ...spies }), ...spies };
+}
+
+test('requests for a waiting key merge, and those for a running key give one more run', async () => {
+  const { queue, work } = queueOf(() => delay(100));
+  for (const key of ['a', 'a', 'a']) queue.add(key);
+  expect(queue.depth).toBe(1);
+  await pass(50);
+  for (const key of ['a', 'a']) queue.add(key);
+  await pass(1000);
+  expect(work).toHaveBeenCalledTimes(2);
+  expect(queue.depth).toBe(0);
+});
+
+test('a failing key is retried ever more slowly, and starts afresh after a success', async () => {
+  let failing = true;
+  const { queue, work, onError } = queueOf(async () => {
+    if (failing) throw new Error('no');
+  });
+  queue.add('a');
+  await pass(1500);
+  expect(work).toHaveBeenCalledTimes(4);
+  expect(onError).toHaveBeenLastCalledWith(new Error('no'), 'a');
+
+  failing = false;
+  await pass(60_000);
+  expect(work).toHaveBeenCalledTimes(5);
+  failing = true;
+  queue.add('a');
+  await pass(250);
+  expect(work).toHaveBeenCalledTimes(7);
+});
+
+test('a key runs again when it asked to, and an earlier run replaces that wish', async () => {
+  const { queue, work } = queueOf(async () => 1000);
+  queue.add('a');
+  await pass(500);
+  queue.add('a');
+  await pass(900);
+  expect(work).toHaveBeenCalledTimes(2);
+  await pass(200);
+  expect(work).toHaveBeenCalledTimes(3);
+});
+
+test('a delay that is too long for a timer does not fire at once', async () => {
+  const { queue, work } = queueOf(async () => 2 ** 40);
+  queue.add('a');
+  await pass(60_000);
+  expect(work).toHaveBeenCalledOnce();
+});
+
+test('nothing runs or is reported after stop', async () => {
+  const { queue, work, onError } = queueOf(() => delay(100).then(() => Promise.reject(new Error('late'))), 1);
+  queue.add('a');
+  queue.add('b');
+  await pass(50);
+  queue.stop();
+  queue.add('c');
+  await pass(60_000);
+  expect(work.mock.calls).toEqual([['a']]);
+  expect(onError).not.toHaveBeenCalled();
+});
+
+test('no request is lost, no key overlaps itself, and the concurrency holds', async () => {
+  const requests = fc.array(fc.tuple(fc.constantFrom('a', 'b', 'c', 'd'), fc.nat(30)), { maxLength: 30 });
+  const property = fc.asyncProperty(requests, async (steps) => {
+    const unserved = new Set();
+    const running = [];
+    const { queue, onError } = queueOf(async (key) => {
+      unserved.delete(key);
+      expect(running).not.toContain(key);
+      expect(running.push(key)).toBeLessThanOrEqual(2);
+      await delay(20);
+      running.splice(running.indexOf(key), 1);
+    });
+    for (const [key, gapMs] of steps) {
+      unserved.add(key);
+      queue.add(key);
+      await pass(gapMs);
+    }
+    await pass(1000);
+    expect(unserved.size).toBe(0);
+    expect(onError).not.toHaveBeenCalled();
+  });
+  await fc.assert(property, { seed: 1, numRuns: 50 });
+});
