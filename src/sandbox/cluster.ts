@@ -1,7 +1,6 @@
 import { generateKeyPairSync, randomUUID, type KeyObject } from 'node:crypto';
 import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { parseAllDocuments } from 'yaml';
 import * as z from 'zod';
 import type { KubeClient } from '../kube/client.ts';
 import { ConnectionPool } from '../kube/connections.ts';
@@ -10,6 +9,7 @@ import { inlineEndpoint, type InlineKubeconfig } from '../kube/inline-kubeconfig
 import { Conditions, isTrue } from '../kube/objects.ts';
 import { Crds, manifest, Namespaces, pathOf, ServiceAccounts } from '../kube/resources.ts';
 import type { Manifest, Ref } from '../kube/resources.ts';
+import { readYamlDocuments } from '../kube/yaml.ts';
 import { AUDIT_POLICY, readWrites, type Write, type WriteFilter } from './audit.ts';
 import { kubeconfigText, namedClient } from './clients.ts';
 import { startEtcd, type Etcd } from './etcd.ts';
@@ -48,8 +48,7 @@ const AnyManifest = z.looseObject({
 });
 
 export function parseManifests(yaml: string): Manifest[] {
-  const documents = parseAllDocuments(yaml).map((document) => document.toJS() as unknown);
-  return z.array(AnyManifest).parse(documents.filter(Boolean));
+  return z.array(AnyManifest).parse(readYamlDocuments(yaml));
 }
 
 /** A real control plane on loopback. */

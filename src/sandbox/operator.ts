@@ -1,5 +1,5 @@
 import { packagePath } from '../kube/package-files.ts';
-import { freePort, Program, scratchFolder } from './processes.ts';
+import { freePort, Program, scratchFolder, type ProgramOptions } from './processes.ts';
 
 export const OPERATOR_ACCOUNT = { namespace: 'autoprovision-system', name: 'autoprovision' };
 
@@ -9,15 +9,18 @@ export interface OperatorOptions {
   env?: Record<string, string>;
   /** False returns without waiting for /readyz. */
   wait?: boolean;
+  onOutput?: (text: string) => void;
 }
+
+export type CommandOptions = Pick<ProgramOptions, 'env' | 'stdin' | 'onOutput'>;
 
 /** A command of the built binary. It inherits no cluster, cloud account, proxy or flag from the user. */
 export class Command extends Program {
-  constructor(args: string[], env: Record<string, string>, stdin?: string) {
+  constructor(args: string[], { env, ...options }: CommandOptions) {
     super(process.execPath, [packagePath('dist/autoprovision.js'), ...args], {
       name: `autoprovision ${args[0] ?? ''}`,
       env: { PATH: process.env.PATH, HOME: scratchFolder('home'), AWS_EC2_METADATA_DISABLED: 'true', ...env },
-      stdin,
+      ...options,
     });
   }
 }
@@ -27,13 +30,13 @@ export class Operator extends Command {
   /** Serves /healthz, /readyz and /metrics. */
   readonly url: string;
 
-  private constructor(address: string, args: string[], env: Record<string, string>) {
-    super(['run', `--listen=${address}`, ...args], env);
+  private constructor(address: string, args: string[], options: CommandOptions) {
+    super(['run', `--listen=${address}`, ...args], options);
     this.url = `http://${address}`;
   }
 
-  static async start({ args = [], env = {}, wait = true }: OperatorOptions): Promise<Operator> {
-    const operator = new Operator(`127.0.0.1:${await freePort()}`, args, env);
+  static async start({ args = [], wait = true, ...options }: OperatorOptions): Promise<Operator> {
+    const operator = new Operator(`127.0.0.1:${await freePort()}`, args, options);
     if (wait) await operator.waitUntil(async () => (await fetch(`${operator.url}/readyz`)).ok);
     return operator;
   }

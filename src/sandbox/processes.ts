@@ -1,5 +1,6 @@
-import { spawn, type ChildProcessWithoutNullStreams } from 'node:child_process';
+import { spawn, type ChildProcessByStdio, type ChildProcessWithoutNullStreams } from 'node:child_process';
 import { randomInt } from 'node:crypto';
+import { once } from 'node:events';
 import { mkdtempSync } from 'node:fs';
 import { createServer, Socket } from 'node:net';
 import { tmpdir } from 'node:os';
@@ -15,7 +16,7 @@ export interface ProgramOptions {
   cwd?: string;
   stdin?: string | undefined;
   /** Also gets each piece of output as it arrives. */
-  onOutput?: (text: string) => void;
+  onOutput?: ((text: string) => void) | undefined;
 }
 
 export interface Outcome {
@@ -32,10 +33,16 @@ const STOP_TIMEOUT_MS = 10_000;
 // Each line that it reads lists the process groups that are alive.
 const REAPER = 'while read -r line; do groups=$line; done; kill -9 $groups; sleep 0.2; rm -rf "$1"';
 
-const groups = new Set<number>();
-let reaper: { input: Writable; folder: string } | undefined;
+interface Reaper {
+  shell: ChildProcessByStdio<Writable, null, null>;
+  folder: string;
+}
 
-function ensureReaper(): { input: Writable; folder: string } {
+const programs = new Set<Program>();
+let reaper: Reaper | undefined;
+let shuttingDown = false;
+
+function ensureReaper(): Reaper {
   if (reaper) return reaper;
   const folder = mkdtempSync(join(tmpdir(), 'autoprovision-'));
   const shell = spawn('/bin/sh', ['-c', REAPER, 'autoprovision-reaper', folder], {
@@ -44,12 +51,23 @@ function ensureReaper(): { input: Writable; folder: string } {
   });
   shell.unref();
   if (shell.stdin instanceof Socket) shell.stdin.unref();
-  reaper = { input: shell.stdin, folder };
+  reaper = { shell, folder };
   return reaper;
 }
 
 function tellReaper(): void {
-  ensureReaper().input.write(`${[...groups].map((pid) => -pid).join(' ')}\n`);
+  const groups = [...programs].flatMap(({ pid }) => (pid === undefined ? [] : -pid));
+  ensureReaper().shell.stdin.write(`${groups.join(' ')}\n`);
+}
+
+/** Ends every program and removes every scratch folder, for a process that is about to exit. */
+export async function shutDown(): Promise<void> {
+  shuttingDown = true;
+  await Promise.all([...programs].map((program) => program.kill()));
+  if (!reaper) return;
+  reaper.shell.ref();
+  reaper.shell.stdin.end();
+  await once(reaper.shell, 'exit');
 }
 
 /** A private folder that is removed when this process ends. */
@@ -66,11 +84,12 @@ export class Program {
   #running = true;
 
   constructor(command: string, args: string[], options: ProgramOptions = {}) {
+    if (shuttingDown) throw new Error('the process is shutting down');
     this.name = options.name ?? basename(command);
     // In a group of its own, Ctrl-C does not reach it before we stop it in order.
     this.#child = spawn(command, args, { env: options.env, cwd: options.cwd, detached: true });
     const { pid } = this.#child;
-    if (pid !== undefined) groups.add(pid);
+    programs.add(this);
     tellReaper();
 
     for (const stream of ['stdout', 'stderr'] as const) {
@@ -88,7 +107,7 @@ export class Program {
     this.exited = new Promise((resolve) => {
       this.#child.once('close', (code) => {
         this.#running = false;
-        if (pid !== undefined) groups.delete(pid);
+        programs.delete(this);
         tellReaper();
         resolve({ code: pid === undefined ? null : code, ...this.#output });
       });

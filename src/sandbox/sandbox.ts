@@ -10,7 +10,13 @@ import type { Tenant } from './hypershift/tenant.ts';
 import { standInKarpenter } from './karpenter/karpenter.ts';
 import type { Report } from './loop.ts';
 import { Machines } from './machine.ts';
-import { Command, Operator, OPERATOR_ACCOUNT, type OperatorOptions } from './operator.ts';
+import {
+  Command,
+  Operator,
+  OPERATOR_ACCOUNT,
+  type CommandOptions,
+  type OperatorOptions,
+} from './operator.ts';
 import type { Outcome } from './processes.ts';
 import { startScheduler } from './scheduler.ts';
 import { Workloads, type Launcher } from './workloads.ts';
@@ -123,15 +129,15 @@ export class Sandbox {
   }
 
   /** Starts any command of the built binary, as the management cluster's admin. */
-  spawn(args: string[], { env = {}, stdin }: { env?: Record<string, string>; stdin?: string } = {}): Command {
+  spawn(args: string[], options: CommandOptions = {}): Command {
     const defaults = { KUBECONFIG: this.management.kubeconfig, AWS_ENDPOINT_URL: this.cloud.url };
-    const command = new Command(args, { ...defaults, ...env }, stdin);
+    const command = new Command(args, { ...options, env: { ...defaults, ...options.env } });
     this.#commands.push(command);
     return command;
   }
 
   /** Runs a command to its end, whatever its exit code. */
-  cli(args: string[], options?: { env?: Record<string, string>; stdin?: string }): Promise<Outcome> {
+  cli(args: string[], options?: CommandOptions): Promise<Outcome> {
     return this.spawn(args, options).exited;
   }
 

@@ -1,6 +1,6 @@
-import { parseAllDocuments } from 'yaml';
 import * as z from 'zod';
 import type { Condition } from '../../kube/objects.ts';
+import { readYamlDocuments } from '../../kube/yaml.ts';
 import { condition } from '../loop.ts';
 import type { HostedCluster, HostedNodePool } from './api.ts';
 
@@ -76,9 +76,7 @@ export function archFault({ spec }: HostedNodePool, { status }: HostedCluster): 
 
 /** The kubelet settings among a pool's machine configs. Throws if HyperShift would refuse them. */
 export function kubeletSettings(configs: string[]): object {
-  const documents = configs.flatMap((config) => [...parseAllDocuments(config)]);
-  if (documents.some(({ errors }) => errors.length > 0)) throw new Error('a config is not YAML');
-  const objects = documents.map((document) => document.toJS() as unknown).filter(Boolean);
+  const objects = configs.flatMap(readYamlDocuments);
   const kubelet = z
     .array(MachineConfiguration)
     .parse(objects)
