@@ -27,8 +27,6 @@ const HEALTHY_WATCH_MS = 1000;
 
 /** A local copy of a set of objects: listed, then watched, and listed again when the watch cannot resume. */
 export class Cache<T extends Identified> {
-  /** Resolves once the first list has succeeded or failed; `error` tells which. */
-  readonly attempted: Promise<void>;
   /** Objects that do not fit the schema, with the cause. They affect no other object. */
   readonly unreadable = new Map<string, string>();
   readonly #client: KubeClient;
@@ -38,12 +36,18 @@ export class Cache<T extends Identified> {
   #version: string | undefined;
   #error: string | undefined = 'not listed yet';
   #markAttempted: () => void = () => undefined;
+  #attempted = this.#nextAttempt();
+  #pause: AbortController | undefined;
 
   constructor(client: KubeClient, options: CacheOptions<T>) {
     this.#client = client.until(this.#stop.signal);
     this.#options = options;
-    this.attempted = new Promise((resolve) => (this.#markAttempted = resolve));
     void this.#run();
+  }
+
+  /** Resolves once the first list has succeeded or failed; `error` tells which. */
+  get attempted(): Promise<void> {
+    return this.#attempted;
   }
 
   /** Why the copy may be out of date; undefined while it follows the server. */
@@ -78,8 +82,19 @@ export class Cache<T extends Identified> {
     }
   }
 
+  /** Cuts a backoff short, for a caller who knows that the cause is gone. `current()` then waits for the list. */
+  retryNow(): void {
+    if (!this.#pause) return;
+    this.#version = undefined;
+    this.#attempted = this.#nextAttempt();
+    this.#pause.abort();
+    this.#pause = undefined;
+  }
+
   stop(): void {
     this.#stop.abort();
+    this.#pause?.abort();
+    this.#pause = undefined;
     this.#error = 'stopped';
     this.#markAttempted();
   }
@@ -97,8 +112,18 @@ export class Cache<T extends Identified> {
         this.#recoverFrom(error);
       }
       failures = Date.now() - startedAt >= HEALTHY_WATCH_MS ? 0 : failures + 1;
-      if (failures > 0) await sleep(backoffMs(failures), undefined, { signal }).catch(() => undefined);
+      if (failures > 0 && !signal.aborted) await this.#backOff(failures);
     }
+  }
+
+  async #backOff(failures: number): Promise<void> {
+    this.#pause = new AbortController();
+    await sleep(backoffMs(failures), undefined, { signal: this.#pause.signal }).catch(() => undefined);
+    this.#pause = undefined;
+  }
+
+  #nextAttempt(): Promise<void> {
+    return new Promise((resolve) => (this.#markAttempted = resolve));
   }
 
   #recoverFrom(error: unknown): void {

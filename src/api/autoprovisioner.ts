@@ -1,0 +1,58 @@
+import * as z from 'zod';
+import { Identity } from '../kube/objects.ts';
+import { resource } from '../kube/resources.ts';
+import { StatusConditions } from './condition.ts';
+import { ANNOTATIONS, GROUP, VERSION } from './names.ts';
+import { OverrideSpec } from './settings.ts';
+
+export const Autoprovisioners = resource(`${GROUP}/${VERSION}`, 'Autoprovisioner');
+
+export const Phase = z.enum(['Disabled', 'Pending', 'Active', 'Paused', 'Draining', 'Deleting']);
+export type Phase = z.infer<typeof Phase>;
+
+export const GateValue = z.object({
+  enabled: z.boolean(),
+  source: z.string().describe('default, feature-set, flag, unleash, policy/<name> or override.'),
+});
+export type GateValue = z.infer<typeof GateValue>;
+
+/** What only the running operator knows, so that `gates` and `plan` need none of its flags. */
+export const OperatorAnswers = z.object({
+  featureSet: z.boolean().optional(),
+  flag: z.boolean().optional(),
+  unleash: z
+    .enum(['on', 'off', 'none', 'silent'])
+    .optional()
+    .describe('none: it does not know the flag. silent: it has never answered for this cluster.'),
+});
+export type OperatorAnswers = z.infer<typeof OperatorAnswers>;
+
+export const AutoprovisionerStatus = z.object({
+  observedGeneration: z.int().optional(),
+  phase: Phase.optional(),
+  gate: GateValue.optional().describe('The value of the Autoprovision gate, and the source that decided it.'),
+  operatorAnswers: OperatorAnswers.optional().describe('The answers of the sources that are not objects.'),
+  nodes: z.int().optional().describe('Registered nodes that Karpenter owns.'),
+  nodeClaims: z.int().optional(),
+  vCPUs: z.int().optional().describe('Of those nodes.'),
+  karpenterVersion: z.string().optional().describe("The tag, or else the digest, of Karpenter's image."),
+  nodeVersion: z.string().optional().describe('The release that new nodes get, unless their class pins another.'),
+  tokenExpiresAt: z
+    .string()
+    .meta({ format: 'date-time' })
+    .optional()
+    .describe('When the oldest token in any node class stops letting new nodes join.'),
+  conditions: StatusConditions.optional(),
+});
+export type AutoprovisionerStatus = z.infer<typeof AutoprovisionerStatus>;
+
+export const Autoprovisioner = z.object({
+  metadata: Identity.extend({
+    uid: z.string(),
+    generation: z.number(),
+    annotations: z.object({ [ANNOTATIONS.acknowledge]: z.string().optional() }).default({}),
+  }),
+  spec: OverrideSpec.default({}),
+  status: AutoprovisionerStatus.optional(),
+});
+export type Autoprovisioner = z.infer<typeof Autoprovisioner>;

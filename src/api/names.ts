@@ -1,0 +1,41 @@
+export const GROUP = 'autoprovision.dev';
+export const VERSION = 'v1alpha1';
+
+/** The field manager of every write, and the value of the managed-by label. */
+export const OPERATOR = 'autoprovision';
+export const MANAGED_BY_LABEL = 'app.kubernetes.io/managed-by';
+export const MANAGED = { [MANAGED_BY_LABEL]: OPERATOR };
+export const MANAGED_SELECTOR = `${MANAGED_BY_LABEL}=${OPERATOR}`;
+
+/** Karpenter's Deployment, ServiceAccount and Secret. HyperShift deletes objects named karpenter*. */
+export const KARPENTER = 'autoprovision-karpenter';
+/** Who Karpenter is in the guest, and so to the cloud. */
+export const GUEST_ACCOUNT = { namespace: 'kube-system', name: 'karpenter' };
+export const GUEST_STATUS = { namespace: 'kube-system', name: 'autoprovision-status' };
+/** In the operator's namespace: the clusters that are upgrading. */
+export const UPGRADES_CONFIGMAP = 'autoprovision-upgrades';
+
+export const FINALIZER = `${GROUP}/nodes`;
+
+export const ANNOTATIONS = {
+  /** Beside the finalizer: the last working gate value and settings. */
+  record: `${GROUP}/record`,
+  /** On what we apply: a digest of the manifest. */
+  applied: `${GROUP}/applied`,
+  /** On Karpenter's Secret: when its tokens are renewed. */
+  tokens: `${GROUP}/tokens`,
+  /** On Karpenter's pod: a digest of the files that it reads only at start. */
+  files: `${GROUP}/files`,
+  /** Set by an admin on an Autoprovisioner, to let Karpenter start although it will end nodes. */
+  acknowledge: `${GROUP}/acknowledge`,
+  /** Set by a tenant on a node class, to pin its nodes to a version. */
+  version: `${GROUP}/version`,
+  /** On a shim: which of the cluster's shims it is. */
+  shim: `${GROUP}/shim`,
+  /** On a node class: what we put into it. */
+  injected: `${GROUP}/injected`,
+  /** On a node class: how far a token rotation has got. */
+  rotation: `${GROUP}/rotation`,
+  /** On a NodeClaim: its class hash, set aside during a rotation. */
+  shieldedHash: `${GROUP}/shielded-hash`,
+} as const;

@@ -1,0 +1,28 @@
+import * as z from 'zod';
+import { GateValue } from './autoprovisioner.ts';
+import { Settings } from './settings.ts';
+
+export const KarpenterVersion = z.object({
+  image: z.string(),
+  /** A digest of the CRDs that go with the image. */
+  crds: z.string(),
+});
+export type KarpenterVersion = z.infer<typeof KarpenterVersion>;
+
+/** Stored beside the finalizer: enough to pause, drain or delete a cluster whose policy is gone. */
+export const ClusterRecord = z.object({
+  format: z.literal(1),
+  provider: z.string(),
+  gate: GateValue,
+  /** Sources that said false while the gate was last on. One of them winning later is no order to drain. */
+  overruled: z.array(z.string()),
+  /** The last that worked, with variables filled in. */
+  settings: Settings,
+  /** Absent until Karpenter is first started; until then it has launched nothing. */
+  karpenter: KarpenterVersion.optional(),
+  /** When we began to end a deleted cluster's machines ourselves. */
+  terminatingSince: z.string().optional(),
+  /** Removal has begun, and is finished before anything else. */
+  removing: z.boolean().optional(),
+});
+export type ClusterRecord = z.infer<typeof ClusterRecord>;

@@ -1,0 +1,96 @@
+import * as z from 'zod';
+
+const VARIABLE = String.raw`\$\{(infraID|name|namespace|accountID)\}`;
+const ACCOUNT = String.raw`([0-9]{12}|\$\{accountID\})`;
+
+/** Text made of the given characters and our variables, so that the API server refuses an unknown one. */
+function template(characters: string, prefix = ''): z.ZodString {
+  const pattern = new RegExp(`^${prefix}([${characters}]|${VARIABLE})+$`);
+  return z.string().max(1024).regex(pattern);
+}
+
+const ObjectName = z
+  .string()
+  .max(253)
+  .regex(/^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$/);
+const ImageReference = z
+  .string()
+  .max(512)
+  .regex(/^[A-Za-z0-9][-A-Za-z0-9._:/@+]*$/);
+const Switches = z.record(z.string(), z.boolean());
+const Quantities = z.record(
+  z.string(),
+  z.union([z.int(), z.string().regex(/^[0-9]+(\.[0-9]+)?(m|k|[MGT]|[KMGT]i)?$/)]),
+);
+
+const AwsSettings = z.object({
+  roleARN: template('-A-Za-z0-9+=,.@_/', `arn:aws[-a-z]*:iam::${ACCOUNT}:role/`)
+    .optional()
+    .describe(
+      'The role that Karpenter and the operator assume for the cluster. ' +
+        'May use ${infraID}, ${name}, ${namespace} and ${accountID}.',
+    ),
+  instanceProfile: template('-A-Za-z0-9+=,.@_')
+    .optional()
+    .describe("Filled into node classes that name none. Default: that of the cluster's NodePools."),
+  interruptionQueue: template('-A-Za-z0-9_')
+    .optional()
+    .describe('The name of an SQS queue with spot and maintenance notices. One queue for each cluster.'),
+  isolatedVPC: z.boolean().optional().describe('Keeps Karpenter from calling the Pricing and IAM APIs.'),
+});
+
+const NodeSettings = z.object({
+  release: ImageReference.optional().describe(
+    "Pins nodes to a release image, or to a version in the cluster's history. Default: the newest completed.",
+  ),
+  config: z
+    .array(z.object({ name: ObjectName }))
+    .max(9)
+    .optional()
+    .describe("ConfigMaps with extra machine config, in the hosted cluster's namespace."),
+});
+
+const KarpenterSettings = z.object({
+  image: ImageReference.optional().describe("Karpenter's image. Default: the one this version was tested with."),
+  crdsFrom: ObjectName.optional().describe(
+    "A ConfigMap in the operator's namespace with the CRDs for that image, installed instead of the built-in ones.",
+  ),
+  replicas: z.int().min(1).max(5).optional().describe('Default: 1.'),
+  resources: z
+    .object({ requests: Quantities.optional(), limits: Quantities.optional() })
+    .optional()
+    .describe("Of Karpenter's container."),
+  env: z
+    .array(z.object({ name: z.string().regex(/^[A-Za-z_][A-Za-z0-9_]*$/), value: z.string().max(4096) }))
+    .max(50)
+    .optional()
+    .describe('Extra environment. It cannot replace the identity of the cluster or its credentials.'),
+  trustedCA: ObjectName.optional().describe(
+    "A ConfigMap in the operator's namespace whose ca-bundle.crt Karpenter also trusts.",
+  ),
+  logLevel: z.enum(['debug', 'info', 'error']).optional().describe('Default: info.'),
+  featureGates: Switches.optional().describe("Karpenter's own feature gates."),
+});
+
+/** What both a policy and an override may say. */
+export const OverrideSpec = z.object({
+  featureGates: Switches.optional().describe('Gate values, such as Autoprovision: true. Leave out for no opinion.'),
+  suspend: z
+    .boolean()
+    .optional()
+    .describe('The kill switch. True anywhere stops Karpenter, and neither drains nor removes anything.'),
+  whenDisabled: z
+    .enum(['Retain', 'Drain'])
+    .optional()
+    .describe('What happens to nodes when a policy or override sets the gate to false. Default: Retain.'),
+  aws: AwsSettings.optional().describe('Settings of the aws provider.'),
+  nodes: NodeSettings.optional().describe('What the nodes run.'),
+});
+export type OverrideSpec = z.infer<typeof OverrideSpec>;
+
+/** What a cluster is run with, once policies and its override are merged. */
+export const Settings = OverrideSpec.omit({ featureGates: true, suspend: true }).extend({
+  provider: z.string().max(63).optional().describe("Default: from the cluster's platform."),
+  karpenter: KarpenterSettings.optional().describe('What runs on the management cluster.'),
+});
+export type Settings = z.infer<typeof Settings>;

@@ -1,0 +1,24 @@
+import * as z from 'zod';
+import { jsonText } from '../kube/objects.ts';
+
+const Header = z.object({ name: z.string(), value: z.string().optional() });
+const Pointer = jsonText(
+  z.object({
+    ignition: z.object({
+      config: z.object({ merge: z.array(z.object({ httpHeaders: z.array(Header).default([]) })) }),
+    }),
+  }),
+);
+
+/** The bearer token with which an Ignition pointer config fetches its payload. */
+export function bearerToken(userData: string): string | undefined {
+  const headers = Pointer.safeParse(userData).data?.ignition.config.merge[0]?.httpHeaders;
+  const authorization = headers?.find(({ name }) => name === 'Authorization')?.value;
+  return authorization?.match(/^Bearer (\S+)$/)?.[1];
+}
+
+/** Userdata that differs in its token alone gives the same text. */
+export function withoutToken(userData: string): string {
+  const token = bearerToken(userData);
+  return token ? userData.replace(`"Bearer ${token}"`, '"Bearer"') : userData;
+}

@@ -1,0 +1,34 @@
+import type { Blocked } from './blocked.ts';
+
+/** One variety of node. Node classes that ask for the same share a shim. */
+export interface ShimRequest {
+  /** BASE_SHIM, or a digest of the other fields. */
+  id: string;
+  /** Fields of a KubeletConfiguration. */
+  kubelet: Record<string, unknown>;
+  /** A version in the cluster's history, instead of the cluster's own. */
+  version?: string | undefined;
+}
+
+export const BASE_SHIM = 'base';
+
+export interface ShimDemand {
+  requests: ShimRequest[];
+  /** Shims that no class asks for, but whose token a class still holds. */
+  inUse: string[];
+}
+
+/** What a machine needs to become a node. */
+export interface Bootstrap {
+  /** Holds a token: never log it. */
+  userData: string;
+  tokenExpiresAt: number;
+  /** One for each architecture, all of the same release. */
+  imageIDs: string[];
+  version: string;
+  /** Why the platform does not support that version beside the control plane's. */
+  skew: string | undefined;
+}
+
+/** By shim id. */
+export type Bootstraps = Map<string, Bootstrap | Blocked>;

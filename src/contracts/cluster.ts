@@ -1,0 +1,45 @@
+import type { ClusterRecord } from '../api/record.ts';
+
+export interface AwsFacts {
+  accountID: string | undefined;
+  /** The issuer of the cluster's ServiceAccount tokens, which the role must trust. */
+  issuerURL: string | undefined;
+  /** `enforced` tags win over a node class's own. */
+  tags: { key: string; value: string; enforced: boolean }[];
+  securityGroupID: string | undefined;
+  /** Where the cluster's other nodes run. */
+  subnetIDs: string[];
+  instanceProfile: string | undefined;
+}
+
+export interface ClusterConflict {
+  message: string;
+  /** Another cluster's machines carry the same tags, so none may be ended by tag. */
+  sharesMachines: boolean;
+}
+
+/** A hosted cluster as its platform sees it now. */
+export interface HostedCluster {
+  /** namespace/name, as on its Autoprovisioner. */
+  key: string;
+  namespace: string;
+  name: string;
+  /** Makes an object go when the cluster does. */
+  ownerReference: object | undefined;
+  labels: Record<string, string>;
+  /** Names the cluster in the cloud. */
+  infraID: string;
+  /** In lower case; also the default provider. */
+  cloud: string;
+  region: string;
+  version: string;
+  /** Where Karpenter runs. */
+  controlPlaneNamespace: string;
+  deletedAt: number | undefined;
+  /** The platform's own pause ends at this time, which may be Infinity. */
+  pausedUntil: number | undefined;
+  conflict: ClusterConflict | undefined;
+  /** Present from before our first side effect until after our last. */
+  record: ClusterRecord | undefined;
+  aws: AwsFacts | undefined;
+}

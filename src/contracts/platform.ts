@@ -1,0 +1,75 @@
+import type { ClusterRecord } from '../api/record.ts';
+import type { Settings } from '../api/settings.ts';
+import type { Applier, Watched } from '../kube/apply.ts';
+import type { KubeClient } from '../kube/client.ts';
+import type { InlineKubeconfig } from '../kube/inline-kubeconfig.ts';
+import type { Bootstraps, ShimDemand } from './bootstrap.ts';
+import type { HostedCluster } from './cluster.ts';
+
+/** Where hosted clusters come from. */
+export interface Platform {
+  /** Its caches by kind: for their health, and for the objects that it applies. */
+  readonly caches: Record<string, Watched & { readonly error: string | undefined; attempted: Promise<void> }>;
+  keys(): string[];
+  /** Throws Blocked for a cluster that exists and cannot be read. */
+  cluster(key: string): HostedCluster | undefined;
+  /** The cluster that a control plane namespace belongs to. */
+  keysIn(controlPlaneNamespace: string): string[];
+  attach(key: string, scope: ClusterScope): ClusterHandle;
+  stop(): void;
+}
+
+/** What a platform acts through, on behalf of one cluster. */
+export interface ClusterScope {
+  client: KubeClient;
+  applier: Applier;
+  /** Asks for another pass over the cluster. */
+  wake(): void;
+}
+
+export interface GuestAccess {
+  /** The admin's rights, from where the operator runs. */
+  operator: InlineKubeconfig;
+  /** The API server as a pod in the control plane namespace reaches it. */
+  fromPod: { server: string; ca: string };
+}
+
+/** Who asks for a new node's first certificate. */
+export interface Bootstrapper {
+  username: string;
+  groups: string[];
+}
+
+export interface PodConventions {
+  labels: Record<string, string>;
+  annotations: Record<string, string>;
+  /** Fields of a PodSpec: placement, priority and pull secrets. */
+  spec: Record<string, unknown>;
+  runAsUser: number | undefined;
+}
+
+export interface ShimOptions {
+  nodes: Settings['nodes'];
+  /** The platform is paused: existing shims keep their release and config. */
+  frozen: boolean;
+}
+
+/** A platform's part of the job, for one cluster. Methods throw Blocked when they have to wait. */
+export interface ClusterHandle {
+  readonly bootstrapper: Bootstrapper;
+  /** The audience that the cloud expects in the cluster's tokens. */
+  readonly cloudAudience: string;
+  guestAccess(): Promise<GuestAccess>;
+  podConventions(): Promise<PodConventions>;
+  /** What the platform's own Karpenter left in the guest that stops ours, each with its fix. */
+  leftovers(guest: KubeClient): Promise<string[]>;
+  /** Stores the record, and holds the guest's API server against deletion. */
+  hold(record: ClusterRecord): Promise<void>;
+  letGo(): Promise<void>;
+  syncShims(demand: ShimDemand, options: ShimOptions): Promise<Bootstraps>;
+  /** Tells the platform where nodes run, so that it can make the API server reachable from there. */
+  publishSubnets(subnetIDs: string[]): Promise<void>;
+  /** Removes the shims and whatever else the methods above created. */
+  removeObjects(): Promise<void>;
+  stop(): void;
+}

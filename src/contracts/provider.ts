@@ -1,0 +1,95 @@
+import type { Settings } from '../api/settings.ts';
+import type { Cache } from '../kube/cache.ts';
+import type { KubeClient } from '../kube/client.ts';
+import type { EventRecorder } from '../kube/events.ts';
+import type { Rule } from '../kube/rbac.ts';
+import type { Manifest } from '../kube/resources.ts';
+import type { Blocked } from './blocked.ts';
+import type { Bootstraps, ShimDemand } from './bootstrap.ts';
+import type { Claim } from './claim.ts';
+import type { Cloud } from './cloud.ts';
+import type { HostedCluster } from './cluster.ts';
+
+/** What is deployed, and what a machine is. */
+export interface Provider {
+  readonly name: string;
+  readonly defaultImage: string;
+  /** Variables of Karpenter's that a policy may not set. */
+  readonly reservedEnv: string[];
+  readonly crds: ProviderCrds;
+  /** Karpenter's rights in the guest, beyond those that every Karpenter has. */
+  readonly guestRules: Rule[];
+  admissionPolicies(cluster: HostedCluster): Manifest[];
+  /** Fills in variables. Throws Blocked if the cluster cannot be run with the result. */
+  completeSettings(cluster: HostedCluster, settings: Settings): Settings;
+  /** Who the settings act as. Machines in one account cannot be reached from another. */
+  identity(settings: Settings): { account: string; principal: string };
+  pod(cluster: HostedCluster, settings: Settings, paths: PodPaths): PodInputs;
+  cloud(cluster: HostedCluster, settings: Settings, scope: CloudScope): Cloud;
+  nodeClasses(scope: NodeClassScope): NodeClasses;
+}
+
+export interface ProviderCrds {
+  /** A folder of assets/crds. */
+  folder: string;
+  required: string[];
+  optional: string[];
+  /** Lets a tenant leave out what the operator fills in. */
+  adjust(crd: Manifest): Manifest;
+}
+
+export interface PodPaths {
+  /** Where the files of PodInputs are mounted. */
+  folder: string;
+  cloudToken: string;
+}
+
+export interface PodInputs {
+  env: Record<string, string>;
+  files: Record<string, string>;
+}
+
+export interface CloudScope {
+  /** The cluster's current web identity token. */
+  token(): string | undefined;
+  /** Called when `failure` appears or clears. */
+  onHealth(): void;
+  signal: AbortSignal;
+}
+
+export interface NodeClassScope {
+  client: KubeClient;
+  claims: Cache<Claim>;
+  events: EventRecorder;
+  /** How long a class must have been still before its token is rotated. */
+  settleMs: number;
+  wake(): void;
+}
+
+export interface NodeClassInput {
+  cluster: HostedCluster;
+  settings: Settings;
+  bootstraps: Bootstraps;
+  /** The platform is paused: change nothing that would replace a node. */
+  frozen: boolean;
+  karpenter: 'stopped' | 'running' | 'upgrading';
+}
+
+export interface NodeClassReport {
+  problems: Blocked[];
+  tokenExpiresAt: number | undefined;
+  subnetIDs: string[];
+  againInMs: number | undefined;
+}
+
+/** Keeps one guest's node classes current. */
+export interface NodeClasses {
+  /** Call once the CRDs are established. */
+  demand(): Promise<ShimDemand>;
+  sync(input: NodeClassInput): Promise<NodeClassReport>;
+  /** A rotation is under way, and a change of Karpenter's version should wait. */
+  isRotating(): boolean;
+  /** The claim cannot wait for the next routine pass. */
+  isUrgent(claim: Claim): boolean;
+  stop(): void;
+}

@@ -1,0 +1,107 @@
+import { createHash } from 'node:crypto';
+import type { GateValue, OperatorAnswers } from '../api/autoprovisioner.ts';
+import type { Settings } from '../api/settings.ts';
+import type { HostedCluster } from '../contracts/cluster.ts';
+import { isRecord } from '../kube/digest.ts';
+import { selects } from '../kube/selector.ts';
+import type { Layer, PolicyLayer } from './layers.ts';
+
+export interface Answer {
+  source: string;
+  /** Undefined for no opinion. */
+  enabled: boolean | undefined;
+}
+
+export interface ResolveInput {
+  cluster: Pick<HostedCluster, 'key' | 'namespace' | 'labels'>;
+  builtIn: boolean;
+  operator: OperatorAnswers;
+  /** Weakest first, as `policyLayers` gives them. */
+  policies: PolicyLayer[];
+  override: Layer | undefined;
+  lastGate: GateValue | undefined;
+}
+
+export interface Resolution {
+  gate: GateValue;
+  /** Every source, weakest first. */
+  answers: Answer[];
+  settings: Settings;
+  /** The source of each setting, by its dotted path. */
+  origins: Record<string, string>;
+  suspendedBy: string | undefined;
+  /** A source that applies and cannot be used. The gate is then the last one, and `settings` must not be used. */
+  invalid: { source: string; message: string } | undefined;
+}
+
+const UNLEASH_ANSWERS = { on: true, off: false, none: undefined, silent: undefined };
+
+/** Decides one cluster's gate and settings from every source. */
+export function resolve(input: ResolveInput): Resolution {
+  const { cluster, operator, override, lastGate } = input;
+  const matching = input.policies.filter((policy) => applies(policy, cluster));
+  const layers = [
+    ...matching.filter((policy) => !policy.spec.enforce),
+    ...(override ? [override] : []),
+    ...matching.filter((policy) => policy.spec.enforce),
+  ];
+
+  const answers: Answer[] = [
+    { source: 'default', enabled: input.builtIn },
+    { source: 'feature-set', enabled: operator.featureSet },
+    { source: 'flag', enabled: operator.flag },
+    { source: 'unleash', enabled: UNLEASH_ANSWERS[operator.unleash ?? 'none'] },
+    ...layers.map(({ source, enabled }) => ({ source, enabled })),
+  ];
+  const winner = answers.findLast((answer) => answer.enabled !== undefined);
+  let gate = { enabled: winner?.enabled ?? input.builtIn, source: winner?.source ?? 'default' };
+
+  const broken = layers.findLast((layer) => layer.problem);
+  const unleashCouldDecide = operator.unleash === 'silent' && layers.every(({ enabled }) => enabled === undefined);
+  if (broken) gate = lastGate ?? { enabled: false, source: 'default' };
+  else if (unleashCouldDecide) gate = lastGate ?? gate;
+
+  const settings: Record<string, unknown> = {};
+  const origins: Record<string, string> = {};
+  for (const layer of layers) {
+    mergeInto(settings, layer.settings, (path) => (origins[path] = layer.source));
+  }
+  return {
+    gate,
+    answers,
+    settings,
+    origins,
+    suspendedBy: layers.findLast((layer) => layer.suspend)?.source,
+    invalid: broken?.problem ? { source: broken.source, message: broken.problem } : undefined,
+  };
+}
+
+export function applies({ spec }: PolicyLayer, cluster: ResolveInput['cluster']): boolean {
+  if (spec.namespaces && !spec.namespaces.includes(cluster.namespace)) return false;
+  if (spec.selector && !selects(spec.selector, cluster.labels)) return false;
+  return spec.percent === undefined || percentile(cluster.key) < spec.percent;
+}
+
+/** By name alone, so that neither a restore nor a renamed policy picks other clusters. */
+function percentile(key: string): number {
+  return createHash('sha256').update(key).digest().readUInt32BE(0) % 100;
+}
+
+/** Objects merge field by field; lists and plain values replace. */
+function mergeInto(
+  target: Record<string, unknown>,
+  layer: Record<string, unknown>,
+  onSet: (path: string) => void,
+): void {
+  for (const [name, value] of Object.entries(layer)) {
+    if (isRecord(value)) {
+      const existing = target[name];
+      const child = isRecord(existing) ? existing : {};
+      target[name] = child;
+      mergeInto(child, value, (path) => onSet(`${name}.${path}`));
+    } else if (value !== undefined) {
+      target[name] = value;
+      onSet(name);
+    }
+  }
+}

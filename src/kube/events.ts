@@ -1,0 +1,75 @@
+import type { KubeClient } from './client.ts';
+import { digest } from './digest.ts';
+import { ignoring, messageOf } from './errors.ts';
+import { log } from './log.ts';
+import { Events, manifest, type Ref } from './resources.ts';
+import { oneLine } from './text.ts';
+
+export interface EventSubject extends Ref {
+  apiVersion: string;
+  kind: string;
+  uid?: string | undefined;
+}
+
+export interface Notice {
+  type: 'Normal' | 'Warning';
+  reason: string;
+  message: string;
+  related?: EventSubject | undefined;
+  /** Tells apart repeats that each deserve an Event. Without it, a repeat is recorded once. */
+  occurrence?: string;
+}
+
+const BURST = 50;
+const REFILL_MS = 2000;
+
+/** Writes Events at a bounded rate. They are advice: one that is dropped or fails stops nothing. */
+export class EventRecorder {
+  readonly #client: KubeClient;
+  #allowance = BURST;
+  #countedAt = Date.now();
+
+  constructor(client: KubeClient) {
+    this.#client = client;
+  }
+
+  /** Resolves to whether the Event is now stored. */
+  async record(subject: EventSubject, notice: Notice): Promise<boolean> {
+    if (!this.#takeAllowance()) return false;
+    const { type, reason, message, related } = notice;
+    const now = new Date().toISOString();
+    // Named by content, so that a restart does not repeat it.
+    const name = `${this.#client.fieldManager}.${digest([subject, notice])}`;
+    const event = manifest(
+      Events,
+      { name, namespace: subject.namespace ?? 'default' },
+      {
+        involvedObject: subject,
+        related,
+        type,
+        reason,
+        message: oneLine(message, 4000),
+        source: { component: this.#client.fieldManager },
+        firstTimestamp: now,
+        lastTimestamp: now,
+        count: 1,
+      },
+    );
+    try {
+      await ignoring([409], this.#client.create(event));
+      return true;
+    } catch (error) {
+      log.debug({ reason }, `cannot write an Event: ${messageOf(error)}`);
+      return false;
+    }
+  }
+
+  #takeAllowance(): boolean {
+    const now = Date.now();
+    this.#allowance = Math.min(BURST, this.#allowance + (now - this.#countedAt) / REFILL_MS);
+    this.#countedAt = now;
+    if (this.#allowance < 1) return false;
+    this.#allowance -= 1;
+    return true;
+  }
+}

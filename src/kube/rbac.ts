@@ -1,0 +1,34 @@
+import { manifest, ClusterRoleBindings, ClusterRoles, RoleBindings, Roles, type Manifest } from './resources.ts';
+
+export interface Rule {
+  apiGroups: string[];
+  resources: string[];
+  verbs: string[];
+  resourceNames?: string[] | undefined;
+}
+
+export const READ = ['get', 'list', 'watch'];
+
+export function rule(group: string, resources: string[], verbs: string[], resourceNames?: string[]): Rule {
+  return { apiGroups: [group], resources, verbs, resourceNames };
+}
+
+/** A role and its binding to a ServiceAccount: in one namespace, or without one, in all. */
+export function grant(
+  account: { namespace: string; name: string },
+  role: { name: string; namespace?: string },
+  rules: Rule[],
+): Manifest[] {
+  const [roles, bindings] = role.namespace ? [Roles, RoleBindings] : [ClusterRoles, ClusterRoleBindings];
+  return [
+    manifest(roles, { ...role }, { rules }),
+    manifest(
+      bindings,
+      { ...role },
+      {
+        roleRef: { apiGroup: 'rbac.authorization.k8s.io', kind: roles.kind, name: role.name },
+        subjects: [{ kind: 'ServiceAccount', ...account }],
+      },
+    ),
+  ];
+}

@@ -1,0 +1,16 @@
+/** Makes others' text safe for a status, an Event or a terminal: no control characters, and a bounded length. */
+export function oneLine(text: string, maxLength = 1000): string {
+  const cut = text.length > maxLength ? `${text.slice(0, maxLength - 3)}...` : text;
+  return cut.replace(/[\p{Cc}\p{Cf}]+/gu, ' ').trim();
+}
+
+/** "a, b, c and 4 more" */
+export function someOf(names: string[], most = 5): string {
+  const shown = names.slice(0, most).join(', ');
+  return names.length > most ? `${shown} and ${names.length - most} more` : shown;
+}
+
+/** RFC 3339 in whole seconds, as the API server stores times. */
+export function timestamp(time: number): string {
+  return new Date(time).toISOString().replace(/\.\d+Z$/, 'Z');
+}
