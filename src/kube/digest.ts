@@ -1,9 +1,13 @@
 import { createHash } from 'node:crypto';
 
-/** A short fingerprint of a JSON value that does not depend on the order of its keys. */
+/** JSON with sorted keys, so that equal values give equal text. */
+export function canonicalJson(value: unknown): string {
+  return JSON.stringify(value ?? null, (_key, item: unknown) => (isRecord(item) ? sortKeys(item) : item));
+}
+
+/** A short fingerprint of a JSON value. */
 export function digest(value: unknown, length = 16): string {
-  const text = JSON.stringify(value ?? null, (_key, item: unknown) => (isRecord(item) ? sortKeys(item) : item));
-  return createHash('sha256').update(text).digest('hex').slice(0, length);
+  return createHash('sha256').update(canonicalJson(value)).digest('hex').slice(0, length);
 }
 
 /** Equality as the API server sees it: key order and undefined fields do not count. */

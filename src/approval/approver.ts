@@ -1,0 +1,208 @@
+import type { Claim } from '../contracts/claim.ts';
+import type { Cloud } from '../contracts/cloud.ts';
+import type { Bootstrapper } from '../contracts/platform.ts';
+import { Cache } from '../kube/cache.ts';
+import type { KubeClient } from '../kube/client.ts';
+import { ignoring, messageOf } from '../kube/errors.ts';
+import type { EventRecorder } from '../kube/events.ts';
+import { log } from '../kube/log.ts';
+import { MultiMap } from '../kube/multimap.ts';
+import { Identified } from '../kube/objects.ts';
+import { WorkQueue } from '../kube/queue.ts';
+import { Csrs, Nodes } from '../kube/resources.ts';
+import { timestamp } from '../kube/text.ts';
+import { NodeClaims } from '../providers/karpenter/claims.ts';
+import { approvalMessage, Csr, isPendingKubeletCsr } from './csr.ts';
+import { Inventory } from './inventory.ts';
+import { checkShape, type KubeletRequest, type Refusal } from './shape.ts';
+import { decide } from './verdict.ts';
+
+export interface ApproverOptions {
+  cluster: string;
+  client: KubeClient;
+  claims: Cache<Claim>;
+  cloud: Cloud;
+  bootstrapper: Bootstrapper;
+  events: EventRecorder;
+  /** Called when `error` changes. */
+  onHealth(): void;
+}
+
+interface Pending {
+  uid: string;
+  shape: KubeletRequest | Refusal;
+  seenAt: number;
+  reported?: Refusal['reason'];
+}
+
+const MAX_PENDING_CSRS = 25_000;
+const MAX_NODES = 25_000;
+const CONCURRENT_APPROVALS = 64;
+/** The machines of ordinary NodePools have no claim, and their own approver needs a moment. */
+const REPORT_UNCLAIMED_AFTER_MS = 5000;
+const LONGEST_RECHECK_MS = 30_000;
+/** Refusals that a newer record from the cloud could lift. */
+const RECORD_DEPENDENT: Refusal['reason'][] = ['NoMachine', 'RecordTooOld', 'MachineNotRunning', 'NameNotInRecord'];
+
+/** Approves one guest's kubelet CSRs. It never denies: a request may be another approver's. */
+export class Approver {
+  readonly #options: ApproverOptions;
+  readonly #csrs: Cache<Csr>;
+  readonly #nodes: Cache<Identified>;
+  readonly #inventory: Inventory;
+  readonly #queue: WorkQueue;
+  readonly #pending = new Map<string, Pending>();
+  readonly #pendingByNodeName = new MultiMap();
+  /** By CSR name, until its approval goes through. */
+  readonly #failures = new Map<string, string>();
+
+  constructor(options: ApproverOptions) {
+    const { client, claims, cloud } = options;
+    const onHealth = (): void => {
+      this.lookAgain();
+      options.onHealth();
+    };
+    this.#options = options;
+    this.#queue = new WorkQueue({
+      concurrency: CONCURRENT_APPROVALS,
+      work: (name) => this.#examine(name),
+      onError: (error, name) => this.#setFailure(name, `cannot approve ${name}: ${messageOf(error)}`),
+    });
+    this.#inventory = new Inventory(claims, cloud, (nodeName) => this.#lookAgainAt(nodeName));
+    this.#nodes = new Cache(client, {
+      resource: Nodes,
+      schema: Identified,
+      metadataOnly: true,
+      limit: MAX_NODES,
+      onChange: (node, _previous, name) => {
+        if (!node) this.#lookAgainAt(name);
+      },
+      onHealth,
+    });
+    this.#csrs = new Cache(client, {
+      resource: Csrs,
+      schema: Csr,
+      keep: isPendingKubeletCsr,
+      limit: MAX_PENDING_CSRS,
+      onChange: (csr, _previous, name) => (csr ? this.#queue.add(name) : this.#forget(name)),
+      onHealth,
+    });
+  }
+
+  /** Why requests are not being approved, once the first lists are in. */
+  async error(): Promise<string | undefined> {
+    await Promise.all([this.#csrs.attempted, this.#nodes.attempted]);
+    const [failure] = this.#failures.values();
+    return this.#csrs.error ?? this.#nodes.error ?? failure;
+  }
+
+  claimChanged(claim: Claim | undefined, previous: Claim | undefined): void {
+    this.#inventory.claimChanged(claim, previous);
+  }
+
+  lookAgain(): void {
+    for (const { metadata } of this.#csrs.values()) this.#queue.add(metadata.name);
+  }
+
+  stop(): void {
+    this.#queue.stop();
+    this.#inventory.stop();
+    this.#csrs.stop();
+    this.#nodes.stop();
+  }
+
+  async #examine(name: string): Promise<number | undefined> {
+    const csr = this.#csrs.get(name);
+    // Without current lists, "no such Node" would be a guess.
+    if (!csr || this.#nodes.error || this.#options.claims.error) return undefined;
+    const pending = this.#track(csr);
+    const { shape } = pending;
+    if ('reason' in shape) return this.#report(csr, pending, shape);
+
+    const now = Date.now();
+    const verdict = decide(shape, {
+      candidates: this.#inventory.candidates(shape.nodeName),
+      nodeExists: this.#nodes.get(shape.nodeName) !== undefined,
+      now,
+    });
+    if (verdict.approved) {
+      await this.#approve(csr, verdict.claim);
+      return undefined;
+    }
+    this.#setFailure(name, undefined);
+    const { refusal, claim } = verdict;
+    if (!RECORD_DEPENDENT.includes(refusal.reason)) return this.#report(csr, pending, refusal, claim);
+
+    // A refusal stands only on a record that is newer than the request. It is checked less often as it ages.
+    const waitedMs = now - pending.seenAt;
+    const recheckMs = Math.min(LONGEST_RECHECK_MS, Math.max(1000, waitedMs / 2));
+    const fetching = this.#inventory.refresh(shape.nodeName, Math.max(pending.seenAt, now - recheckMs));
+    const tooEarly = refusal.reason === 'NoMachine' && waitedMs < REPORT_UNCLAIMED_AFTER_MS;
+    if (!fetching && !tooEarly) await this.#report(csr, pending, refusal, claim);
+    return recheckMs;
+  }
+
+  async #approve({ metadata }: Csr, claim: Claim): Promise<void> {
+    const approved = {
+      type: 'Approved',
+      status: 'True',
+      reason: 'AutoprovisionApproved',
+      message: approvalMessage(claim.metadata.name),
+      lastUpdateTime: timestamp(Date.now()),
+    };
+    // The version binds the approval to the request that was checked; after a conflict its event follows.
+    const patch = { metadata: { resourceVersion: metadata.resourceVersion }, status: { conditions: [approved] } };
+    const answer = await ignoring([404, 409], this.#options.client.patch(Csrs, metadata, patch, 'approval'));
+    if (!answer) return;
+    this.#csrs.accept(answer);
+    log.info({ cluster: this.#options.cluster, csr: metadata.name, claim: claim.metadata.name }, 'approved a CSR');
+  }
+
+  /** Resolves to when the Event should be tried again, if it was not stored. */
+  async #report(csr: Csr, pending: Pending, refusal: Refusal, claim?: Claim): Promise<number | undefined> {
+    if (pending.reported === refusal.reason) return undefined;
+    const { apiVersion, kind } = Csrs;
+    const stored = await this.#options.events.record(
+      { apiVersion, kind, name: csr.metadata.name, uid: csr.metadata.uid },
+      {
+        type: 'Warning',
+        reason: refusal.reason,
+        message: `Left pending: ${refusal.message}`,
+        related: claim && { apiVersion: NodeClaims.apiVersion, kind: NodeClaims.kind, name: claim.metadata.name },
+      },
+    );
+    if (!stored) return LONGEST_RECHECK_MS;
+    pending.reported = refusal.reason;
+    return undefined;
+  }
+
+  /** A request's spec cannot change, so it is parsed once. */
+  #track(csr: Csr): Pending {
+    const { name, uid } = csr.metadata;
+    const known = this.#pending.get(name);
+    if (known?.uid === uid) return known;
+    this.#forget(name);
+    const pending = { uid, shape: checkShape(csr, this.#options.bootstrapper), seenAt: Date.now() };
+    this.#pending.set(name, pending);
+    if ('nodeName' in pending.shape) this.#pendingByNodeName.add(pending.shape.nodeName, name);
+    return pending;
+  }
+
+  #forget(name: string): void {
+    const shape = this.#pending.get(name)?.shape;
+    if (shape && 'nodeName' in shape) this.#pendingByNodeName.delete(shape.nodeName, name);
+    this.#pending.delete(name);
+    this.#setFailure(name, undefined);
+  }
+
+  #lookAgainAt(nodeName: string): void {
+    for (const name of this.#pendingByNodeName.get(nodeName)) this.#queue.add(name);
+  }
+
+  #setFailure(name: string, failure: string | undefined): void {
+    const wasFailing = this.#failures.size > 0;
+    if (failure && this.#pending.has(name)) this.#failures.set(name, failure);
+    else this.#failures.delete(name);
+    if (wasFailing !== this.#failures.size > 0) this.#options.onHealth();
+  }
+}

@@ -1,0 +1,133 @@
+import type { Claim } from '../contracts/claim.ts';
+import type { Cloud } from '../contracts/cloud.ts';
+import type { Cache } from '../kube/cache.ts';
+import { MultiMap } from '../kube/multimap.ts';
+import { MachineRecords } from './records.ts';
+import { JOIN_WINDOW_MS, MAX_RECORD_AGE_MS, type Candidate } from './verdict.ts';
+
+const TICK_MS = 1000;
+const REFRESH_AFTER_MS = MAX_RECORD_AGE_MS * 0.75;
+
+/**
+ * Joins claims to the cloud's records. A first client request names neither its claim nor its machine,
+ * so the records of all joining machines are kept fresh, and the request seldom has to wait.
+ */
+export class Inventory {
+  readonly #claims: Cache<Claim>;
+  readonly #cloud: Cloud;
+  readonly #records: MachineRecords;
+  readonly #onNews: (nodeName: string) => void;
+  readonly #claimsByMachine = new MultiMap();
+  readonly #claimsByNodeName = new MultiMap();
+  /** By claim name: its machine, and when we learnt of it. */
+  readonly #joining = new Map<string, { id: string; since: number }>();
+  #ticker: NodeJS.Timeout | undefined;
+
+  /** `onNews` is told each node name whose evidence has changed. */
+  constructor(claims: Cache<Claim>, cloud: Cloud, onNews: (nodeName: string) => void) {
+    this.#claims = claims;
+    this.#cloud = cloud;
+    this.#onNews = onNews;
+    this.#records = new MachineRecords(cloud, (ids) => {
+      this.#keepTicking();
+      for (const id of ids) this.#announce(id);
+    });
+    for (const claim of claims.values()) this.claimChanged(claim, undefined);
+  }
+
+  claimChanged(claim: Claim | undefined, previous: Claim | undefined): void {
+    const unchanged = (['providerID', 'nodeName', 'deleting'] as const).every(
+      (field) => claim?.[field] === previous?.[field],
+    );
+    if (unchanged) return;
+    if (previous) this.#remove(previous);
+    if (claim) this.#add(claim);
+  }
+
+  candidates(nodeName: string): Candidate[] {
+    return this.#records.idsNamed(nodeName).flatMap((id) => {
+      const { machine, fetchedAt = 0 } = this.#records.get(id) ?? {};
+      const claims = this.#claimsByMachine.get(id).flatMap((name) => this.#claims.get(name) ?? []);
+      return machine ? claims.map((claim) => ({ claim, machine, fetchedAt })) : [];
+    });
+  }
+
+  /** Fetches the records that may bear on a node, unless they date from after `since`. Returns whether any must be. */
+  refresh(nodeName: string, since: number): boolean {
+    const registered = this.#claimsByNodeName.get(nodeName).flatMap((name) => this.#machineOf(this.#claims.get(name)) ?? []);
+    const outdated = [...registered, ...this.#records.idsNamed(nodeName)].filter(
+      (id) => (this.#records.get(id)?.fetchedAt ?? 0) < since,
+    );
+    for (const id of outdated) this.#records.want(id);
+    this.#records.hurry();
+    return outdated.length > 0;
+  }
+
+  stop(): void {
+    this.#records.stop();
+    clearInterval(this.#ticker);
+  }
+
+  #machineOf(claim: Claim | undefined): string | undefined {
+    return claim?.providerID ? this.#cloud.machineID(claim.providerID) : undefined;
+  }
+
+  #add(claim: Claim): void {
+    const { name } = claim.metadata;
+    const id = this.#machineOf(claim);
+    if (!id) return;
+    this.#claimsByMachine.add(id, name);
+    if (claim.nodeName) {
+      this.#claimsByNodeName.add(claim.nodeName, name);
+      this.#onNews(claim.nodeName);
+    } else if (!claim.deleting) {
+      this.#joining.set(name, { id, since: Date.now() });
+      this.#records.want(id);
+      this.#keepTicking();
+    }
+    this.#announce(id);
+  }
+
+  #remove(claim: Claim): void {
+    const { name } = claim.metadata;
+    const id = this.#machineOf(claim);
+    if (id) this.#claimsByMachine.delete(id, name);
+    if (claim.nodeName) this.#claimsByNodeName.delete(claim.nodeName, name);
+    this.#joining.delete(name);
+  }
+
+  #announce(id: string): void {
+    for (const nodeName of this.#records.get(id)?.machine?.nodeNames ?? []) this.#onNews(nodeName);
+  }
+
+  #keepTicking(): void {
+    this.#ticker ??= setInterval(() => this.#tick(), TICK_MS);
+  }
+
+  #tick(): void {
+    const now = Date.now();
+    for (const [name, { since }] of this.#joining) {
+      if (now - since > JOIN_WINDOW_MS) this.#joining.delete(name);
+    }
+    const joining = [...this.#joining.values()];
+    const due = joining.filter(({ id, since }) => this.#isDue(id, since, now));
+    // Refreshing all at once keeps their ages in step, and so the calls few.
+    const agedOut = due.some(({ id }) => this.#records.get(id)?.machine?.nodeNames.length);
+    for (const { id } of agedOut ? joining : due) this.#records.want(id);
+
+    this.#records.forgetOld();
+    if (this.#joining.size + this.#records.size === 0) {
+      clearInterval(this.#ticker);
+      this.#ticker = undefined;
+    }
+  }
+
+  /** A machine that the cloud does not show yet is asked for again soon, then less and less often. */
+  #isDue(id: string, since: number, now: number): boolean {
+    const record = this.#records.get(id);
+    if (!record) return true;
+    const hasName = record.machine !== undefined && record.machine.nodeNames.length > 0;
+    const patience = hasName ? REFRESH_AFTER_MS : Math.min(REFRESH_AFTER_MS, (now - since) / 4);
+    return now - record.fetchedAt >= patience;
+  }
+}

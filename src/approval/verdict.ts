@@ -1,0 +1,103 @@
+import { isIP } from 'node:net';
+import ipaddr from 'ipaddr.js';
+import type { Claim } from '../contracts/claim.ts';
+import type { Machine } from '../contracts/cloud.ts';
+import type { KubeletRequest, Refusal } from './shape.ts';
+
+export const MAX_RECORD_AGE_MS = 60_000;
+/** Twice the time that Karpenter gives a machine to register. */
+export const JOIN_WINDOW_MS = 30 * 60_000;
+const CLOCK_SKEW_MS = 60_000;
+
+/** A claim, and what the cloud said of its machine. */
+export interface Candidate {
+  claim: Claim;
+  machine: Machine;
+  /** When the cloud was asked. */
+  fetchedAt: number;
+}
+
+export interface Evidence {
+  candidates: Candidate[];
+  nodeExists: boolean;
+  now: number;
+}
+
+export type Verdict = { approved: true; claim: Claim } | { approved: false; claim?: Claim; refusal: Refusal };
+
+/** Approves a well-shaped request only where the cloud's record of a claimed machine supports all of it. */
+export function decide(request: KubeletRequest, evidence: Evidence): Verdict {
+  // Addresses, and so names, are reused: the newest machine is the one that has the name now.
+  const named = evidence.candidates
+    .filter(({ machine }) => machine.nodeNames.includes(request.nodeName))
+    .sort((a, b) => b.machine.launchedAt - a.machine.launchedAt);
+
+  const verdicts = named.map((candidate): Verdict => {
+    const refusal = refusalFor(request, candidate, evidence);
+    return refusal ? { approved: false, claim: candidate.claim, refusal } : { approved: true, claim: candidate.claim };
+  });
+  const message = `no NodeClaim has a machine that the cloud calls ${request.nodeName}`;
+  return (
+    verdicts.find((verdict) => verdict.approved) ??
+    verdicts[0] ?? { approved: false, refusal: { reason: 'NoMachine', message } }
+  );
+}
+
+function refusalFor(request: KubeletRequest, candidate: Candidate, evidence: Evidence): Refusal | undefined {
+  const { claim, machine, fetchedAt } = candidate;
+  if (evidence.now - fetchedAt > MAX_RECORD_AGE_MS) {
+    return { reason: 'RecordTooOld', message: `the cloud has not confirmed ${machine.id} in the last minute` };
+  }
+  if (!machine.owned) {
+    return { reason: 'ForeignMachine', message: `${machine.id} is not tagged as this cluster's Karpenter's` };
+  }
+  if (machine.state !== 'live') {
+    return { reason: 'MachineNotRunning', message: `${machine.id} is not running` };
+  }
+  // An earlier holder of the name may have left this request behind.
+  if (!(request.createdAt >= machine.launchedAt - CLOCK_SKEW_MS)) {
+    return { reason: 'OutsideWindow', message: `the request is older than ${machine.id}` };
+  }
+  if (request.kind === 'first-client') return firstClientRefusal(request, candidate, evidence);
+  if (claim.nodeName !== undefined && claim.nodeName !== request.nodeName) {
+    return { reason: 'AlreadyRegistered', message: `${machine.id} is registered as ${claim.nodeName}` };
+  }
+  const unknown = unknownName(request, machine);
+  if (unknown === undefined) return undefined;
+  return { reason: 'NameNotInRecord', message: `the cloud's record of ${machine.id} does not show ${unknown}` };
+}
+
+/** The bootstrap credential is shared by all machines, so it is trusted only while this one is joining. */
+function firstClientRefusal(
+  request: KubeletRequest,
+  { claim, machine }: Candidate,
+  { nodeExists, now }: Evidence,
+): Refusal | undefined {
+  if (nodeExists) return { reason: 'AlreadyRegistered', message: `Node ${request.nodeName} already exists` };
+  if (claim.nodeName !== undefined) {
+    return { reason: 'AlreadyRegistered', message: `NodeClaim ${claim.metadata.name} is already registered` };
+  }
+  if (claim.deleting) return { reason: 'ClaimDeleting', message: `NodeClaim ${claim.metadata.name} is being deleted` };
+  if (now - machine.launchedAt > JOIN_WINDOW_MS) {
+    return { reason: 'OutsideWindow', message: `${machine.id} was launched too long ago to be joining` };
+  }
+  return undefined;
+}
+
+function unknownName(request: KubeletRequest, machine: Machine): string | undefined {
+  const dnsNames = machine.dnsNames.map(canonicalName);
+  const addresses = machine.addresses.map(canonicalAddress);
+  return (
+    request.dnsNames.find((name) => !dnsNames.includes(canonicalName(name))) ??
+    request.addresses.find((address) => !isIP(address) || !addresses.includes(canonicalAddress(address)))
+  );
+}
+
+/** Only ASCII is folded: some other letters have ASCII lower cases. */
+function canonicalName(name: string): string {
+  return name.replace(/[A-Z]/g, (letter) => letter.toLowerCase()).replace(/\.$/, '');
+}
+
+function canonicalAddress(address: string): string {
+  return isIP(address) ? ipaddr.parse(address).toNormalizedString() : address;
+}

@@ -1,0 +1,129 @@
+import * as z from 'zod';
+import { ANNOTATIONS } from '../../api/names.ts';
+import { ClusterRecord } from '../../api/record.ts';
+import { Blocked } from '../../contracts/blocked.ts';
+import type { AwsFacts, ClusterConflict, HostedCluster } from '../../contracts/cluster.ts';
+import { describeIssues, findCondition, jsonText } from '../../kube/objects.ts';
+import { keyOf, type Ref } from '../../kube/resources.ts';
+import {
+  HostedClusters,
+  hypershift,
+  type ControlPlaneObject,
+  type HostedClusterObject,
+  type NodePoolObject,
+} from './objects.ts';
+import { completedReleases } from './releases.ts';
+
+export interface ClusterObjects {
+  ref: Required<Ref> & { namespace: string };
+  hostedCluster: HostedClusterObject | undefined;
+  controlPlane: ControlPlaneObject | undefined;
+  pools: NodePoolObject[];
+}
+
+/** Another hosted cluster that shares a name which must be unique. */
+export interface Twin {
+  key: string;
+  shares: 'infraID' | 'control plane namespace';
+  hasKarpenter: boolean;
+}
+
+const StoredRecord = jsonText(ClusterRecord);
+const Rfc3339 = z.iso.datetime({ offset: true });
+
+export function controlPlaneNamespace({ namespace, name }: Ref): string {
+  return `${namespace}-${name.replaceAll('.', '-')}`;
+}
+
+export function hasNativeKarpenter({ hostedCluster, controlPlane }: ClusterObjects): boolean {
+  return Boolean((hostedCluster ?? controlPlane)?.spec.autoNode?.provisionerConfig?.name);
+}
+
+export function describeCluster(objects: ClusterObjects, twins: Twin[]): HostedCluster | undefined {
+  const { ref, hostedCluster, controlPlane } = objects;
+  const record = recordOf(controlPlane);
+  // A control plane that we hold is still ours to finish when its HostedCluster was removed by force.
+  const source = hostedCluster ?? (record && controlPlane);
+  if (!source) return undefined;
+
+  const deletedAt = hostedCluster?.metadata.deletionTimestamp ?? controlPlane?.metadata.deletionTimestamp;
+  const isAbandoned = !hostedCluster && !deletedAt;
+  return {
+    key: keyOf(ref),
+    ...ref,
+    ownerReference: hostedCluster && ownerReference(hostedCluster),
+    labels: hostedCluster?.metadata.labels ?? {},
+    infraID: source.spec.infraID,
+    cloud: source.spec.platform.type.toLowerCase(),
+    region: source.spec.platform.aws?.region ?? '',
+    version: completedReleases(hostedCluster)[0]?.version ?? '',
+    controlPlaneNamespace: controlPlaneNamespace(ref),
+    deletedAt: deletedAt ? Date.parse(deletedAt) : undefined,
+    pausedUntil: isAbandoned ? Infinity : pauseEnd(source.spec.pausedUntil),
+    conflict: twinConflict(twins, record !== undefined) ?? nativeConflict(objects),
+    record,
+    aws: awsFacts(objects),
+  };
+}
+
+export function ownerReference({ metadata }: HostedClusterObject): object {
+  return { apiVersion: HostedClusters.apiVersion, kind: HostedClusters.kind, name: metadata.name, uid: metadata.uid };
+}
+
+function recordOf(controlPlane: ControlPlaneObject | undefined): ClusterRecord | undefined {
+  const text = controlPlane?.metadata.annotations[ANNOTATIONS.record];
+  if (text === undefined) return undefined;
+  const result = StoredRecord.safeParse(text);
+  if (result.success) return result.data;
+  const where = `annotation ${ANNOTATIONS.record} of the HostedControlPlane`;
+  throw new Blocked('ClusterUnreadable', `${where}: ${describeIssues(result.error)}`);
+}
+
+/** As HyperShift reads it: what does not parse is no pause. */
+function pauseEnd(pausedUntil: string | undefined): number | undefined {
+  if (pausedUntil === 'true' || pausedUntil === 'True') return Infinity;
+  const time = Rfc3339.safeParse(pausedUntil).data;
+  return time && Date.parse(time) > Date.now() ? Date.parse(time) : undefined;
+}
+
+/** A twin with no Karpenter of its own cannot stop one that runs: else any tenant could stop another's. */
+function twinConflict(twins: Twin[], isInstalled: boolean): ClusterConflict | undefined {
+  const twin = twins.find(({ hasKarpenter }) => hasKarpenter || !isInstalled);
+  if (!twin) return undefined;
+  return {
+    message: `hosted cluster ${twin.key} has the same ${twin.shares}; delete one of the two`,
+    sharesMachines: twin.shares === 'infraID',
+  };
+}
+
+function nativeConflict(objects: ClusterObjects): ClusterConflict | undefined {
+  if (hasNativeKarpenter(objects)) {
+    const message = "HyperShift runs its own Karpenter here; remove the HostedCluster's spec.autoNode to switch";
+    return { message, sharesMachines: false };
+  }
+  const native = findCondition(objects.hostedCluster?.status?.conditions ?? [], 'AutoNodeEnabled');
+  if (native?.status !== 'True' && native?.reason !== 'AutoNodeProgressing') return undefined;
+  const message = "HyperShift's own Karpenter is still there; wait for AutoNodeEnabled to show AutoNodeNotConfigured";
+  return { message, sharesMachines: false };
+}
+
+function awsFacts({ hostedCluster, controlPlane, pools }: ClusterObjects): AwsFacts | undefined {
+  const spec = (hostedCluster ?? controlPlane)?.spec;
+  const aws = spec?.platform.aws;
+  if (!aws) return undefined;
+  const workers = pools.filter((pool) => !pool.metadata.annotations[ANNOTATIONS.shim]).map((pool) => pool.spec.platform.aws);
+  const subnets = [aws.cloudProviderConfig?.subnet, ...workers.map((worker) => worker?.subnet)];
+  const poolProfile =
+    workers.find((worker) => worker?.instanceProfile)?.instanceProfile ??
+    // What HyperShift gives a NodePool that names none.
+    (workers.length > 0 ? `${spec.infraID}-worker-profile` : undefined);
+  return {
+    accountID: aws.rolesRef?.nodePoolManagementARN?.match(/^arn:[^:]+:iam::(\d{12}):/)?.[1],
+    issuerURL: spec.issuerURL,
+    tags: aws.resourceTags.map(({ key, value, overridePolicy }) => ({ key, value, enforced: overridePolicy !== 'Allow' })),
+    securityGroupID: hostedCluster?.status?.platform?.aws?.defaultWorkerSecurityGroupID,
+    subnetIDs: [...new Set(subnets.flatMap((subnet) => subnet?.id ?? []))],
+    instanceProfile:
+      hostedCluster?.metadata.annotations[hypershift('aws-karpenter-default-instance-profile')] ?? poolProfile,
+  };
+}

@@ -1,0 +1,155 @@
+import * as z from 'zod';
+import { ANNOTATIONS, FINALIZER } from '../../api/names.ts';
+import type { ClusterRecord } from '../../api/record.ts';
+import { Blocked } from '../../contracts/blocked.ts';
+import type { Bootstraps, ShimDemand } from '../../contracts/bootstrap.ts';
+import type { ClusterHandle, GuestAccess, PodConventions, ShimOptions } from '../../contracts/platform.ts';
+import type { KubeClient } from '../../kube/client.ts';
+import { sameJson } from '../../kube/digest.ts';
+import { ignoring, messageOf } from '../../kube/errors.ts';
+import { parseInlineKubeconfig, type InlineKubeconfig } from '../../kube/inline-kubeconfig.ts';
+import { NamedWatches } from '../../kube/named-watches.ts';
+import { Identified, isTrue } from '../../kube/objects.ts';
+import { AdmissionPolicyBindings, ConfigMaps, manifest, Secrets, type Manifest } from '../../kube/resources.ts';
+import { controlPlaneNamespace } from './cluster.ts';
+import type { ClusterContext } from './context.ts';
+import { ControlPlanes, hypershift, SecretObject, type ControlPlaneObject } from './objects.ts';
+import { podConventions } from './pod.ts';
+import { Shims } from './shims.ts';
+
+const BOOTSTRAPPER_NAMESPACE = 'openshift-machine-config-operator';
+const NATIVE_POLICY_BINDING = 'karpenter-binding.ec2nodeclass.hypershift.io';
+const NATIVE_POLICY = 'karpenter.ec2nodeclass.hypershift.io';
+const MAX_SUBNETS = 100;
+
+// Whether the management cluster is OpenShift does not change while we run.
+let assignsUserIDs: boolean | undefined;
+const parsedKubeconfigs = new WeakMap<SecretObject, InlineKubeconfig>();
+
+export class HyperShiftCluster implements ClusterHandle {
+  readonly cloudAudience = 'openshift';
+  readonly bootstrapper = {
+    username: `system:serviceaccount:${BOOTSTRAPPER_NAMESPACE}:node-bootstrapper`,
+    groups: [`system:serviceaccounts:${BOOTSTRAPPER_NAMESPACE}`, 'system:serviceaccounts', 'system:authenticated'],
+  };
+  readonly #context: ClusterContext;
+  readonly #inPod: boolean;
+  readonly #namespace: string;
+  readonly #kubeconfigs: NamedWatches<SecretObject>;
+  readonly #shims: Shims;
+
+  constructor(context: ClusterContext, inPod: boolean) {
+    this.#context = context;
+    this.#inPod = inPod;
+    this.#namespace = controlPlaneNamespace(context.objects().ref);
+    this.#kubeconfigs = new NamedWatches(context.client, Secrets, SecretObject, () => context.wake());
+    this.#shims = new Shims(context);
+  }
+
+  async guestAccess(): Promise<GuestAccess> {
+    const { metadata, status } = this.#controlPlane();
+    const isInstalled = metadata.annotations[ANNOTATIONS.record] !== undefined;
+    // Once we are installed, the connection itself tells; the condition can lag or flap.
+    if (!isInstalled && !isTrue(status?.conditions ?? [], 'KubeAPIServerAvailable')) {
+      throw new Blocked('ControlPlaneNotReady', "the guest's API server is not available yet");
+    }
+    const internal = await this.#kubeconfig('service-network-admin-kubeconfig');
+    const fromPod = { server: internal.server, ca: internal.ca };
+    if (!this.#inPod) return { fromPod, operator: await this.#kubeconfig('admin-kubeconfig') };
+
+    const server = new URL(internal.server);
+    server.hostname = `kube-apiserver.${this.#namespace}.svc`;
+    return { fromPod, operator: { ...internal, server: server.origin } };
+  }
+
+  async podConventions(): Promise<PodConventions> {
+    const { client, caches } = this.#context;
+    assignsUserIDs ??= (await ignoring([404], client.request('GET', '/apis/security.openshift.io'))) !== undefined;
+    const uid = caches.Namespace.get(this.#namespace)?.metadata.annotations[hypershift('default-security-context-uid')];
+    // Karpenter's image runs as this user.
+    const runAsUser = z.coerce.number().int().positive().safeParse(uid).data ?? 65532;
+    return podConventions(this.#controlPlane(), assignsUserIDs ? undefined : runAsUser);
+  }
+
+  async leftovers(guest: KubeClient): Promise<string[]> {
+    if (!(await guest.get(AdmissionPolicyBindings, { name: NATIVE_POLICY_BINDING }, Identified))) return [];
+    return [
+      "HyperShift's admission policy still refuses changes to node classes; in the guest, run: " +
+        `kubectl delete validatingadmissionpolicybinding/${NATIVE_POLICY_BINDING} validatingadmissionpolicy/${NATIVE_POLICY}`,
+    ];
+  }
+
+  async hold(record: ClusterRecord): Promise<void> {
+    const { metadata } = this.#controlPlane();
+    const stored = metadata.annotations[ANNOTATIONS.record];
+    // The API server allows no new finalizer on an object that is being deleted.
+    const needsFinalizer = !metadata.finalizers.includes(FINALIZER) && !metadata.deletionTimestamp;
+    if (!needsFinalizer && stored !== undefined && sameJson(JSON.parse(stored), record)) return;
+    const finalizers = needsFinalizer ? [...metadata.finalizers, FINALIZER] : metadata.finalizers;
+    await this.#patchControlPlane(metadata, finalizers, JSON.stringify(record));
+  }
+
+  async letGo(): Promise<void> {
+    const metadata = this.#context.objects().controlPlane?.metadata;
+    if (!metadata) return;
+    const finalizers = metadata.finalizers.filter((finalizer) => finalizer !== FINALIZER);
+    await ignoring([404], this.#patchControlPlane(metadata, finalizers, null));
+  }
+
+  syncShims(demand: ShimDemand, options: ShimOptions): Promise<Bootstraps> {
+    return this.#shims.sync(demand, options);
+  }
+
+  async publishSubnets(subnetIDs: string[]): Promise<void> {
+    const { endpointAccess = 'Public' } = this.#context.objects().hostedCluster?.spec.platform.aws ?? {};
+    // An empty list may only mean that Karpenter has not looked yet, and would cut nodes off.
+    if (endpointAccess === 'Public' || subnetIDs.length === 0) return;
+    await this.#context.applier.ensure(this.#subnetsConfigMap(subnetIDs.slice(0, MAX_SUBNETS)));
+  }
+
+  async removeObjects(): Promise<void> {
+    await this.#shims.removeAll();
+    await this.#context.applier.remove(this.#subnetsConfigMap([]));
+  }
+
+  stop(): void {
+    this.#kubeconfigs.stop();
+    this.#shims.stop();
+  }
+
+  #subnetsConfigMap(subnetIDs: string[]): Manifest {
+    const labels = { [hypershift('managed-by')]: 'karpenter' };
+    const metadata = { namespace: this.#namespace, name: 'karpenter-subnets', labels };
+    return manifest(ConfigMaps, metadata, { data: { subnetIDs: JSON.stringify(subnetIDs) } });
+  }
+
+  #controlPlane(): ControlPlaneObject {
+    const { controlPlane } = this.#context.objects();
+    if (!controlPlane) throw new Blocked('ControlPlaneNotReady', 'the HostedControlPlane does not exist yet');
+    return controlPlane;
+  }
+
+  async #patchControlPlane(
+    metadata: ControlPlaneObject['metadata'],
+    finalizers: string[],
+    record: string | null,
+  ): Promise<void> {
+    const { client, caches } = this.#context;
+    const { resourceVersion } = metadata;
+    const patch = { metadata: { resourceVersion, finalizers, annotations: { [ANNOTATIONS.record]: record } } };
+    caches.HostedControlPlane.accept(await client.patch(ControlPlanes, metadata, patch));
+  }
+
+  async #kubeconfig(name: string): Promise<InlineKubeconfig> {
+    const where = `Secret ${this.#namespace}/${name}`;
+    const secret = await this.#kubeconfigs.get({ namespace: this.#namespace, name });
+    if (!secret?.data.kubeconfig) throw new Blocked('ControlPlaneNotReady', `${where} has no kubeconfig yet`);
+    try {
+      const parsed = parsedKubeconfigs.get(secret) ?? parseInlineKubeconfig(secret.data.kubeconfig);
+      parsedKubeconfigs.set(secret, parsed);
+      return parsed;
+    } catch (error) {
+      throw new Blocked('KubeconfigRefused', `the kubeconfig in ${where} is refused: ${messageOf(error)}`);
+    }
+  }
+}

@@ -1,0 +1,86 @@
+import { ANNOTATIONS } from '../../api/names.ts';
+import { Blocked } from '../../contracts/blocked.ts';
+import type { HostedCluster } from '../../contracts/cluster.ts';
+import type { ClusterHandle, ClusterScope, Platform } from '../../contracts/platform.ts';
+import type { KubeClient } from '../../kube/client.ts';
+import { keyOf } from '../../kube/resources.ts';
+import { HyperShiftCaches, type PlatformEvents } from './caches.ts';
+import { controlPlaneNamespace, describeCluster, hasNativeKarpenter, type ClusterObjects, type Twin } from './cluster.ts';
+import { HyperShiftCluster } from './handle.ts';
+import { hypershift } from './objects.ts';
+
+export class HyperShift implements Platform {
+  readonly #index: HyperShiftCaches;
+  readonly #inPod: boolean;
+
+  /** `inPod`: the operator runs on the management cluster, and can use its Service names. */
+  constructor(client: KubeClient, events: PlatformEvents, inPod: boolean) {
+    this.#index = new HyperShiftCaches(client, events);
+    this.#inPod = inPod;
+  }
+
+  get caches(): HyperShiftCaches['byKind'] {
+    return this.#index.byKind;
+  }
+
+  keys(): string[] {
+    const { HostedCluster: clusters, HostedControlPlane: controlPlanes } = this.caches;
+    const held = controlPlanes
+      .values()
+      .filter(({ metadata }) => metadata.annotations[ANNOTATIONS.record])
+      .flatMap(({ metadata }) => metadata.annotations[hypershift('cluster')] ?? []);
+    const listed = clusters.values().map(({ metadata }) => keyOf(metadata));
+    return [...new Set([...listed, ...clusters.unreadable.keys(), ...held])];
+  }
+
+  keysIn(namespace: string): string[] {
+    return this.#index.keysByNamespace.get(namespace);
+  }
+
+  cluster(key: string): HostedCluster | undefined {
+    const objects = this.#objects(key);
+    const controlPlaneKey = keyOf({ namespace: controlPlaneNamespace(objects.ref), name: objects.ref.name });
+    const problem =
+      this.caches.HostedCluster.unreadable.get(key) ?? this.caches.HostedControlPlane.unreadable.get(controlPlaneKey);
+    if (problem) throw new Blocked('ClusterUnreadable', problem);
+    return describeCluster(objects, this.#twins(key, objects));
+  }
+
+  attach(key: string, scope: ClusterScope): ClusterHandle {
+    return new HyperShiftCluster({ ...scope, caches: this.caches, objects: () => this.#objects(key) }, this.#inPod);
+  }
+
+  stop(): void {
+    for (const cache of Object.values(this.caches)) cache.stop();
+  }
+
+  #objects(key: string): ClusterObjects {
+    const [namespace = '', name = ''] = key.split('/');
+    const ref = { namespace, name };
+    const controlPlane = this.caches.HostedControlPlane.get({ namespace: controlPlaneNamespace(ref), name });
+    const belongsTo = controlPlane?.metadata.annotations[hypershift('cluster')] ?? key;
+    return {
+      ref,
+      hostedCluster: this.caches.HostedCluster.get(key),
+      controlPlane: belongsTo === key ? controlPlane : undefined,
+      pools: this.#index.poolsByCluster
+        .get(key)
+        .sort()
+        .flatMap((pool) => this.caches.NodePool.get(pool) ?? []),
+    };
+  }
+
+  #twins(key: string, { ref, hostedCluster, controlPlane }: ClusterObjects): Twin[] {
+    const among = (keys: string[], shares: Twin['shares']): Twin[] =>
+      keys.filter((other) => other !== key).map((other) => ({ key: other, shares, hasKarpenter: this.#hasKarpenter(other) }));
+    return [
+      ...among(this.#index.keysByInfraID.get((hostedCluster ?? controlPlane)?.spec.infraID ?? ''), 'infraID'),
+      ...among(this.keysIn(controlPlaneNamespace(ref)), 'control plane namespace'),
+    ];
+  }
+
+  #hasKarpenter(key: string): boolean {
+    const objects = this.#objects(key);
+    return hasNativeKarpenter(objects) || objects.controlPlane?.metadata.annotations[ANNOTATIONS.record] !== undefined;
+  }
+}

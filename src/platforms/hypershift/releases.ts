@@ -1,0 +1,28 @@
+import { Blocked } from '../../contracts/blocked.ts';
+import { someOf } from '../../kube/text.ts';
+import type { HostedClusterObject, Release } from './objects.ts';
+
+const VERSION = /^\d+\.\d+\.\d+[-+.\w]*$/;
+
+/** Newest first. */
+export function completedReleases(cluster: HostedClusterObject | undefined): Release[] {
+  return (cluster?.status?.version?.history ?? []).filter(({ state }) => state === 'Completed');
+}
+
+/** The release image for nodes, given the pin of their class and that of their cluster. */
+export function nodeRelease(cluster: HostedClusterObject, pins: { class?: string; cluster?: string }): string {
+  // A class is written in the guest, so it may only pick from the history, never name an image.
+  if (pins.class !== undefined) return imageOf(cluster, pins.class);
+  if (pins.cluster !== undefined) return VERSION.test(pins.cluster) ? imageOf(cluster, pins.cluster) : pins.cluster;
+  // No release completes before the first nodes have joined. Until then the oldest is the one installed.
+  const installing = cluster.status?.version?.history?.at(-1);
+  return (completedReleases(cluster)[0] ?? installing ?? cluster.spec.release).image;
+}
+
+function imageOf(cluster: HostedClusterObject, version: string): string {
+  const completed = completedReleases(cluster);
+  const release = completed.find((entry) => entry.version === version);
+  if (release) return release.image;
+  const known = someOf(completed.map((entry) => entry.version)) || 'none';
+  throw new Blocked('UnknownRelease', `the cluster has not completed version ${version}; it has completed: ${known}`);
+}

@@ -1,0 +1,81 @@
+import { ANNOTATIONS } from '../../api/names.ts';
+import { BASE_SHIM } from '../../contracts/bootstrap.ts';
+import { canonicalJson, digest } from '../../kube/digest.ts';
+import { ConfigMaps, manifest, type Manifest } from '../../kube/resources.ts';
+import { ownerReference } from './cluster.ts';
+import { NodePools, type HostedClusterObject } from './objects.ts';
+
+export type Architecture = 'amd64' | 'arm64';
+
+export interface ShimPlan {
+  /** The request that it serves. */
+  id: string;
+  name: string;
+  architecture: Architecture;
+  release: string;
+  /** Names of ConfigMaps, the shim's own first. */
+  config: string[];
+  subnetID: string | undefined;
+}
+
+/** A NodePool's name becomes a label value. */
+const MAX_NAME_LENGTH = 63;
+/** Never launched: it only has to fit the architecture. */
+const INSTANCE_TYPES = { amd64: 'm5.large', arm64: 'm6g.large' };
+const UNREGISTERED_TAINT = { key: 'karpenter.sh/unregistered', value: 'true', effect: 'NoExecute' };
+
+/** The first gives the userdata; a second only resolves its architecture's image. */
+export function architecturesOf({ status }: HostedClusterObject): Architecture[] {
+  if (status?.payloadArch === 'Multi') return ['amd64', 'arm64'];
+  return status?.payloadArch === 'ARM64' ? ['arm64'] : ['amd64'];
+}
+
+export function shimName(cluster: string, id: string, architecture: Architecture): string {
+  const parts = ['autoprovision', id === BASE_SHIM ? '' : id, architecture === 'amd64' ? '' : architecture];
+  const suffix = `-${parts.filter(Boolean).join('-')}`;
+  if (cluster.length + suffix.length <= MAX_NAME_LENGTH) return cluster + suffix;
+  const distinct = digest(cluster, 6);
+  return cluster.slice(0, MAX_NAME_LENGTH - suffix.length - distinct.length) + distinct + suffix;
+}
+
+export function shimPool(cluster: HostedClusterObject, plan: ShimPlan): Manifest {
+  const { namespace, name: clusterName } = cluster.metadata;
+  const clusterSubnets = [{ name: `tag:kubernetes.io/cluster/${cluster.spec.infraID}`, values: ['*'] }];
+  return manifest(
+    NodePools,
+    { namespace, name: plan.name, annotations: { [ANNOTATIONS.shim]: plan.id } },
+    {
+      spec: {
+        clusterName,
+        replicas: 0,
+        arch: plan.architecture,
+        release: { image: plan.release },
+        management: { upgradeType: 'Replace' },
+        config: plan.config.map((name) => ({ name })),
+        platform: {
+          type: 'AWS',
+          aws: {
+            instanceType: INSTANCE_TYPES[plan.architecture],
+            subnet: plan.subnetID ? { id: plan.subnetID } : { filters: clusterSubnets },
+          },
+        },
+      },
+    },
+  );
+}
+
+/** A NodePool's own taints travel through Machines, so ours has to be in the kubelet's configuration. */
+export function kubeletConfigMap(cluster: HostedClusterObject, name: string, kubelet: object): Manifest {
+  const config = {
+    apiVersion: 'machineconfiguration.openshift.io/v1',
+    kind: 'KubeletConfig',
+    metadata: { name: 'autoprovision' },
+    spec: { kubeletConfig: { ...kubelet, registerWithTaints: [UNREGISTERED_TAINT] } },
+  };
+  return manifest(
+    ConfigMaps,
+    { namespace: cluster.metadata.namespace, name, ownerReferences: [ownerReference(cluster)] },
+    // This text is part of the hash that replaces nodes, so it must not vary. JSON is YAML, and quotes everything.
+    { data: { config: canonicalJson(config) } },
+  );
+}

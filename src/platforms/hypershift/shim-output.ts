@@ -1,0 +1,62 @@
+import { bearerToken } from '../../bootstrap/ignition.ts';
+import { Blocked } from '../../contracts/blocked.ts';
+import { findCondition } from '../../kube/objects.ts';
+import type { HyperShiftCaches } from './caches.ts';
+import { hypershift, POOL_VALIDATIONS, type NodePoolObject, type SecretObject } from './objects.ts';
+
+const ROTATION_PERIOD_MS = 5.5 * 3600_000;
+
+export interface ShimOutput {
+  userDataSecret: string;
+  tokenSecret: string;
+  imageID: string;
+  version: string;
+  skew: string | undefined;
+}
+
+export function pending(pool: string, what: string): Blocked {
+  return new Blocked('ShimPending', `NodePool ${pool} is waiting for ${what}`);
+}
+
+/** What HyperShift has made of a shim's current spec. Throws Blocked until that is complete. */
+export function shimOutput(pool: NodePoolObject, namespace: string, caches: HyperShiftCaches['byKind']): ShimOutput {
+  const { name, generation } = pool.metadata;
+  const conditions = (pool.status?.conditions ?? []).filter(
+    ({ observedGeneration = generation }) => observedGeneration >= generation,
+  );
+  const invalid = conditions.find(({ type, status }) => POOL_VALIDATIONS.includes(type) && status === 'False');
+  if (invalid) {
+    throw new Blocked('ShimInvalid', `NodePool ${name} has ${invalid.type}=False: ${invalid.message ?? ''}`);
+  }
+  const payload = findCondition(conditions, 'ValidGeneratedPayload');
+  if (payload?.status === 'False' && payload.reason !== 'NotFound') {
+    throw new Blocked('ShimInvalid', `NodePool ${name} has ValidGeneratedPayload=False: ${payload.message ?? ''}`);
+  }
+  if (payload?.status !== 'True') throw pending(name, 'its payload');
+
+  // Old and new Secrets and templates coexist; only the MachineDeployment names the pair that belongs together.
+  const machine = caches.MachineDeployment.get({ namespace, name })?.spec.template.spec;
+  const userDataSecret = machine?.bootstrap.dataSecretName;
+  if (!userDataSecret) throw pending(name, 'its MachineDeployment');
+  const template = caches.AWSMachineTemplate.get({ namespace, name: machine.infrastructureRef.name ?? '' });
+  const imageID = template?.spec.template.spec.ami?.id;
+  if (!imageID) throw pending(name, 'its machine template');
+
+  const skew = findCondition(conditions, 'SupportedVersionSkew');
+  return {
+    userDataSecret,
+    tokenSecret: userDataSecret.replace(/^user-data-/, 'token-'),
+    imageID,
+    version: machine.version,
+    skew: skew?.status === 'False' ? (skew.message ?? 'unsupported version skew') : undefined,
+  };
+}
+
+/** When the token in this userdata stops working; undefined if the ignition server no longer knows it. */
+export function tokenExpiry(userData: string, { metadata, data }: SecretObject): number | undefined {
+  const rotatedAt = Date.parse(metadata.annotations[hypershift('last-token-generation-time')] ?? '') || Date.now();
+  const token = bearerToken(userData);
+  if (token === undefined) return undefined;
+  if (token === data.token) return rotatedAt + 2 * ROTATION_PERIOD_MS;
+  return token === data.old_token ? rotatedAt + ROTATION_PERIOD_MS : undefined;
+}

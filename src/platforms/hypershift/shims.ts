@@ -1,0 +1,139 @@
+import { ANNOTATIONS } from '../../api/names.ts';
+import { Blocked, orBlocked } from '../../contracts/blocked.ts';
+import type { Bootstrap, Bootstraps, ShimDemand, ShimRequest } from '../../contracts/bootstrap.ts';
+import type { ShimOptions } from '../../contracts/platform.ts';
+import { hasCode, messageOf } from '../../kube/errors.ts';
+import { NamedWatches } from '../../kube/named-watches.ts';
+import { ConfigMaps, manifest, Secrets, type Manifest } from '../../kube/resources.ts';
+import { controlPlaneNamespace } from './cluster.ts';
+import type { ClusterContext } from './context.ts';
+import { NodePools, SecretObject, type HostedClusterObject, type NodePoolObject } from './objects.ts';
+import { nodeRelease } from './releases.ts';
+import { architecturesOf, kubeletConfigMap, shimName, shimPool, type ShimPlan } from './shim-manifests.ts';
+import { pending, shimOutput, tokenExpiry, type ShimOutput } from './shim-output.ts';
+
+/** One cluster's zero-replica NodePools, and the bootstrap data that HyperShift generates for them. */
+export class Shims {
+  readonly #context: ClusterContext;
+  readonly #namespace: string;
+  readonly #secrets: NamedWatches<SecretObject>;
+
+  constructor(context: ClusterContext) {
+    this.#context = context;
+    this.#namespace = controlPlaneNamespace(context.objects().ref);
+    this.#secrets = new NamedWatches(context.client, Secrets, SecretObject, () => context.wake());
+  }
+
+  async sync({ requests, inUse }: ShimDemand, options: ShimOptions): Promise<Bootstraps> {
+    const cluster = this.#context.objects().hostedCluster;
+    if (!cluster || cluster.metadata.deletionTimestamp) {
+      throw new Blocked('ShimPending', 'the hosted cluster is gone, and its shims with it');
+    }
+    const bootstraps: Bootstraps = new Map();
+    for (const request of requests) {
+      bootstraps.set(request.id, await orBlocked(() => this.#provide(cluster, request, options)));
+    }
+    this.#secrets.sweep();
+    await this.#removeExcept([...bootstraps.keys(), ...inUse]);
+    return bootstraps;
+  }
+
+  removeAll(): Promise<void> {
+    return this.#removeExcept([]);
+  }
+
+  stop(): void {
+    this.#secrets.stop();
+  }
+
+  async #provide(cluster: HostedClusterObject, request: ShimRequest, options: ShimOptions): Promise<Bootstrap> {
+    const plans = this.#plan(cluster, request, options);
+    for (const plan of plans) {
+      // The pool goes first: it is what leads us to the ConfigMap when both are removed.
+      await this.#ensure(shimPool(cluster, plan));
+      await this.#ensure(kubeletConfigMap(cluster, plan.name, request.kubelet));
+    }
+    const outputs = plans.map(({ name }) => {
+      const pool = this.#context.caches.NodePool.get({ namespace: cluster.metadata.namespace, name });
+      if (!pool || pool.metadata.deletionTimestamp) throw pending(name, 'its deletion to finish');
+      return { name, ...shimOutput(pool, this.#namespace, this.#context.caches) };
+    });
+    const [first] = outputs;
+    const behind = outputs.find(({ version }) => version !== first?.version);
+    if (!first || behind) throw pending(behind?.name ?? '', 'the same release as its twin');
+    return {
+      ...(await this.#userData(first.name, first)),
+      imageIDs: outputs.map(({ imageID }) => imageID),
+      version: first.version,
+      skew: first.skew,
+    };
+  }
+
+  #plan(cluster: HostedClusterObject, request: ShimRequest, { nodes, frozen }: ShimOptions): ShimPlan[] {
+    return architecturesOf(cluster).map((architecture) => {
+      const name = shimName(cluster.metadata.name, request.id, architecture);
+      const existing = this.#context.caches.NodePool.get({ namespace: cluster.metadata.namespace, name });
+      const kept = frozen ? existing?.spec : undefined;
+      const config = kept?.config ?? [{ name }, ...(nodes?.config ?? [])];
+      return {
+        id: request.id,
+        name,
+        architecture,
+        release: kept?.release.image ?? nodeRelease(cluster, { class: request.version, cluster: nodes?.release }),
+        config: config.flatMap((reference) => reference.name ?? []),
+        subnetID: cluster.spec.platform.aws?.cloudProviderConfig?.subnet?.id,
+      };
+    });
+  }
+
+  async #ensure(object: Manifest): Promise<void> {
+    const { applier } = this.#context;
+    const what = `${object.kind} ${object.metadata.name}`;
+    try {
+      await applier.ensure(object, {
+        exclusive: true,
+        beforeUpdate(live) {
+          // Taking over somebody's NodePool would scale it to zero.
+          if (!applier.isOurs(live)) throw new Blocked('ShimNameTaken', `${what} exists and is not ours`, { retry: true });
+        },
+      });
+    } catch (error) {
+      if (!hasCode(error, 400, 422)) throw error;
+      throw new Blocked('ShimInvalid', `${what} is refused: ${messageOf(error)}`, { retry: true });
+    }
+  }
+
+  async #userData(pool: string, output: ShimOutput): Promise<Pick<Bootstrap, 'userData' | 'tokenExpiresAt'>> {
+    const tokenRef = { namespace: this.#namespace, name: output.tokenSecret };
+    const [userDataSecret, tokenSecret] = await Promise.all([
+      this.#secrets.get({ namespace: this.#namespace, name: output.userDataSecret }),
+      this.#secrets.get(tokenRef),
+    ]);
+    const userData = userDataSecret?.data.value;
+    // The pool's condition can still describe the payload before this one.
+    if (!userData || tokenSecret?.data.reason !== 'AsExpected') throw pending(pool, 'its user-data');
+
+    let tokenExpiresAt = tokenExpiry(userData, tokenSecret);
+    if (tokenExpiresAt === undefined) {
+      // The two Secrets have a watch each, and either can be the first to show a rotation.
+      const live = await this.#context.client.get(Secrets, tokenRef, SecretObject);
+      tokenExpiresAt = live && tokenExpiry(userData, live);
+    }
+    if (tokenExpiresAt === undefined) {
+      throw new Blocked('TokenStale', `the user-data of NodePool ${pool} holds a token that is no longer valid`);
+    }
+    return { userData, tokenExpiresAt };
+  }
+
+  async #removeExcept(ids: string[]): Promise<void> {
+    const isUnused = ({ metadata }: NodePoolObject): boolean => {
+      const id = metadata.annotations[ANNOTATIONS.shim];
+      return id !== undefined && !ids.includes(id) && !metadata.deletionTimestamp;
+    };
+    for (const { metadata } of this.#context.objects().pools.filter(isUnused)) {
+      const ref = { namespace: metadata.namespace, name: metadata.name };
+      await this.#context.applier.remove(manifest(ConfigMaps, ref));
+      await this.#context.applier.remove(manifest(NodePools, ref));
+    }
+  }
+}
