@@ -14,12 +14,16 @@ export class Blocked extends Error {
   }
 }
 
-/** Gives the Blocked that `work` throws as a value, so that one item's problem does not stop the others. */
-export async function orBlocked<T>(work: () => T | Promise<T>): Promise<T | Blocked> {
+/** For `catch`: makes a Blocked a value, so that one item's problem does not stop the others. */
+export function asValue(error: unknown): Blocked {
+  if (error instanceof Blocked) return error;
+  throw error;
+}
+
+export function orBlocked<T>(work: () => T): T | Blocked {
   try {
-    return await work();
+    return work();
   } catch (error) {
-    if (error instanceof Blocked) return error;
-    throw error;
+    return asValue(error);
   }
 }

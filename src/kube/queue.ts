@@ -93,3 +93,9 @@ export class WorkQueue {
     }
   }
 }
+
+/** The shortest of the delays that are given. */
+export function soonest(...delays: (number | undefined)[]): number | undefined {
+  const given = delays.filter((delay) => delay !== undefined);
+  return given.length > 0 ? Math.min(...given) : undefined;
+}

@@ -1,5 +1,5 @@
 import { ANNOTATIONS } from '../../api/names.ts';
-import { Blocked, orBlocked } from '../../contracts/blocked.ts';
+import { asValue, Blocked } from '../../contracts/blocked.ts';
 import type { Bootstrap, Bootstraps, ShimDemand, ShimRequest } from '../../contracts/bootstrap.ts';
 import type { ShimOptions } from '../../contracts/platform.ts';
 import { hasCode, messageOf } from '../../kube/errors.ts';
@@ -31,7 +31,7 @@ export class Shims {
     }
     const bootstraps: Bootstraps = new Map();
     for (const request of requests) {
-      bootstraps.set(request.id, await orBlocked(() => this.#provide(cluster, request, options)));
+      bootstraps.set(request.id, await this.#provide(cluster, request, options).catch(asValue));
     }
     this.#secrets.sweep();
     await this.#removeExcept([...bootstraps.keys(), ...inUse]);

@@ -1,0 +1,125 @@
+import pMap from 'p-map';
+import { ANNOTATIONS, MANAGED, MANAGED_BY_LABEL } from '../../api/names.ts';
+import type { Claim } from '../../contracts/claim.ts';
+import type { HostedCluster } from '../../contracts/cluster.ts';
+import type { NodeClassScope } from '../../contracts/provider.ts';
+import { managedFieldsOf } from '../../kube/apply.ts';
+import type { Cache } from '../../kube/cache.ts';
+import { sameJson } from '../../kube/digest.ts';
+import { ApiError, ignoring } from '../../kube/errors.ts';
+import { mergePatch } from '../../kube/merge-patch.ts';
+import { Identified, WholeObject } from '../../kube/objects.ts';
+import { manifest } from '../../kube/resources.ts';
+import { listClaims, NodeClaims } from '../karpenter/claims.ts';
+import { lastAppliedWithoutOurs, type ClassContent } from './class-spec.ts';
+import { DEFAULT_CLASS, LAST_APPLIED, NodeClassResource, type NodeClass, type Rotation } from './node-class.ts';
+import { claimChange, isLaunching } from './rotation.ts';
+
+const CONCURRENT_CLAIM_WRITES = 16;
+const SHIELD_ROUNDS = 10;
+
+export interface ClassUpdate extends Partial<ClassContent> {
+  rotation: Rotation;
+}
+
+/** Every write to node classes and to their claims' hashes. Each is bound to the version that was read. */
+export class ClassWriter {
+  readonly #scope: NodeClassScope;
+  readonly #classes: Cache<NodeClass>;
+
+  constructor(scope: NodeClassScope, classes: Cache<NodeClass>) {
+    this.#scope = scope;
+    this.#classes = classes;
+  }
+
+  async createDefault({ spec, injected }: ClassContent): Promise<void> {
+    const annotations = { [ANNOTATIONS.injected]: JSON.stringify(injected) };
+    const nodeClass = manifest(NodeClassResource, { name: DEFAULT_CLASS, labels: MANAGED, annotations }, { spec });
+    await this.#disown(await this.#scope.client.create(nodeClass));
+  }
+
+  /** Spec and rotation state change in one write, or not at all if they are as wanted. */
+  async update(nodeClass: NodeClass, update: ClassUpdate, cluster: HostedCluster): Promise<void> {
+    const { spec = nodeClass.spec, injected = nodeClass.injected, rotation } = update;
+    const annotations: Record<string, string | undefined> = {};
+    if (!sameJson(injected, nodeClass.injected)) annotations[ANNOTATIONS.injected] = JSON.stringify(injected);
+    if (!sameJson(rotation, nodeClass.rotation)) annotations[ANNOTATIONS.rotation] = JSON.stringify(rotation);
+    const lastApplied = update.spec ? lastAppliedWithoutOurs(nodeClass.lastApplied, cluster) : nodeClass.lastApplied;
+    if (lastApplied !== nodeClass.lastApplied) annotations[LAST_APPLIED] = lastApplied;
+    const isTakenOver = update.spec !== undefined && nodeClass.hasOurLabel && nodeClass.isDeclared;
+    if (sameJson(spec, nodeClass.spec) && Object.keys(annotations).length === 0 && !isTakenOver) return;
+
+    const { resourceVersion } = nodeClass.metadata;
+    const answer = await this.#scope.client.patch(NodeClassResource, nodeClass.metadata, {
+      metadata: { resourceVersion, annotations, ...(isTakenOver && { labels: { [MANAGED_BY_LABEL]: null } }) },
+      spec: mergePatch(nodeClass.spec, spec),
+    });
+    const fillsFields = !sameJson({ ...spec, userData: '' }, { ...nodeClass.spec, userData: '' });
+    if (fillsFields) await this.#disown(answer);
+    else this.#classes.accept(answer);
+  }
+
+  /**
+   * Sets aside the hash of every claim that the API server has. Resolves to false, with nothing
+   * more shielded, while a launch is in flight and `patient` is set.
+   */
+  async shield(nodeClass: NodeClass, rotation: Rotation, patient: boolean): Promise<boolean> {
+    for (let round = 0; round < SHIELD_ROUNDS; round += 1) {
+      const claims = (await listClaims(this.#scope.client)).filter(({ className }) => className === nodeClass.metadata.name);
+      if (patient && claims.some((claim) => isLaunching(claim, Date.now()))) return false;
+      const exposed = claims.filter((claim) => claimChange(claim, rotation, nodeClass.hash));
+      if (exposed.length === 0) return true;
+      await this.#changeClaims(exposed, rotation, nodeClass.hash);
+    }
+    return false;
+  }
+
+  /** Brings claims in line with the rotation state that their class has stored. */
+  async alignClaims(nodeClass: NodeClass, claims: Claim[]): Promise<void> {
+    const { rotation, hash, metadata } = nodeClass;
+    const due = claims.filter((claim) => claimChange(claim, rotation, hash));
+    if (due.length === 0) return;
+    // Giving a hash back on an outdated view of the class would make the whole class drift.
+    if (!rotation.pending) {
+      const live = await this.#scope.client.get(NodeClassResource, metadata, Identified);
+      if (live?.metadata.resourceVersion !== metadata.resourceVersion) throw new ApiError(409, 'the class has changed');
+    }
+    const missed = await this.#changeClaims(due, rotation, hash);
+    if (missed > 0) throw new ApiError(409, 'claims have changed');
+  }
+
+  /** Resolves to the number of claims that changed under us. */
+  async #changeClaims(claims: Claim[], rotation: Rotation, classHash: string | undefined): Promise<number> {
+    const change = async (claim: Claim): Promise<boolean> => {
+      const annotations = claimChange(claim, rotation, classHash);
+      const patch = { metadata: { resourceVersion: claim.metadata.resourceVersion, annotations } };
+      const answer = await ignoring([404, 409], this.#scope.client.patch(NodeClaims, claim.metadata, patch));
+      if (answer) this.#scope.claims.accept(answer);
+      return answer !== undefined;
+    };
+    const changed = await pMap(claims, change, { concurrency: CONCURRENT_CLAIM_WRITES });
+    return changed.filter((done) => !done).length;
+  }
+
+  /** Gives up the fields that we wrote, so that a server-side apply can set them without a conflict. */
+  async #disown(answer: unknown): Promise<void> {
+    const { client } = this.#scope;
+    this.#classes.accept(answer);
+    let live: WholeObject | undefined = WholeObject.parse(answer);
+    // Karpenter writes to a class as soon as it changes, so a conflict here is usual.
+    for (let attempt = 0; live && attempt < 5; attempt += 1) {
+      const others = managedFieldsOf(live).filter(({ manager }) => manager !== client.fieldManager);
+      // An empty list means "leave as is", and with no entry at all the next apply makes up an owner.
+      const keeper = { manager: client.fieldManager, operation: 'Update', apiVersion: NodeClassResource.apiVersion };
+      const fieldsV1 = { 'f:metadata': { 'f:annotations': { [`f:${ANNOTATIONS.injected}`]: {} } } };
+      const managedFields = [...others, { ...keeper, fieldsType: 'FieldsV1', fieldsV1 }];
+      const patch = { metadata: { resourceVersion: live.metadata.resourceVersion, managedFields } };
+      const disowned = await ignoring([404, 409], client.patch(NodeClassResource, live.metadata, patch));
+      if (disowned) {
+        this.#classes.accept(disowned);
+        return;
+      }
+      live = await client.get(NodeClassResource, live.metadata, WholeObject);
+    }
+  }
+}

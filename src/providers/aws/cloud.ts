@@ -1,0 +1,122 @@
+import pMap from 'p-map';
+import { Blocked } from '../../contracts/blocked.ts';
+import type { Cloud, Machine } from '../../contracts/cloud.ts';
+import type { CloudScope } from '../../contracts/provider.ts';
+import { messageOf } from '../../kube/errors.ts';
+import { NODE_POOL_LABEL } from '../karpenter/claims.ts';
+import { clusterTag, instanceID, toMachine } from './machine.ts';
+import type * as sdk from './sdk.ts';
+
+export interface Ec2Target {
+  region: string;
+  infraID: string;
+  roleARN: string;
+}
+
+const MAX_FILTER_VALUES = 200;
+const CONCURRENT_CALLS = 4;
+const RENEW_SESSION_BEFORE_MS = 5 * 60_000;
+
+/** One cluster's instances, seen through its own role. */
+export class Ec2Cloud implements Cloud {
+  failure: Blocked | undefined;
+  readonly machineID = instanceID;
+  readonly #target: Ec2Target;
+  readonly #scope: CloudScope;
+  #session: sdk.Session | undefined;
+  #assuming: Promise<sdk.Session> | undefined;
+
+  constructor(target: Ec2Target, scope: CloudScope) {
+    this.#target = target;
+    this.#scope = scope;
+  }
+
+  async probe(): Promise<void> {
+    await this.#find({ 'instance-id': ['i-00000000000000000'] });
+  }
+
+  /** By filter, because one unknown id in InstanceIds fails the whole call. */
+  async describe(ids: string[]): Promise<Machine[]> {
+    const find = (batch: string[]): Promise<Machine[]> => this.#find({ 'instance-id': batch });
+    return (await pMap(batchesOf(ids), find, { concurrency: CONCURRENT_CALLS })).flat();
+  }
+
+  async listOwned(): Promise<Machine[]> {
+    const machines = await this.#find({
+      [`tag:${clusterTag(this.#target.infraID)}`]: ['owned'],
+      'tag-key': [NODE_POOL_LABEL],
+      'instance-state-name': ['pending', 'running', 'stopping', 'stopped', 'shutting-down'],
+    });
+    return machines.filter(({ owned, state }) => owned && state !== 'ended');
+  }
+
+  async terminate(machines: Machine[]): Promise<void> {
+    const ids = machines.filter(({ owned }) => owned).map(({ id }) => id);
+    const terminate = (batch: string[]): Promise<void> =>
+      this.#call('ec2:TerminateInstances', (aws, call, session) => aws.terminateInstances(call, session, batch));
+    const options = { concurrency: CONCURRENT_CALLS, stopOnError: false };
+    try {
+      await pMap(batchesOf(ids), terminate, options);
+    } catch {
+      // One protected instance fails its whole batch, and must not save the others.
+      await pMap(ids, (id) => terminate([id]), options).catch((error: unknown) => {
+        throw error instanceof AggregateError ? error.errors[0] : error;
+      });
+    }
+  }
+
+  #find(filters: Record<string, string[]>): Promise<Machine[]> {
+    return this.#call('ec2:DescribeInstances', async (aws, call, session) => {
+      const instances = await aws.describeInstances(call, session, filters);
+      return instances.map((instance) => toMachine(instance, this.#target.infraID));
+    });
+  }
+
+  async #call<T>(action: string, send: (aws: typeof sdk, call: sdk.Call, session: sdk.Session) => Promise<T>): Promise<T> {
+    const aws = await import('./sdk.ts');
+    const call = { region: this.#target.region, signal: this.#scope.signal };
+    const session = await this.#reporting('sts:AssumeRoleWithWebIdentity', () => this.#currentSession(aws, call));
+    const result = await this.#reporting(action, () => send(aws, call, session));
+    this.#setFailure(undefined);
+    return result;
+  }
+
+  async #currentSession(aws: typeof sdk, call: sdk.Call): Promise<sdk.Session> {
+    if (this.#session && this.#session.expiration.getTime() - Date.now() > RENEW_SESSION_BEFORE_MS) return this.#session;
+    const token = this.#scope.token();
+    if (!token) throw new Error('the guest has issued no web identity token');
+    this.#assuming ??= aws.assumeRole(call, this.#target.roleARN, token).finally(() => (this.#assuming = undefined));
+    this.#session = await this.#assuming;
+    return this.#session;
+  }
+
+  async #reporting<T>(action: string, work: () => Promise<T>): Promise<T> {
+    try {
+      return await work();
+    } catch (error) {
+      // The session may have been revoked.
+      this.#session = undefined;
+      const code = error instanceof Error && error.name !== 'Error' ? `${error.name}: ` : '';
+      // AWS ends a refusal with a blob that differs each time, and would rewrite the status with it.
+      const cause = messageOf(error).replace(/\s*Encoded authorization failure message.*/s, '');
+      const message = `${action} as ${this.#target.roleARN} failed: ${code}${cause}`;
+      const failure = new Blocked('CloudCallFailed', message, { retry: true });
+      this.#setFailure(failure);
+      throw failure;
+    }
+  }
+
+  #setFailure(failure: Blocked | undefined): void {
+    const changed = Boolean(failure) !== Boolean(this.failure);
+    this.failure = failure;
+    if (changed) this.#scope.onHealth();
+  }
+}
+
+function batchesOf(ids: string[]): string[][] {
+  const batches: string[][] = [];
+  for (let start = 0; start < ids.length; start += MAX_FILTER_VALUES) {
+    batches.push(ids.slice(start, start + MAX_FILTER_VALUES));
+  }
+  return batches;
+}

@@ -1,0 +1,200 @@
+import { ANNOTATIONS } from '../../api/names.ts';
+import { Blocked, orBlocked } from '../../contracts/blocked.ts';
+import { BASE_SHIM, type ShimDemand, type ShimRequest } from '../../contracts/bootstrap.ts';
+import type { Claim } from '../../contracts/claim.ts';
+import type { NodeClasses, NodeClassInput, NodeClassReport, NodeClassScope } from '../../contracts/provider.ts';
+import { Cache } from '../../kube/cache.ts';
+import { hasCode, messageOf } from '../../kube/errors.ts';
+import { soonest } from '../../kube/queue.ts';
+import { baseSpec, classContent, defaultClassContent, frozenContent, type ClassContent, type ClassInput } from './class-spec.ts';
+import { ClassWriter } from './class-writer.ts';
+import { DEFAULT_CLASS, NodeClass, NodeClassResource } from './node-class.ts';
+import { claimChange, nextStep } from './rotation.ts';
+import { BASE_REQUEST, shimRequest } from './shim-request.ts';
+
+const MAX_CLASSES = 250;
+/** Each one makes the platform generate and serve a payload. */
+export const MAX_EXTRA_SHIMS = 8;
+const RETRY_MS = 250;
+/** In units of the settle time: how long a rotation waits for a moment with no launch in flight. */
+const PATIENCE = 10;
+
+interface Stillness {
+  state: string;
+  since: number;
+  swapDueSince?: number;
+}
+
+/** Keeps every EC2NodeClass of one guest injected. */
+export class Ec2NodeClasses implements NodeClasses {
+  readonly #scope: NodeClassScope;
+  readonly #classes: Cache<NodeClass>;
+  readonly #writer: ClassWriter;
+  readonly #stillness = new Map<string, Stillness>();
+
+  constructor(scope: NodeClassScope) {
+    this.#scope = scope;
+    this.#classes = new Cache(scope.client, {
+      resource: NodeClassResource,
+      schema: NodeClass,
+      limit: MAX_CLASSES,
+      onChange: (nodeClass, _previous, name) => {
+        this.#noteChange(name, nodeClass);
+        scope.wake();
+      },
+      onHealth: () => scope.wake(),
+    });
+    this.#writer = new ClassWriter(scope, this.#classes);
+  }
+
+  async demand(): Promise<ShimDemand> {
+    await this.#classes.current();
+    const requests = [...this.#requests().values()].flatMap((request) => (request instanceof Blocked ? [] : request));
+    const distinct = new Map([BASE_REQUEST, ...requests].map((request) => [request.id, request]));
+    return {
+      requests: [...distinct.values()],
+      // Bounded as well, since a tenant can write the annotation.
+      inUse: [...new Set(this.#classes.values().flatMap(({ injected }) => injected?.shim ?? []))].slice(0, MAX_EXTRA_SHIMS + 1),
+    };
+  }
+
+  async sync(input: NodeClassInput): Promise<NodeClassReport> {
+    const problems = [...this.#classes.unreadable].map(
+      ([name, cause]) => new Blocked('NodeClassInvalid', `EC2NodeClass ${name}: ${cause}`),
+    );
+    let againInMs: number | undefined;
+    const attempt = async (name: string, work: () => Promise<number | undefined>): Promise<void> => {
+      try {
+        againInMs = soonest(againInMs, await work());
+      } catch (error) {
+        problems.push(this.#problem(name, error));
+        if (hasCode(error, 409)) againInMs = soonest(againInMs, RETRY_MS);
+      }
+    };
+
+    if (!this.#classes.get(DEFAULT_CLASS) && !this.#classes.unreadable.has(DEFAULT_CLASS)) {
+      await attempt(DEFAULT_CLASS, async () => {
+        await this.#writer.createDefault(defaultClassContent(classInput(input, BASE_SHIM)));
+        return undefined;
+      });
+    }
+    const claims = this.#claimsByClass();
+    for (const [name, request] of this.#requests()) {
+      await attempt(name, () => this.#syncClass(name, request, claims.get(name) ?? [], input));
+    }
+
+    const classes = this.#classes.values();
+    const expiries = classes.flatMap(({ injected }) => injected?.tokenExpiresAt ?? []);
+    return {
+      // A write that lost a race is retried at once, and is no news.
+      problems: problems.filter(({ reason }) => reason !== 'Reconciling'),
+      againInMs,
+      tokenExpiresAt: expiries.length > 0 ? Math.min(...expiries) : undefined,
+      subnetIDs: [...new Set(classes.flatMap(({ subnetIDs }) => subnetIDs))].sort(),
+    };
+  }
+
+  isRotating(): boolean {
+    return (
+      this.#classes.values().some(({ rotation }) => rotation.pending) ||
+      this.#scope.claims.values().some((claim) => this.#classes.get(claim.className) && ANNOTATIONS.shieldedHash in claim.annotations)
+    );
+  }
+
+  isUrgent(claim: Claim): boolean {
+    const nodeClass = this.#classes.get(claim.className);
+    return nodeClass !== undefined && claimChange(claim, nodeClass.rotation, nodeClass.hash) !== undefined;
+  }
+
+  stop(): void {
+    this.#classes.stop();
+  }
+
+  async #syncClass(name: string, request: ShimRequest | Blocked, claims: Claim[], input: NodeClassInput): Promise<number | undefined> {
+    const nodeClass = this.#classes.get(name);
+    const stillness = this.#stillness.get(name);
+    if (!nodeClass || !stillness) return undefined;
+    const { settleMs } = this.#scope;
+    // A class with a problem keeps its spec, but a rotation that it has begun is still finished.
+    const outcome = request instanceof Blocked ? request : orBlocked(() => wantedContent(nodeClass, request, claims, input));
+    const wanted = outcome instanceof Blocked ? undefined : outcome;
+    const stillMs = Date.now() - stillness.since;
+    const step = nextStep({ nodeClass, wanted: wanted?.spec ?? nodeClass.spec, claims, stillMs, settleMs, karpenter: input.karpenter });
+
+    if (step.action === 'swap') {
+      stillness.swapDueSince ??= Date.now();
+      const patient = input.karpenter === 'running' && Date.now() - stillness.swapDueSince < PATIENCE * settleMs;
+      if (!(await this.#writer.shield(nodeClass, step.rotation, patient))) return Math.max(RETRY_MS, settleMs / 20);
+    }
+    const content = step.action === 'wait' ? undefined : wanted;
+    await this.#writer.update(nodeClass, { ...content, rotation: step.rotation }, input.cluster);
+
+    const written = this.#classes.get(name);
+    const currentClaims = claims.flatMap(({ metadata }) => this.#scope.claims.get(metadata.name) ?? []);
+    if (written) await this.#writer.alignClaims(written, currentClaims);
+    if (outcome instanceof Blocked && step.action === 'write' && step.againInMs === undefined) throw outcome;
+    return step.action === 'swap' ? undefined : step.againInMs;
+  }
+
+  /** By class name. The oldest classes get the shims that there are. */
+  #requests(): Map<string, ShimRequest | Blocked> {
+    const granted = new Set([BASE_SHIM]);
+    const requestOf = (nodeClass: NodeClass): ShimRequest => {
+      const request = shimRequest(baseSpec(nodeClass).kubelet, nodeClass.pinnedVersion);
+      if (!granted.has(request.id) && granted.size > MAX_EXTRA_SHIMS) {
+        throw new Blocked('TooManyShims', `at most ${MAX_EXTRA_SHIMS} combinations of spec.kubelet and version are served`);
+      }
+      granted.add(request.id);
+      return request;
+    };
+    const oldestFirst = this.#classes
+      .values()
+      .sort((a, b) => a.createdAt - b.createdAt || (a.metadata.name < b.metadata.name ? -1 : 1));
+    return new Map(oldestFirst.map((nodeClass) => [nodeClass.metadata.name, orBlocked(() => requestOf(nodeClass))]));
+  }
+
+  #claimsByClass(): Map<string, Claim[]> {
+    const byClass = new Map<string, Claim[]>();
+    for (const claim of this.#scope.claims.values()) {
+      const claims = byClass.get(claim.className) ?? [];
+      claims.push(claim);
+      byClass.set(claim.className, claims);
+    }
+    return byClass;
+  }
+
+  #noteChange(name: string, nodeClass: NodeClass | undefined): void {
+    if (!nodeClass) {
+      this.#stillness.delete(name);
+      return;
+    }
+    const state = [nodeClass.metadata.uid, nodeClass.metadata.generation, nodeClass.hash, nodeClass.isObserved].join();
+    if (this.#stillness.get(name)?.state !== state) this.#stillness.set(name, { state, since: Date.now() });
+  }
+
+  #problem(name: string, error: unknown): Blocked {
+    const about = (cause: string): string => `EC2NodeClass ${name}: ${cause}`;
+    if (hasCode(error, 409)) return new Blocked('Reconciling', about('it changed meanwhile'));
+    if (!(error instanceof Blocked)) {
+      // A refusal may quote the object that we sent, userdata and all.
+      const cause = hasCode(error, 400, 403, 422) ? withoutQuotedValues(messageOf(error)) : messageOf(error);
+      return new Blocked('RequestFailed', about(cause), { retry: true });
+    }
+    return new Blocked(error.reason, about(error.message), { retry: error.retry });
+  }
+}
+
+function withoutQuotedValues(message: string): string {
+  return message.replace(/Bearer [^\s"\\]+/g, 'Bearer ...').replace(/\{.*ignition.*\}/s, '...');
+}
+
+function classInput({ cluster, settings, bootstraps }: NodeClassInput, shim: string): ClassInput {
+  const bootstrap = bootstraps.get(shim) ?? new Blocked('ShimPending', 'its shim is not there yet');
+  if (bootstrap instanceof Blocked) throw bootstrap;
+  return { cluster, settings, shim, bootstrap };
+}
+
+function wantedContent(nodeClass: NodeClass, request: ShimRequest, claims: Claim[], input: NodeClassInput): ClassContent {
+  const wanted = classInput(input, request.id);
+  return input.frozen && claims.length > 0 ? frozenContent(nodeClass, wanted) : classContent(nodeClass, wanted);
+}

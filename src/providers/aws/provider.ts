@@ -1,0 +1,61 @@
+import type { Provider } from '../../contracts/provider.ts';
+import { base64 } from '../../kube/objects.ts';
+import { READ, rule } from '../../kube/rbac.ts';
+import { awsCrds } from './class-crd.ts';
+import { classPolicies } from './class-policy.ts';
+import { Ec2Cloud } from './cloud.ts';
+import { Ec2NodeClasses } from './node-classes.ts';
+import { completeSettings, roleOf } from './settings.ts';
+
+const CONSTANT_ENV = {
+  // Neither is used with a custom image. Unset, the first makes Karpenter call EKS, and the second
+  // puts the guest's CA into the drift hash, so that a new CA would replace every node.
+  CLUSTER_ENDPOINT: 'https://unused.invalid',
+  CLUSTER_CA_BUNDLE: base64('unused'),
+  AWS_SDK_LOAD_CONFIG: 'true',
+  // Never the identity of the management cluster's node.
+  AWS_EC2_METADATA_DISABLED: 'true',
+};
+
+export const aws: Provider = {
+  name: 'aws',
+  defaultImage: 'public.ecr.aws/karpenter/controller:1.14.1',
+  reservedEnv: [
+    ...Object.keys(CONSTANT_ENV),
+    ...['CLUSTER_NAME', 'AWS_REGION', 'AWS_SHARED_CREDENTIALS_FILE', 'AWS_CONFIG_FILE', 'AWS_PROFILE'],
+    ...['AWS_ACCESS_KEY_ID', 'AWS_SECRET_ACCESS_KEY', 'AWS_ROLE_ARN', 'AWS_WEB_IDENTITY_TOKEN_FILE'],
+  ],
+  crds: awsCrds,
+  guestRules: [rule('karpenter.k8s.aws', ['ec2nodeclasses', 'ec2nodeclasses/status'], [...READ, 'update', 'patch'])],
+  admissionPolicies: classPolicies,
+  completeSettings,
+
+  identity(settings) {
+    const principal = roleOf(settings);
+    return { principal, account: principal.split(':')[4] ?? '' };
+  },
+
+  pod(cluster, settings, paths) {
+    const { interruptionQueue, isolatedVPC } = settings.aws ?? {};
+    const credentials = [
+      '[default]',
+      `role_arn = ${roleOf(settings)}`,
+      `web_identity_token_file = ${paths.cloudToken}`,
+      'sts_regional_endpoints = regional',
+    ];
+    return {
+      files: { credentials: `${credentials.join('\n')}\n` },
+      env: {
+        ...CONSTANT_ENV,
+        CLUSTER_NAME: cluster.infraID,
+        AWS_REGION: cluster.region,
+        AWS_SHARED_CREDENTIALS_FILE: `${paths.folder}/credentials`,
+        ...(interruptionQueue && { INTERRUPTION_QUEUE: interruptionQueue }),
+        ...(isolatedVPC && { ISOLATED_VPC: 'true' }),
+      },
+    };
+  },
+
+  cloud: ({ region, infraID }, settings, scope) => new Ec2Cloud({ region, infraID, roleARN: roleOf(settings) }, scope),
+  nodeClasses: (scope) => new Ec2NodeClasses(scope),
+};

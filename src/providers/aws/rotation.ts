@@ -1,0 +1,96 @@
+// Decides how to write a class without replacing nodes for a mere token. Pure; docs/rotation.md has the reasoning.
+import { ANNOTATIONS } from '../../api/names.ts';
+import type { Claim } from '../../contracts/claim.ts';
+import { contentDigest, fingerprint } from './class-spec.ts';
+import { HASH, type ClassSpec, type NodeClass, type Rotation } from './node-class.ts';
+
+export interface RotationInput {
+  nodeClass: NodeClass;
+  wanted: ClassSpec;
+  claims: Claim[];
+  /** For how long the class's spec and hash have been as they are. */
+  stillMs: number;
+  settleMs: number;
+  karpenter: 'stopped' | 'running' | 'upgrading';
+}
+
+export type RotationStep =
+  /** Write the wanted spec as it is. Whatever that makes drift is meant to. */
+  | { action: 'write'; rotation: Rotation; againInMs?: number }
+  /** Set the claims' hashes aside, then write the wanted spec. */
+  | { action: 'swap'; rotation: Rotation }
+  /** Leave the spec as it is for now. */
+  | { action: 'wait'; rotation: Rotation; againInMs?: number };
+
+const KEPT_EQUIVALENTS = 8;
+/** Karpenter gives up on a launch after this. */
+const LAUNCH_TIMEOUT_MS = 5 * 60_000;
+
+export function nextStep(input: RotationInput): RotationStep {
+  const { nodeClass, wanted, claims, stillMs, settleMs, karpenter } = input;
+  const { hash, hashVersion, spec } = nodeClass;
+  const { rotation, againInMs } = observe(input);
+  if (spec.userData === wanted.userData) return { action: 'write', rotation, againInMs };
+
+  const swap = (from: string): RotationStep => ({
+    action: 'swap',
+    rotation: { ...rotation, pending: { from, hashVersion, fingerprint: fingerprint(wanted) } },
+  });
+  if (fingerprint(spec) !== fingerprint(wanted)) {
+    // Nodes that another Karpenter launched are kept: being taken over is no change to them.
+    const isForeign = spec.userData !== undefined && contentDigest(spec.userData) !== nodeClass.injected?.content;
+    const adopts = isForeign && hash !== undefined && nodeClass.isObserved && claims.length > 0 && !rotation.pending;
+    return adopts ? swap(hash) : { action: 'write', rotation };
+  }
+
+  // Only the token differs. With no claim, and none about to be launched, nothing can drift.
+  if (claims.length === 0 && (hash === undefined || karpenter === 'stopped')) {
+    return { action: 'write', rotation: { equivalents: [] } };
+  }
+  // The hash must be known to belong to this spec, or to the one that a pending rotation began with.
+  const isHashKnown = rotation.pending ? hash === rotation.pending.from : nodeClass.isObserved;
+  if (hash === undefined || !isHashKnown || karpenter === 'upgrading') return { action: 'wait', rotation, againInMs };
+  if (stillMs < settleMs) return { action: 'wait', rotation, againInMs: settleMs - stillMs };
+  return swap(hash);
+}
+
+/** Ends a pending rotation: as done, once Karpenter's new hash has held, or as overtaken by a real change. */
+function observe({ nodeClass, wanted, stillMs, settleMs }: RotationInput): { rotation: Rotation; againInMs?: number } {
+  const { rotation, hash, hashVersion } = nodeClass;
+  const { pending, ...finished } = rotation;
+  if (!pending) return { rotation };
+  if (fingerprint(wanted) !== pending.fingerprint || hashVersion !== pending.hashVersion) return { rotation: finished };
+
+  const isCurrent = fingerprint(nodeClass.spec) === pending.fingerprint && nodeClass.isObserved;
+  if (hash === undefined || hash === pending.from || !isCurrent) return { rotation };
+  // Karpenter's own cache must have the new hash before any claim does.
+  if (stillMs < settleMs / 2) return { rotation, againInMs: settleMs / 2 - stillMs };
+  const earlier = rotation.hash === pending.from ? rotation.equivalents : [];
+  const equivalents = [pending.from, ...earlier].filter((other) => other !== hash).slice(0, KEPT_EQUIVALENTS);
+  return { rotation: { hash, equivalents } };
+}
+
+/** A launch that straddles the swap is stamped with the old hash, and shows as drifted until we repair it. */
+export function isLaunching(claim: Claim, now: number): boolean {
+  return !claim.deleting && claim.providerID === undefined && now - claim.createdAt < LAUNCH_TIMEOUT_MS;
+}
+
+export type HashAnnotations = Record<string, string | null>;
+
+/** The change to a claim's annotations that this state of its class calls for, if any. */
+export function claimChange(claim: Claim, rotation: Rotation, classHash: string | undefined): HashAnnotations | undefined {
+  const current = claim.annotations[HASH];
+  const shielded = claim.annotations[ANNOTATIONS.shieldedHash];
+  const original = current ?? shielded;
+  if (original === undefined) return undefined;
+
+  const isSuperseded = rotation.equivalents.includes(original);
+  const effective = (isSuperseded && rotation.hash === (rotation.pending?.from ?? classHash) && rotation.hash) || original;
+  // Karpenter skips its drift check for a claim that has no hash.
+  if (effective === rotation.pending?.from) {
+    const isShielded = current === undefined && shielded === effective;
+    return isShielded ? undefined : { [HASH]: null, [ANNOTATIONS.shieldedHash]: effective };
+  }
+  const isStamped = current === effective && shielded === undefined;
+  return isStamped ? undefined : { [HASH]: effective, [ANNOTATIONS.shieldedHash]: null };
+}

@@ -1,0 +1,47 @@
+import type { Settings } from '../../api/settings.ts';
+import { Blocked } from '../../contracts/blocked.ts';
+import type { HostedCluster } from '../../contracts/cluster.ts';
+
+// Values come from the cluster's owner, and end up in a credentials file, a host name and cloud filters.
+const SHAPES = {
+  roleARN: /^arn:aws[-a-z]*:iam::\d{12}:role\/[-\w+=,.@/]{1,576}$/,
+  instanceProfile: /^[-\w+=,.@]{1,128}$/,
+  interruptionQueue: /^[-\w]{1,80}$/,
+};
+const INFRA_ID = /^[A-Za-z0-9][-\w.]{0,252}$/;
+const REGION = /^[a-z]+(-[a-z0-9]+)+$/;
+
+export function completeSettings(cluster: HostedCluster, settings: Settings): Settings {
+  if (!cluster.aws) throw new Blocked('UnsupportedPlatform', 'the aws provider needs a cluster on AWS');
+  if (!cluster.infraID) throw new Blocked('ControlPlaneNotReady', 'the cluster has no infraID yet');
+  if (!INFRA_ID.test(cluster.infraID)) throw invalid("the cluster's infraID", cluster.infraID);
+  if (!REGION.test(cluster.region)) throw invalid("the cluster's region", cluster.region);
+  if (!settings.aws?.roleARN) throw new Blocked('RoleMissing', 'no policy or override sets aws.roleARN');
+
+  const aws = { ...settings.aws };
+  for (const field of ['roleARN', 'instanceProfile', 'interruptionQueue'] as const) {
+    const template = aws[field];
+    if (template === undefined) continue;
+    const value = fillIn(template, cluster);
+    if (!SHAPES[field].test(value)) throw invalid(`aws.${field}`, value);
+    aws[field] = value;
+  }
+  return { ...settings, aws };
+}
+
+export function roleOf(settings: Settings): string {
+  return settings.aws?.roleARN ?? '';
+}
+
+function fillIn(template: string, { infraID, name, namespace, aws }: HostedCluster): string {
+  const values = new Map(Object.entries({ infraID, name, namespace, accountID: aws?.accountID }));
+  return template.replace(/\$\{(\w+)\}/g, (variable, key: string) => {
+    const value = values.get(key);
+    if (!value) throw new Blocked('InvalidSettings', `this cluster has no value for ${variable}`);
+    return value;
+  });
+}
+
+function invalid(what: string, value: string): Blocked {
+  return new Blocked('InvalidSettings', `${what} is ${JSON.stringify(value)}, which AWS does not allow`);
+}

@@ -1,0 +1,41 @@
+import * as z from 'zod';
+import { Blocked } from '../../contracts/blocked.ts';
+import { BASE_SHIM, type ShimRequest } from '../../contracts/bootstrap.ts';
+import { digest, sameJson } from '../../kube/digest.ts';
+import { describeIssues } from '../../kube/objects.ts';
+
+/** OpenShift's limit. Without it Karpenter plans with the far lower one of EKS. */
+export const DEFAULT_KUBELET = { maxPods: 250 };
+export const BASE_REQUEST: ShimRequest = { id: BASE_SHIM, kubelet: DEFAULT_KUBELET };
+
+const Count = z.int().optional();
+const Amounts = z.record(z.string().max(32), z.string().max(32)).optional();
+
+// A guest's admin can change the CRD, and this ends up on the management cluster, so it is checked again here.
+const KubeletSettings = z.strictObject({
+  maxPods: Count,
+  podsPerCore: Count,
+  systemReserved: Amounts,
+  kubeReserved: Amounts,
+  evictionHard: Amounts,
+  evictionSoft: Amounts,
+  evictionSoftGracePeriod: Amounts,
+  evictionMaxPodGracePeriod: Count,
+  imageGCHighThresholdPercent: Count,
+  imageGCLowThresholdPercent: Count,
+  cpuCFSQuota: z.boolean().optional(),
+  clusterDNS: z.never({ error: 'OpenShift does not let a node pool change it' }).optional(),
+});
+const MAX_SETTINGS_BYTES = 4096;
+
+/** With a custom image, spec.kubelet only informs Karpenter; a shim is what brings it to the kubelet. */
+export function shimRequest(classKubelet: object | undefined, version: string | undefined): ShimRequest {
+  const result = KubeletSettings.safeParse({ ...DEFAULT_KUBELET, ...classKubelet });
+  if (!result.success) throw new Blocked('NodeClassInvalid', `spec.kubelet: ${describeIssues(result.error)}`);
+  const kubelet = result.data;
+  if (JSON.stringify([kubelet, version]).length > MAX_SETTINGS_BYTES) {
+    throw new Blocked('NodeClassInvalid', `spec.kubelet and the version pin exceed ${MAX_SETTINGS_BYTES} bytes`);
+  }
+  if (version === undefined && sameJson(kubelet, DEFAULT_KUBELET)) return BASE_REQUEST;
+  return { id: digest({ kubelet, version }, 12), kubelet, version };
+}

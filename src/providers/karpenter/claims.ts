@@ -1,0 +1,58 @@
+import parseDuration from 'parse-duration';
+import * as z from 'zod';
+import type { Claim } from '../../contracts/claim.ts';
+import type { KubeClient } from '../../kube/client.ts';
+import { ignoring } from '../../kube/errors.ts';
+import { Identity, StringMap } from '../../kube/objects.ts';
+import { resource } from '../../kube/resources.ts';
+
+export const NodeClaims = resource('karpenter.sh/v1', 'NodeClaim');
+export const NODE_POOL_LABEL = 'karpenter.sh/nodepool';
+/** Past this time, Karpenter's drain no longer waits for PodDisruptionBudgets. */
+export const TERMINATION_DEADLINE = 'karpenter.sh/nodeclaim-termination-timestamp';
+
+const KEPT_ANNOTATION = /^(karpenter\.|autoprovision\.dev\/)/;
+const MAX_ANNOTATION_LENGTH = 128;
+
+export const ClaimObject: z.ZodType<Claim> = z
+  .object({
+    metadata: Identity.extend({
+      creationTimestamp: z.string(),
+      deletionTimestamp: z.string().optional(),
+      annotations: StringMap.default({}),
+    }),
+    spec: z.object({
+      nodeClassRef: z.object({ name: z.string().max(253) }),
+      expireAfter: z.string().default('Never'),
+    }),
+    status: z
+      .object({
+        providerID: z.string().max(1024).optional(),
+        nodeName: z.string().max(253).optional(),
+        capacity: z.object({ cpu: z.union([z.string(), z.number()]).optional() }).optional(),
+      })
+      .default({}),
+  })
+  .transform(({ metadata, spec, status }) => {
+    const createdAt = Date.parse(metadata.creationTimestamp);
+    const lifetime = parseDuration(spec.expireAfter);
+    const annotations = Object.entries(metadata.annotations).filter(
+      ([key, value]) => KEPT_ANNOTATION.test(key) && value.length <= MAX_ANNOTATION_LENGTH,
+    );
+    return {
+      metadata: { name: metadata.name, resourceVersion: metadata.resourceVersion },
+      createdAt,
+      deleting: metadata.deletionTimestamp !== undefined,
+      expiresAt: lifetime === null ? undefined : createdAt + lifetime,
+      className: spec.nodeClassRef.name,
+      providerID: status.providerID || undefined,
+      nodeName: status.nodeName || undefined,
+      vCPUs: Math.max(0, Math.min(100_000, Math.round(Number(status.capacity?.cpu) || 0))),
+      annotations: Object.fromEntries(annotations),
+    };
+  });
+
+/** The claims as the API server has them now, for decisions that a cache must not make. */
+export async function listClaims(guest: KubeClient): Promise<Claim[]> {
+  return (await ignoring([404], guest.list(NodeClaims, ClaimObject))) ?? [];
+}

@@ -1,0 +1,157 @@
+// Karpenter's objects on the management cluster.
+import { stringify } from 'yaml';
+import { ANNOTATIONS, GUEST_ACCOUNT, KARPENTER, MANAGED } from '../../api/names.ts';
+import type { Settings } from '../../api/settings.ts';
+import type { GuestAccess, PodConventions } from '../../contracts/platform.ts';
+import type { PodPaths } from '../../contracts/provider.ts';
+import { digest } from '../../kube/digest.ts';
+import { Deployments, manifest, ServiceAccounts, type Manifest } from '../../kube/resources.ts';
+
+export const FILES = {
+  kubeconfig: 'kubeconfig',
+  guestToken: 'guest-token',
+  cloudToken: 'cloud-token',
+  trustedCA: 'ca-bundle.crt',
+};
+const FOLDER = '/etc/karpenter';
+export const POD_PATHS: PodPaths = { folder: FOLDER, cloudToken: `${FOLDER}/${FILES.cloudToken}` };
+export const POD_LABELS = { app: KARPENTER };
+
+const METRICS_PORT = 8080;
+const HEALTH_PORT = 8081;
+const DEFAULT_REQUESTS = { cpu: '50m', memory: '256Mi' };
+
+/** Ours for every provider. The Lease has a name of its own, so that another Karpenter's shows it up. */
+export const COMMON_ENV = {
+  KUBECONFIG: `${FOLDER}/${FILES.kubeconfig}`,
+  LEADER_ELECTION_NAMESPACE: GUEST_ACCOUNT.namespace,
+  LEADER_ELECTION_NAME: KARPENTER,
+  DISABLE_LEADER_ELECTION: 'false',
+  METRICS_PORT: String(METRICS_PORT),
+  HEALTH_PROBE_PORT: String(HEALTH_PORT),
+};
+
+export interface Workload {
+  namespace: string;
+  image: string;
+  settings: Settings['karpenter'];
+  conventions: PodConventions;
+  env: Record<string, string>;
+  /** Those that are read only at start: a change restarts the pod. */
+  files: Record<string, string>;
+}
+
+export function podAccount(namespace: string): Manifest {
+  return manifest(ServiceAccounts, { namespace, name: KARPENTER }, { automountServiceAccountToken: false });
+}
+
+/** Names its token by path, so that Karpenter reads each renewal without a restart. */
+export function podKubeconfig({ server, ca }: GuestAccess['fromPod']): string {
+  return stringify({
+    apiVersion: 'v1',
+    kind: 'Config',
+    'current-context': 'guest',
+    contexts: [{ name: 'guest', context: { cluster: 'guest', user: 'karpenter' } }],
+    clusters: [{ name: 'guest', cluster: { server, 'certificate-authority-data': Buffer.from(ca).toString('base64') } }],
+    users: [{ name: 'karpenter', user: { tokenFile: `${FOLDER}/${FILES.guestToken}` } }],
+  });
+}
+
+export function deployment(workload: Workload): Manifest {
+  const { namespace, conventions, settings } = workload;
+  const template = {
+    metadata: {
+      labels: { ...conventions.labels, ...MANAGED, ...POD_LABELS },
+      annotations: {
+        ...conventions.annotations,
+        [ANNOTATIONS.files]: digest(workload.files),
+        'cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes': 'tmp',
+      },
+    },
+    spec: {
+      ...conventions.spec,
+      serviceAccountName: KARPENTER,
+      automountServiceAccountToken: false,
+      securityContext: {
+        runAsNonRoot: true,
+        runAsUser: conventions.runAsUser,
+        // The Secret's files are readable by their group alone.
+        fsGroup: conventions.runAsUser,
+        seccompProfile: { type: 'RuntimeDefault' },
+      },
+      containers: [container(workload)],
+      volumes: [
+        { name: 'credentials', secret: { secretName: KARPENTER, defaultMode: 0o640 } },
+        { name: 'tmp', emptyDir: {} },
+      ],
+    },
+  };
+  return manifest(
+    Deployments,
+    { namespace, name: KARPENTER },
+    {
+      spec: {
+        replicas: settings?.replicas ?? 1,
+        revisionHistoryLimit: 2,
+        selector: { matchLabels: POD_LABELS },
+        // A version that does not start leaves the old one running.
+        strategy: { type: 'RollingUpdate', rollingUpdate: { maxUnavailable: 0, maxSurge: 1 } },
+        template,
+      },
+    },
+  );
+}
+
+function container(workload: Workload): object {
+  const { requests, limits } = workload.settings?.resources ?? {};
+  // Kubernetes takes a missing request from the limit, which may be below our default.
+  const defaults = Object.entries(DEFAULT_REQUESTS).filter(([name]) => limits?.[name] === undefined);
+  const probe = (path: string): object => ({ httpGet: { path, port: 'health' }, timeoutSeconds: 10 });
+  return {
+    name: 'karpenter',
+    image: workload.image,
+    // Kubernetes expands $(NAME) in values, and reads $$ as $.
+    env: Object.entries(environment(workload)).map(([name, value]) => ({ name, value: value.split('$').join('$$') })),
+    ports: [
+      { name: 'metrics', containerPort: METRICS_PORT },
+      { name: 'health', containerPort: HEALTH_PORT },
+    ],
+    startupProbe: { ...probe('/healthz'), periodSeconds: 5, failureThreshold: 60 },
+    livenessProbe: probe('/healthz'),
+    readinessProbe: probe('/readyz'),
+    resources: { requests: { ...Object.fromEntries(defaults), ...requests }, limits },
+    securityContext: {
+      allowPrivilegeEscalation: false,
+      readOnlyRootFilesystem: true,
+      capabilities: { drop: ['ALL'] },
+    },
+    volumeMounts: [
+      { name: 'credentials', mountPath: FOLDER, readOnly: true },
+      { name: 'tmp', mountPath: '/tmp' },
+    ],
+  };
+}
+
+function environment({ settings = {}, env, files }: Workload): Record<string, string> {
+  const gates = Object.entries(settings.featureGates ?? {}).map(([name, value]) => `${name}=${value}`);
+  return {
+    LOG_LEVEL: settings.logLevel ?? 'info',
+    ...(gates.length > 0 && { FEATURE_GATES: gates.sort().join(',') }),
+    // Go reads this file besides the image's own folder of certificates.
+    ...(FILES.trustedCA in files && { SSL_CERT_FILE: `${FOLDER}/${FILES.trustedCA}` }),
+    ...proxyEnvironment(process.env),
+    ...Object.fromEntries((settings.env ?? []).map(({ name, value }) => [name, value])),
+    ...env,
+    ...COMMON_ENV,
+  };
+}
+
+/** Karpenter leaves the management cluster the way the operator does, but reaches its guest directly. */
+function proxyEnvironment({ HTTP_PROXY, HTTPS_PROXY, NO_PROXY }: NodeJS.ProcessEnv): Record<string, string> {
+  if (!HTTP_PROXY && !HTTPS_PROXY) return {};
+  return {
+    ...(HTTP_PROXY && { HTTP_PROXY }),
+    ...(HTTPS_PROXY && { HTTPS_PROXY }),
+    NO_PROXY: [NO_PROXY, 'kube-apiserver'].filter(Boolean).join(','),
+  };
+}
