@@ -1,4 +1,17 @@
 #!/usr/bin/env node
-import { Command } from 'commander';
+import { oneLine } from '../kube/text.ts';
+import { buildProgram } from './program.ts';
 
-await new Command('autoprovision').parseAsync();
+// The bundle pins the AWS SDK, so its advice to upgrade Node is not the user's to follow.
+process.env.AWS_SDK_JS_NODE_VERSION_SUPPORT_WARNING_DISABLED = 'true';
+
+// A reader such as `head` may leave early.
+process.stdout.on('error', () => process.exit());
+
+try {
+  await buildProgram().parseAsync();
+} catch (error) {
+  const { messageOf } = await import('../kube/errors.ts');
+  console.error(`error: ${oneLine(messageOf(error), 2000)}`);
+  process.exit(1);
+}

@@ -3,6 +3,7 @@ import type { Settings } from '../api/settings.ts';
 import type { Applier, Watched } from '../kube/apply.ts';
 import type { KubeClient } from '../kube/client.ts';
 import type { InlineKubeconfig } from '../kube/inline-kubeconfig.ts';
+import type { Ref } from '../kube/resources.ts';
 import type { Bootstraps, ShimDemand } from './bootstrap.ts';
 import type { HostedCluster } from './cluster.ts';
 
@@ -13,8 +14,8 @@ export interface Platform {
   keys(): string[];
   /** Throws Blocked for a cluster that exists and cannot be read. */
   cluster(key: string): HostedCluster | undefined;
-  /** The cluster that a control plane namespace belongs to. */
-  keysIn(controlPlaneNamespace: string): string[];
+  /** The clusters that an object of ours may have been created for. */
+  keysOwning(object: Ref): string[];
   attach(key: string, scope: ClusterScope): ClusterHandle;
   stop(): void;
 }

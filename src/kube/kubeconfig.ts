@@ -7,6 +7,7 @@ import * as z from 'zod';
 import type { Credentials, Endpoint } from './connections.ts';
 import { messageOf } from './errors.ts';
 import { StringMap } from './objects.ts';
+import { runsInPod } from './pod.ts';
 
 export interface KubeconfigChoice {
   kubeconfig?: string | undefined;
@@ -24,10 +25,6 @@ const Authenticated = z.object({
   rejectUnauthorized: z.boolean().optional(),
   headers: StringMap.default({}),
 });
-
-export function runsInPod(): boolean {
-  return Boolean(process.env.KUBERNETES_SERVICE_HOST);
-}
 
 /** The cluster that the user chose, by kubectl's rules. The user's own kubeconfig is trusted to run plugins. */
 export function loadEndpoint(choice: KubeconfigChoice): Endpoint {

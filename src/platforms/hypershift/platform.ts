@@ -3,7 +3,7 @@ import { Blocked } from '../../contracts/blocked.ts';
 import type { HostedCluster } from '../../contracts/cluster.ts';
 import type { ClusterHandle, ClusterScope, Platform } from '../../contracts/platform.ts';
 import type { KubeClient } from '../../kube/client.ts';
-import { keyOf } from '../../kube/resources.ts';
+import { keyOf, type Ref } from '../../kube/resources.ts';
 import { HyperShiftCaches, type PlatformEvents } from './caches.ts';
 import { controlPlaneNamespace, describeCluster, hasNativeKarpenter, type ClusterObjects, type Twin } from './cluster.ts';
 import { HyperShiftCluster } from './handle.ts';
@@ -33,8 +33,10 @@ export class HyperShift implements Platform {
     return [...new Set([...listed, ...clusters.unreadable.keys(), ...held])];
   }
 
-  keysIn(namespace: string): string[] {
-    return this.#index.keysByNamespace.get(namespace);
+  keysOwning({ namespace = '', name }: Ref): string[] {
+    // A shim's ConfigMap has the name of its NodePool.
+    const pool = this.caches.NodePool.get({ namespace, name });
+    return pool ? [keyOf({ namespace, name: pool.spec.clusterName })] : this.#index.keysByNamespace.get(namespace);
   }
 
   cluster(key: string): HostedCluster | undefined {
@@ -75,7 +77,7 @@ export class HyperShift implements Platform {
       keys.filter((other) => other !== key).map((other) => ({ key: other, shares, hasKarpenter: this.#hasKarpenter(other) }));
     return [
       ...among(this.#index.keysByInfraID.get((hostedCluster ?? controlPlane)?.spec.infraID ?? ''), 'infraID'),
-      ...among(this.keysIn(controlPlaneNamespace(ref)), 'control plane namespace'),
+      ...among(this.#index.keysByNamespace.get(controlPlaneNamespace(ref)), 'control plane namespace'),
     ];
   }
 

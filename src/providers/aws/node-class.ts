@@ -30,7 +30,7 @@ export const Injected = z.object({
   shim: z.string(),
   /** A digest of that userdata without its token. */
   content: z.string(),
-  tokenExpiresAt: z.number(),
+  tokenExpiresAt: z.number().min(0).max(Date.UTC(9999)),
   /** Keys of the cluster's tags that we added. */
   tags: z.array(z.string()),
   /** The instance profile is ours, and gives way to a role. */

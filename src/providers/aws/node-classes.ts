@@ -1,10 +1,11 @@
 import { ANNOTATIONS } from '../../api/names.ts';
+import type { Reason } from '../../api/reasons.ts';
 import { Blocked, orBlocked } from '../../contracts/blocked.ts';
 import { BASE_SHIM, type ShimDemand, type ShimRequest } from '../../contracts/bootstrap.ts';
 import type { Claim } from '../../contracts/claim.ts';
 import type { NodeClasses, NodeClassInput, NodeClassReport, NodeClassScope } from '../../contracts/provider.ts';
 import { Cache } from '../../kube/cache.ts';
-import { hasCode, messageOf } from '../../kube/errors.ts';
+import { isConflict, messageOf } from '../../kube/errors.ts';
 import { soonest } from '../../kube/queue.ts';
 import { baseSpec, classContent, defaultClassContent, frozenContent, type ClassContent, type ClassInput } from './class-spec.ts';
 import { ClassWriter } from './class-writer.ts';
@@ -16,6 +17,7 @@ const MAX_CLASSES = 250;
 /** Each one makes the platform generate and serve a payload. */
 export const MAX_EXTRA_SHIMS = 8;
 const RETRY_MS = 250;
+const TENANTS_TO_FIX: Reason[] = ['NodeClassInvalid', 'TooManyShims', 'UnknownRelease'];
 /** In units of the settle time: how long a rotation waits for a moment with no launch in flight. */
 const PATIENCE = 10;
 
@@ -23,6 +25,8 @@ interface Stillness {
   state: string;
   since: number;
   swapDueSince?: number;
+  /** The problem that an Event has named. */
+  told?: string;
 }
 
 /** Keeps every EC2NodeClass of one guest injected. */
@@ -67,8 +71,9 @@ export class Ec2NodeClasses implements NodeClasses {
       try {
         againInMs = soonest(againInMs, await work());
       } catch (error) {
-        problems.push(this.#problem(name, error));
-        if (hasCode(error, 409)) againInMs = soonest(againInMs, RETRY_MS);
+        const problem = toProblem(name, error);
+        problems.push(problem);
+        await this.#tellTenant(name, problem);
       }
     };
 
@@ -86,8 +91,7 @@ export class Ec2NodeClasses implements NodeClasses {
     const classes = this.#classes.values();
     const expiries = classes.flatMap(({ injected }) => injected?.tokenExpiresAt ?? []);
     return {
-      // A write that lost a race is retried at once, and is no news.
-      problems: problems.filter(({ reason }) => reason !== 'Reconciling'),
+      problems,
       againInMs,
       tokenExpiresAt: expiries.length > 0 ? Math.min(...expiries) : undefined,
       subnetIDs: [...new Set(classes.flatMap(({ subnetIDs }) => subnetIDs))].sort(),
@@ -172,19 +176,25 @@ export class Ec2NodeClasses implements NodeClasses {
     if (this.#stillness.get(name)?.state !== state) this.#stillness.set(name, { state, since: Date.now() });
   }
 
-  #problem(name: string, error: unknown): Blocked {
-    const about = (cause: string): string => `EC2NodeClass ${name}: ${cause}`;
-    if (hasCode(error, 409)) return new Blocked('Reconciling', about('it changed meanwhile'));
-    if (!(error instanceof Blocked)) {
-      // A refusal may quote the object that we sent, userdata and all.
-      const cause = hasCode(error, 400, 403, 422) ? withoutQuotedValues(messageOf(error)) : messageOf(error);
-      return new Blocked('RequestFailed', about(cause), { retry: true });
-    }
-    return new Blocked(error.reason, about(error.message), { retry: error.retry });
+  async #tellTenant(name: string, { reason, message }: Blocked): Promise<void> {
+    const uid = this.#classes.get(name)?.metadata.uid;
+    const stillness = this.#stillness.get(name);
+    if (!stillness || stillness.told === message || !TENANTS_TO_FIX.includes(reason)) return;
+    const { apiVersion, kind } = NodeClassResource;
+    const stored = await this.#scope.events.record({ apiVersion, kind, name, uid }, { type: 'Warning', reason, message });
+    if (stored) stillness.told = message;
   }
 }
 
-function withoutQuotedValues(message: string): string {
+function toProblem(name: string, error: unknown): Blocked {
+  const about = (cause: string): string => `EC2NodeClass ${name}: ${cause}`;
+  if (error instanceof Blocked) return new Blocked(error.reason, about(error.message), { retry: error.retry });
+  if (isConflict(error)) return new Blocked('Reconciling', about('it changed meanwhile'), { retry: true });
+  return new Blocked('RequestFailed', about(withoutUserData(messageOf(error))), { retry: true });
+}
+
+/** A refusal may quote the object that we sent. */
+function withoutUserData(message: string): string {
   return message.replace(/Bearer [^\s"\\]+/g, 'Bearer ...').replace(/\{.*ignition.*\}/s, '...');
 }
 

@@ -1,0 +1,112 @@
+// Every flag, defined once. Imports stay light, because --help loads this.
+import { InvalidArgumentError, Option } from 'commander';
+import parseDuration from 'parse-duration';
+
+export interface ClusterFlags {
+  kubeconfig?: string;
+  context?: string;
+}
+
+export interface OperatorFlags {
+  namespace: string;
+  featureGates?: string[];
+  featureSet: string;
+  unleashUrl?: string;
+  unleashInterval: string;
+  listen: string;
+  leaderElect: boolean;
+  shards: number;
+  maxUpgrading: number;
+  deletionTimeout: string;
+  rotationSettle: string;
+  logLevel: string;
+}
+
+/** A flag that the environment can also give, as AUTOPROVISION_<FLAG>. */
+export function flag(syntax: string, description: string): Option {
+  const option = new Option(syntax, description);
+  return option.env(`AUTOPROVISION_${option.name().toUpperCase().replaceAll('-', '_')}`);
+}
+
+/** A flag that is on when bare, and otherwise takes true or false, as Kubernetes' do. */
+export function booleanFlag(name: string, description: string, byDefault = false): Option {
+  return flag(`${name} [bool]`, description).preset('true').argParser(boolean).default(byDefault);
+}
+
+export function clusterFlags(): Option[] {
+  return [
+    flag('--kubeconfig <file>', 'of the management cluster (default: KUBECONFIG, in-cluster, ~/.kube/config)'),
+    flag('--context <name>', 'a context of that kubeconfig'),
+  ];
+}
+
+export function namespaceFlag(): Option {
+  return flag('--namespace <name>', "the operator's own namespace").argParser(dnsLabel).default('autoprovision-system');
+}
+
+export function operatorFlags(): Option[] {
+  return [
+    namespaceFlag(),
+    flag('--feature-gates <list>', 'such as Autoprovision=true; may be repeated').argParser(collect),
+    flag('--feature-set <name>', 'Default or TechPreviewNoUpgrade').default('Default'),
+    flag('--unleash-url <url>', "an Unleash server's API root; its token goes in UNLEASH_API_TOKEN").argParser(httpUrl),
+    flag('--unleash-interval <duration>', 'how often Unleash is asked').argParser(duration).default('15s'),
+    flag('--listen <host:port>', 'where /healthz, /readyz and /metrics are served').argParser(address).default('127.0.0.1:8080'),
+    booleanFlag('--leader-elect', 'act only while holding a Lease', true),
+    flag('--shards <n>', 'spread clusters over this many Leases, and so over replicas').argParser(count).default(1),
+    flag('--max-upgrading <n>', 'clusters that may change their Karpenter version at once').argParser(count).default(5),
+    flag('--deletion-timeout <duration>', "after this, the operator ends a deleted cluster's machines itself")
+      .argParser(duration)
+      .default('15m'),
+    flag('--rotation-settle <duration>', 'how long a node class must be still before its token is rotated')
+      .argParser(duration)
+      .default('60s'),
+    flag('--log-level <level>', 'the least severe level to log').choices(['debug', 'info', 'warn', 'error']).default('info'),
+  ];
+}
+
+export function milliseconds(text: string): number {
+  return parseDuration(text) ?? 0;
+}
+
+export function hostAndPort(text: string): { host: string | undefined; port: number } {
+  const [, bracketed, plain, port] = /^(?:\[([0-9a-f:]+)\]|([-\w.]*)):(\d{1,5})$/i.exec(text) ?? [];
+  if (port === undefined || Number(port) > 65_535) throw new InvalidArgumentError('Give host:port, such as 127.0.0.1:8080.');
+  return { host: bracketed ?? (plain || undefined), port: Number(port) };
+}
+
+function address(text: string): string {
+  hostAndPort(text);
+  return text;
+}
+
+function duration(text: string): string {
+  // A bare number would be read as milliseconds, which nobody means.
+  if (/^(\d+(\.\d+)?(ms|s|m|h))+$/.test(text) && milliseconds(text) > 0) return text;
+  throw new InvalidArgumentError('Give a duration above zero with its unit, such as 90s or 15m.');
+}
+
+function count(text: string): number {
+  if (/^[1-9]\d{0,5}$/.test(text)) return Number(text);
+  throw new InvalidArgumentError('Give a whole number above zero.');
+}
+
+function boolean(text: string): boolean {
+  if (/^(true|t|1)$/i.test(text)) return true;
+  if (/^(false|f|0)$/i.test(text)) return false;
+  throw new InvalidArgumentError('Give true or false.');
+}
+
+function dnsLabel(text: string): string {
+  if (/^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$/.test(text)) return text;
+  throw new InvalidArgumentError('Give lower-case letters, digits and dashes.');
+}
+
+function httpUrl(text: string): string {
+  if (URL.canParse(text) && /^https?:\/\//.test(text)) return text;
+  throw new InvalidArgumentError('Give an http or https URL.');
+}
+
+function collect(text: string, earlier: string[] = []): string[] {
+  return [...earlier, text];
+}

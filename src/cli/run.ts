@@ -1,0 +1,60 @@
+import { randomUUID } from 'node:crypto';
+import { once } from 'node:events';
+import { hostname } from 'node:os';
+import { Fleet } from '../fleet/fleet.ts';
+import { electOwnership, soleOwnership, type Ownership } from '../fleet/ownership.ts';
+import { parseFeatureGates } from '../gates/flag.ts';
+import { Registry } from '../gates/registry.ts';
+import type { UnleashSource } from '../gates/unleash.ts';
+import { KubeClient } from '../kube/client.ts';
+import { loadEndpoint } from '../kube/kubeconfig.ts';
+import { log } from '../kube/log.ts';
+import { hostAndPort, milliseconds, type ClusterFlags, type OperatorFlags } from './flags.ts';
+import { serveProbes } from './probes.ts';
+
+export type RunFlags = ClusterFlags & OperatorFlags;
+
+export async function run(flags: RunFlags): Promise<void> {
+  log.level = flags.logLevel;
+  const registry = Registry.load();
+  const gates = { featureSet: registry.featureSet(flags.featureSet), flag: parseFeatureGates(flags.featureGates ?? [], registry) };
+  if (flags.shards > 1 && !flags.leaderElect) throw new Error('--shards needs leader election');
+  const client = new KubeClient(loadEndpoint(flags));
+  const stopSignal = Promise.race([once(process, 'SIGTERM'), once(process, 'SIGINT')]);
+
+  let ownership: Ownership | undefined;
+  await serveProbes(hostAndPort(flags.listen), () => ownership !== undefined);
+  const unleash = await startUnleash(flags, () => fleet.sourcesChanged());
+  const fleet = new Fleet({
+    ...gates,
+    client,
+    registry,
+    unleash,
+    namespace: flags.namespace,
+    maxUpgrading: flags.maxUpgrading,
+    deletionTimeoutMs: milliseconds(flags.deletionTimeout),
+    settleMs: milliseconds(flags.rotationSettle),
+  });
+
+  if (await Promise.race([fleet.synced().then(() => true), stopSignal.then(() => false)])) {
+    const { namespace, shards } = flags;
+    const identity = `${hostname()}-${randomUUID().slice(0, 8)}`;
+    const onChange = (): void => ownership && fleet.own(ownership);
+    ownership = flags.leaderElect ? electOwnership({ client, namespace, shards, identity, onChange }) : soleOwnership();
+    fleet.own(ownership);
+    log.info({ clusters: fleet.view.platform.keys().length }, 'started');
+    await stopSignal;
+  }
+
+  log.info('stopping');
+  fleet.stop();
+  await ownership?.stop();
+  process.exit(0);
+}
+
+async function startUnleash(flags: RunFlags, onChange: () => void): Promise<UnleashSource | undefined> {
+  if (!flags.unleashUrl) return undefined;
+  const { UnleashSource } = await import('../gates/unleash.ts');
+  const token = process.env.UNLEASH_API_TOKEN;
+  return new UnleashSource({ url: flags.unleashUrl, token, intervalMs: milliseconds(flags.unleashInterval), onChange });
+}

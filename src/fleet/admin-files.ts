@@ -1,0 +1,64 @@
+import * as z from 'zod';
+import type { Settings } from '../api/settings.ts';
+import { Blocked } from '../contracts/blocked.ts';
+import type { Provider } from '../contracts/provider.ts';
+import type { Cache } from '../kube/cache.ts';
+import { messageOf } from '../kube/errors.ts';
+import { Identity, StringMap } from '../kube/objects.ts';
+import { builtInCrds, crdsFrom, type CrdSet } from '../providers/karpenter/crds.ts';
+import { COMMON_ENV, FILES } from '../providers/karpenter/workload.ts';
+import { providerNamed, PROVIDERS } from './providers.ts';
+
+export const ConfigMapObject = z.object({ metadata: Identity, data: StringMap.default({}) });
+export type ConfigMapObject = z.infer<typeof ConfigMapObject>;
+
+/** What a policy's settings name in the operator's namespace. */
+export class AdminFiles {
+  readonly #configMaps: Cache<ConfigMapObject>;
+  readonly #namespace: string;
+
+  constructor(configMaps: Cache<ConfigMapObject>, namespace: string) {
+    this.#configMaps = configMaps;
+    this.#namespace = namespace;
+  }
+
+  crds(provider: Provider, { karpenter }: Settings): CrdSet {
+    const name = karpenter?.crdsFrom;
+    if (name === undefined) return builtInCrds(provider.crds);
+    const data = this.#data('crdsFrom', name);
+    try {
+      return crdsFrom(provider.crds, data);
+    } catch (error) {
+      throw this.#invalid('crdsFrom', name, `cannot be used: ${messageOf(error)}`);
+    }
+  }
+
+  trustedCA({ karpenter }: Settings): string | undefined {
+    const name = karpenter?.trustedCA;
+    if (name === undefined) return undefined;
+    const bundle = this.#data('trustedCA', name)[FILES.trustedCA];
+    if (bundle?.includes('-----BEGIN CERTIFICATE-----')) return bundle;
+    throw this.#invalid('trustedCA', name, `has no certificate under ${FILES.trustedCA}`);
+  }
+
+  /** Throws for what makes a policy invalid and no schema can tell. */
+  check(settings: Settings): void {
+    const providers = settings.provider === undefined ? PROVIDERS : [providerNamed(settings.provider)];
+    const reserved = [...Object.keys(COMMON_ENV), ...providers.flatMap((provider) => provider.reservedEnv)];
+    const taken = settings.karpenter?.env?.find(({ name }) => reserved.includes(name));
+    if (taken) throw new Error(`karpenter.env sets ${taken.name}, which only the operator may set`);
+    this.trustedCA(settings);
+    if (settings.karpenter?.crdsFrom === undefined) return;
+    for (const provider of providers) this.crds(provider, settings);
+  }
+
+  #data(field: string, name: string): Record<string, string> {
+    const configMap = this.#configMaps.get({ namespace: this.#namespace, name });
+    if (!configMap) throw this.#invalid(field, name, 'does not exist');
+    return configMap.data;
+  }
+
+  #invalid(field: string, name: string, cause: string): Blocked {
+    return new Blocked('InvalidConfigMap', `karpenter.${field}: ConfigMap ${this.#namespace}/${name} ${cause}`);
+  }
+}

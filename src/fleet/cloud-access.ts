@@ -1,0 +1,61 @@
+import type { Settings } from '../api/settings.ts';
+import type { Cloud } from '../contracts/cloud.ts';
+import type { HostedCluster } from '../contracts/cluster.ts';
+import type { CloudScope, Provider } from '../contracts/provider.ts';
+import { backoffMs } from '../kube/backoff.ts';
+
+interface Entry {
+  cloud: Cloud;
+  proven: boolean;
+  failures: number;
+  nextProbeAt: number;
+}
+
+/** One cluster's cloud clients, by the identity that they act as: the one in use, and one on trial. */
+export class CloudAccess {
+  readonly #scope: CloudScope;
+  readonly #entries = new Map<string, Entry>();
+
+  constructor(scope: CloudScope) {
+    this.#scope = scope;
+  }
+
+  cloud(provider: Provider, cluster: HostedCluster, settings: Settings): Cloud {
+    return this.#entry(provider, cluster, settings).cloud;
+  }
+
+  /** Throws unless these settings' credentials are known to work. A failing cloud is asked again only with backoff. */
+  async prove(provider: Provider, cluster: HostedCluster, settings: Settings): Promise<void> {
+    const entry = this.#entry(provider, cluster, settings);
+    const { cloud } = entry;
+    if (entry.proven && !cloud.failure) return;
+    if (cloud.failure && Date.now() < entry.nextProbeAt) throw cloud.failure;
+    try {
+      await cloud.probe();
+      Object.assign(entry, { proven: true, failures: 0 });
+    } catch (error) {
+      entry.failures += 1;
+      entry.nextProbeAt = Date.now() + backoffMs(entry.failures) / 2;
+      throw error;
+    }
+  }
+
+  keepOnly(provider: Provider, settings: Settings[]): void {
+    const kept = settings.map((each) => provider.identity(each).principal);
+    for (const principal of this.#entries.keys()) {
+      if (!kept.includes(principal)) this.#entries.delete(principal);
+    }
+  }
+
+  #entry(provider: Provider, cluster: HostedCluster, settings: Settings): Entry {
+    const { principal } = provider.identity(settings);
+    const entry = this.#entries.get(principal) ?? {
+      cloud: provider.cloud(cluster, settings, this.#scope),
+      proven: false,
+      failures: 0,
+      nextProbeAt: 0,
+    };
+    this.#entries.set(principal, entry);
+    return entry;
+  }
+}

@@ -1,0 +1,190 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import type { OperatorAnswers } from '../api/autoprovisioner.ts';
+import { UPGRADES_CONFIGMAP } from '../api/names.ts';
+import { Blocked, orBlocked } from '../contracts/blocked.ts';
+import type { HostedCluster } from '../contracts/cluster.ts';
+import { AUTOPROVISION, type GateValues, type Registry } from '../gates/registry.ts';
+import type { UnleashSource } from '../gates/unleash.ts';
+import type { KubeClient } from '../kube/client.ts';
+import { sameJson } from '../kube/digest.ts';
+import { isConflict, messageOf } from '../kube/errors.ts';
+import { log } from '../kube/log.ts';
+import { WorkQueue } from '../kube/queue.ts';
+import { keyOf } from '../kube/resources.ts';
+import type { Ownership } from './ownership.ts';
+import { writePolicyStatuses } from './policy-status.ts';
+import { Tenant, type TenantContext } from './tenant.ts';
+import { UpgradeSlots } from './upgrade-slots.ts';
+import { FleetView, type WatchHealth } from './view.ts';
+import { watchWorkloads, type Workloads } from './workloads.ts';
+
+export interface FleetOptions {
+  client: KubeClient;
+  namespace: string;
+  registry: Registry;
+  featureSet: GateValues;
+  flag: GateValues;
+  unleash: UnleashSource | undefined;
+  maxUpgrading: number;
+  deletionTimeoutMs: number;
+  settleMs: number;
+}
+
+const POLICY_STATUS = 'policy status';
+/** A rollout changes many clusters; their policy's counts follow in a few writes. */
+const POLICY_STATUS_DELAY_MS = 300;
+
+/** Finds hosted clusters, and runs a tenant for each one that this replica owns. */
+export class Fleet {
+  readonly view: FleetView;
+  readonly #options: FleetOptions;
+  readonly #workloads: Workloads;
+  readonly #context: TenantContext;
+  readonly #tenants = new Map<string, Tenant>();
+  // No limit, so that slow guests cannot keep the others waiting; each has at most one pass running.
+  readonly #queue = new WorkQueue({
+    concurrency: Infinity,
+    work: (key) => (key === POLICY_STATUS ? this.#writePolicyStatuses() : this.#reconcile(key)),
+    onError: (error, key) => log[isConflict(error) ? 'debug' : 'error']({ cluster: key }, messageOf(error)),
+  });
+  #ownership: Ownership | undefined;
+  #onHealth: (() => void) | undefined;
+
+  constructor(options: FleetOptions) {
+    const { client, namespace, registry, settleMs, deletionTimeoutMs } = options;
+    const onHealth = (): void => this.#onHealth?.();
+    this.#options = options;
+    this.view = new FleetView(client, namespace, registry, {
+      onCluster: (key) => this.#clusterChanged(key),
+      onStatus: (key) => this.#statusChanged(key),
+      onPolicies: () => this.sourcesChanged(),
+      onConfigMap: (name) => this.#configMapChanged(name),
+      onHealth,
+    });
+    this.#workloads = watchWorkloads(client, (where, name) => this.#workloadChanged(where, name), onHealth);
+    this.#context = {
+      ...{ client, settleMs, deletionTimeoutMs, view: this.view, workloads: this.#workloads },
+      upgrades: new UpgradeSlots(client, this.view, namespace, options.maxUpgrading),
+      operatorAnswers: (cluster) => this.#operatorAnswers(cluster),
+      wake: (key) => this.#wake(key),
+    };
+  }
+
+  get caches(): WatchHealth[] {
+    return [...this.view.caches, ...Object.values(this.#workloads)];
+  }
+
+  get queueDepth(): number {
+    return this.#queue.depth;
+  }
+
+  /** Resolves once everything has been listed. To act sooner would take a policy not yet read for one that is gone. */
+  async synced(): Promise<void> {
+    await Promise.all([...this.caches.map((cache) => cache.attempted), this.#options.unleash?.firstAttempt]);
+    for (let error = this.#cacheError(); error; error = this.#cacheError()) {
+      log.warn(`waiting for the management cluster: ${error}`);
+      await new Promise<void>((resolve) => (this.#onHealth = resolve));
+    }
+  }
+
+  /** Starts the tenants of the clusters that this replica owns, and ends the others' at once. */
+  own(ownership: Ownership): void {
+    this.#ownership = ownership;
+    for (const [key, tenant] of this.#tenants) {
+      if (ownership.owns(key)) continue;
+      tenant.close();
+      this.#tenants.delete(key);
+    }
+    const provisioners = this.view.provisioners.values().map(({ metadata }) => keyOf(metadata));
+    for (const key of [...this.view.platform.keys(), ...provisioners]) {
+      if (!this.#tenants.has(key)) this.#wake(key);
+    }
+    this.#queue.add(POLICY_STATUS);
+  }
+
+  /** Decides every cluster again, and starts a pass only where the answer differs. */
+  sourcesChanged(): void {
+    for (const [key, { inputs }] of this.#tenants) {
+      const cluster = orBlocked(() => this.view.platform.cluster(key));
+      if (!cluster || cluster instanceof Blocked) continue;
+      const operatorAnswers = this.#operatorAnswers(cluster);
+      if (!sameJson(inputs, { operatorAnswers, resolution: this.view.resolve(cluster, operatorAnswers) })) this.#wake(key);
+    }
+    this.#queue.add(POLICY_STATUS);
+  }
+
+  stop(): void {
+    this.#ownership = undefined;
+    this.#queue.stop();
+    for (const tenant of this.#tenants.values()) tenant.close();
+    this.view.stop();
+    for (const cache of Object.values(this.#workloads)) cache.stop();
+  }
+
+  #wake(key: string): void {
+    if (this.#ownership?.owns(key)) this.#queue.add(key);
+  }
+
+  async #reconcile(key: string): Promise<number | undefined> {
+    if (!this.#ownership?.owns(key)) return undefined;
+    const tenant = this.#tenants.get(key) ?? new Tenant(key, this.#context);
+    this.#tenants.set(key, tenant);
+    try {
+      const againInMs = await tenant.reconcile();
+      if (!this.view.provisioners.get(key) && !orBlocked(() => this.view.platform.cluster(key))) {
+        tenant.close();
+        this.#tenants.delete(key);
+      }
+      return againInMs;
+    } catch (error) {
+      if (tenant.isClosed) return undefined;
+      throw error;
+    }
+  }
+
+  async #writePolicyStatuses(): Promise<undefined> {
+    await sleep(POLICY_STATUS_DELAY_MS);
+    if (this.#ownership?.ownsFleetDuties()) await writePolicyStatuses(this.#options.client, this.view);
+    return undefined;
+  }
+
+  #operatorAnswers(cluster: HostedCluster): OperatorAnswers {
+    const { featureSet, flag, unleash } = this.#options;
+    const { key: id, name, namespace, cloud: platform, region, version, labels } = cluster;
+    let answer = unleash?.answer({ id, name, namespace, platform, region, version, labels });
+    // Silence is not "off": what it said before this process started still stands.
+    if (answer === 'silent') answer = this.view.provisioners.get(cluster.key)?.status?.operatorAnswers?.unleash ?? answer;
+    return { featureSet: featureSet[AUTOPROVISION], flag: flag[AUTOPROVISION], unleash: answer };
+  }
+
+  #clusterChanged(key: string): void {
+    this.#wake(key);
+    this.#queue.add(POLICY_STATUS);
+  }
+
+  #statusChanged(key: string): void {
+    if (this.#tenants.get(key)?.status.isWriting === false) this.#wake(key);
+    this.#queue.add(POLICY_STATUS);
+  }
+
+  #configMapChanged(name: string): void {
+    const { waiting } = this.#context.upgrades;
+    if (name === UPGRADES_CONFIGMAP) {
+      for (const key of waiting) this.#wake(key);
+      waiting.clear();
+      return;
+    }
+    for (const [key, { inputs }] of this.#tenants) {
+      const { crdsFrom, trustedCA } = inputs?.resolution.settings.karpenter ?? {};
+      if (name === crdsFrom || name === trustedCA) this.#wake(key);
+    }
+  }
+
+  #workloadChanged(namespace: string, name: string): void {
+    for (const key of this.view.platform.keysOwning({ namespace, name })) this.#wake(key);
+  }
+
+  #cacheError(): string | undefined {
+    return this.caches.find((cache) => cache.error)?.error;
+  }
+}

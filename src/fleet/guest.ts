@@ -1,0 +1,175 @@
+import * as z from 'zod';
+import { MANAGED_SELECTOR } from '../api/names.ts';
+import { Approver } from '../approval/approver.ts';
+import { Blocked } from '../contracts/blocked.ts';
+import type { Claim } from '../contracts/claim.ts';
+import type { Cloud } from '../contracts/cloud.ts';
+import type { Bootstrapper, GuestAccess } from '../contracts/platform.ts';
+import type { NodeClasses, Provider } from '../contracts/provider.ts';
+import type { Applier } from '../kube/apply.ts';
+import { Cache } from '../kube/cache.ts';
+import { KubeClient } from '../kube/client.ts';
+import { EventRecorder } from '../kube/events.ts';
+import { inlineEndpoint } from '../kube/inline-kubeconfig.ts';
+import { Identity } from '../kube/objects.ts';
+import * as kinds from '../kube/resources.ts';
+import { ClaimObject, NodeClaims } from '../providers/karpenter/claims.ts';
+import type { HasClaims } from './phase.ts';
+import { ourApplier } from './workloads.ts';
+
+export interface GuestOptions {
+  cluster: string;
+  access: GuestAccess;
+  bootstrapper: Bootstrapper;
+  settleMs: number;
+  wake(): void;
+}
+
+const MAX_CLAIMS = 20_000;
+const MAX_LABELLED = 100;
+/** Counts in the status follow claims at most this often. */
+const COUNT_INTERVAL_MS = 500;
+/** The Lease of a Karpenter with default settings. Ours has another name. */
+const RIVAL_LEASE = 'karpenter-leader-election';
+
+const OWNED_KINDS = [
+  kinds.Crds,
+  kinds.ServiceAccounts,
+  kinds.ClusterRoles,
+  kinds.ClusterRoleBindings,
+  kinds.Roles,
+  kinds.RoleBindings,
+  kinds.AdmissionPolicies,
+  kinds.AdmissionPolicyBindings,
+];
+
+const Owned = z.object({ metadata: Identity.extend({ uid: z.string() }) });
+const Lease = z.object({
+  metadata: Identity,
+  spec: z.object({
+    holderIdentity: z.string().default(''),
+    renewTime: z.string().default(''),
+    leaseDurationSeconds: z.number().default(0),
+  }),
+});
+
+/** One guest cluster: its connection, its watches, and the loops that run on them. */
+export class Guest {
+  readonly access: GuestAccess;
+  readonly client: KubeClient;
+  readonly events: EventRecorder;
+  readonly applier: Applier;
+  readonly claims: Cache<Claim>;
+  /** What we installed, by kind. */
+  readonly owned: Record<string, Cache<z.infer<typeof Owned>>>;
+  readonly #options: GuestOptions;
+  readonly #rivalLeases: Cache<z.infer<typeof Lease>>;
+  #approval: { approver: Approver; cloud: Cloud } | undefined;
+  #classes: NodeClasses | undefined;
+  #countTimer: NodeJS.Timeout | undefined;
+
+  constructor(options: GuestOptions) {
+    const wake = (): void => options.wake();
+    const onHealth = (): void => {
+      this.#approval?.approver.lookAgain();
+      wake();
+    };
+    this.#options = options;
+    this.access = options.access;
+    this.client = new KubeClient(inlineEndpoint(options.access.operator));
+    this.events = new EventRecorder(this.client);
+    this.claims = new Cache(this.client, {
+      resource: NodeClaims,
+      schema: ClaimObject,
+      optional: true,
+      limit: MAX_CLAIMS,
+      onChange: (claim, previous) => this.#claimChanged(claim, previous),
+      onHealth,
+    });
+    this.#rivalLeases = new Cache(this.client, {
+      resource: kinds.Leases,
+      schema: Lease,
+      fieldSelector: `metadata.name=${RIVAL_LEASE}`,
+      limit: MAX_LABELLED,
+      onChange: () => this.#wakeSoon(),
+      onHealth,
+    });
+    const labelled = { schema: Owned, labelSelector: MANAGED_SELECTOR, metadataOnly: true, limit: MAX_LABELLED };
+    this.owned = Object.fromEntries(
+      OWNED_KINDS.map((resource) => [resource.kind, new Cache(this.client, { resource, ...labelled, onChange: wake, onHealth })]),
+    );
+    this.applier = ourApplier(this.client, this.owned);
+  }
+
+  get classes(): NodeClasses | undefined {
+    return this.#classes;
+  }
+
+  get hasClaims(): HasClaims {
+    if (this.claims.error) return 'unknown';
+    return this.claims.size + this.claims.unreadable.size > 0 ? 'yes' : 'no';
+  }
+
+  /** Throws unless the watches follow the server. */
+  async reachable(): Promise<this> {
+    await Promise.all(this.#caches.map((cache) => cache.attempted));
+    const error = this.#caches.find((cache) => cache.error)?.error;
+    if (error) throw new Blocked('GuestUnreachable', error);
+    return this;
+  }
+
+  /** Another Karpenter that works on this guest, and until when its Lease lasts. */
+  rival(): { message: string; until: number } | undefined {
+    for (const { metadata, spec } of this.#rivalLeases.values()) {
+      const until = Date.parse(spec.renewTime) + spec.leaseDurationSeconds * 1000;
+      if (!spec.holderIdentity || !(until > Date.now())) continue;
+      return { message: `another Karpenter holds the guest's Lease ${kinds.keyOf(metadata)}; stop it`, until };
+    }
+    return undefined;
+  }
+
+  approver(cloud: Cloud): Approver {
+    if (this.#approval?.cloud !== cloud) {
+      this.#approval?.approver.stop();
+      const { cluster, bootstrapper } = this.#options;
+      const { client, claims, events } = this;
+      const onHealth = (): void => this.#options.wake();
+      this.#approval = { cloud, approver: new Approver({ cluster, client, claims, cloud, bootstrapper, events, onHealth }) };
+    }
+    return this.#approval.approver;
+  }
+
+  /** Call once the CRDs are established. */
+  nodeClasses(provider: Provider): NodeClasses {
+    const { client, claims, events } = this;
+    const wake = (): void => this.#options.wake();
+    this.#classes ??= provider.nodeClasses({ client, claims, events, settleMs: this.#options.settleMs, wake });
+    return this.#classes;
+  }
+
+  close(): void {
+    clearTimeout(this.#countTimer);
+    this.#approval?.approver.stop();
+    this.#classes?.stop();
+    for (const cache of this.#caches) cache.stop();
+    this.client.close();
+  }
+
+  get #caches(): Pick<Cache<never>, 'attempted' | 'error' | 'stop'>[] {
+    return [this.claims, this.#rivalLeases, ...Object.values(this.owned)];
+  }
+
+  #claimChanged(claim: Claim | undefined, previous: Claim | undefined): void {
+    this.#approval?.approver.claimChanged(claim, previous);
+    const counted = (of?: Claim): string => (of ? [of.nodeName, of.providerID, of.deleting, of.vCPUs].join() : '');
+    if (claim && this.#classes?.isUrgent(claim)) this.#options.wake();
+    else if (!claim || counted(claim) !== counted(previous)) this.#wakeSoon();
+  }
+
+  #wakeSoon(): void {
+    this.#countTimer ??= setTimeout(() => {
+      this.#countTimer = undefined;
+      this.#options.wake();
+    }, COUNT_INTERVAL_MS);
+  }
+}

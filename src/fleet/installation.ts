@@ -1,0 +1,94 @@
+import { KARPENTER } from '../api/names.ts';
+import type { ClusterRecord } from '../api/record.ts';
+import type { HostedCluster } from '../contracts/cluster.ts';
+import type { ClusterHandle } from '../contracts/platform.ts';
+import type { Applier } from '../kube/apply.ts';
+import type { KubeClient } from '../kube/client.ts';
+import { sameJson } from '../kube/digest.ts';
+import { ApiError } from '../kube/errors.ts';
+import type { Ref } from '../kube/resources.ts';
+import { CloudAccess } from './cloud-access.ts';
+import { Guest } from './guest.ts';
+import { Karpenter } from './karpenter.ts';
+import { Tokens } from './tokens.ts';
+import type { FleetView } from './view.ts';
+import { ourApplier, type Workloads } from './workloads.ts';
+
+export interface InstallationOptions {
+  client: KubeClient;
+  view: FleetView;
+  workloads: Workloads;
+  settleMs: number;
+  wake(): void;
+}
+
+/** All that is open for a cluster that has, or is getting, a Karpenter. It holds nothing that a restart would lose. */
+export class Installation {
+  readonly infraID: string;
+  readonly handle: ClusterHandle;
+  readonly applier: Applier;
+  readonly karpenter: Karpenter;
+  readonly tokens: Tokens;
+  readonly clouds: CloudAccess;
+  /** Since when the cloud has shown no machine of a deleted cluster. */
+  emptySince: number | undefined;
+  readonly #key: string;
+  readonly #ref: Ref;
+  readonly #options: InstallationOptions;
+  readonly #abort = new AbortController();
+  #guest: Guest | undefined;
+
+  constructor(cluster: HostedCluster, options: InstallationOptions) {
+    const { view, workloads } = options;
+    const { signal } = this.#abort;
+    const client = options.client.until(signal);
+    const wake = (): void => options.wake();
+    const ref = { namespace: cluster.controlPlaneNamespace, name: KARPENTER };
+    this.infraID = cluster.infraID;
+    this.#key = cluster.key;
+    this.#ref = ref;
+    this.#options = options;
+    this.applier = ourApplier(client, { ...view.platform.caches, ...workloads });
+    this.handle = view.platform.attach(cluster.key, { client, applier: this.applier, wake });
+    this.karpenter = new Karpenter(client, workloads.Deployment, ref);
+    this.tokens = new Tokens(workloads.Secret, ref);
+    this.clouds = new CloudAccess({ token: () => this.tokens.latest?.cloud, onHealth: wake, signal });
+  }
+
+  get guest(): Guest | undefined {
+    return this.#guest;
+  }
+
+  /** A file of Karpenter's Secret. */
+  storedFile(name: string): string | undefined {
+    return this.#options.workloads.Secret.get(this.#ref)?.data[name];
+  }
+
+  /** Follows a change of the guest's address or credentials. Throws Blocked while it cannot be reached. */
+  async connect(): Promise<Guest> {
+    const access = await this.handle.guestAccess();
+    this.#abort.signal.throwIfAborted();
+    if (!this.#guest || !sameJson(this.#guest.access, access)) {
+      this.#guest?.close();
+      const { settleMs } = this.#options;
+      const wake = (): void => this.#options.wake();
+      this.#guest = new Guest({ cluster: this.#key, access, bootstrapper: this.handle.bootstrapper, settleMs, wake });
+    }
+    return this.#guest.reachable();
+  }
+
+  /** Changes the stored record as it is now: `release` may have written it since the pass began. */
+  async amendRecord(change: Partial<ClusterRecord>): Promise<ClusterRecord> {
+    const stored = this.#options.view.platform.cluster(this.#key)?.record;
+    if (!stored || (stored.removing && !change.removing)) throw new ApiError(409, 'the cluster is being released');
+    const record = { ...stored, ...change };
+    await this.handle.hold(record);
+    return record;
+  }
+
+  close(): void {
+    this.#abort.abort();
+    this.#guest?.close();
+    this.handle.stop();
+  }
+}

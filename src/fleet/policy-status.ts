@@ -1,0 +1,39 @@
+import { toConditions } from '../api/condition.ts';
+import { Policies, type PolicyStatus } from '../api/policy.ts';
+import { Blocked, orBlocked } from '../contracts/blocked.ts';
+import { applies } from '../gates/resolve.ts';
+import type { KubeClient } from '../kube/client.ts';
+import { sameJson } from '../kube/digest.ts';
+import { ignoring } from '../kube/errors.ts';
+import { isTrue } from '../kube/objects.ts';
+import type { FleetView } from './view.ts';
+
+/** Writes each policy's counts and validity, where they changed. */
+export async function writePolicyStatuses(client: KubeClient, view: FleetView): Promise<void> {
+  const clusters = view.platform.keys().flatMap((key) => {
+    const cluster = orBlocked(() => view.platform.cluster(key));
+    return cluster && !(cluster instanceof Blocked) ? [cluster] : [];
+  });
+  const isReady = (key: string): boolean => isTrue(view.provisioners.get(key)?.status?.conditions ?? [], 'Ready');
+
+  const due = view.layers.flatMap((layer) => {
+    const policy = view.policies.get(layer.name);
+    if (!policy) return [];
+    const { generation } = policy.metadata;
+    const matched = clusters.filter((cluster) => applies(layer, cluster));
+    const validity = layer.problem
+      ? ({ status: 'False', reason: 'InvalidPolicy', message: layer.problem } as const)
+      : ({ status: 'True', reason: 'AsExpected', message: '' } as const);
+    const status: PolicyStatus = {
+      observedGeneration: generation,
+      matched: matched.length,
+      ready: matched.filter(({ key }) => isReady(key)).length,
+      conditions: toConditions([{ type: 'Valid', ...validity }], policy.status?.conditions, generation),
+    };
+    return sameJson(status, policy.status) ? [] : [{ policy, status }];
+  });
+  for (const { policy, status } of due) {
+    const answer = await ignoring([404], client.patch(Policies, policy.metadata, { status }, 'status'));
+    if (answer) view.policies.accept(answer);
+  }
+}

@@ -1,0 +1,65 @@
+import type { AutoprovisionerStatus } from '../api/autoprovisioner.ts';
+import type { ConditionType, Reason } from '../api/reasons.ts';
+import { Blocked } from '../contracts/blocked.ts';
+import { isConflict, messageOf } from '../kube/errors.ts';
+import { soonest } from '../kube/queue.ts';
+
+export interface Outcome {
+  ok: boolean;
+  reason: Reason;
+  message: string;
+}
+
+type Figures = Pick<AutoprovisionerStatus, 'nodes' | 'nodeClaims' | 'vCPUs' | 'nodeVersion' | 'tokenExpiresAt'>;
+
+/** What one pass over a cluster found. A step that fails does not stop the steps that can do without it. */
+export class Report {
+  readonly outcomes = new Map<ConditionType, Outcome>();
+  readonly figures: Figures = {};
+  againInMs: number | undefined;
+  /** Something failed that no watch will announce the end of. */
+  needsRetry = false;
+  /** A write lost a race, so the findings are incomplete. */
+  raced = false;
+
+  /** Resolves to undefined if the step fails. */
+  async step<T>(type: ConditionType, work: () => T | Promise<T>): Promise<T | undefined> {
+    try {
+      const result = await work();
+      this.pass(type);
+      return result;
+    } catch (error) {
+      this.fail(type, error);
+      return undefined;
+    }
+  }
+
+  pass(type: ConditionType, message = ''): void {
+    if (!this.outcomes.has(type)) this.outcomes.set(type, { ok: true, reason: 'AsExpected', message });
+  }
+
+  /** The first failure of a step is the one that it shows. */
+  fail(type: ConditionType, error: unknown): void {
+    const { reason, message, retry } = toBlocked(error);
+    this.needsRetry ||= retry;
+    this.raced ||= reason === 'Reconciling';
+    if (!this.hasFailed(type)) this.outcomes.set(type, { ok: false, reason, message });
+  }
+
+  hasFailed(type: ConditionType): boolean {
+    return this.outcomes.get(type)?.ok === false;
+  }
+
+  againIn(ms: number | undefined): void {
+    this.againInMs = soonest(this.againInMs, ms);
+  }
+
+  againAt(time: number | undefined): void {
+    if (time !== undefined && Number.isFinite(time) && time > Date.now()) this.againIn(time - Date.now() + 1);
+  }
+}
+
+function toBlocked(error: unknown): Blocked {
+  if (error instanceof Blocked) return error;
+  return new Blocked(isConflict(error) ? 'Reconciling' : 'RequestFailed', messageOf(error), { retry: true });
+}

@@ -1,0 +1,82 @@
+import { Autoprovisioners, type Autoprovisioner, type AutoprovisionerStatus } from '../api/autoprovisioner.ts';
+import { MANAGED } from '../api/names.ts';
+import type { HostedCluster } from '../contracts/cluster.ts';
+import type { Cache } from '../kube/cache.ts';
+import type { KubeClient } from '../kube/client.ts';
+import { sameJson } from '../kube/digest.ts';
+import { ignoring } from '../kube/errors.ts';
+import { EventRecorder, type Notice } from '../kube/events.ts';
+import { log } from '../kube/log.ts';
+import { mergePatch } from '../kube/merge-patch.ts';
+import { findCondition } from '../kube/objects.ts';
+import { manifest, type Ref } from '../kube/resources.ts';
+
+/** Reasons that every healthy cluster passes through. */
+const ROUTINE = [
+  ...['AsExpected', 'Waiting', 'Reconciling', 'GateDisabled', 'Suspended', 'PlatformPaused', 'NodesRetained'],
+  ...['Draining', 'Removing', 'Deleting', 'ControlPlaneNotReady', 'CrdsNotEstablished', 'ShimPending', 'KarpenterStarting'],
+];
+
+/** The only writer of one cluster's Autoprovisioner. */
+export class StatusWriter {
+  readonly #key: string;
+  readonly #client: KubeClient;
+  readonly #provisioners: Cache<Autoprovisioner>;
+  readonly #events: EventRecorder;
+  #writing = false;
+
+  constructor(key: string, client: KubeClient, provisioners: Cache<Autoprovisioner>) {
+    this.#key = key;
+    this.#client = client;
+    this.#provisioners = provisioners;
+    this.#events = new EventRecorder(client);
+  }
+
+  /** A change of status now is our own. */
+  get isWriting(): boolean {
+    return this.#writing;
+  }
+
+  async createIfMissing(cluster: HostedCluster): Promise<void> {
+    const exists = this.#provisioners.get(this.#key) ?? this.#provisioners.unreadable.has(this.#key);
+    if (exists || cluster.deletedAt !== undefined || !cluster.ownerReference) return;
+    const { namespace, name, ownerReference } = cluster;
+    const provisioner = manifest(Autoprovisioners, { namespace, name, labels: MANAGED, ownerReferences: [ownerReference] });
+    // A conflict means that automation has just created one, whose override we must see before acting.
+    this.#provisioners.accept(await this.#client.create(provisioner));
+  }
+
+  async write(status: AutoprovisionerStatus): Promise<void> {
+    const provisioner = this.#provisioners.get(this.#key);
+    if (!provisioner || sameJson(provisioner.status, status)) return;
+    const patch = { status: mergePatch(provisioner.status ?? {}, status) };
+    this.#writing = true;
+    try {
+      const answer = await ignoring([404], this.#client.patch(Autoprovisioners, provisioner.metadata, patch, 'status'));
+      if (answer) this.#provisioners.accept(answer);
+    } finally {
+      this.#writing = false;
+    }
+    this.#announce(provisioner, status);
+  }
+
+  async notify({ namespace, name }: Ref, notice: Notice): Promise<void> {
+    const { apiVersion, kind } = Autoprovisioners;
+    const uid = this.#provisioners.get(this.#key)?.metadata.uid;
+    log[notice.type === 'Warning' ? 'warn' : 'info']({ cluster: this.#key, reason: notice.reason }, notice.message);
+    await this.#events.record({ apiVersion, kind, namespace, name, uid }, notice);
+  }
+
+  #announce({ metadata, status: previous }: Autoprovisioner, { phase, conditions = [] }: AutoprovisionerStatus): void {
+    const ready = findCondition(conditions, 'Ready');
+    if (!ready) return;
+    const occurrence = metadata.resourceVersion;
+    const { reason, message } = ready;
+    if (phase && phase !== (previous?.phase ?? 'Disabled')) {
+      void this.notify(metadata, { type: 'Normal', reason: phase, message: `${phase}: ${message}`, occurrence });
+    }
+    if (!ROUTINE.includes(reason) && reason !== findCondition(previous?.conditions ?? [], 'Ready')?.reason) {
+      void this.notify(metadata, { type: 'Warning', reason, message, occurrence });
+    }
+  }
+}

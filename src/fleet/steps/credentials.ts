@@ -1,0 +1,73 @@
+import { ANNOTATIONS, KARPENTER } from '../../api/names.ts';
+import { Blocked, orBlocked } from '../../contracts/blocked.ts';
+import type { Cloud } from '../../contracts/cloud.ts';
+import { base64 } from '../../kube/objects.ts';
+import { manifest, Secrets } from '../../kube/resources.ts';
+import { FILES, POD_PATHS, podKubeconfig } from '../../providers/karpenter/workload.ts';
+import type { Guest } from '../guest.ts';
+import type { TokenPair } from '../tokens.ts';
+import { amendRecord, type Pass } from './pass.ts';
+
+/** Renews the tokens, settles which settings are in force, and keeps certificates being approved. */
+export async function keepCredentials(pass: Pass): Promise<Cloud> {
+  const { installation, provider, cluster, guest, report } = pass;
+  const renew = (reachable: Guest): Promise<TokenPair> => installation.tokens.renewIfDue(reachable, installation.handle.cloudAudience);
+  const tokens = guest && (await report.step('GuestReady', () => renew(guest)));
+  report.againAt(tokens?.renewal.renewAt);
+
+  if (installation.tokens.latest) {
+    await report.step('CloudReady', () => adoptProposedSettings(pass));
+    await report.step('CloudReady', () => installation.clouds.prove(provider, cluster, pass.record.settings));
+  }
+  installation.clouds.keepOnly(provider, [pass.record.settings, ...(pass.proposed instanceof Blocked ? [] : [pass.proposed])]);
+  const cloud = installation.clouds.cloud(provider, cluster, pass.record.settings);
+  if (!guest) return cloud;
+
+  await report.step('ApprovalReady', async () => {
+    const error = await guest.approver(cloud).error();
+    if (error) throw new Blocked('RequestFailed', error);
+  });
+  if (tokens) {
+    await storeSecret(pass, guest, tokens).catch((error: unknown) => report.fail('KarpenterReady', error));
+  }
+  return cloud;
+}
+
+/** A new role replaces one that works only after it has worked too, so that a typo in a policy stops no Karpenter. */
+async function adoptProposedSettings(pass: Pass): Promise<void> {
+  const { proposed, provider, cluster, record, installation } = pass;
+  if (proposed instanceof Blocked) throw proposed;
+  const before = provider.identity(record.settings);
+  const after = provider.identity(proposed);
+  if (record.karpenter && after.principal !== before.principal) {
+    if (after.account !== before.account && pass.guest?.hasClaims !== 'no') {
+      const message = `${after.principal} is not in account ${before.account}, where the cluster's nodes are`;
+      throw new Blocked('AccountChangeRefused', message);
+    }
+    await installation.clouds.prove(provider, cluster, proposed);
+  }
+  await amendRecord(pass, { settings: proposed });
+}
+
+/** The files that Karpenter reads once, at start. */
+export function startupFiles({ provider, cluster, record, files, installation }: Pass, guest: Guest): Record<string, string> {
+  const bundle = orBlocked(() => files.trustedCA(record.settings));
+  // The ConfigMap may go with its policy; tokens must still be renewed, and Karpenter keep its trust.
+  const trustedCA = bundle instanceof Blocked ? installation.storedFile(FILES.trustedCA) : bundle;
+  return {
+    ...provider.pod(cluster, record.settings, POD_PATHS).files,
+    ...(trustedCA && { [FILES.trustedCA]: trustedCA }),
+    [FILES.kubeconfig]: podKubeconfig(guest.access.fromPod),
+  };
+}
+
+async function storeSecret(pass: Pass, guest: Guest, tokens: TokenPair): Promise<void> {
+  const files = { ...startupFiles(pass, guest), [FILES.guestToken]: tokens.guest, [FILES.cloudToken]: tokens.cloud };
+  const metadata = {
+    namespace: pass.cluster.controlPlaneNamespace,
+    name: KARPENTER,
+    annotations: { [ANNOTATIONS.tokens]: JSON.stringify(tokens.renewal) },
+  };
+  const data = Object.fromEntries(Object.entries(files).map(([name, text]) => [name, base64(text)]));
+  await pass.installation.applier.ensure(manifest(Secrets, metadata, { data }));
+}

@@ -1,0 +1,90 @@
+import type { KarpenterVersion } from '../../api/record.ts';
+import { Blocked, orBlocked } from '../../contracts/blocked.ts';
+import { digest, sameJson } from '../../kube/digest.ts';
+import { WholeObject } from '../../kube/objects.ts';
+import { Crds, type Manifest } from '../../kube/resources.ts';
+import { checkStoredVersions, isEstablished, type CrdSet } from '../../providers/karpenter/crds.ts';
+import { guestRbac } from '../../providers/karpenter/rbac.ts';
+import type { Guest } from '../guest.ts';
+import { amendRecord, type Pass } from './pass.ts';
+
+/** Installs CRDs, RBAC and admission policies. Resolves to the version of Karpenter that they are for. */
+export async function installInGuest(pass: Pass, guest: Guest): Promise<KarpenterVersion> {
+  const { provider, cluster, installation } = pass;
+  if (installation.karpenter.isAtZero) {
+    const leftovers = await installation.handle.leftovers(guest.client);
+    if (leftovers.length > 0) throw new Blocked('Conflict', leftovers.join('; '), { retry: true });
+  }
+  const [version] = await Promise.all([
+    installCrds(pass, guest),
+    grantRights(pass, guest),
+    ensureAll(guest, provider.admissionPolicies(cluster)),
+  ]);
+  // Until now the claims' watch may have been waiting for its CRD.
+  guest.claims.retryNow();
+  await guest.claims.current();
+  return version;
+}
+
+export function grantRights({ provider, decision }: Pass, guest: Guest): Promise<void> {
+  const mayLaunch = decision.phase !== 'Draining' && decision.phase !== 'Deleting';
+  return ensureAll(guest, guestRbac(provider.guestRules, mayLaunch));
+}
+
+async function ensureAll(guest: Guest, objects: Manifest[]): Promise<void> {
+  await Promise.all(objects.map((object) => guest.applier.ensure(object, { exclusive: true })));
+}
+
+async function installCrds(pass: Pass, guest: Guest): Promise<KarpenterVersion> {
+  const { provider, record, files } = pass;
+  const set = orBlocked(() => files.crds(provider, record.settings));
+  if (set instanceof Blocked) {
+    // The CRDs of a Karpenter that has run are in the guest already.
+    if (record.karpenter) return record.karpenter;
+    throw set;
+  }
+  const wanted = { image: record.settings.karpenter?.image ?? provider.defaultImage, crds: set.digest };
+  const version = await versionToRun(pass, guest, wanted, set);
+  // We no longer have the CRDs of an older version, so until its turn comes a cluster only gets missing ones.
+  const due = set.crds.filter(({ metadata }) => version.crds === set.digest || !guest.owned[Crds.kind]?.get(metadata));
+  const established = await Promise.all(
+    due.map((crd) =>
+      guest.applier.ensure(crd, {
+        exclusive: true,
+        beforeUpdate: (live) => checkStoredVersions(live, crd),
+        isReady: isEstablished,
+      }),
+    ),
+  );
+  const waiting = due[established.indexOf(false)];
+  if (waiting) throw new Blocked('CrdsNotEstablished', `CRD ${waiting.metadata.name} is not established yet`);
+  return version;
+}
+
+/** A cluster keeps its version of Karpenter until it gets one of the fleet's upgrade slots. */
+async function versionToRun(pass: Pass, guest: Guest, wanted: KarpenterVersion, set: CrdSet): Promise<KarpenterVersion> {
+  const { record, decision, report, upgrades, cluster, installation } = pass;
+  const current = record.karpenter;
+  if (!current || sameJson(current, wanted)) {
+    report.pass('KarpenterUpToDate');
+    return wanted;
+  }
+  if (decision.action !== 'run') return current;
+
+  const upgraded = await report.step('KarpenterUpToDate', async () => {
+    for (const crd of current.crds === set.digest ? [] : set.crds) {
+      const live = await guest.client.get(Crds, crd.metadata, WholeObject);
+      if (live) checkStoredVersions(live, crd);
+    }
+    // A Karpenter that is down finishes no rotation, and the new version may be what repairs it.
+    if (installation.karpenter.isServing) {
+      const classes = guest.nodeClasses(pass.provider);
+      await classes.demand();
+      if (classes.isRotating()) throw new Blocked('UpgradeQueued', 'a token rotation is finishing', { retry: true });
+    }
+    await upgrades.take(cluster.key, digest(wanted));
+    await amendRecord(pass, { karpenter: wanted });
+    return wanted;
+  });
+  return upgraded ?? current;
+}

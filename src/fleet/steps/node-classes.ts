@@ -1,0 +1,56 @@
+import { Blocked } from '../../contracts/blocked.ts';
+import { BASE_SHIM, type Bootstraps } from '../../contracts/bootstrap.ts';
+import type { NodeClassInput } from '../../contracts/provider.ts';
+import { timestamp } from '../../kube/text.ts';
+import type { Guest } from '../guest.ts';
+import type { Pass } from './pass.ts';
+
+/** Keeps the shims, and injects what they give. Resolves to whether no class is still waiting for its data. */
+export async function keepNodeClasses(pass: Pass, guest: Guest): Promise<boolean> {
+  const { cluster, record, report, installation } = pass;
+  const { settings } = record;
+  const frozen = cluster.pausedUntil !== undefined;
+  const classes = guest.nodeClasses(pass.provider);
+  const demand = await classes.demand().catch((error: unknown) => report.fail('NodeClassesReady', error));
+  if (!demand) return false;
+
+  const bootstraps = await report.step('ShimReady', () => installation.handle.syncShims(demand, { nodes: settings.nodes, frozen }));
+  if (!bootstraps) return false;
+  const base = bootstraps.get(BASE_SHIM);
+  if (base instanceof Blocked) report.fail('ShimReady', base);
+  else report.figures.nodeVersion = base?.version;
+  reportSkew(pass, bootstraps);
+
+  const synced = await report.step('NodeClassesReady', async () => {
+    const result = await classes.sync({ cluster, settings, bootstraps, frozen, karpenter: karpenterState(pass) });
+    await installation.handle.publishSubnets(result.subnetIDs);
+    return result;
+  });
+  if (!synced) return false;
+  const { problems, tokenExpiresAt, againInMs } = synced;
+  for (const problem of problems) report.fail('NodeClassesReady', problem);
+  report.againIn(againInMs);
+  if (tokenExpiresAt !== undefined) reportExpiry(pass, tokenExpiresAt);
+  return !report.hasFailed('ShimReady') && !problems.some(({ reason }) => ['ShimPending', 'Reconciling'].includes(reason));
+}
+
+function karpenterState({ upgrades, cluster, installation }: Pass): NodeClassInput['karpenter'] {
+  const { isAtZero, isServing } = installation.karpenter;
+  if (upgrades.of(cluster.key)) return 'upgrading';
+  return isAtZero && !isServing ? 'stopped' : 'running';
+}
+
+function reportSkew({ report }: Pass, bootstraps: Bootstraps): void {
+  for (const bootstrap of bootstraps.values()) {
+    if (bootstrap instanceof Blocked) continue;
+    if (bootstrap.skew) report.fail('NodeVersionSupported', new Blocked('VersionSkew', bootstrap.skew));
+    else report.pass('NodeVersionSupported');
+  }
+}
+
+function reportExpiry({ report }: Pass, expiresAt: number): void {
+  report.figures.tokenExpiresAt = timestamp(expiresAt);
+  report.againAt(expiresAt);
+  if (expiresAt > Date.now()) return;
+  report.fail('NodeClassesReady', new Blocked('TokenExpired', `a node class holds a token that expired at ${timestamp(expiresAt)}`));
+}

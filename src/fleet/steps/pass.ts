@@ -1,0 +1,36 @@
+import type { ClusterRecord } from '../../api/record.ts';
+import type { Settings } from '../../api/settings.ts';
+import type { Blocked } from '../../contracts/blocked.ts';
+import type { HostedCluster } from '../../contracts/cluster.ts';
+import type { Provider } from '../../contracts/provider.ts';
+import type { Notice } from '../../kube/events.ts';
+import type { AdminFiles } from '../admin-files.ts';
+import type { Guest } from '../guest.ts';
+import type { Installation } from '../installation.ts';
+import type { Decision } from '../phase.ts';
+import type { Report } from '../report.ts';
+import type { UpgradeSlots } from '../upgrade-slots.ts';
+
+/** What the steps of one pass over an installed cluster share. */
+export interface Pass {
+  readonly cluster: HostedCluster;
+  readonly provider: Provider;
+  readonly installation: Installation;
+  /** Undefined while it cannot be reached. */
+  readonly guest: Guest | undefined;
+  readonly report: Report;
+  readonly files: AdminFiles;
+  readonly upgrades: UpgradeSlots;
+  readonly deletionTimeoutMs: number;
+  /** The settings that the sources ask for. They replace the record's once they are seen to work. */
+  readonly proposed: Settings | Blocked;
+  /** The value of the acknowledge annotation. */
+  readonly acknowledged: string | undefined;
+  decision: Decision;
+  record: ClusterRecord;
+  notify(notice: Notice): Promise<void>;
+}
+
+export async function amendRecord(pass: Pass, change: Partial<ClusterRecord>): Promise<void> {
+  pass.record = await pass.installation.amendRecord(change);
+}

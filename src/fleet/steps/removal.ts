@@ -1,0 +1,76 @@
+import { GUEST_STATUS, KARPENTER } from '../../api/names.ts';
+import { Blocked } from '../../contracts/blocked.ts';
+import type { HostedCluster } from '../../contracts/cluster.ts';
+import type { Provider } from '../../contracts/provider.ts';
+import { ConfigMaps, Deployments, manifest, Secrets, ServiceAccounts } from '../../kube/resources.ts';
+import { someOf } from '../../kube/text.ts';
+import { listClaims } from '../../providers/karpenter/claims.ts';
+import { guestAccount, guestRbac } from '../../providers/karpenter/rbac.ts';
+import type { Guest } from '../guest.ts';
+import type { Installation } from '../installation.ts';
+import { keepCredentials } from './credentials.ts';
+import type { Pass } from './pass.ts';
+import { unclaimedMachines } from './start-guard.ts';
+
+export const STOP_POLL_MS = 500;
+
+/** Switches off a cluster that has no claims: stops Karpenter, makes sure of it, then removes what we added. */
+export async function remove(pass: Pass): Promise<void> {
+  const { guest, installation, report } = pass;
+  const decided = pass.decision;
+  pass.decision = { ...decided, phase: 'Paused' };
+  try {
+    await installation.karpenter.stop();
+    if (!guest) throw new Blocked('GuestUnreachable', 'what the operator added to the guest cannot be removed');
+    if (!pass.record.removing) await confirmNoMachines(pass, guest);
+    await uninstall(installation, pass.provider, pass.cluster, guest);
+    await pass.upgrades.free(pass.cluster.key);
+    report.outcomes.clear();
+    report.againIn(0);
+    pass.decision = decided;
+  } catch (error) {
+    report.fail('Ready', error);
+  }
+}
+
+async function confirmNoMachines(pass: Pass, guest: Guest): Promise<void> {
+  const { installation, report, record, cluster } = pass;
+  const cloud = await keepCredentials(pass);
+  // Karpenter may have launched until the moment it stopped.
+  if (!(await installation.karpenter.hasStopped()) || (await listClaims(guest.client)).length > 0) {
+    report.againIn(STOP_POLL_MS);
+    throw new Blocked('Removing', 'waiting for Karpenter to stop');
+  }
+  if (!record.karpenter || cluster.conflict) return;
+  const machines = await unclaimedMachines(cloud, []);
+  if (machines.length === 0) return;
+  const message = `there is no NodeClaim, but the cloud still has ${someOf(machines)}`;
+  throw new Blocked('MachinesWithoutClaims', message, { retry: true });
+}
+
+/**
+ * Removes all that we added but the CRDs and node classes, and ends no machine.
+ * The finalizer goes last, so that a removal that is cut short is taken up again.
+ */
+export async function uninstall(
+  installation: Installation,
+  provider: Provider,
+  cluster: HostedCluster,
+  guest: Guest | undefined,
+): Promise<void> {
+  await installation.amendRecord({ removing: true });
+  for (const kind of [Deployments, Secrets, ServiceAccounts]) {
+    await installation.applier.remove(manifest(kind, { namespace: cluster.controlPlaneNamespace, name: KARPENTER }));
+  }
+  if (guest) {
+    const objects = [
+      ...provider.admissionPolicies(cluster),
+      ...guestRbac(provider.guestRules, false),
+      guestAccount,
+      manifest(ConfigMaps, GUEST_STATUS),
+    ];
+    await Promise.all(objects.map((object) => guest.applier.remove(object)));
+  }
+  await installation.handle.removeObjects();
+  await installation.handle.letGo();
+}

@@ -1,0 +1,96 @@
+import type { KarpenterVersion } from '../../api/record.ts';
+import { Blocked } from '../../contracts/blocked.ts';
+import type { Cloud } from '../../contracts/cloud.ts';
+import { deployment, POD_PATHS, podAccount } from '../../providers/karpenter/workload.ts';
+import type { Guest } from '../guest.ts';
+import { keepCredentials, startupFiles } from './credentials.ts';
+import { installInGuest } from './guest-objects.ts';
+import { keepNodeClasses } from './node-classes.ts';
+import { amendRecord, type Pass } from './pass.ts';
+import { checkStartIsSafe } from './start-guard.ts';
+
+/** As long as Kubernetes gives a Deployment to make progress. */
+const UPGRADE_DEADLINE_MS = 10 * 60_000;
+
+export interface Upkeep {
+  cloud: Cloud;
+  /** Set once the guest has all that this version of Karpenter needs. */
+  version?: KarpenterVersion | undefined;
+  classesInjected?: boolean;
+}
+
+/** All of the job but Karpenter's Deployment: what goes on whether it runs or not. */
+export async function upkeep(pass: Pass): Promise<Upkeep> {
+  const { guest, report, cluster, provider } = pass;
+  const cloud = await keepCredentials(pass);
+  if (!guest) return { cloud };
+  if (cluster.conflict) {
+    // The guest's Karpenter objects are another's now, and our policies would refuse its writes.
+    await report.step('GuestReady', async () => {
+      for (const policy of provider.admissionPolicies(cluster)) await guest.applier.remove(policy);
+    });
+    return { cloud };
+  }
+  const version = await report.step('GuestReady', () => installInGuest(pass, guest));
+  const classesInjected = version !== undefined && cluster.deletedAt === undefined && (await keepNodeClasses(pass, guest));
+  return { cloud, version, classesInjected };
+}
+
+export async function run(pass: Pass): Promise<void> {
+  const { guest, report, installation } = pass;
+  const { cloud, version, classesInjected } = await upkeep(pass);
+  const conflict = report.outcomes.get('GuestReady');
+  if (installation.karpenter.isAtZero || conflict?.reason === 'Conflict') pass.decision = { ...pass.decision, phase: 'Pending' };
+  // A Karpenter that starts on classes that we have not taken over yet would find their nodes drifted.
+  if (!guest || !version || (installation.karpenter.isAtZero && !classesInjected)) return;
+
+  await report.step('KarpenterReady', async () => {
+    await deployKarpenter(pass, guest, version, cloud);
+    await followUpgrade(pass);
+    const { problem } = installation.karpenter;
+    if (problem) throw problem;
+  });
+}
+
+/** Without `cloud`, starts even if that ends nodes. */
+export async function deployKarpenter(pass: Pass, guest: Guest, version: KarpenterVersion, cloud?: Cloud): Promise<void> {
+  const { cluster, provider, installation, report } = pass;
+  if (installation.karpenter.isAtZero) {
+    if (!installation.tokens.latest || report.hasFailed('KarpenterReady')) {
+      throw new Blocked('Waiting', 'Karpenter has no credentials yet');
+    }
+    if (cloud?.failure) throw cloud.failure;
+    if (cloud) await checkStartIsSafe(pass, guest, cloud);
+  }
+  await amendRecord(pass, { karpenter: version });
+  const { settings } = pass.record;
+  const namespace = cluster.controlPlaneNamespace;
+  await installation.applier.ensure(podAccount(namespace));
+  await installation.applier.ensure(
+    deployment({
+      namespace,
+      image: version.image,
+      settings: settings.karpenter,
+      conventions: await installation.handle.podConventions(),
+      env: provider.pod(cluster, settings, POD_PATHS).env,
+      files: startupFiles(pass, guest),
+    }),
+  );
+}
+
+/** Frees the cluster's upgrade slot once the new version is up, or halts the fleet's rollout. */
+async function followUpgrade({ upgrades, cluster, installation, report }: Pass): Promise<void> {
+  const slot = upgrades.of(cluster.key);
+  if (!slot) return;
+  const { problem } = installation.karpenter;
+  const deadline = slot.since + UPGRADE_DEADLINE_MS;
+  if (!problem) {
+    await upgrades.free(cluster.key);
+    // A rotation may have been waiting for this.
+    report.againIn(0);
+  } else if (problem.reason === 'KarpenterFailed' || Date.now() >= deadline) {
+    await upgrades.markFailed(cluster.key);
+  } else {
+    report.againAt(deadline);
+  }
+}

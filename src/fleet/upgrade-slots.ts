@@ -1,0 +1,97 @@
+import * as z from 'zod';
+import { MANAGED, UPGRADES_CONFIGMAP } from '../api/names.ts';
+import { Blocked, orBlocked } from '../contracts/blocked.ts';
+import type { KubeClient } from '../kube/client.ts';
+import { jsonText } from '../kube/objects.ts';
+import { ConfigMaps, manifest, type Ref } from '../kube/resources.ts';
+import { someOf } from '../kube/text.ts';
+import type { FleetView } from './view.ts';
+
+const Slot = z.object({ since: z.number(), target: z.string(), failed: z.boolean().optional() });
+export type Slot = z.infer<typeof Slot>;
+type Slots = Record<string, Slot>;
+const StoredSlots = jsonText(z.record(z.string(), Slot));
+
+/** Which clusters may change Karpenter's version now. One ConfigMap, written with its version, serves all shards. */
+export class UpgradeSlots {
+  /** Clusters to wake when the slots change. */
+  readonly waiting = new Set<string>();
+  readonly #client: KubeClient;
+  readonly #view: FleetView;
+  readonly #ref: Ref;
+  readonly #most: number;
+  #lastChange: Promise<unknown> = Promise.resolve();
+
+  constructor(client: KubeClient, view: FleetView, namespace: string, most: number) {
+    this.#client = client;
+    this.#view = view;
+    this.#ref = { namespace, name: UPGRADES_CONFIGMAP };
+    this.#most = most;
+  }
+
+  of(key: string): Slot | undefined {
+    return this.#slots()[key];
+  }
+
+  /** Throws Blocked while the cluster must wait. One that has a slot may always go on to another version, or back. */
+  async take(key: string, target: string): Promise<void> {
+    this.waiting.add(key);
+    await this.#change((slots) => {
+      if (slots[key]?.target === target) return undefined;
+      if (!slots[key]) this.#checkRoom(slots);
+      return { ...slots, [key]: { since: Date.now(), target } };
+    });
+    this.waiting.delete(key);
+  }
+
+  markFailed(key: string): Promise<void> {
+    return this.#change((slots) => {
+      const slot = slots[key];
+      return slot && !slot.failed ? { ...slots, [key]: { ...slot, failed: true } } : undefined;
+    });
+  }
+
+  async free(key: string): Promise<void> {
+    if (!this.of(key)) return;
+    await this.#change(({ [key]: freed, ...others }) => (freed ? others : undefined));
+  }
+
+  #checkRoom(slots: Slots): void {
+    const keys = Object.keys(slots).sort();
+    const failed = keys.filter((key) => slots[key]?.failed);
+    if (failed.length > 0) throw new Blocked('UpgradeHalted', `the upgrade of ${someOf(failed)} failed`);
+    // Not by name, which would rewrite every waiting cluster's status each time a slot turns over.
+    if (keys.length >= this.#most) {
+      throw new Blocked('UpgradeQueued', `${this.#most} clusters may upgrade at once; ConfigMap ${UPGRADES_CONFIGMAP} names them`);
+    }
+  }
+
+  #slots(): Slots {
+    return StoredSlots.safeParse(this.#view.configMaps.get(this.#ref)?.data.clusters).data ?? {};
+  }
+
+  /** One at a time, so that our own tenants do not conflict with each other. */
+  #change(update: (slots: Slots) => Slots | undefined): Promise<void> {
+    const change = this.#lastChange.then(async () => {
+      const stored = Object.entries(this.#slots());
+      const slots = update(Object.fromEntries(stored.filter(([key]) => this.#isInstalled(key))));
+      if (slots) await this.#store(slots);
+    });
+    this.#lastChange = change.catch(() => undefined);
+    return change;
+  }
+
+  #isInstalled(key: string): boolean {
+    const cluster = orBlocked(() => this.#view.platform.cluster(key));
+    return cluster instanceof Blocked || cluster?.record !== undefined;
+  }
+
+  async #store(slots: Slots): Promise<void> {
+    const data = { clusters: JSON.stringify(slots) };
+    const resourceVersion = this.#view.configMaps.get(this.#ref)?.metadata.resourceVersion;
+    const answer = resourceVersion
+      ? await this.#client.patch(ConfigMaps, this.#ref, { metadata: { resourceVersion }, data })
+      : await this.#client.create(manifest(ConfigMaps, { ...this.#ref, labels: MANAGED }, { data }));
+    this.#view.configMaps.accept(answer);
+  }
+}

@@ -1,0 +1,141 @@
+import { Autoprovisioner, Autoprovisioners, type OperatorAnswers } from '../api/autoprovisioner.ts';
+import { UPGRADES_CONFIGMAP } from '../api/names.ts';
+import { Policies, Policy, type PolicySpec } from '../api/policy.ts';
+import type { OverrideSpec } from '../api/settings.ts';
+import type { HostedCluster } from '../contracts/cluster.ts';
+import type { Platform } from '../contracts/platform.ts';
+import { overrideLayer, policyLayers, type PolicyLayer } from '../gates/layers.ts';
+import { AUTOPROVISION, type Registry } from '../gates/registry.ts';
+import { resolve, type Resolution } from '../gates/resolve.ts';
+import { Cache } from '../kube/cache.ts';
+import type { KubeClient } from '../kube/client.ts';
+import { sameJson } from '../kube/digest.ts';
+import { runsInPod } from '../kube/pod.ts';
+import { ConfigMaps } from '../kube/resources.ts';
+import { HyperShift } from '../platforms/hypershift/platform.ts';
+import { AdminFiles, ConfigMapObject } from './admin-files.ts';
+
+export interface ViewEvents {
+  /** Something about this cluster, or its override, changed. */
+  onCluster?(key: string): void;
+  /** An Autoprovisioner's or a policy's status changed. */
+  onStatus?(key: string): void;
+  onPolicies?(): void;
+  /** A ConfigMap in the operator's namespace changed. */
+  onConfigMap?(name: string): void;
+  onHealth?(): void;
+}
+
+export interface WatchHealth {
+  readonly error: string | undefined;
+  readonly attempted: Promise<void>;
+}
+
+/** Other policies, or another override, than those in the cluster. */
+export interface Supposing {
+  policies?: PolicyLayer[];
+  override?: OverrideSpec | undefined;
+}
+
+/** A read-only, live view of the fleet: the operator and the commands that report decide from the same one. */
+export class FleetView {
+  readonly platform: Platform;
+  readonly provisioners: Cache<Autoprovisioner>;
+  readonly policies: Cache<Policy>;
+  readonly configMaps: Cache<ConfigMapObject>;
+  readonly files: AdminFiles;
+  readonly registry: Registry;
+  #layers: PolicyLayer[] | undefined;
+
+  constructor(client: KubeClient, namespace: string, registry: Registry, events: ViewEvents = {}) {
+    const onHealth = (): void => events.onHealth?.();
+    const policiesChanged = (): void => {
+      this.#layers = undefined;
+      events.onPolicies?.();
+    };
+    this.registry = registry;
+    this.platform = new HyperShift(client, { onChange: (key) => events.onCluster?.(key), onHealth }, runsInPod());
+    this.provisioners = new Cache(client, {
+      resource: Autoprovisioners,
+      schema: Autoprovisioner,
+      onHealth,
+      onChange(now, before, key) {
+        const inputs = (object?: Autoprovisioner): unknown => [object?.metadata.uid, object?.metadata.generation, object?.metadata.annotations];
+        if (sameJson(inputs(now), inputs(before))) events.onStatus?.(key);
+        else events.onCluster?.(key);
+      },
+    });
+    this.policies = new Cache(client, {
+      resource: Policies,
+      schema: Policy,
+      onHealth,
+      onChange(now, before, key) {
+        if (now && sameJson(now.spec, before?.spec)) events.onStatus?.(key);
+        else policiesChanged();
+      },
+    });
+    this.configMaps = new Cache(client, {
+      resource: ConfigMaps,
+      schema: ConfigMapObject,
+      namespace,
+      onHealth,
+      onChange(now, before) {
+        const name = (now ?? before)?.metadata.name ?? '';
+        if (name !== UPGRADES_CONFIGMAP) policiesChanged();
+        events.onConfigMap?.(name);
+      },
+    });
+    this.files = new AdminFiles(this.configMaps, namespace);
+  }
+
+  get caches(): WatchHealth[] {
+    return [this.provisioners, this.policies, this.configMaps, ...Object.values(this.platform.caches)];
+  }
+
+  /** Waits for the first lists, and throws unless all succeeded. */
+  async current(): Promise<this> {
+    await Promise.all(this.caches.map((cache) => cache.attempted));
+    const error = this.caches.find((cache) => cache.error)?.error;
+    if (error) throw new Error(error);
+    return this;
+  }
+
+  /** Weakest first. */
+  get layers(): PolicyLayer[] {
+    this.#layers ??= this.toLayers(this.policies.values());
+    return this.#layers;
+  }
+
+  toLayers(policies: { metadata: { name: string }; spec: PolicySpec }[]): PolicyLayer[] {
+    // Nobody can tell which clusters an unreadable policy is about, so it holds all of them as they are.
+    const unreadable = [...this.policies.unreadable].map(([name, problem]) => ({
+      name,
+      source: `policy/${name}`,
+      spec: {},
+      settings: {},
+      enabled: undefined,
+      suspend: false,
+      problem,
+    }));
+    return [...policyLayers(policies, this.registry, (settings) => this.files.check(settings)), ...unreadable];
+  }
+
+  resolve(cluster: HostedCluster, operator: OperatorAnswers, supposing: Supposing = {}): Resolution {
+    const provisioner = this.provisioners.get(cluster.key);
+    const problem = this.provisioners.unreadable.get(cluster.key);
+    const override = overrideLayer(supposing.override ?? provisioner?.spec ?? {}, this.registry);
+    return resolve({
+      cluster,
+      operator,
+      builtIn: this.registry.gates.find(({ name }) => name === AUTOPROVISION)?.default ?? false,
+      policies: supposing.policies ?? this.layers,
+      override: problem && !supposing.override ? { ...override, problem } : override,
+      lastGate: cluster.record?.gate ?? provisioner?.status?.gate,
+    });
+  }
+
+  stop(): void {
+    this.platform.stop();
+    for (const cache of [this.provisioners, this.policies, this.configMaps]) cache.stop();
+  }
+}

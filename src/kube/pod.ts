@@ -1,0 +1,3 @@
+export function runsInPod(): boolean {
+  return Boolean(process.env.KUBERNETES_SERVICE_HOST);
+}
