@@ -36,7 +36,10 @@ export const AutoprovisionerStatus = z.object({
   nodeClaims: z.int().optional(),
   vCPUs: z.int().optional().describe('Of those nodes.'),
   karpenterVersion: z.string().optional().describe("The tag, or else the digest, of Karpenter's image."),
-  nodeVersion: z.string().optional().describe('The release that new nodes get, unless their class pins another.'),
+  nodeVersion: z
+    .string()
+    .optional()
+    .describe('The release that new nodes get, unless their class pins another.'),
   tokenExpiresAt: z
     .string()
     .meta({ format: 'date-time' })

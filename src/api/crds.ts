@@ -14,7 +14,8 @@ function wide(narrow: PrinterColumn): PrinterColumn {
 }
 
 const age = column('Age', '.metadata.creationTimestamp', 'date');
-const condition = (type: string, field: string): string => `.status.conditions[?(@.type=="${type}")].${field}`;
+const condition = (type: string, field: string): string =>
+  `.status.conditions[?(@.type=="${type}")].${field}`;
 
 export function ourCrds(): Manifest[] {
   const shared = { group: GROUP, version: VERSION, categories: ['autoprovision'] };

@@ -13,7 +13,9 @@ export const PolicySpec = z.object({
     .array(z.string().max(63))
     .max(1000)
     .optional()
-    .describe("Namespaces of the hosted clusters; absent means all. A cluster's owner cannot change this match."),
+    .describe(
+      "Namespaces of the hosted clusters; absent means all. A cluster's owner cannot change this match.",
+    ),
   selector: LabelSelector.optional().describe('On the labels of the hosted cluster; absent means all.'),
   percent: z
     .int()
@@ -32,7 +34,9 @@ export const PolicyStatus = z.object({
   observedGeneration: z.int().optional(),
   matched: z.int().optional().describe('Hosted clusters that the policy applies to.'),
   ready: z.int().optional().describe('Those of them that are Ready.'),
-  conditions: StatusConditions.optional().describe('Valid is false, with the cause, while the policy is ignored.'),
+  conditions: StatusConditions.optional().describe(
+    'Valid is false, with the cause, while the policy is ignored.',
+  ),
 });
 export type PolicyStatus = z.infer<typeof PolicyStatus>;
 

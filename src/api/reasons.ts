@@ -5,7 +5,8 @@ export const REASONS = {
   Reconciling: 'Nothing: a change is being carried out.',
   RequestFailed: 'A request to an API server failed and is retried. If it lasts, the message has the cause.',
 
-  GateDisabled: 'To give the cluster a Karpenter, set the Autoprovision gate in a policy or its Autoprovisioner.',
+  GateDisabled:
+    'To give the cluster a Karpenter, set the Autoprovision gate in a policy or its Autoprovisioner.',
   InvalidPolicy: 'Correct the policy that the message names. Until then the cluster keeps its last settings.',
   InvalidOverride: "Correct the Autoprovisioner's spec. Until then the cluster keeps its last settings.",
   ClusterNotFound: 'Create the hosted cluster, or delete this Autoprovisioner.',
@@ -16,29 +17,36 @@ export const REASONS = {
   PlatformPaused: "Lift the hosted cluster's pausedUntil once its migration or restore is done.",
   NodesRetained: 'Switch the gate on again, or set it to false with whenDisabled: Drain to remove the nodes.',
   Draining: 'Nothing, unless it lasts: then look for PodDisruptionBudgets that allow no eviction.',
-  NoOtherNode: 'Add a Ready, schedulable node that Karpenter does not own, so that the pods have somewhere to go.',
-  MachinesWithoutClaims: 'End the machines that the message names, or keep them and run `autoprovision release`.',
+  NoOtherNode:
+    'Add a Ready, schedulable node that Karpenter does not own, so that the pods have somewhere to go.',
+  MachinesWithoutClaims:
+    'End the machines that the message names, or keep them and run `autoprovision release`.',
   Removing: 'Nothing: what the operator added is being removed.',
   Deleting: 'Nothing: machines are being ended. Past the deletion timeout the operator ends them itself.',
 
   ControlPlaneNotReady: "Nothing, unless it lasts: then look at the hosted cluster's own conditions.",
-  KubeconfigRefused: 'The Secret must hold an https server with an inline CA and inline credentials, and no more.',
+  KubeconfigRefused:
+    'The Secret must hold an https server with an inline CA and inline credentials, and no more.',
   GuestUnreachable: "Check the guest's API server and the network path to it. Nothing changes meanwhile.",
   InvalidConfigMap: "Create or correct the ConfigMap that the message names, in the operator's namespace.",
   CrdsNotEstablished: 'Nothing, unless it lasts: then look at the status of the CRD in the guest.',
-  CrdUpgradeBlocked: "Migrate the guest's stored objects and trim the CRD's status.storedVersions, or keep the old CRDs.",
+  CrdUpgradeBlocked:
+    "Migrate the guest's stored objects and trim the CRD's status.storedVersions, or keep the old CRDs.",
 
   RoleMissing: 'Set aws.roleARN in a policy or in the Autoprovisioner.',
   InvalidSettings: 'Correct the setting that the message names.',
   AccountChangeRefused: 'Drain the nodes first: the new role could neither see nor end them.',
-  CloudCallFailed: "Check that the role exists and has the policies that `autoprovision iam` prints.",
+  CloudCallFailed: 'Check that the role exists and has the policies that `autoprovision iam` prints.',
 
   ShimPending: 'Nothing, unless it lasts: then look at the conditions of the shim NodePool.',
-  ShimInvalid: 'Correct the release or machine config that the message names. New nodes cannot get fresh tokens.',
+  ShimInvalid:
+    'Correct the release or machine config that the message names. New nodes cannot get fresh tokens.',
   ShimNameTaken: 'Replace the NodePool that the message names with one of another name.',
-  TokenStale: "The platform has stopped refreshing the shim's userdata. Look at the shim NodePool's conditions.",
+  TokenStale:
+    "The platform has stopped refreshing the shim's userdata. Look at the shim NodePool's conditions.",
   UnknownRelease: "Pin a version that the cluster's history shows as Completed.",
-  VersionSkew: 'Move or remove the pin, so that nodes are within the supported distance of the control plane.',
+  VersionSkew:
+    'Move or remove the pin, so that nodes are within the supported distance of the control plane.',
 
   InstanceProfileMissing: 'Set aws.instanceProfile in a policy or in the Autoprovisioner.',
   NodeClassInvalid: 'Correct the node class that the message names. It keeps its previous userdata.',

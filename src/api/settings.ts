@@ -51,7 +51,9 @@ const NodeSettings = z.object({
 });
 
 const KarpenterSettings = z.object({
-  image: ImageReference.optional().describe("Karpenter's image. Default: the one this version was tested with."),
+  image: ImageReference.optional().describe(
+    "Karpenter's image. Default: the one this version was tested with.",
+  ),
   crdsFrom: ObjectName.optional().describe(
     "A ConfigMap in the operator's namespace with the CRDs for that image, installed instead of the built-in ones.",
   ),
@@ -74,7 +76,9 @@ const KarpenterSettings = z.object({
 
 /** What both a policy and an override may say. */
 export const OverrideSpec = z.object({
-  featureGates: Switches.optional().describe('Gate values, such as Autoprovision: true. Leave out for no opinion.'),
+  featureGates: Switches.optional().describe(
+    'Gate values, such as Autoprovision: true. Leave out for no opinion.',
+  ),
   suspend: z
     .boolean()
     .optional()

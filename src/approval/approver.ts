@@ -42,7 +42,12 @@ const CONCURRENT_APPROVALS = 64;
 const REPORT_UNCLAIMED_AFTER_MS = 5000;
 const LONGEST_RECHECK_MS = 30_000;
 /** Refusals that a newer record from the cloud could lift. */
-const RECORD_DEPENDENT: Refusal['reason'][] = ['NoMachine', 'RecordTooOld', 'MachineNotRunning', 'NameNotInRecord'];
+const RECORD_DEPENDENT: Refusal['reason'][] = [
+  'NoMachine',
+  'RecordTooOld',
+  'MachineNotRunning',
+  'NameNotInRecord',
+];
 
 /** Approves one guest's kubelet CSRs. It never denies: a request may be another approver's. */
 export class Approver {
@@ -151,11 +156,17 @@ export class Approver {
       lastUpdateTime: timestamp(Date.now()),
     };
     // The version binds the approval to the request that was checked; after a conflict its event follows.
-    const patch = { metadata: { resourceVersion: metadata.resourceVersion }, status: { conditions: [approved] } };
+    const patch = {
+      metadata: { resourceVersion: metadata.resourceVersion },
+      status: { conditions: [approved] },
+    };
     const answer = await ignoring([404, 409], this.#options.client.patch(Csrs, metadata, patch, 'approval'));
     if (!answer) return;
     this.#csrs.accept(answer);
-    log.info({ cluster: this.#options.cluster, csr: metadata.name, claim: claim.metadata.name }, 'approved a CSR');
+    log.info(
+      { cluster: this.#options.cluster, csr: metadata.name, claim: claim.metadata.name },
+      'approved a CSR',
+    );
   }
 
   /** Resolves to when the Event should be tried again, if it was not stored. */
@@ -168,7 +179,11 @@ export class Approver {
         type: 'Warning',
         reason: refusal.reason,
         message: `Left pending: ${refusal.message}`,
-        related: claim && { apiVersion: NodeClaims.apiVersion, kind: NodeClaims.kind, name: claim.metadata.name },
+        related: claim && {
+          apiVersion: NodeClaims.apiVersion,
+          kind: NodeClaims.kind,
+          name: claim.metadata.name,
+        },
       },
     );
     if (!stored) return LONGEST_RECHECK_MS;

@@ -16,7 +16,9 @@ export const Csr = z.object({
     groups: z.array(z.string()).default([]),
   }),
   status: z
-    .object({ conditions: z.array(z.object({ type: z.string(), message: z.string().optional() })).default([]) })
+    .object({
+      conditions: z.array(z.object({ type: z.string(), message: z.string().optional() })).default([]),
+    })
     .default({ conditions: [] }),
 });
 export type Csr = z.infer<typeof Csr>;

@@ -54,7 +54,9 @@ export class Inventory {
 
   /** Fetches the records that may bear on a node, unless they date from after `since`. Returns whether any must be. */
   refresh(nodeName: string, since: number): boolean {
-    const registered = this.#claimsByNodeName.get(nodeName).flatMap((name) => this.#machineOf(this.#claims.get(name)) ?? []);
+    const registered = this.#claimsByNodeName
+      .get(nodeName)
+      .flatMap((name) => this.#machineOf(this.#claims.get(name)) ?? []);
     const outdated = [...registered, ...this.#records.idsNamed(nodeName)].filter(
       (id) => (this.#records.get(id)?.fetchedAt ?? 0) < since,
     );

@@ -34,7 +34,10 @@ const NODES_GROUP = 'system:nodes';
 export function checkShape({ metadata, spec }: Csr, bootstrapper: Bootstrapper): KubeletRequest | Refusal {
   const kind = kindOf(spec, bootstrapper);
   if (!kind) {
-    return { reason: 'WrongRequester', message: `${spec.username} may not ask ${spec.signerName} for a node` };
+    return {
+      reason: 'WrongRequester',
+      message: `${spec.username} may not ask ${spec.signerName} for a node`,
+    };
   }
   const purpose = kind === 'serving' ? 'server auth' : 'client auth';
   const usages = spec.usages.filter((usage) => usage !== 'key encipherment');
@@ -65,7 +68,8 @@ function kindOf(spec: Csr['spec'], bootstrapper: Bootstrapper): KubeletRequest['
   if (spec.signerName === SERVING_SIGNER) return fromNode ? 'serving' : undefined;
   if (spec.signerName !== CLIENT_SIGNER) return undefined;
   if (fromNode) return 'client-renewal';
-  const fromBootstrapper = spec.username === bootstrapper.username && sameSet(spec.groups, bootstrapper.groups);
+  const fromBootstrapper =
+    spec.username === bootstrapper.username && sameSet(spec.groups, bootstrapper.groups);
   return fromBootstrapper ? 'first-client' : undefined;
 }
 

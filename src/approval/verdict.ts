@@ -34,7 +34,9 @@ export function decide(request: KubeletRequest, evidence: Evidence): Verdict {
 
   const verdicts = named.map((candidate): Verdict => {
     const refusal = refusalFor(request, candidate, evidence);
-    return refusal ? { approved: false, claim: candidate.claim, refusal } : { approved: true, claim: candidate.claim };
+    return refusal
+      ? { approved: false, claim: candidate.claim, refusal }
+      : { approved: true, claim: candidate.claim };
   });
   const message = `no NodeClaim has a machine that the cloud calls ${request.nodeName}`;
   return (
@@ -46,7 +48,10 @@ export function decide(request: KubeletRequest, evidence: Evidence): Verdict {
 function refusalFor(request: KubeletRequest, candidate: Candidate, evidence: Evidence): Refusal | undefined {
   const { claim, machine, fetchedAt } = candidate;
   if (evidence.now - fetchedAt > MAX_RECORD_AGE_MS) {
-    return { reason: 'RecordTooOld', message: `the cloud has not confirmed ${machine.id} in the last minute` };
+    return {
+      reason: 'RecordTooOld',
+      message: `the cloud has not confirmed ${machine.id} in the last minute`,
+    };
   }
   if (!machine.owned) {
     return { reason: 'ForeignMachine', message: `${machine.id} is not tagged as this cluster's Karpenter's` };
@@ -64,7 +69,10 @@ function refusalFor(request: KubeletRequest, candidate: Candidate, evidence: Evi
   }
   const unknown = unknownName(request, machine);
   if (unknown === undefined) return undefined;
-  return { reason: 'NameNotInRecord', message: `the cloud's record of ${machine.id} does not show ${unknown}` };
+  return {
+    reason: 'NameNotInRecord',
+    message: `the cloud's record of ${machine.id} does not show ${unknown}`,
+  };
 }
 
 /** The bootstrap credential is shared by all machines, so it is trusted only while this one is joining. */
@@ -77,7 +85,8 @@ function firstClientRefusal(
   if (claim.nodeName !== undefined) {
     return { reason: 'AlreadyRegistered', message: `NodeClaim ${claim.metadata.name} is already registered` };
   }
-  if (claim.deleting) return { reason: 'ClaimDeleting', message: `NodeClaim ${claim.metadata.name} is being deleted` };
+  if (claim.deleting)
+    return { reason: 'ClaimDeleting', message: `NodeClaim ${claim.metadata.name} is being deleted` };
   if (now - machine.launchedAt > JOIN_WINDOW_MS) {
     return { reason: 'OutsideWindow', message: `${machine.id} was launched too long ago to be joining` };
   }

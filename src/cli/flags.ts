@@ -35,13 +35,18 @@ export function booleanFlag(name: string, description: string, byDefault = false
 
 export function clusterFlags(): Option[] {
   return [
-    flag('--kubeconfig <file>', 'of the management cluster (default: KUBECONFIG, in-cluster, ~/.kube/config)'),
+    flag(
+      '--kubeconfig <file>',
+      'of the management cluster (default: KUBECONFIG, in-cluster, ~/.kube/config)',
+    ),
     flag('--context <name>', 'a context of that kubeconfig'),
   ];
 }
 
 export function namespaceFlag(): Option {
-  return flag('--namespace <name>', "the operator's own namespace").argParser(dnsLabel).default('autoprovision-system');
+  return flag('--namespace <name>', "the operator's own namespace")
+    .argParser(dnsLabel)
+    .default('autoprovision-system');
 }
 
 export function operatorFlags(): Option[] {
@@ -49,19 +54,30 @@ export function operatorFlags(): Option[] {
     namespaceFlag(),
     flag('--feature-gates <list>', 'such as Autoprovision=true; may be repeated').argParser(collect),
     flag('--feature-set <name>', 'Default or TechPreviewNoUpgrade').default('Default'),
-    flag('--unleash-url <url>', "an Unleash server's API root; its token goes in UNLEASH_API_TOKEN").argParser(httpUrl),
+    flag(
+      '--unleash-url <url>',
+      "an Unleash server's API root; its token goes in UNLEASH_API_TOKEN",
+    ).argParser(httpUrl),
     flag('--unleash-interval <duration>', 'how often Unleash is asked').argParser(duration).default('15s'),
-    flag('--listen <host:port>', 'where /healthz, /readyz and /metrics are served').argParser(address).default('127.0.0.1:8080'),
+    flag('--listen <host:port>', 'where /healthz, /readyz and /metrics are served')
+      .argParser(address)
+      .default('127.0.0.1:8080'),
     booleanFlag('--leader-elect', 'act only while holding a Lease', true),
-    flag('--shards <n>', 'spread clusters over this many Leases, and so over replicas').argParser(count).default(1),
-    flag('--max-upgrading <n>', 'clusters that may change their Karpenter version at once').argParser(count).default(5),
+    flag('--shards <n>', 'spread clusters over this many Leases, and so over replicas')
+      .argParser(count)
+      .default(1),
+    flag('--max-upgrading <n>', 'clusters that may change their Karpenter version at once')
+      .argParser(count)
+      .default(5),
     flag('--deletion-timeout <duration>', "after this, the operator ends a deleted cluster's machines itself")
       .argParser(duration)
       .default('15m'),
     flag('--rotation-settle <duration>', 'how long a node class must be still before its token is rotated')
       .argParser(duration)
       .default('60s'),
-    flag('--log-level <level>', 'the least severe level to log').choices(['debug', 'info', 'warn', 'error']).default('info'),
+    flag('--log-level <level>', 'the least severe level to log')
+      .choices(['debug', 'info', 'warn', 'error'])
+      .default('info'),
   ];
 }
 
@@ -71,7 +87,8 @@ export function milliseconds(text: string): number {
 
 export function hostAndPort(text: string): { host: string | undefined; port: number } {
   const [, bracketed, plain, port] = /^(?:\[([0-9a-f:]+)\]|([-\w.]*)):(\d{1,5})$/i.exec(text) ?? [];
-  if (port === undefined || Number(port) > 65_535) throw new InvalidArgumentError('Give host:port, such as 127.0.0.1:8080.');
+  if (port === undefined || Number(port) > 65_535)
+    throw new InvalidArgumentError('Give host:port, such as 127.0.0.1:8080.');
   return { host: bracketed ?? (plain || undefined), port: Number(port) };
 }
 

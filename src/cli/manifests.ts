@@ -11,6 +11,8 @@ export interface ManifestsFlags extends OperatorFlags {
 export function manifests(flags: ManifestsFlags): void {
   const objects = flags.crdsOnly ? ourCrds() : installation(flags.namespace);
   // Kubernetes reads YAML 1.1, in which an unquoted `on` is a boolean.
-  const documents = objects.map((object) => stringify(object, { version: '1.1', aliasDuplicateObjects: false }));
+  const documents = objects.map((object) =>
+    stringify(object, { version: '1.1', aliasDuplicateObjects: false }),
+  );
   process.stdout.write(documents.join('---\n'));
 }

@@ -1,7 +1,10 @@
 import { once } from 'node:events';
 import { createServer } from 'node:http';
 
-export async function serveProbes(address: { host: string | undefined; port: number }, isReady: () => boolean): Promise<void> {
+export async function serveProbes(
+  address: { host: string | undefined; port: number },
+  isReady: () => boolean,
+): Promise<void> {
   const server = createServer((request, response) => {
     if (request.url === '/healthz') response.end('ok\n');
     else if (request.url !== '/readyz') response.writeHead(404).end('not found\n');

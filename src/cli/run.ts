@@ -17,7 +17,10 @@ export type RunFlags = ClusterFlags & OperatorFlags;
 export async function run(flags: RunFlags): Promise<void> {
   log.level = flags.logLevel;
   const registry = Registry.load();
-  const gates = { featureSet: registry.featureSet(flags.featureSet), flag: parseFeatureGates(flags.featureGates ?? [], registry) };
+  const gates = {
+    featureSet: registry.featureSet(flags.featureSet),
+    flag: parseFeatureGates(flags.featureGates ?? [], registry),
+  };
   if (flags.shards > 1 && !flags.leaderElect) throw new Error('--shards needs leader election');
   const client = new KubeClient(loadEndpoint(flags));
   const stopSignal = Promise.race([once(process, 'SIGTERM'), once(process, 'SIGINT')]);
@@ -40,7 +43,9 @@ export async function run(flags: RunFlags): Promise<void> {
     const { namespace, shards } = flags;
     const identity = `${hostname()}-${randomUUID().slice(0, 8)}`;
     const onChange = (): void => ownership && fleet.own(ownership);
-    ownership = flags.leaderElect ? electOwnership({ client, namespace, shards, identity, onChange }) : soleOwnership();
+    ownership = flags.leaderElect
+      ? electOwnership({ client, namespace, shards, identity, onChange })
+      : soleOwnership();
     fleet.own(ownership);
     log.info({ clusters: fleet.view.platform.keys().length }, 'started');
     await stopSignal;
@@ -56,5 +61,10 @@ async function startUnleash(flags: RunFlags, onChange: () => void): Promise<Unle
   if (!flags.unleashUrl) return undefined;
   const { UnleashSource } = await import('../gates/unleash.ts');
   const token = process.env.UNLEASH_API_TOKEN;
-  return new UnleashSource({ url: flags.unleashUrl, token, intervalMs: milliseconds(flags.unleashInterval), onChange });
+  return new UnleashSource({
+    url: flags.unleashUrl,
+    token,
+    intervalMs: milliseconds(flags.unleashInterval),
+    onChange,
+  });
 }

@@ -59,6 +59,9 @@ export class AdminFiles {
   }
 
   #invalid(field: string, name: string, cause: string): Blocked {
-    return new Blocked('InvalidConfigMap', `karpenter.${field}: ConfigMap ${this.#namespace}/${name} ${cause}`);
+    return new Blocked(
+      'InvalidConfigMap',
+      `karpenter.${field}: ConfigMap ${this.#namespace}/${name} ${cause}`,
+    );
   }
 }

@@ -108,7 +108,8 @@ export class Fleet {
       const cluster = orBlocked(() => this.view.platform.cluster(key));
       if (!cluster || cluster instanceof Blocked) continue;
       const operatorAnswers = this.#operatorAnswers(cluster);
-      if (!sameJson(inputs, { operatorAnswers, resolution: this.view.resolve(cluster, operatorAnswers) })) this.#wake(key);
+      if (!sameJson(inputs, { operatorAnswers, resolution: this.view.resolve(cluster, operatorAnswers) }))
+        this.#wake(key);
     }
     this.#queue.add(POLICY_STATUS);
   }
@@ -153,7 +154,8 @@ export class Fleet {
     const { key: id, name, namespace, cloud: platform, region, version, labels } = cluster;
     let answer = unleash?.answer({ id, name, namespace, platform, region, version, labels });
     // Silence is not "off": what it said before this process started still stands.
-    if (answer === 'silent') answer = this.view.provisioners.get(cluster.key)?.status?.operatorAnswers?.unleash ?? answer;
+    if (answer === 'silent')
+      answer = this.view.provisioners.get(cluster.key)?.status?.operatorAnswers?.unleash ?? answer;
     return { featureSet: featureSet[AUTOPROVISION], flag: flag[AUTOPROVISION], unleash: answer };
   }
 

@@ -94,9 +94,17 @@ export class Guest {
       onChange: () => this.#wakeSoon(),
       onHealth,
     });
-    const labelled = { schema: Owned, labelSelector: MANAGED_SELECTOR, metadataOnly: true, limit: MAX_LABELLED };
+    const labelled = {
+      schema: Owned,
+      labelSelector: MANAGED_SELECTOR,
+      metadataOnly: true,
+      limit: MAX_LABELLED,
+    };
     this.owned = Object.fromEntries(
-      OWNED_KINDS.map((resource) => [resource.kind, new Cache(this.client, { resource, ...labelled, onChange: wake, onHealth })]),
+      OWNED_KINDS.map((resource) => [
+        resource.kind,
+        new Cache(this.client, { resource, ...labelled, onChange: wake, onHealth }),
+      ]),
     );
     this.applier = ourApplier(this.client, this.owned);
   }
@@ -123,7 +131,10 @@ export class Guest {
     for (const { metadata, spec } of this.#rivalLeases.values()) {
       const until = Date.parse(spec.renewTime) + spec.leaseDurationSeconds * 1000;
       if (!spec.holderIdentity || !(until > Date.now())) continue;
-      return { message: `another Karpenter holds the guest's Lease ${kinds.keyOf(metadata)}; stop it`, until };
+      return {
+        message: `another Karpenter holds the guest's Lease ${kinds.keyOf(metadata)}; stop it`,
+        until,
+      };
     }
     return undefined;
   }
@@ -134,7 +145,10 @@ export class Guest {
       const { cluster, bootstrapper } = this.#options;
       const { client, claims, events } = this;
       const onHealth = (): void => this.#options.wake();
-      this.#approval = { cloud, approver: new Approver({ cluster, client, claims, cloud, bootstrapper, events, onHealth }) };
+      this.#approval = {
+        cloud,
+        approver: new Approver({ cluster, client, claims, cloud, bootstrapper, events, onHealth }),
+      };
     }
     return this.#approval.approver;
   }
@@ -143,7 +157,13 @@ export class Guest {
   nodeClasses(provider: Provider): NodeClasses {
     const { client, claims, events } = this;
     const wake = (): void => this.#options.wake();
-    this.#classes ??= provider.nodeClasses({ client, claims, events, settleMs: this.#options.settleMs, wake });
+    this.#classes ??= provider.nodeClasses({
+      client,
+      claims,
+      events,
+      settleMs: this.#options.settleMs,
+      wake,
+    });
     return this.#classes;
   }
 
@@ -161,7 +181,8 @@ export class Guest {
 
   #claimChanged(claim: Claim | undefined, previous: Claim | undefined): void {
     this.#approval?.approver.claimChanged(claim, previous);
-    const counted = (of?: Claim): string => (of ? [of.nodeName, of.providerID, of.deleting, of.vCPUs].join() : '');
+    const counted = (of?: Claim): string =>
+      of ? [of.nodeName, of.providerID, of.deleting, of.vCPUs].join() : '';
     if (claim && this.#classes?.isUrgent(claim)) this.#options.wake();
     else if (!claim || counted(claim) !== counted(previous)) this.#wakeSoon();
   }

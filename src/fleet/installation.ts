@@ -72,7 +72,13 @@ export class Installation {
       this.#guest?.close();
       const { settleMs } = this.#options;
       const wake = (): void => this.#options.wake();
-      this.#guest = new Guest({ cluster: this.#key, access, bootstrapper: this.handle.bootstrapper, settleMs, wake });
+      this.#guest = new Guest({
+        cluster: this.#key,
+        access,
+        bootstrapper: this.handle.bootstrapper,
+        settleMs,
+        wake,
+      });
     }
     return this.#guest.reachable();
   }
@@ -80,7 +86,8 @@ export class Installation {
   /** Changes the stored record as it is now: `release` may have written it since the pass began. */
   async amendRecord(change: Partial<ClusterRecord>): Promise<ClusterRecord> {
     const stored = this.#options.view.platform.cluster(this.#key)?.record;
-    if (!stored || (stored.removing && !change.removing)) throw new ApiError(409, 'the cluster is being released');
+    if (!stored || (stored.removing && !change.removing))
+      throw new ApiError(409, 'the cluster is being released');
     const record = { ...stored, ...change };
     await this.handle.hold(record);
     return record;

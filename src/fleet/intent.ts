@@ -12,7 +12,11 @@ export function providerFor(cluster: HostedCluster, resolution: Resolution): Pro
 }
 
 /** Only a running cluster follows its sources. Any other keeps its last settings, but can still be given a role. */
-export function proposedSettings(cluster: HostedCluster, resolution: Resolution, provider: Provider): Settings | Blocked {
+export function proposedSettings(
+  cluster: HostedCluster,
+  resolution: Resolution,
+  provider: Provider,
+): Settings | Blocked {
   const { gate, settings, invalid, suspendedBy } = resolution;
   const stored = cluster.record?.settings;
   if (stored && (invalid ?? cluster.pausedUntil !== undefined)) return stored;
@@ -23,11 +27,18 @@ export function proposedSettings(cluster: HostedCluster, resolution: Resolution,
 }
 
 /** The gate's part of the record. */
-export function gateRecord(resolution: Resolution, stored?: ClusterRecord): Pick<ClusterRecord, 'gate' | 'overruled'> {
+export function gateRecord(
+  resolution: Resolution,
+  stored?: ClusterRecord,
+): Pick<ClusterRecord, 'gate' | 'overruled'> {
   const { gate, answers, invalid } = resolution;
   if (stored && invalid) return { gate, overruled: stored.overruled };
-  const sayingFalse = answers.filter(({ source, enabled }) => enabled === false && source !== 'default').map(({ source }) => source);
+  const sayingFalse = answers
+    .filter(({ source, enabled }) => enabled === false && source !== 'default')
+    .map(({ source }) => source);
   // A source that stops saying false, and later says it again, has then given an order.
-  const overruled = gate.enabled ? sayingFalse : sayingFalse.filter((source) => stored?.overruled.includes(source));
+  const overruled = gate.enabled
+    ? sayingFalse
+    : sayingFalse.filter((source) => stored?.overruled.includes(source));
   return { gate, overruled };
 }

@@ -36,15 +36,24 @@ export class Karpenter {
     const progress = findCondition(conditions, 'Progressing');
     const refusal = findCondition(conditions, 'ReplicaFailure');
     const failure = (progress?.status === 'False' && progress) || (refusal?.status === 'True' && refusal);
-    if (failure) return new Blocked('KarpenterFailed', `Deployment ${this.#ref.name}: ${failure.message ?? failure.reason ?? ''}`);
-    const isUp = [replicas, updatedReplicas, availableReplicas].every((count) => count === deployment.spec.replicas);
+    if (failure)
+      return new Blocked(
+        'KarpenterFailed',
+        `Deployment ${this.#ref.name}: ${failure.message ?? failure.reason ?? ''}`,
+      );
+    const isUp = [replicas, updatedReplicas, availableReplicas].every(
+      (count) => count === deployment.spec.replicas,
+    );
     return isUp ? undefined : starting;
   }
 
   /** One write that needs neither the guest nor the cloud, so that the kill switch works when they do not. */
   async stop(): Promise<void> {
     if (this.isAtZero) return;
-    const answer = await ignoring([404], this.#client.patch(Deployments, this.#ref, { spec: { replicas: 0 } }));
+    const answer = await ignoring(
+      [404],
+      this.#client.patch(Deployments, this.#ref, { spec: { replicas: 0 } }),
+    );
     if (answer) this.#deployments.accept(answer);
   }
 
@@ -53,7 +62,8 @@ export class Karpenter {
     const deployment = this.#deployments.get(this.#ref);
     if (deployment) {
       const { metadata, spec, status } = deployment;
-      if (spec.replicas > 0 || status.replicas > 0 || status.observedGeneration < metadata.generation) return false;
+      if (spec.replicas > 0 || status.replicas > 0 || status.observedGeneration < metadata.generation)
+        return false;
     }
     const pods = await this.#client.list(Pods, Identified, {
       namespace: this.#ref.namespace,

@@ -52,7 +52,8 @@ export function decidePhase(situation: Situation): Decision {
   if (cluster.record?.removing) {
     return decide('remove', previous ?? 'Paused', 'Removing', 'removing what the operator added');
   }
-  if (gate.enabled && cluster.conflict) return decide('pause', 'Pending', 'Conflict', cluster.conflict.message);
+  if (gate.enabled && cluster.conflict)
+    return decide('pause', 'Pending', 'Conflict', cluster.conflict.message);
   if (gate.enabled) return { action: 'run', phase: previous === 'Active' ? 'Active' : 'Pending' };
   return decideSwitchedOff(situation);
 }
@@ -70,7 +71,12 @@ function decideSwitchedOff({ cluster, resolution, claims, previous }: Situation)
   if (claims === 'no') return decide('remove', 'Disabled', 'GateDisabled', off);
   if (claims === 'unknown') {
     const action = cluster.conflict ? 'pause' : 'hold';
-    return decide(action, previous ?? 'Pending', 'GuestUnreachable', `${off}; the guest's NodeClaims cannot be listed`);
+    return decide(
+      action,
+      previous ?? 'Pending',
+      'GuestUnreachable',
+      `${off}; the guest's NodeClaims cannot be listed`,
+    );
   }
   if (cluster.conflict) return decide('pause', 'Pending', 'Conflict', cluster.conflict.message);
 

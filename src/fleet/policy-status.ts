@@ -14,7 +14,8 @@ export async function writePolicyStatuses(client: KubeClient, view: FleetView): 
     const cluster = orBlocked(() => view.platform.cluster(key));
     return cluster && !(cluster instanceof Blocked) ? [cluster] : [];
   });
-  const isReady = (key: string): boolean => isTrue(view.provisioners.get(key)?.status?.conditions ?? [], 'Ready');
+  const isReady = (key: string): boolean =>
+    isTrue(view.provisioners.get(key)?.status?.conditions ?? [], 'Ready');
 
   const due = view.layers.flatMap((layer) => {
     const policy = view.policies.get(layer.name);

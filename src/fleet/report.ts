@@ -10,7 +10,10 @@ export interface Outcome {
   message: string;
 }
 
-type Figures = Pick<AutoprovisionerStatus, 'nodes' | 'nodeClaims' | 'vCPUs' | 'nodeVersion' | 'tokenExpiresAt'>;
+type Figures = Pick<
+  AutoprovisionerStatus,
+  'nodes' | 'nodeClaims' | 'vCPUs' | 'nodeVersion' | 'tokenExpiresAt'
+>;
 
 /** What one pass over a cluster found. A step that fails does not stop the steps that can do without it. */
 export class Report {

@@ -1,4 +1,8 @@
-import { Autoprovisioners, type Autoprovisioner, type AutoprovisionerStatus } from '../api/autoprovisioner.ts';
+import {
+  Autoprovisioners,
+  type Autoprovisioner,
+  type AutoprovisionerStatus,
+} from '../api/autoprovisioner.ts';
 import { MANAGED } from '../api/names.ts';
 import type { HostedCluster } from '../contracts/cluster.ts';
 import type { Cache } from '../kube/cache.ts';
@@ -14,7 +18,15 @@ import { manifest, type Ref } from '../kube/resources.ts';
 /** Reasons that every healthy cluster passes through. */
 const ROUTINE = [
   ...['AsExpected', 'Waiting', 'Reconciling', 'GateDisabled', 'Suspended', 'PlatformPaused', 'NodesRetained'],
-  ...['Draining', 'Removing', 'Deleting', 'ControlPlaneNotReady', 'CrdsNotEstablished', 'ShimPending', 'KarpenterStarting'],
+  ...[
+    'Draining',
+    'Removing',
+    'Deleting',
+    'ControlPlaneNotReady',
+    'CrdsNotEstablished',
+    'ShimPending',
+    'KarpenterStarting',
+  ],
 ];
 
 /** The only writer of one cluster's Autoprovisioner. */
@@ -41,7 +53,12 @@ export class StatusWriter {
     const exists = this.#provisioners.get(this.#key) ?? this.#provisioners.unreadable.has(this.#key);
     if (exists || cluster.deletedAt !== undefined || !cluster.ownerReference) return;
     const { namespace, name, ownerReference } = cluster;
-    const provisioner = manifest(Autoprovisioners, { namespace, name, labels: MANAGED, ownerReferences: [ownerReference] });
+    const provisioner = manifest(Autoprovisioners, {
+      namespace,
+      name,
+      labels: MANAGED,
+      ownerReferences: [ownerReference],
+    });
     // A conflict means that automation has just created one, whose override we must see before acting.
     this.#provisioners.accept(await this.#client.create(provisioner));
   }
@@ -52,7 +69,10 @@ export class StatusWriter {
     const patch = { status: mergePatch(provisioner.status ?? {}, status) };
     this.#writing = true;
     try {
-      const answer = await ignoring([404], this.#client.patch(Autoprovisioners, provisioner.metadata, patch, 'status'));
+      const answer = await ignoring(
+        [404],
+        this.#client.patch(Autoprovisioners, provisioner.metadata, patch, 'status'),
+      );
       if (answer) this.#provisioners.accept(answer);
     } finally {
       this.#writing = false;
@@ -63,17 +83,28 @@ export class StatusWriter {
   async notify({ namespace, name }: Ref, notice: Notice): Promise<void> {
     const { apiVersion, kind } = Autoprovisioners;
     const uid = this.#provisioners.get(this.#key)?.metadata.uid;
-    log[notice.type === 'Warning' ? 'warn' : 'info']({ cluster: this.#key, reason: notice.reason }, notice.message);
+    log[notice.type === 'Warning' ? 'warn' : 'info'](
+      { cluster: this.#key, reason: notice.reason },
+      notice.message,
+    );
     await this.#events.record({ apiVersion, kind, namespace, name, uid }, notice);
   }
 
-  #announce({ metadata, status: previous }: Autoprovisioner, { phase, conditions = [] }: AutoprovisionerStatus): void {
+  #announce(
+    { metadata, status: previous }: Autoprovisioner,
+    { phase, conditions = [] }: AutoprovisionerStatus,
+  ): void {
     const ready = findCondition(conditions, 'Ready');
     if (!ready) return;
     const occurrence = metadata.resourceVersion;
     const { reason, message } = ready;
     if (phase && phase !== (previous?.phase ?? 'Disabled')) {
-      void this.notify(metadata, { type: 'Normal', reason: phase, message: `${phase}: ${message}`, occurrence });
+      void this.notify(metadata, {
+        type: 'Normal',
+        reason: phase,
+        message: `${phase}: ${message}`,
+        occurrence,
+      });
     }
     if (!ROUTINE.includes(reason) && reason !== findCondition(previous?.conditions ?? [], 'Ready')?.reason) {
       void this.notify(metadata, { type: 'Warning', reason, message, occurrence });

@@ -47,9 +47,16 @@ export function buildStatus(input: StatusInput): AutoprovisionerStatus {
 }
 
 /** The status as it is, but not Ready. */
-export function notReadyStatus({ metadata, status }: Autoprovisioner, outcome: Omit<Outcome, 'ok'>): AutoprovisionerStatus {
+export function notReadyStatus(
+  { metadata, status }: Autoprovisioner,
+  outcome: Omit<Outcome, 'ok'>,
+): AutoprovisionerStatus {
   const conditions = status?.conditions ?? [];
-  const ready = toConditions([toFinding('Ready', { ok: false, ...outcome })], conditions, metadata.generation);
+  const ready = toConditions(
+    [toFinding('Ready', { ok: false, ...outcome })],
+    conditions,
+    metadata.generation,
+  );
   return {
     ...status,
     phase: status?.phase ?? 'Pending',
@@ -59,9 +66,16 @@ export function notReadyStatus({ metadata, status }: Autoprovisioner, outcome: O
 }
 
 /** What a tenant may see: no message that could name something on the management cluster. */
-export function guestStatus({ phase, conditions = [], nodeVersion, tokenExpiresAt }: AutoprovisionerStatus): Record<string, string> {
+export function guestStatus({
+  phase,
+  conditions = [],
+  nodeVersion,
+  tokenExpiresAt,
+}: AutoprovisionerStatus): Record<string, string> {
   const classes = findCondition(conditions, 'NodeClassesReady');
-  const isTenantsToFix = ['NodeClassInvalid', 'TooManyShims', 'UnknownRelease'].includes(classes?.reason ?? '');
+  const isTenantsToFix = ['NodeClassInvalid', 'TooManyShims', 'UnknownRelease'].includes(
+    classes?.reason ?? '',
+  );
   return {
     phase: phase ?? '',
     ready: findCondition(conditions, 'Ready')?.status ?? 'Unknown',

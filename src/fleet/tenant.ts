@@ -78,7 +78,9 @@ export class Tenant {
     const cluster = orBlocked(() => view.platform.cluster(this.#key));
     if (!cluster || cluster instanceof Blocked) {
       if (!cluster) this.#closeInstallation();
-      await this.#markNotReady(cluster ?? { reason: 'ClusterNotFound', message: `there is no hosted cluster ${this.#key}` });
+      await this.#markNotReady(
+        cluster ?? { reason: 'ClusterNotFound', message: `there is no hosted cluster ${this.#key}` },
+      );
       return undefined;
     }
     await this.status.createIfMissing(cluster);
@@ -95,9 +97,17 @@ export class Tenant {
     if (provisioner && !(report.raced && this.#failures <= QUIET_RACES)) {
       const record = this.#storedRecord();
       const current = { ...provisioner, status: view.provisioners.get(this.#key)?.status };
-      const status = buildStatus({ provisioner: current, decision, report, resolution, operatorAnswers, record });
+      const status = buildStatus({
+        provisioner: current,
+        decision,
+        report,
+        resolution,
+        operatorAnswers,
+        record,
+      });
       await this.status.write(status);
-      if (record && !record.removing && !cluster.conflict && !report.hasFailed('GuestReady')) await this.#tellGuest(guestStatus(status));
+      if (record && !record.removing && !cluster.conflict && !report.hasFailed('GuestReady'))
+        await this.#tellGuest(guestStatus(status));
     }
     return soonest(report.againInMs, report.needsRetry ? backoffMs(this.#failures) : undefined);
   }
@@ -110,7 +120,8 @@ export class Tenant {
 
   async #act(seen: HostedCluster, resolution: Resolution, report: Report): Promise<Decision> {
     const previous = this.#context.view.provisioners.get(this.#key)?.status?.phase;
-    const decide = (cluster: HostedCluster, claims: HasClaims): Decision => decidePhase({ cluster, resolution, claims, previous });
+    const decide = (cluster: HostedCluster, claims: HasClaims): Decision =>
+      decidePhase({ cluster, resolution, claims, previous });
     let decision = decide(seen, 'unknown');
     if (decision.action === 'none') {
       this.#closeInstallation();
@@ -136,15 +147,33 @@ export class Tenant {
       if (decision.action === 'pause') await installation.karpenter.stop();
       if (guest) countNodes(guest, report);
 
-      const first: ClusterRecord = { format: 1, provider: provider.name, settings, ...gateRecord(resolution) };
+      const first: ClusterRecord = {
+        format: 1,
+        provider: provider.name,
+        settings,
+        ...gateRecord(resolution),
+      };
       if (!cluster.record) await installation.handle.hold(first);
       const stored = cluster.record ?? first;
-      const record = stored.removing ? stored : await installation.amendRecord(gateRecord(resolution, stored));
+      const record = stored.removing
+        ? stored
+        : await installation.amendRecord(gateRecord(resolution, stored));
       if (record.removing && (decision.action === 'pause' || decision.action === 'hold')) return decision;
 
       const { view, upgrades, deletionTimeoutMs } = this.#context;
       const pass: Pass = {
-        ...{ cluster, provider, installation, guest, report, upgrades, deletionTimeoutMs, proposed, decision, record },
+        ...{
+          cluster,
+          provider,
+          installation,
+          guest,
+          report,
+          upgrades,
+          deletionTimeoutMs,
+          proposed,
+          decision,
+          record,
+        },
         files: view.files,
         acknowledged: view.provisioners.get(this.#key)?.metadata.annotations[ANNOTATIONS.acknowledge],
         notify: (notice) => this.status.notify(cluster, notice),
@@ -179,7 +208,8 @@ export class Tenant {
   /** Automation waits on Ready, so it must not stay true while a change is being carried out. */
   async #withdrawReady(): Promise<void> {
     const conditions = this.#context.view.provisioners.get(this.#key)?.status?.conditions ?? [];
-    if (isTrue(conditions, 'Ready')) await this.#markNotReady({ reason: 'Reconciling', message: 'carrying out a change' });
+    if (isTrue(conditions, 'Ready'))
+      await this.#markNotReady({ reason: 'Reconciling', message: 'carrying out a change' });
   }
 
   async #markNotReady({ reason, message }: Pick<Blocked, 'reason' | 'message'>): Promise<void> {
@@ -188,9 +218,11 @@ export class Tenant {
   }
 
   async #tellGuest(data: Record<string, string>): Promise<void> {
-    await this.#installation?.guest?.applier.ensure(manifest(ConfigMaps, GUEST_STATUS, { data })).catch((error: unknown) => {
-      log.debug({ cluster: this.#key }, `cannot write the status into the guest: ${messageOf(error)}`);
-    });
+    await this.#installation?.guest?.applier
+      .ensure(manifest(ConfigMaps, GUEST_STATUS, { data }))
+      .catch((error: unknown) => {
+        log.debug({ cluster: this.#key }, `cannot write the status into the guest: ${messageOf(error)}`);
+      });
   }
 }
 

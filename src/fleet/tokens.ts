@@ -69,7 +69,9 @@ export class Tokens {
 async function mint({ client }: Guest, audiences: string[]): Promise<{ token: string; renewAt: number }> {
   const spec = { audiences, expirationSeconds: LIFETIME_SECONDS };
   const request = { apiVersion: 'authentication.k8s.io/v1', kind: 'TokenRequest', spec };
-  const { status } = Minted.parse(await client.request('POST', pathOf(ServiceAccounts, GUEST_ACCOUNT, 'token'), request));
+  const { status } = Minted.parse(
+    await client.request('POST', pathOf(ServiceAccounts, GUEST_ACCOUNT, 'token'), request),
+  );
   return { token: status.token, renewAt: renewalTime(Date.now(), Date.parse(status.expirationTimestamp)) };
 }
 

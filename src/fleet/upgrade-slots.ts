@@ -62,7 +62,10 @@ export class UpgradeSlots {
     if (failed.length > 0) throw new Blocked('UpgradeHalted', `the upgrade of ${someOf(failed)} failed`);
     // Not by name, which would rewrite every waiting cluster's status each time a slot turns over.
     if (keys.length >= this.#most) {
-      throw new Blocked('UpgradeQueued', `${this.#most} clusters may upgrade at once; ConfigMap ${UPGRADES_CONFIGMAP} names them`);
+      throw new Blocked(
+        'UpgradeQueued',
+        `${this.#most} clusters may upgrade at once; ConfigMap ${UPGRADES_CONFIGMAP} names them`,
+      );
     }
   }
 

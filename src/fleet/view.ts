@@ -54,13 +54,21 @@ export class FleetView {
       events.onPolicies?.();
     };
     this.registry = registry;
-    this.platform = new HyperShift(client, { onChange: (key) => events.onCluster?.(key), onHealth }, runsInPod());
+    this.platform = new HyperShift(
+      client,
+      { onChange: (key) => events.onCluster?.(key), onHealth },
+      runsInPod(),
+    );
     this.provisioners = new Cache(client, {
       resource: Autoprovisioners,
       schema: Autoprovisioner,
       onHealth,
       onChange(now, before, key) {
-        const inputs = (object?: Autoprovisioner): unknown => [object?.metadata.uid, object?.metadata.generation, object?.metadata.annotations];
+        const inputs = (object?: Autoprovisioner): unknown => [
+          object?.metadata.uid,
+          object?.metadata.generation,
+          object?.metadata.annotations,
+        ];
         if (sameJson(inputs(now), inputs(before))) events.onStatus?.(key);
         else events.onCluster?.(key);
       },
@@ -117,7 +125,10 @@ export class FleetView {
       suspend: false,
       problem,
     }));
-    return [...policyLayers(policies, this.registry, (settings) => this.files.check(settings)), ...unreadable];
+    return [
+      ...policyLayers(policies, this.registry, (settings) => this.files.check(settings)),
+      ...unreadable,
+    ];
   }
 
   resolve(cluster: HostedCluster, operator: OperatorAnswers, supposing: Supposing = {}): Resolution {

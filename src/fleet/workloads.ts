@@ -22,7 +22,9 @@ export const DeploymentObject = z.object({
 export type DeploymentObject = z.infer<typeof DeploymentObject>;
 
 const SecretObject = z.object({
-  metadata: Identity.extend({ annotations: z.object({ [ANNOTATIONS.tokens]: z.string().optional() }).default({}) }),
+  metadata: Identity.extend({
+    annotations: z.object({ [ANNOTATIONS.tokens]: z.string().optional() }).default({}),
+  }),
   data: z.record(z.string(), Base64Text).default({}),
 });
 
@@ -31,8 +33,16 @@ export function ourApplier(client: KubeClient, watched: Record<string, Watched>)
 }
 
 /** What the operator has created on the management cluster, by kind. */
-export function watchWorkloads(client: KubeClient, onChange: (namespace: string, name: string) => void, onHealth: () => void): Workloads {
-  const watch = <T extends Identified>(resource: Resource, schema: z.ZodType<T>, metadataOnly = false): Cache<T> =>
+export function watchWorkloads(
+  client: KubeClient,
+  onChange: (namespace: string, name: string) => void,
+  onHealth: () => void,
+): Workloads {
+  const watch = <T extends Identified>(
+    resource: Resource,
+    schema: z.ZodType<T>,
+    metadataOnly = false,
+  ): Cache<T> =>
     new Cache(client, {
       resource,
       schema,

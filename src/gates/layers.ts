@@ -32,7 +32,11 @@ export function policyLayers(
   check: SettingsCheck,
 ): PolicyLayer[] {
   return policies
-    .map(({ metadata: { name }, spec }) => ({ ...toLayer(`policy/${name}`, spec, registry, check), name, spec }))
+    .map(({ metadata: { name }, spec }) => ({
+      ...toLayer(`policy/${name}`, spec, registry, check),
+      name,
+      spec,
+    }))
     .sort((a, b) => (a.spec.priority ?? 0) - (b.spec.priority ?? 0) || (a.name < b.name ? 1 : -1));
 }
 

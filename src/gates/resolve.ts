@@ -57,7 +57,8 @@ export function resolve(input: ResolveInput): Resolution {
   let gate = { enabled: winner?.enabled ?? input.builtIn, source: winner?.source ?? 'default' };
 
   const broken = layers.findLast((layer) => layer.problem);
-  const unleashCouldDecide = operator.unleash === 'silent' && layers.every(({ enabled }) => enabled === undefined);
+  const unleashCouldDecide =
+    operator.unleash === 'silent' && layers.every(({ enabled }) => enabled === undefined);
   if (broken) gate = lastGate ?? { enabled: false, source: 'default' };
   else if (unleashCouldDecide) gate = lastGate ?? gate;
 

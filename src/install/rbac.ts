@@ -26,5 +26,8 @@ export function operatorRbac(namespace: string): Manifest[] {
     rule('apps', ['deployments'], WRITE, [KARPENTER]),
   ];
   const ownRules = [rule('coordination.k8s.io', ['leases'], [...READ, ...WRITE, 'update'])];
-  return [...grant(account, { name: OPERATOR }, clusterRules), ...grant(account, { name: OPERATOR, namespace }, ownRules)];
+  return [
+    ...grant(account, { name: OPERATOR }, clusterRules),
+    ...grant(account, { name: OPERATOR, namespace }, ownRules),
+  ];
 }

@@ -84,7 +84,9 @@ export class Applier {
   }
 
   isOurs({ metadata }: WholeObject): boolean {
-    return covers(metadata.labels, this.#options.labels) || this.#options.digestAnnotation in metadata.annotations;
+    return (
+      covers(metadata.labels, this.#options.labels) || this.#options.digestAnnotation in metadata.annotations
+    );
   }
 
   async #converge(object: Manifest, options: EnsureOptions): Promise<WholeObject> {

@@ -1,4 +1,11 @@
-import { manifest, ClusterRoleBindings, ClusterRoles, RoleBindings, Roles, type Manifest } from './resources.ts';
+import {
+  manifest,
+  ClusterRoleBindings,
+  ClusterRoles,
+  RoleBindings,
+  Roles,
+  type Manifest,
+} from './resources.ts';
 
 export interface Rule {
   apiGroups: string[];

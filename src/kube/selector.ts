@@ -29,7 +29,10 @@ export function selects(selector: LabelSelector, labels: Record<string, string>)
   );
 }
 
-function meets({ key, operator, values = [] }: z.infer<typeof Requirement>, labels: Record<string, string>): boolean {
+function meets(
+  { key, operator, values = [] }: z.infer<typeof Requirement>,
+  labels: Record<string, string>,
+): boolean {
   const value = Object.hasOwn(labels, key) ? labels[key] : undefined;
   const listed = value !== undefined && values.includes(value);
   switch (operator) {

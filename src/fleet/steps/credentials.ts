@@ -11,7 +11,8 @@ import { amendRecord, type Pass } from './pass.ts';
 /** Renews the tokens, settles which settings are in force, and keeps certificates being approved. */
 export async function keepCredentials(pass: Pass): Promise<Cloud> {
   const { installation, provider, cluster, guest, report } = pass;
-  const renew = (reachable: Guest): Promise<TokenPair> => installation.tokens.renewIfDue(reachable, installation.handle.cloudAudience);
+  const renew = (reachable: Guest): Promise<TokenPair> =>
+    installation.tokens.renewIfDue(reachable, installation.handle.cloudAudience);
   const tokens = guest && (await report.step('GuestReady', () => renew(guest)));
   report.againAt(tokens?.renewal.renewAt);
 
@@ -19,7 +20,10 @@ export async function keepCredentials(pass: Pass): Promise<Cloud> {
     await report.step('CloudReady', () => adoptProposedSettings(pass));
     await report.step('CloudReady', () => installation.clouds.prove(provider, cluster, pass.record.settings));
   }
-  installation.clouds.keepOnly(provider, [pass.record.settings, ...(pass.proposed instanceof Blocked ? [] : [pass.proposed])]);
+  installation.clouds.keepOnly(provider, [
+    pass.record.settings,
+    ...(pass.proposed instanceof Blocked ? [] : [pass.proposed]),
+  ]);
   const cloud = installation.clouds.cloud(provider, cluster, pass.record.settings);
   if (!guest) return cloud;
 
@@ -50,7 +54,10 @@ async function adoptProposedSettings(pass: Pass): Promise<void> {
 }
 
 /** The files that Karpenter reads once, at start. */
-export function startupFiles({ provider, cluster, record, files, installation }: Pass, guest: Guest): Record<string, string> {
+export function startupFiles(
+  { provider, cluster, record, files, installation }: Pass,
+  guest: Guest,
+): Record<string, string> {
   const bundle = orBlocked(() => files.trustedCA(record.settings));
   // The ConfigMap may go with its policy; tokens must still be renewed, and Karpenter keep its trust.
   const trustedCA = bundle instanceof Blocked ? installation.storedFile(FILES.trustedCA) : bundle;
@@ -62,7 +69,11 @@ export function startupFiles({ provider, cluster, record, files, installation }:
 }
 
 async function storeSecret(pass: Pass, guest: Guest, tokens: TokenPair): Promise<void> {
-  const files = { ...startupFiles(pass, guest), [FILES.guestToken]: tokens.guest, [FILES.cloudToken]: tokens.cloud };
+  const files = {
+    ...startupFiles(pass, guest),
+    [FILES.guestToken]: tokens.guest,
+    [FILES.cloudToken]: tokens.cloud,
+  };
   const metadata = {
     namespace: pass.cluster.controlPlaneNamespace,
     name: KARPENTER,

@@ -50,7 +50,10 @@ async function machinesAreDealtWith(pass: Pass): Promise<boolean> {
   if (cluster.conflict) await installation.karpenter.stop();
   else if (guest) await forceDrain(pass, guest);
   if (machines instanceof Blocked) throw machines;
-  throw new Blocked('Deleting', `waiting for ${machines.length} machines to end, until ${timestamp(deadline)}`);
+  throw new Blocked(
+    'Deleting',
+    `waiting for ${machines.length} machines to end, until ${timestamp(deadline)}`,
+  );
 }
 
 async function staysEmpty({ installation, report }: Pass, isOverdue: boolean): Promise<boolean> {
@@ -64,10 +67,16 @@ async function staysEmpty({ installation, report }: Pass, isOverdue: boolean): P
 async function forceDrain(pass: Pass, guest: Guest): Promise<void> {
   const { record, provider, cluster } = pass;
   await grantRights(pass, guest);
-  await deployKarpenter(pass, guest, record.karpenter ?? { image: record.settings.karpenter?.image ?? provider.defaultImage, crds: '' });
+  await deployKarpenter(
+    pass,
+    guest,
+    record.karpenter ?? { image: record.settings.karpenter?.image ?? provider.defaultImage, crds: '' },
+  );
 
   const deadline = timestamp(cluster.deletedAt ?? 0);
-  const due = guest.claims.values().filter((claim) => !claim.deleting || claim.annotations[TERMINATION_DEADLINE] !== deadline);
+  const due = guest.claims
+    .values()
+    .filter((claim) => !claim.deleting || claim.annotations[TERMINATION_DEADLINE] !== deadline);
   await pMap(
     due,
     async ({ metadata }) => {
@@ -96,11 +105,15 @@ async function terminateDirectly(pass: Pass, cloud: Cloud, machines: Machine[] |
   }
   // The cloud has accepted every termination, and nothing that we could do would hasten them.
   if (Date.now() >= giveUpAt && living?.length === 0) return true;
-  throw new Blocked('Deleting', 'the deletion timeout has passed; the operator is ending the machines itself');
+  throw new Blocked(
+    'Deleting',
+    'the deletion timeout has passed; the operator is ending the machines itself',
+  );
 }
 
 async function giveUp(pass: Pass, machines: Machine[] | undefined, cause: string): Promise<void> {
-  const claimed = pass.installation.guest?.claims.values().flatMap(({ providerID }) => providerID ?? []) ?? [];
+  const claimed =
+    pass.installation.guest?.claims.values().flatMap(({ providerID }) => providerID ?? []) ?? [];
   const names = machines?.map(({ id }) => id) ?? claimed;
   const which = names.length > 0 ? someOf(names, MOST_NAMED) : 'none is known by name';
   const message = `Machines of infraID ${pass.cluster.infraID} may be left (${which}): ${cause}`;

@@ -36,7 +36,9 @@ async function deleteBatch(guest: Guest): Promise<void> {
 
   const others = await guest.client.list(Nodes, NodeHealth, { labelSelector: `!${NODE_POOL_LABEL}` });
   if (!others.some(({ spec, status }) => !spec.unschedulable && isTrue(status.conditions, 'Ready'))) {
-    throw new Blocked('NoOtherNode', 'the drain waits for a Ready node that Karpenter does not own', { retry: true });
+    throw new Blocked('NoOtherNode', 'the drain waits for a Ready node that Karpenter does not own', {
+      retry: true,
+    });
   }
   for (const { metadata } of remaining.slice(0, room)) await guest.client.delete(NodeClaims, metadata);
 }

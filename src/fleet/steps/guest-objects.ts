@@ -46,7 +46,9 @@ async function installCrds(pass: Pass, guest: Guest): Promise<KarpenterVersion> 
   const wanted = { image: record.settings.karpenter?.image ?? provider.defaultImage, crds: set.digest };
   const version = await versionToRun(pass, guest, wanted, set);
   // We no longer have the CRDs of an older version, so until its turn comes a cluster only gets missing ones.
-  const due = set.crds.filter(({ metadata }) => version.crds === set.digest || !guest.owned[Crds.kind]?.get(metadata));
+  const due = set.crds.filter(
+    ({ metadata }) => version.crds === set.digest || !guest.owned[Crds.kind]?.get(metadata),
+  );
   const established = await Promise.all(
     due.map((crd) =>
       guest.applier.ensure(crd, {
@@ -62,7 +64,12 @@ async function installCrds(pass: Pass, guest: Guest): Promise<KarpenterVersion> 
 }
 
 /** A cluster keeps its version of Karpenter until it gets one of the fleet's upgrade slots. */
-async function versionToRun(pass: Pass, guest: Guest, wanted: KarpenterVersion, set: CrdSet): Promise<KarpenterVersion> {
+async function versionToRun(
+  pass: Pass,
+  guest: Guest,
+  wanted: KarpenterVersion,
+  set: CrdSet,
+): Promise<KarpenterVersion> {
   const { record, decision, report, upgrades, cluster, installation } = pass;
   const current = record.karpenter;
   if (!current || sameJson(current, wanted)) {
@@ -80,7 +87,8 @@ async function versionToRun(pass: Pass, guest: Guest, wanted: KarpenterVersion, 
     if (installation.karpenter.isServing) {
       const classes = guest.nodeClasses(pass.provider);
       await classes.demand();
-      if (classes.isRotating()) throw new Blocked('UpgradeQueued', 'a token rotation is finishing', { retry: true });
+      if (classes.isRotating())
+        throw new Blocked('UpgradeQueued', 'a token rotation is finishing', { retry: true });
     }
     await upgrades.take(cluster.key, digest(wanted));
     await amendRecord(pass, { karpenter: wanted });

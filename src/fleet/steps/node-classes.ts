@@ -14,7 +14,9 @@ export async function keepNodeClasses(pass: Pass, guest: Guest): Promise<boolean
   const demand = await classes.demand().catch((error: unknown) => report.fail('NodeClassesReady', error));
   if (!demand) return false;
 
-  const bootstraps = await report.step('ShimReady', () => installation.handle.syncShims(demand, { nodes: settings.nodes, frozen }));
+  const bootstraps = await report.step('ShimReady', () =>
+    installation.handle.syncShims(demand, { nodes: settings.nodes, frozen }),
+  );
   if (!bootstraps) return false;
   const base = bootstraps.get(BASE_SHIM);
   if (base instanceof Blocked) report.fail('ShimReady', base);
@@ -22,7 +24,13 @@ export async function keepNodeClasses(pass: Pass, guest: Guest): Promise<boolean
   reportSkew(pass, bootstraps);
 
   const synced = await report.step('NodeClassesReady', async () => {
-    const result = await classes.sync({ cluster, settings, bootstraps, frozen, karpenter: karpenterState(pass) });
+    const result = await classes.sync({
+      cluster,
+      settings,
+      bootstraps,
+      frozen,
+      karpenter: karpenterState(pass),
+    });
     await installation.handle.publishSubnets(result.subnetIDs);
     return result;
   });
@@ -31,7 +39,10 @@ export async function keepNodeClasses(pass: Pass, guest: Guest): Promise<boolean
   for (const problem of problems) report.fail('NodeClassesReady', problem);
   report.againIn(againInMs);
   if (tokenExpiresAt !== undefined) reportExpiry(pass, tokenExpiresAt);
-  return !report.hasFailed('ShimReady') && !problems.some(({ reason }) => ['ShimPending', 'Reconciling'].includes(reason));
+  return (
+    !report.hasFailed('ShimReady') &&
+    !problems.some(({ reason }) => ['ShimPending', 'Reconciling'].includes(reason))
+  );
 }
 
 function karpenterState({ upgrades, cluster, installation }: Pass): NodeClassInput['karpenter'] {
@@ -52,5 +63,8 @@ function reportExpiry({ report }: Pass, expiresAt: number): void {
   report.figures.tokenExpiresAt = timestamp(expiresAt);
   report.againAt(expiresAt);
   if (expiresAt > Date.now()) return;
-  report.fail('NodeClassesReady', new Blocked('TokenExpired', `a node class holds a token that expired at ${timestamp(expiresAt)}`));
+  report.fail(
+    'NodeClassesReady',
+    new Blocked('TokenExpired', `a node class holds a token that expired at ${timestamp(expiresAt)}`),
+  );
 }

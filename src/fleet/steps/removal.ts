@@ -21,7 +21,8 @@ export async function remove(pass: Pass): Promise<void> {
   pass.decision = { ...decided, phase: 'Paused' };
   try {
     await installation.karpenter.stop();
-    if (!guest) throw new Blocked('GuestUnreachable', 'what the operator added to the guest cannot be removed');
+    if (!guest)
+      throw new Blocked('GuestUnreachable', 'what the operator added to the guest cannot be removed');
     if (!pass.record.removing) await confirmNoMachines(pass, guest);
     await uninstall(installation, pass.provider, pass.cluster, guest);
     await pass.upgrades.free(pass.cluster.key);
@@ -60,7 +61,9 @@ export async function uninstall(
 ): Promise<void> {
   await installation.amendRecord({ removing: true });
   for (const kind of [Deployments, Secrets, ServiceAccounts]) {
-    await installation.applier.remove(manifest(kind, { namespace: cluster.controlPlaneNamespace, name: KARPENTER }));
+    await installation.applier.remove(
+      manifest(kind, { namespace: cluster.controlPlaneNamespace, name: KARPENTER }),
+    );
   }
   if (guest) {
     const objects = [

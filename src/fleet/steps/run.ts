@@ -32,7 +32,8 @@ export async function upkeep(pass: Pass): Promise<Upkeep> {
     return { cloud };
   }
   const version = await report.step('GuestReady', () => installInGuest(pass, guest));
-  const classesInjected = version !== undefined && cluster.deletedAt === undefined && (await keepNodeClasses(pass, guest));
+  const classesInjected =
+    version !== undefined && cluster.deletedAt === undefined && (await keepNodeClasses(pass, guest));
   return { cloud, version, classesInjected };
 }
 
@@ -40,7 +41,8 @@ export async function run(pass: Pass): Promise<void> {
   const { guest, report, installation } = pass;
   const { cloud, version, classesInjected } = await upkeep(pass);
   const conflict = report.outcomes.get('GuestReady');
-  if (installation.karpenter.isAtZero || conflict?.reason === 'Conflict') pass.decision = { ...pass.decision, phase: 'Pending' };
+  if (installation.karpenter.isAtZero || conflict?.reason === 'Conflict')
+    pass.decision = { ...pass.decision, phase: 'Pending' };
   // A Karpenter that starts on classes that we have not taken over yet would find their nodes drifted.
   if (!guest || !version || (installation.karpenter.isAtZero && !classesInjected)) return;
 
@@ -53,7 +55,12 @@ export async function run(pass: Pass): Promise<void> {
 }
 
 /** Without `cloud`, starts even if that ends nodes. */
-export async function deployKarpenter(pass: Pass, guest: Guest, version: KarpenterVersion, cloud?: Cloud): Promise<void> {
+export async function deployKarpenter(
+  pass: Pass,
+  guest: Guest,
+  version: KarpenterVersion,
+  cloud?: Cloud,
+): Promise<void> {
   const { cluster, provider, installation, report } = pass;
   if (installation.karpenter.isAtZero) {
     if (!installation.tokens.latest || report.hasFailed('KarpenterReady')) {

@@ -8,7 +8,10 @@ import type { Guest } from '../guest.ts';
 import type { Pass } from './pass.ts';
 
 /** The ids of the cluster's machines that no claim names. */
-export async function unclaimedMachines(cloud: Cloud, providerIDs: (string | undefined)[]): Promise<string[]> {
+export async function unclaimedMachines(
+  cloud: Cloud,
+  providerIDs: (string | undefined)[],
+): Promise<string[]> {
   const claimed = new Set(providerIDs.map((providerID) => providerID && cloud.machineID(providerID)));
   const machines = await cloud.listOwned();
   return machines
@@ -18,13 +21,20 @@ export async function unclaimedMachines(cloud: Cloud, providerIDs: (string | und
 }
 
 /** A Karpenter that starts deletes all expired claims at once, and ends every tagged machine that has no claim. */
-export async function checkStartIsSafe({ cluster, acknowledged }: Pass, guest: Guest, cloud: Cloud): Promise<void> {
+export async function checkStartIsSafe(
+  { cluster, acknowledged }: Pass,
+  guest: Guest,
+  cloud: Cloud,
+): Promise<void> {
   const claims = await listClaims(guest.client);
   const expired = claims
     .filter(({ deleting, expiresAt = Infinity }) => !deleting && expiresAt <= Date.now())
     .map(({ metadata }) => metadata.name)
     .sort();
-  const unclaimed = await unclaimedMachines(cloud, claims.map(({ providerID }) => providerID));
+  const unclaimed = await unclaimedMachines(
+    cloud,
+    claims.map(({ providerID }) => providerID),
+  );
 
   const losses = [
     ...(expired.length > 0 ? [`delete expired NodeClaims (${someOf(expired)})`] : []),
@@ -34,5 +44,9 @@ export async function checkStartIsSafe({ cluster, acknowledged }: Pass, guest: G
   const code = digest([expired, unclaimed], 8);
   if (losses.length === 0 || acknowledged === code) return;
   const command = `kubectl -n ${cluster.namespace} annotate --overwrite autoprovisioner ${cluster.name} ${ANNOTATIONS.acknowledge}=${code}`;
-  throw new Blocked('StartHeld', `on starting, Karpenter would ${losses.join(' and ')}. To accept that: ${command}`, { retry: true });
+  throw new Blocked(
+    'StartHeld',
+    `on starting, Karpenter would ${losses.join(' and ')}. To accept that: ${command}`,
+    { retry: true },
+  );
 }

@@ -41,8 +41,11 @@ export class HyperShiftCaches {
       resource: Resource,
       schema: z.ZodType<T>,
       options: Partial<CacheOptions<T>>,
-    ): Cache<T> => new Cache(client, { resource, schema, optional: true, onHealth: () => events.onHealth(), ...options });
-    const inControlPlane = { onChange: (_now: unknown, _before: unknown, key: string) => this.#wakeNamespaceOf(key) };
+    ): Cache<T> =>
+      new Cache(client, { resource, schema, optional: true, onHealth: () => events.onHealth(), ...options });
+    const inControlPlane = {
+      onChange: (_now: unknown, _before: unknown, key: string) => this.#wakeNamespaceOf(key),
+    };
 
     this.byKind = {
       HostedCluster: watch(HostedClusters, HostedClusterObject, {
@@ -75,7 +78,8 @@ export class HyperShiftCaches {
     if (ref) {
       const namespace = controlPlaneNamespace(ref);
       if (cluster) this.keysByNamespace.add(namespace, key);
-      else if (!this.byKind.HostedControlPlane.get({ namespace, name: ref.name })) this.keysByNamespace.delete(namespace, key);
+      else if (!this.byKind.HostedControlPlane.get({ namespace, name: ref.name }))
+        this.keysByNamespace.delete(namespace, key);
       this.#wakeNamespaceOf(namespace);
     }
     this.#events.onChange(key);

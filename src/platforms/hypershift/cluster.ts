@@ -67,7 +67,12 @@ export function describeCluster(objects: ClusterObjects, twins: Twin[]): HostedC
 }
 
 export function ownerReference({ metadata }: HostedClusterObject): object {
-  return { apiVersion: HostedClusters.apiVersion, kind: HostedClusters.kind, name: metadata.name, uid: metadata.uid };
+  return {
+    apiVersion: HostedClusters.apiVersion,
+    kind: HostedClusters.kind,
+    name: metadata.name,
+    uid: metadata.uid,
+  };
 }
 
 function recordOf(controlPlane: ControlPlaneObject | undefined): ClusterRecord | undefined {
@@ -98,12 +103,14 @@ function twinConflict(twins: Twin[], isInstalled: boolean): ClusterConflict | un
 
 function nativeConflict(objects: ClusterObjects): ClusterConflict | undefined {
   if (hasNativeKarpenter(objects)) {
-    const message = "HyperShift runs its own Karpenter here; remove the HostedCluster's spec.autoNode to switch";
+    const message =
+      "HyperShift runs its own Karpenter here; remove the HostedCluster's spec.autoNode to switch";
     return { message, sharesMachines: false };
   }
   const native = findCondition(objects.hostedCluster?.status?.conditions ?? [], 'AutoNodeEnabled');
   if (native?.status !== 'True' && native?.reason !== 'AutoNodeProgressing') return undefined;
-  const message = "HyperShift's own Karpenter is still there; wait for AutoNodeEnabled to show AutoNodeNotConfigured";
+  const message =
+    "HyperShift's own Karpenter is still there; wait for AutoNodeEnabled to show AutoNodeNotConfigured";
   return { message, sharesMachines: false };
 }
 
@@ -111,7 +118,9 @@ function awsFacts({ hostedCluster, controlPlane, pools }: ClusterObjects): AwsFa
   const spec = (hostedCluster ?? controlPlane)?.spec;
   const aws = spec?.platform.aws;
   if (!aws) return undefined;
-  const workers = pools.filter((pool) => !pool.metadata.annotations[ANNOTATIONS.shim]).map((pool) => pool.spec.platform.aws);
+  const workers = pools
+    .filter((pool) => !pool.metadata.annotations[ANNOTATIONS.shim])
+    .map((pool) => pool.spec.platform.aws);
   const subnets = [aws.cloudProviderConfig?.subnet, ...workers.map((worker) => worker?.subnet)];
   const poolProfile =
     workers.find((worker) => worker?.instanceProfile)?.instanceProfile ??
@@ -120,10 +129,15 @@ function awsFacts({ hostedCluster, controlPlane, pools }: ClusterObjects): AwsFa
   return {
     accountID: aws.rolesRef?.nodePoolManagementARN?.match(/^arn:[^:]+:iam::(\d{12}):/)?.[1],
     issuerURL: spec.issuerURL,
-    tags: aws.resourceTags.map(({ key, value, overridePolicy }) => ({ key, value, enforced: overridePolicy !== 'Allow' })),
+    tags: aws.resourceTags.map(({ key, value, overridePolicy }) => ({
+      key,
+      value,
+      enforced: overridePolicy !== 'Allow',
+    })),
     securityGroupID: hostedCluster?.status?.platform?.aws?.defaultWorkerSecurityGroupID,
     subnetIDs: [...new Set(subnets.flatMap((subnet) => subnet?.id ?? []))],
     instanceProfile:
-      hostedCluster?.metadata.annotations[hypershift('aws-karpenter-default-instance-profile')] ?? poolProfile,
+      hostedCluster?.metadata.annotations[hypershift('aws-karpenter-default-instance-profile')] ??
+      poolProfile,
   };
 }

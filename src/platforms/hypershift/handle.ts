@@ -10,7 +10,13 @@ import { ignoring, messageOf } from '../../kube/errors.ts';
 import { parseInlineKubeconfig, type InlineKubeconfig } from '../../kube/inline-kubeconfig.ts';
 import { NamedWatches } from '../../kube/named-watches.ts';
 import { Identified, isTrue } from '../../kube/objects.ts';
-import { AdmissionPolicyBindings, ConfigMaps, manifest, Secrets, type Manifest } from '../../kube/resources.ts';
+import {
+  AdmissionPolicyBindings,
+  ConfigMaps,
+  manifest,
+  Secrets,
+  type Manifest,
+} from '../../kube/resources.ts';
 import { controlPlaneNamespace } from './cluster.ts';
 import type { ClusterContext } from './context.ts';
 import { ControlPlanes, hypershift, SecretObject, type ControlPlaneObject } from './objects.ts';
@@ -30,7 +36,11 @@ export class HyperShiftCluster implements ClusterHandle {
   readonly cloudAudience = 'openshift';
   readonly bootstrapper = {
     username: `system:serviceaccount:${BOOTSTRAPPER_NAMESPACE}:node-bootstrapper`,
-    groups: [`system:serviceaccounts:${BOOTSTRAPPER_NAMESPACE}`, 'system:serviceaccounts', 'system:authenticated'],
+    groups: [
+      `system:serviceaccounts:${BOOTSTRAPPER_NAMESPACE}`,
+      'system:serviceaccounts',
+      'system:authenticated',
+    ],
   };
   readonly #context: ClusterContext;
   readonly #inPod: boolean;
@@ -64,8 +74,11 @@ export class HyperShiftCluster implements ClusterHandle {
 
   async podConventions(): Promise<PodConventions> {
     const { client, caches } = this.#context;
-    assignsUserIDs ??= (await ignoring([404], client.request('GET', '/apis/security.openshift.io'))) !== undefined;
-    const uid = caches.Namespace.get(this.#namespace)?.metadata.annotations[hypershift('default-security-context-uid')];
+    assignsUserIDs ??=
+      (await ignoring([404], client.request('GET', '/apis/security.openshift.io'))) !== undefined;
+    const uid = caches.Namespace.get(this.#namespace)?.metadata.annotations[
+      hypershift('default-security-context-uid')
+    ];
     // Karpenter's image runs as this user.
     const runAsUser = z.coerce.number().int().positive().safeParse(uid).data ?? 65532;
     return podConventions(this.#controlPlane(), assignsUserIDs ? undefined : runAsUser);
@@ -136,7 +149,9 @@ export class HyperShiftCluster implements ClusterHandle {
   ): Promise<void> {
     const { client, caches } = this.#context;
     const { resourceVersion } = metadata;
-    const patch = { metadata: { resourceVersion, finalizers, annotations: { [ANNOTATIONS.record]: record } } };
+    const patch = {
+      metadata: { resourceVersion, finalizers, annotations: { [ANNOTATIONS.record]: record } },
+    };
     caches.HostedControlPlane.accept(await client.patch(ControlPlanes, metadata, patch));
   }
 

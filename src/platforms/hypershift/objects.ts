@@ -41,7 +41,9 @@ const SharedSpec = z.object({
         region: z.string(),
         endpointAccess: Text,
         cloudProviderConfig: z.object({ subnet: Subnet.optional() }).optional(),
-        resourceTags: z.array(z.object({ key: z.string(), value: z.string(), overridePolicy: Text })).default([]),
+        resourceTags: z
+          .array(z.object({ key: z.string(), value: z.string(), overridePolicy: Text }))
+          .default([]),
         rolesRef: z.object({ nodePoolManagementARN: Text }).optional(),
       })
       .optional(),
@@ -91,7 +93,12 @@ export const ControlPlaneObject = z.object({
 export type ControlPlaneObject = z.infer<typeof ControlPlaneObject>;
 
 /** The conditions that tell why a NodePool produces no userdata. */
-export const POOL_VALIDATIONS = ['ValidReleaseImage', 'ValidArchPlatform', 'ValidMachineConfig', 'ValidPlatformImage'];
+export const POOL_VALIDATIONS = [
+  'ValidReleaseImage',
+  'ValidArchPlatform',
+  'ValidMachineConfig',
+  'ValidPlatformImage',
+];
 
 export const NodePoolObject = z.object({
   metadata: Identity.extend({

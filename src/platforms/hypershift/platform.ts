@@ -5,7 +5,13 @@ import type { ClusterHandle, ClusterScope, Platform } from '../../contracts/plat
 import type { KubeClient } from '../../kube/client.ts';
 import { keyOf, type Ref } from '../../kube/resources.ts';
 import { HyperShiftCaches, type PlatformEvents } from './caches.ts';
-import { controlPlaneNamespace, describeCluster, hasNativeKarpenter, type ClusterObjects, type Twin } from './cluster.ts';
+import {
+  controlPlaneNamespace,
+  describeCluster,
+  hasNativeKarpenter,
+  type ClusterObjects,
+  type Twin,
+} from './cluster.ts';
 import { HyperShiftCluster } from './handle.ts';
 import { hypershift } from './objects.ts';
 
@@ -36,20 +42,26 @@ export class HyperShift implements Platform {
   keysOwning({ namespace = '', name }: Ref): string[] {
     // A shim's ConfigMap has the name of its NodePool.
     const pool = this.caches.NodePool.get({ namespace, name });
-    return pool ? [keyOf({ namespace, name: pool.spec.clusterName })] : this.#index.keysByNamespace.get(namespace);
+    return pool
+      ? [keyOf({ namespace, name: pool.spec.clusterName })]
+      : this.#index.keysByNamespace.get(namespace);
   }
 
   cluster(key: string): HostedCluster | undefined {
     const objects = this.#objects(key);
     const controlPlaneKey = keyOf({ namespace: controlPlaneNamespace(objects.ref), name: objects.ref.name });
     const problem =
-      this.caches.HostedCluster.unreadable.get(key) ?? this.caches.HostedControlPlane.unreadable.get(controlPlaneKey);
+      this.caches.HostedCluster.unreadable.get(key) ??
+      this.caches.HostedControlPlane.unreadable.get(controlPlaneKey);
     if (problem) throw new Blocked('ClusterUnreadable', problem);
     return describeCluster(objects, this.#twins(key, objects));
   }
 
   attach(key: string, scope: ClusterScope): ClusterHandle {
-    return new HyperShiftCluster({ ...scope, caches: this.caches, objects: () => this.#objects(key) }, this.#inPod);
+    return new HyperShiftCluster(
+      { ...scope, caches: this.caches, objects: () => this.#objects(key) },
+      this.#inPod,
+    );
   }
 
   stop(): void {
@@ -74,7 +86,9 @@ export class HyperShift implements Platform {
 
   #twins(key: string, { ref, hostedCluster, controlPlane }: ClusterObjects): Twin[] {
     const among = (keys: string[], shares: Twin['shares']): Twin[] =>
-      keys.filter((other) => other !== key).map((other) => ({ key: other, shares, hasKarpenter: this.#hasKarpenter(other) }));
+      keys
+        .filter((other) => other !== key)
+        .map((other) => ({ key: other, shares, hasKarpenter: this.#hasKarpenter(other) }));
     return [
       ...among(this.#index.keysByInfraID.get((hostedCluster ?? controlPlane)?.spec.infraID ?? ''), 'infraID'),
       ...among(this.#index.keysByNamespace.get(controlPlaneNamespace(ref)), 'control plane namespace'),
@@ -83,6 +97,9 @@ export class HyperShift implements Platform {
 
   #hasKarpenter(key: string): boolean {
     const objects = this.#objects(key);
-    return hasNativeKarpenter(objects) || objects.controlPlane?.metadata.annotations[ANNOTATIONS.record] !== undefined;
+    return (
+      hasNativeKarpenter(objects) ||
+      objects.controlPlane?.metadata.annotations[ANNOTATIONS.record] !== undefined
+    );
   }
 }

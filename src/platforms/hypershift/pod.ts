@@ -3,7 +3,10 @@ import type { PodConventions } from '../../contracts/platform.ts';
 import { hypershift, type ControlPlaneObject } from './objects.ts';
 
 /** Makes Karpenter's pod land, and be treated, like the control plane's own. */
-export function podConventions({ metadata, spec }: ControlPlaneObject, runAsUser: number | undefined): PodConventions {
+export function podConventions(
+  { metadata, spec }: ControlPlaneObject,
+  runAsUser: number | undefined,
+): PodConventions {
   const namespace = metadata.namespace ?? '';
   const dedicatedNodes = [
     { key: hypershift('control-plane'), value: 'true', weight: 50 },
@@ -17,7 +20,8 @@ export function podConventions({ metadata, spec }: ControlPlaneObject, runAsUser
     labels: { ...spec.labels, ...sameControlPlane, [hypershift('control-plane-component')]: KARPENTER },
     annotations: restartDate ? { [hypershift('restart-date')]: restartDate } : {},
     spec: {
-      priorityClassName: metadata.annotations[hypershift('control-plane-priority-class')] ?? 'hypershift-control-plane',
+      priorityClassName:
+        metadata.annotations[hypershift('control-plane-priority-class')] ?? 'hypershift-control-plane',
       // On the pod, because OpenShift adds to a ServiceAccount's list and we would fight over it.
       imagePullSecrets: [{ name: 'pull-secret' }],
       nodeSelector: spec.nodeSelector,

@@ -10,10 +10,14 @@ export function completedReleases(cluster: HostedClusterObject | undefined): Rel
 }
 
 /** The release image for nodes, given the pin of their class and that of their cluster. */
-export function nodeRelease(cluster: HostedClusterObject, pins: { class?: string; cluster?: string }): string {
+export function nodeRelease(
+  cluster: HostedClusterObject,
+  pins: { class?: string; cluster?: string },
+): string {
   // A class is written in the guest, so it may only pick from the history, never name an image.
   if (pins.class !== undefined) return imageOf(cluster, pins.class);
-  if (pins.cluster !== undefined) return VERSION.test(pins.cluster) ? imageOf(cluster, pins.cluster) : pins.cluster;
+  if (pins.cluster !== undefined)
+    return VERSION.test(pins.cluster) ? imageOf(cluster, pins.cluster) : pins.cluster;
   // No release completes before the first nodes have joined. Until then the oldest is the one installed.
   const installing = cluster.status?.version?.history?.at(-1);
   return (completedReleases(cluster)[0] ?? installing ?? cluster.spec.release).image;
@@ -24,5 +28,8 @@ function imageOf(cluster: HostedClusterObject, version: string): string {
   const release = completed.find((entry) => entry.version === version);
   if (release) return release.image;
   const known = someOf(completed.map((entry) => entry.version)) || 'none';
-  throw new Blocked('UnknownRelease', `the cluster has not completed version ${version}; it has completed: ${known}`);
+  throw new Blocked(
+    'UnknownRelease',
+    `the cluster has not completed version ${version}; it has completed: ${known}`,
+  );
 }

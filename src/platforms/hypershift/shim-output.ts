@@ -19,18 +19,27 @@ export function pending(pool: string, what: string): Blocked {
 }
 
 /** What HyperShift has made of a shim's current spec. Throws Blocked until that is complete. */
-export function shimOutput(pool: NodePoolObject, namespace: string, caches: HyperShiftCaches['byKind']): ShimOutput {
+export function shimOutput(
+  pool: NodePoolObject,
+  namespace: string,
+  caches: HyperShiftCaches['byKind'],
+): ShimOutput {
   const { name, generation } = pool.metadata;
   const conditions = (pool.status?.conditions ?? []).filter(
     ({ observedGeneration = generation }) => observedGeneration >= generation,
   );
-  const invalid = conditions.find(({ type, status }) => POOL_VALIDATIONS.includes(type) && status === 'False');
+  const invalid = conditions.find(
+    ({ type, status }) => POOL_VALIDATIONS.includes(type) && status === 'False',
+  );
   if (invalid) {
     throw new Blocked('ShimInvalid', `NodePool ${name} has ${invalid.type}=False: ${invalid.message ?? ''}`);
   }
   const payload = findCondition(conditions, 'ValidGeneratedPayload');
   if (payload?.status === 'False' && payload.reason !== 'NotFound') {
-    throw new Blocked('ShimInvalid', `NodePool ${name} has ValidGeneratedPayload=False: ${payload.message ?? ''}`);
+    throw new Blocked(
+      'ShimInvalid',
+      `NodePool ${name} has ValidGeneratedPayload=False: ${payload.message ?? ''}`,
+    );
   }
   if (payload?.status !== 'True') throw pending(name, 'its payload');
 
@@ -54,7 +63,8 @@ export function shimOutput(pool: NodePoolObject, namespace: string, caches: Hype
 
 /** When the token in this userdata stops working; undefined if the ignition server no longer knows it. */
 export function tokenExpiry(userData: string, { metadata, data }: SecretObject): number | undefined {
-  const rotatedAt = Date.parse(metadata.annotations[hypershift('last-token-generation-time')] ?? '') || Date.now();
+  const rotatedAt =
+    Date.parse(metadata.annotations[hypershift('last-token-generation-time')] ?? '') || Date.now();
   const token = bearerToken(userData);
   if (token === undefined) return undefined;
   if (token === data.token) return rotatedAt + 2 * ROTATION_PERIOD_MS;

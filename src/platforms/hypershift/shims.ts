@@ -46,7 +46,11 @@ export class Shims {
     this.#secrets.stop();
   }
 
-  async #provide(cluster: HostedClusterObject, request: ShimRequest, options: ShimOptions): Promise<Bootstrap> {
+  async #provide(
+    cluster: HostedClusterObject,
+    request: ShimRequest,
+    options: ShimOptions,
+  ): Promise<Bootstrap> {
     const plans = this.#plan(cluster, request, options);
     for (const plan of plans) {
       // The pool goes first: it is what leads us to the ConfigMap when both are removed.
@@ -79,7 +83,8 @@ export class Shims {
         id: request.id,
         name,
         architecture,
-        release: kept?.release.image ?? nodeRelease(cluster, { class: request.version, cluster: nodes?.release }),
+        release:
+          kept?.release.image ?? nodeRelease(cluster, { class: request.version, cluster: nodes?.release }),
         config: config.flatMap((reference) => reference.name ?? []),
         subnetID: cluster.spec.platform.aws?.cloudProviderConfig?.subnet?.id,
       };
@@ -94,7 +99,8 @@ export class Shims {
         exclusive: true,
         beforeUpdate(live) {
           // Taking over somebody's NodePool would scale it to zero.
-          if (!applier.isOurs(live)) throw new Blocked('ShimNameTaken', `${what} exists and is not ours`, { retry: true });
+          if (!applier.isOurs(live))
+            throw new Blocked('ShimNameTaken', `${what} exists and is not ours`, { retry: true });
         },
       });
     } catch (error) {
@@ -120,7 +126,10 @@ export class Shims {
       tokenExpiresAt = live && tokenExpiry(userData, live);
     }
     if (tokenExpiresAt === undefined) {
-      throw new Blocked('TokenStale', `the user-data of NodePool ${pool} holds a token that is no longer valid`);
+      throw new Blocked(
+        'TokenStale',
+        `the user-data of NodePool ${pool} holds a token that is no longer valid`,
+      );
     }
     return { userData, tokenExpiresAt };
   }

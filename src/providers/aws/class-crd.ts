@@ -13,7 +13,9 @@ const SpecSchema = z.looseObject({
 const CrdSpec = z.looseObject({
   versions: z.array(
     z.looseObject({
-      schema: z.object({ openAPIV3Schema: z.looseObject({ properties: z.looseObject({ spec: SpecSchema }) }) }),
+      schema: z.object({
+        openAPIV3Schema: z.looseObject({ properties: z.looseObject({ spec: SpecSchema }) }),
+      }),
     }),
   ),
 });
@@ -35,7 +37,9 @@ function allowEmptySpec(crd: Manifest): Manifest {
     spec.properties.amiFamily.default = 'Custom';
     spec.properties.amiSelectorTerms.default = PLACEHOLDER_IMAGES;
     // The admission policy has what remains of "exactly one of role and instanceProfile".
-    spec['x-kubernetes-validations'] = spec['x-kubernetes-validations'].filter(({ rule }) => !rule.includes('instanceProfile'));
+    spec['x-kubernetes-validations'] = spec['x-kubernetes-validations'].filter(
+      ({ rule }) => !rule.includes('instanceProfile'),
+    );
   }
   return { ...crd, spec: crdSpec };
 }

@@ -11,7 +11,12 @@ const OWNED = 'spec.userData, spec.amiFamily and spec.amiSelectorTerms';
 const scope = {
   matchConstraints: {
     resourceRules: [
-      { apiGroups: ['karpenter.k8s.aws'], apiVersions: ['*'], resources: ['ec2nodeclasses'], operations: ['CREATE', 'UPDATE'] },
+      {
+        apiGroups: ['karpenter.k8s.aws'],
+        apiVersions: ['*'],
+        resources: ['ec2nodeclasses'],
+        operations: ['CREATE', 'UPDATE'],
+      },
     ],
   },
   // By field manager, because the guest's admins may hold the very same certificate as the operator.
@@ -66,6 +71,10 @@ export function classPolicies(cluster: HostedCluster): Manifest[] {
   };
   return [
     ...admissionPolicy('autoprovision-node-classes', 'Deny', { ...scope, variables, validations: refusals }),
-    ...admissionPolicy('autoprovision-new-node-classes', 'Warn', { ...scope, variables, validations: [warning] }),
+    ...admissionPolicy('autoprovision-new-node-classes', 'Warn', {
+      ...scope,
+      variables,
+      validations: [warning],
+    }),
   ];
 }

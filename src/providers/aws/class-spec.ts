@@ -26,7 +26,10 @@ export interface ClassContent {
 const MAX_USER_DATA_BYTES = 16_384;
 const RESTRICTED_TAG =
   /^(kubernetes\.io\/cluster|aws:|eks:eks-cluster-name$|karpenter\.sh\/node(pool|claim)$|karpenter\.k8s\.aws\/ec2nodeclass$|$)/;
-const ROOT_VOLUME = { deviceName: '/dev/xvda', ebs: { volumeSize: '120Gi', volumeType: 'gp3', encrypted: true } };
+const ROOT_VOLUME = {
+  deviceName: '/dev/xvda',
+  ebs: { volumeSize: '120Gi', volumeType: 'gp3', encrypted: true },
+};
 
 export function clusterTags(cluster: HostedCluster): AwsFacts['tags'] {
   return (cluster.aws?.tags ?? []).filter(({ key }) => !RESTRICTED_TAG.test(key));
@@ -58,7 +61,10 @@ export function classContent(nodeClass: NodeClass, input: ClassInput): ClassCont
   const { userData } = nodeClass.spec;
   const keepToken = (): ClassContent => ({
     spec: { ...wanted.spec, userData },
-    injected: { ...wanted.injected, tokenExpiresAt: nodeClass.injected?.tokenExpiresAt ?? wanted.injected.tokenExpiresAt },
+    injected: {
+      ...wanted.injected,
+      tokenExpiresAt: nodeClass.injected?.tokenExpiresAt ?? wanted.injected.tokenExpiresAt,
+    },
   });
   if (userData === wanted.spec.userData) return keepToken();
   // A new token never rides along with another change: if that change is an undo, no node should drift.
@@ -70,23 +76,42 @@ export function classContent(nodeClass: NodeClass, input: ClassInput): ClassCont
 export function frozenContent({ spec, injected }: NodeClass, { bootstrap }: ClassInput): ClassContent {
   const { userData, tokenExpiresAt } = bootstrap;
   if (contentDigest(userData) !== injected?.content) {
-    throw new Blocked('PlatformPaused', 'its new userdata would replace nodes, and waits for the pause to end');
+    throw new Blocked(
+      'PlatformPaused',
+      'its new userdata would replace nodes, and waits for the pause to end',
+    );
   }
   if (userData === spec.userData) return { spec, injected };
   return { spec: { ...spec, userData }, injected: { ...injected, tokenExpiresAt } };
 }
 
-function render(base: ClassSpec, previous: Injected | undefined, builtIn: boolean, input: ClassInput): ClassContent {
+function render(
+  base: ClassSpec,
+  previous: Injected | undefined,
+  builtIn: boolean,
+  input: ClassInput,
+): ClassContent {
   const { userData, imageIDs, tokenExpiresAt } = input.bootstrap;
   const size = Buffer.byteLength(userData);
   if (size > MAX_USER_DATA_BYTES) {
     throw new Blocked('ShimInvalid', `the userdata is ${size} bytes, and EC2 allows ${MAX_USER_DATA_BYTES}`);
   }
   const { identity, filledProfile } = identityOf(base, previous, input);
-  const { userData: oldUserData, amiFamily, amiSelectorTerms, ...filled } = { ...withDefaults(base, input.cluster), ...identity };
+  const {
+    userData: oldUserData,
+    amiFamily,
+    amiSelectorTerms,
+    ...filled
+  } = { ...withDefaults(base, input.cluster), ...identity };
   const { tags, added } = mergeTags(base.tags ?? {}, previous?.tags ?? [], input.cluster);
   return {
-    spec: { ...filled, tags, userData, amiFamily: 'Custom', amiSelectorTerms: imageIDs.map((id) => ({ id })) },
+    spec: {
+      ...filled,
+      tags,
+      userData,
+      amiFamily: 'Custom',
+      amiSelectorTerms: imageIDs.map((id) => ({ id })),
+    },
     injected: {
       shim: input.shim,
       content: contentDigest(userData),
@@ -124,7 +149,10 @@ function identityOf(
   if (instanceProfile) return { identity: {}, filledProfile };
   const profile = settings.aws?.instanceProfile ?? cluster.aws?.instanceProfile;
   if (!profile) {
-    throw new Blocked('InstanceProfileMissing', 'aws.instanceProfile is not set, and the cluster has no NodePool to take it from');
+    throw new Blocked(
+      'InstanceProfileMissing',
+      'aws.instanceProfile is not set, and the cluster has no NodePool to take it from',
+    );
   }
   return { identity: { instanceProfile: profile }, filledProfile: true };
 }

@@ -12,7 +12,13 @@ import { Identified, WholeObject } from '../../kube/objects.ts';
 import { manifest } from '../../kube/resources.ts';
 import { listClaims, NodeClaims } from '../karpenter/claims.ts';
 import { lastAppliedWithoutOurs, type ClassContent } from './class-spec.ts';
-import { DEFAULT_CLASS, LAST_APPLIED, NodeClassResource, type NodeClass, type Rotation } from './node-class.ts';
+import {
+  DEFAULT_CLASS,
+  LAST_APPLIED,
+  NodeClassResource,
+  type NodeClass,
+  type Rotation,
+} from './node-class.ts';
 import { claimChange, isLaunching } from './rotation.ts';
 
 const CONCURRENT_CLAIM_WRITES = 16;
@@ -34,7 +40,11 @@ export class ClassWriter {
 
   async createDefault({ spec, injected }: ClassContent): Promise<void> {
     const annotations = { [ANNOTATIONS.injected]: JSON.stringify(injected) };
-    const nodeClass = manifest(NodeClassResource, { name: DEFAULT_CLASS, labels: MANAGED, annotations }, { spec });
+    const nodeClass = manifest(
+      NodeClassResource,
+      { name: DEFAULT_CLASS, labels: MANAGED, annotations },
+      { spec },
+    );
     await this.#disown(await this.#scope.client.create(nodeClass));
   }
 
@@ -44,14 +54,20 @@ export class ClassWriter {
     const annotations: Record<string, string | undefined> = {};
     if (!sameJson(injected, nodeClass.injected)) annotations[ANNOTATIONS.injected] = JSON.stringify(injected);
     if (!sameJson(rotation, nodeClass.rotation)) annotations[ANNOTATIONS.rotation] = JSON.stringify(rotation);
-    const lastApplied = update.spec ? lastAppliedWithoutOurs(nodeClass.lastApplied, cluster) : nodeClass.lastApplied;
+    const lastApplied = update.spec
+      ? lastAppliedWithoutOurs(nodeClass.lastApplied, cluster)
+      : nodeClass.lastApplied;
     if (lastApplied !== nodeClass.lastApplied) annotations[LAST_APPLIED] = lastApplied;
     const isTakenOver = update.spec !== undefined && nodeClass.hasOurLabel && nodeClass.isDeclared;
     if (sameJson(spec, nodeClass.spec) && Object.keys(annotations).length === 0 && !isTakenOver) return;
 
     const { resourceVersion } = nodeClass.metadata;
     const answer = await this.#scope.client.patch(NodeClassResource, nodeClass.metadata, {
-      metadata: { resourceVersion, annotations, ...(isTakenOver && { labels: { [MANAGED_BY_LABEL]: null } }) },
+      metadata: {
+        resourceVersion,
+        annotations,
+        ...(isTakenOver && { labels: { [MANAGED_BY_LABEL]: null } }),
+      },
       spec: mergePatch(nodeClass.spec, spec),
     });
     const fillsFields = !sameJson({ ...spec, userData: '' }, { ...nodeClass.spec, userData: '' });
@@ -65,7 +81,9 @@ export class ClassWriter {
    */
   async shield(nodeClass: NodeClass, rotation: Rotation, patient: boolean): Promise<boolean> {
     for (let round = 0; round < SHIELD_ROUNDS; round += 1) {
-      const claims = (await listClaims(this.#scope.client)).filter(({ className }) => className === nodeClass.metadata.name);
+      const claims = (await listClaims(this.#scope.client)).filter(
+        ({ className }) => className === nodeClass.metadata.name,
+      );
       if (patient && claims.some((claim) => isLaunching(claim, Date.now()))) return false;
       const exposed = claims.filter((claim) => claimChange(claim, rotation, nodeClass.hash));
       if (exposed.length === 0) return true;
@@ -82,7 +100,8 @@ export class ClassWriter {
     // Giving a hash back on an outdated view of the class would make the whole class drift.
     if (!rotation.pending) {
       const live = await this.#scope.client.get(NodeClassResource, metadata, Identified);
-      if (live?.metadata.resourceVersion !== metadata.resourceVersion) throw new ApiError(409, 'the class has changed');
+      if (live?.metadata.resourceVersion !== metadata.resourceVersion)
+        throw new ApiError(409, 'the class has changed');
     }
     const missed = await this.#changeClaims(due, rotation, hash);
     if (missed > 0) throw new ApiError(409, 'claims have changed');
@@ -110,7 +129,11 @@ export class ClassWriter {
     for (let attempt = 0; live && attempt < 5; attempt += 1) {
       const others = managedFieldsOf(live).filter(({ manager }) => manager !== client.fieldManager);
       // An empty list means "leave as is", and with no entry at all the next apply makes up an owner.
-      const keeper = { manager: client.fieldManager, operation: 'Update', apiVersion: NodeClassResource.apiVersion };
+      const keeper = {
+        manager: client.fieldManager,
+        operation: 'Update',
+        apiVersion: NodeClassResource.apiVersion,
+      };
       const fieldsV1 = { 'f:metadata': { 'f:annotations': { [`f:${ANNOTATIONS.injected}`]: {} } } };
       const managedFields = [...others, { ...keeper, fieldsType: 'FieldsV1', fieldsV1 }];
       const patch = { metadata: { resourceVersion: live.metadata.resourceVersion, managedFields } };

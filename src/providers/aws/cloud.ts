@@ -53,7 +53,9 @@ export class Ec2Cloud implements Cloud {
   async terminate(machines: Machine[]): Promise<void> {
     const ids = machines.filter(({ owned }) => owned).map(({ id }) => id);
     const terminate = (batch: string[]): Promise<void> =>
-      this.#call('ec2:TerminateInstances', (aws, call, session) => aws.terminateInstances(call, session, batch));
+      this.#call('ec2:TerminateInstances', (aws, call, session) =>
+        aws.terminateInstances(call, session, batch),
+      );
     const options = { concurrency: CONCURRENT_CALLS, stopOnError: false };
     try {
       await pMap(batchesOf(ids), terminate, options);
@@ -72,20 +74,28 @@ export class Ec2Cloud implements Cloud {
     });
   }
 
-  async #call<T>(action: string, send: (aws: typeof sdk, call: sdk.Call, session: sdk.Session) => Promise<T>): Promise<T> {
+  async #call<T>(
+    action: string,
+    send: (aws: typeof sdk, call: sdk.Call, session: sdk.Session) => Promise<T>,
+  ): Promise<T> {
     const aws = await import('./sdk.ts');
     const call = { region: this.#target.region, signal: this.#scope.signal };
-    const session = await this.#reporting('sts:AssumeRoleWithWebIdentity', () => this.#currentSession(aws, call));
+    const session = await this.#reporting('sts:AssumeRoleWithWebIdentity', () =>
+      this.#currentSession(aws, call),
+    );
     const result = await this.#reporting(action, () => send(aws, call, session));
     this.#setFailure(undefined);
     return result;
   }
 
   async #currentSession(aws: typeof sdk, call: sdk.Call): Promise<sdk.Session> {
-    if (this.#session && this.#session.expiration.getTime() - Date.now() > RENEW_SESSION_BEFORE_MS) return this.#session;
+    if (this.#session && this.#session.expiration.getTime() - Date.now() > RENEW_SESSION_BEFORE_MS)
+      return this.#session;
     const token = this.#scope.token();
     if (!token) throw new Error('the guest has issued no web identity token');
-    this.#assuming ??= aws.assumeRole(call, this.#target.roleARN, token).finally(() => (this.#assuming = undefined));
+    this.#assuming ??= aws
+      .assumeRole(call, this.#target.roleARN, token)
+      .finally(() => (this.#assuming = undefined));
     this.#session = await this.#assuming;
     return this.#session;
   }

@@ -55,7 +55,9 @@ const RotationText = jsonText(Rotation);
 export const NodeClass = z
   .object({
     metadata: Metadata.extend({
-      managedFields: z.array(z.object({ operation: z.string(), subresource: z.string().optional() })).default([]),
+      managedFields: z
+        .array(z.object({ operation: z.string(), subresource: z.string().optional() }))
+        .default([]),
     }),
     spec: ClassSpec.default({}),
     status: z
@@ -64,7 +66,9 @@ export const NodeClass = z
   })
   .transform(({ metadata, spec, status }) => {
     const { name, uid, resourceVersion, generation, annotations, labels, managedFields } = metadata;
-    const isApplied = managedFields.some(({ operation, subresource }) => operation === 'Apply' && !subresource);
+    const isApplied = managedFields.some(
+      ({ operation, subresource }) => operation === 'Apply' && !subresource,
+    );
     return {
       metadata: { name, uid, resourceVersion, generation },
       createdAt: Date.parse(metadata.creationTimestamp),

@@ -3,11 +3,23 @@ import type { Reason } from '../../api/reasons.ts';
 import { Blocked, orBlocked } from '../../contracts/blocked.ts';
 import { BASE_SHIM, type ShimDemand, type ShimRequest } from '../../contracts/bootstrap.ts';
 import type { Claim } from '../../contracts/claim.ts';
-import type { NodeClasses, NodeClassInput, NodeClassReport, NodeClassScope } from '../../contracts/provider.ts';
+import type {
+  NodeClasses,
+  NodeClassInput,
+  NodeClassReport,
+  NodeClassScope,
+} from '../../contracts/provider.ts';
 import { Cache } from '../../kube/cache.ts';
 import { isConflict, messageOf } from '../../kube/errors.ts';
 import { soonest } from '../../kube/queue.ts';
-import { baseSpec, classContent, defaultClassContent, frozenContent, type ClassContent, type ClassInput } from './class-spec.ts';
+import {
+  baseSpec,
+  classContent,
+  defaultClassContent,
+  frozenContent,
+  type ClassContent,
+  type ClassInput,
+} from './class-spec.ts';
 import { ClassWriter } from './class-writer.ts';
 import { DEFAULT_CLASS, NodeClass, NodeClassResource } from './node-class.ts';
 import { claimChange, nextStep } from './rotation.ts';
@@ -53,12 +65,17 @@ export class Ec2NodeClasses implements NodeClasses {
 
   async demand(): Promise<ShimDemand> {
     await this.#classes.current();
-    const requests = [...this.#requests().values()].flatMap((request) => (request instanceof Blocked ? [] : request));
+    const requests = [...this.#requests().values()].flatMap((request) =>
+      request instanceof Blocked ? [] : request,
+    );
     const distinct = new Map([BASE_REQUEST, ...requests].map((request) => [request.id, request]));
     return {
       requests: [...distinct.values()],
       // Bounded as well, since a tenant can write the annotation.
-      inUse: [...new Set(this.#classes.values().flatMap(({ injected }) => injected?.shim ?? []))].slice(0, MAX_EXTRA_SHIMS + 1),
+      inUse: [...new Set(this.#classes.values().flatMap(({ injected }) => injected?.shim ?? []))].slice(
+        0,
+        MAX_EXTRA_SHIMS + 1,
+      ),
     };
   }
 
@@ -101,7 +118,9 @@ export class Ec2NodeClasses implements NodeClasses {
   isRotating(): boolean {
     return (
       this.#classes.values().some(({ rotation }) => rotation.pending) ||
-      this.#scope.claims.values().some((claim) => this.#classes.get(claim.className) && ANNOTATIONS.shieldedHash in claim.annotations)
+      this.#scope.claims
+        .values()
+        .some((claim) => this.#classes.get(claim.className) && ANNOTATIONS.shieldedHash in claim.annotations)
     );
   }
 
@@ -114,21 +133,38 @@ export class Ec2NodeClasses implements NodeClasses {
     this.#classes.stop();
   }
 
-  async #syncClass(name: string, request: ShimRequest | Blocked, claims: Claim[], input: NodeClassInput): Promise<number | undefined> {
+  async #syncClass(
+    name: string,
+    request: ShimRequest | Blocked,
+    claims: Claim[],
+    input: NodeClassInput,
+  ): Promise<number | undefined> {
     const nodeClass = this.#classes.get(name);
     const stillness = this.#stillness.get(name);
     if (!nodeClass || !stillness) return undefined;
     const { settleMs } = this.#scope;
     // A class with a problem keeps its spec, but a rotation that it has begun is still finished.
-    const outcome = request instanceof Blocked ? request : orBlocked(() => wantedContent(nodeClass, request, claims, input));
+    const outcome =
+      request instanceof Blocked
+        ? request
+        : orBlocked(() => wantedContent(nodeClass, request, claims, input));
     const wanted = outcome instanceof Blocked ? undefined : outcome;
     const stillMs = Date.now() - stillness.since;
-    const step = nextStep({ nodeClass, wanted: wanted?.spec ?? nodeClass.spec, claims, stillMs, settleMs, karpenter: input.karpenter });
+    const step = nextStep({
+      nodeClass,
+      wanted: wanted?.spec ?? nodeClass.spec,
+      claims,
+      stillMs,
+      settleMs,
+      karpenter: input.karpenter,
+    });
 
     if (step.action === 'swap') {
       stillness.swapDueSince ??= Date.now();
-      const patient = input.karpenter === 'running' && Date.now() - stillness.swapDueSince < PATIENCE * settleMs;
-      if (!(await this.#writer.shield(nodeClass, step.rotation, patient))) return Math.max(RETRY_MS, settleMs / 20);
+      const patient =
+        input.karpenter === 'running' && Date.now() - stillness.swapDueSince < PATIENCE * settleMs;
+      if (!(await this.#writer.shield(nodeClass, step.rotation, patient)))
+        return Math.max(RETRY_MS, settleMs / 20);
     }
     const content = step.action === 'wait' ? undefined : wanted;
     await this.#writer.update(nodeClass, { ...content, rotation: step.rotation }, input.cluster);
@@ -146,7 +182,10 @@ export class Ec2NodeClasses implements NodeClasses {
     const requestOf = (nodeClass: NodeClass): ShimRequest => {
       const request = shimRequest(baseSpec(nodeClass).kubelet, nodeClass.pinnedVersion);
       if (!granted.has(request.id) && granted.size > MAX_EXTRA_SHIMS) {
-        throw new Blocked('TooManyShims', `at most ${MAX_EXTRA_SHIMS} combinations of spec.kubelet and version are served`);
+        throw new Blocked(
+          'TooManyShims',
+          `at most ${MAX_EXTRA_SHIMS} combinations of spec.kubelet and version are served`,
+        );
       }
       granted.add(request.id);
       return request;
@@ -154,7 +193,9 @@ export class Ec2NodeClasses implements NodeClasses {
     const oldestFirst = this.#classes
       .values()
       .sort((a, b) => a.createdAt - b.createdAt || (a.metadata.name < b.metadata.name ? -1 : 1));
-    return new Map(oldestFirst.map((nodeClass) => [nodeClass.metadata.name, orBlocked(() => requestOf(nodeClass))]));
+    return new Map(
+      oldestFirst.map((nodeClass) => [nodeClass.metadata.name, orBlocked(() => requestOf(nodeClass))]),
+    );
   }
 
   #claimsByClass(): Map<string, Claim[]> {
@@ -172,7 +213,12 @@ export class Ec2NodeClasses implements NodeClasses {
       this.#stillness.delete(name);
       return;
     }
-    const state = [nodeClass.metadata.uid, nodeClass.metadata.generation, nodeClass.hash, nodeClass.isObserved].join();
+    const state = [
+      nodeClass.metadata.uid,
+      nodeClass.metadata.generation,
+      nodeClass.hash,
+      nodeClass.isObserved,
+    ].join();
     if (this.#stillness.get(name)?.state !== state) this.#stillness.set(name, { state, since: Date.now() });
   }
 
@@ -181,14 +227,18 @@ export class Ec2NodeClasses implements NodeClasses {
     const stillness = this.#stillness.get(name);
     if (!stillness || stillness.told === message || !TENANTS_TO_FIX.includes(reason)) return;
     const { apiVersion, kind } = NodeClassResource;
-    const stored = await this.#scope.events.record({ apiVersion, kind, name, uid }, { type: 'Warning', reason, message });
+    const stored = await this.#scope.events.record(
+      { apiVersion, kind, name, uid },
+      { type: 'Warning', reason, message },
+    );
     if (stored) stillness.told = message;
   }
 }
 
 function toProblem(name: string, error: unknown): Blocked {
   const about = (cause: string): string => `EC2NodeClass ${name}: ${cause}`;
-  if (error instanceof Blocked) return new Blocked(error.reason, about(error.message), { retry: error.retry });
+  if (error instanceof Blocked)
+    return new Blocked(error.reason, about(error.message), { retry: error.retry });
   if (isConflict(error)) return new Blocked('Reconciling', about('it changed meanwhile'), { retry: true });
   return new Blocked('RequestFailed', about(withoutUserData(messageOf(error))), { retry: true });
 }
@@ -204,7 +254,14 @@ function classInput({ cluster, settings, bootstraps }: NodeClassInput, shim: str
   return { cluster, settings, shim, bootstrap };
 }
 
-function wantedContent(nodeClass: NodeClass, request: ShimRequest, claims: Claim[], input: NodeClassInput): ClassContent {
+function wantedContent(
+  nodeClass: NodeClass,
+  request: ShimRequest,
+  claims: Claim[],
+  input: NodeClassInput,
+): ClassContent {
   const wanted = classInput(input, request.id);
-  return input.frozen && claims.length > 0 ? frozenContent(nodeClass, wanted) : classContent(nodeClass, wanted);
+  return input.frozen && claims.length > 0
+    ? frozenContent(nodeClass, wanted)
+    : classContent(nodeClass, wanted);
 }

@@ -26,7 +26,9 @@ export const aws: Provider = {
     ...['AWS_ACCESS_KEY_ID', 'AWS_SECRET_ACCESS_KEY', 'AWS_ROLE_ARN', 'AWS_WEB_IDENTITY_TOKEN_FILE'],
   ],
   crds: awsCrds,
-  guestRules: [rule('karpenter.k8s.aws', ['ec2nodeclasses', 'ec2nodeclasses/status'], [...READ, 'update', 'patch'])],
+  guestRules: [
+    rule('karpenter.k8s.aws', ['ec2nodeclasses', 'ec2nodeclasses/status'], [...READ, 'update', 'patch']),
+  ],
   admissionPolicies: classPolicies,
   completeSettings,
 
@@ -56,6 +58,7 @@ export const aws: Provider = {
     };
   },
 
-  cloud: ({ region, infraID }, settings, scope) => new Ec2Cloud({ region, infraID, roleARN: roleOf(settings) }, scope),
+  cloud: ({ region, infraID }, settings, scope) =>
+    new Ec2Cloud({ region, infraID, roleARN: roleOf(settings) }, scope),
   nodeClasses: (scope) => new Ec2NodeClasses(scope),
 };

@@ -38,8 +38,10 @@ export function nextStep(input: RotationInput): RotationStep {
   });
   if (fingerprint(spec) !== fingerprint(wanted)) {
     // Nodes that another Karpenter launched are kept: being taken over is no change to them.
-    const isForeign = spec.userData !== undefined && contentDigest(spec.userData) !== nodeClass.injected?.content;
-    const adopts = isForeign && hash !== undefined && nodeClass.isObserved && claims.length > 0 && !rotation.pending;
+    const isForeign =
+      spec.userData !== undefined && contentDigest(spec.userData) !== nodeClass.injected?.content;
+    const adopts =
+      isForeign && hash !== undefined && nodeClass.isObserved && claims.length > 0 && !rotation.pending;
     return adopts ? swap(hash) : { action: 'write', rotation };
   }
 
@@ -49,17 +51,22 @@ export function nextStep(input: RotationInput): RotationStep {
   }
   // The hash must be known to belong to this spec, or to the one that a pending rotation began with.
   const isHashKnown = rotation.pending ? hash === rotation.pending.from : nodeClass.isObserved;
-  if (hash === undefined || !isHashKnown || karpenter === 'upgrading') return { action: 'wait', rotation, againInMs };
+  if (hash === undefined || !isHashKnown || karpenter === 'upgrading')
+    return { action: 'wait', rotation, againInMs };
   if (stillMs < settleMs) return { action: 'wait', rotation, againInMs: settleMs - stillMs };
   return swap(hash);
 }
 
 /** Ends a pending rotation: as done, once Karpenter's new hash has held, or as overtaken by a real change. */
-function observe({ nodeClass, wanted, stillMs, settleMs }: RotationInput): { rotation: Rotation; againInMs?: number } {
+function observe({ nodeClass, wanted, stillMs, settleMs }: RotationInput): {
+  rotation: Rotation;
+  againInMs?: number;
+} {
   const { rotation, hash, hashVersion } = nodeClass;
   const { pending, ...finished } = rotation;
   if (!pending) return { rotation };
-  if (fingerprint(wanted) !== pending.fingerprint || hashVersion !== pending.hashVersion) return { rotation: finished };
+  if (fingerprint(wanted) !== pending.fingerprint || hashVersion !== pending.hashVersion)
+    return { rotation: finished };
 
   const isCurrent = fingerprint(nodeClass.spec) === pending.fingerprint && nodeClass.isObserved;
   if (hash === undefined || hash === pending.from || !isCurrent) return { rotation };
@@ -78,14 +85,19 @@ export function isLaunching(claim: Claim, now: number): boolean {
 export type HashAnnotations = Record<string, string | null>;
 
 /** The change to a claim's annotations that this state of its class calls for, if any. */
-export function claimChange(claim: Claim, rotation: Rotation, classHash: string | undefined): HashAnnotations | undefined {
+export function claimChange(
+  claim: Claim,
+  rotation: Rotation,
+  classHash: string | undefined,
+): HashAnnotations | undefined {
   const current = claim.annotations[HASH];
   const shielded = claim.annotations[ANNOTATIONS.shieldedHash];
   const original = current ?? shielded;
   if (original === undefined) return undefined;
 
   const isSuperseded = rotation.equivalents.includes(original);
-  const effective = (isSuperseded && rotation.hash === (rotation.pending?.from ?? classHash) && rotation.hash) || original;
+  const effective =
+    (isSuperseded && rotation.hash === (rotation.pending?.from ?? classHash) && rotation.hash) || original;
   // Karpenter skips its drift check for a claim that has no hash.
   if (effective === rotation.pending?.from) {
     const isShielded = current === undefined && shielded === effective;

@@ -31,7 +31,11 @@ const Assumed = z.object({
 // Clients are cheap and hold a tenant's credentials, so each call makes its own; only connections are shared.
 const handlers = new Map<string, NodeHttpHandler>();
 
-function clientSettings(region: string): { region: string; requestHandler: NodeHttpHandler; defaultsMode: 'standard' } {
+function clientSettings(region: string): {
+  region: string;
+  requestHandler: NodeHttpHandler;
+  defaultsMode: 'standard';
+} {
   const proxy = getProxyForUrl(process.env.AWS_ENDPOINT_URL ?? `https://ec2.${region}.amazonaws.com`);
   // Unbounded sockets: one tenant's slow calls must not queue another's.
   const pooling = { keepAlive: true, maxSockets: Infinity, maxFreeSockets: 8 };
@@ -87,7 +91,11 @@ export async function describeInstances(
   return instances;
 }
 
-export async function terminateInstances({ region, signal }: Call, credentials: Session, ids: string[]): Promise<void> {
+export async function terminateInstances(
+  { region, signal }: Call,
+  credentials: Session,
+  ids: string[],
+): Promise<void> {
   const client = new EC2Client({ ...clientSettings(region), credentials });
   await client.send(new TerminateInstancesCommand({ InstanceIds: ids }), { abortSignal: signal });
 }

@@ -34,7 +34,10 @@ export function shimRequest(classKubelet: object | undefined, version: string | 
   if (!result.success) throw new Blocked('NodeClassInvalid', `spec.kubelet: ${describeIssues(result.error)}`);
   const kubelet = result.data;
   if (JSON.stringify([kubelet, version]).length > MAX_SETTINGS_BYTES) {
-    throw new Blocked('NodeClassInvalid', `spec.kubelet and the version pin exceed ${MAX_SETTINGS_BYTES} bytes`);
+    throw new Blocked(
+      'NodeClassInvalid',
+      `spec.kubelet and the version pin exceed ${MAX_SETTINGS_BYTES} bytes`,
+    );
   }
   if (version === undefined && sameJson(kubelet, DEFAULT_KUBELET)) return BASE_REQUEST;
   return { id: digest({ kubelet, version }, 12), kubelet, version };

@@ -33,7 +33,9 @@ const sets = new WeakMap<object, CrdSet>();
 export function builtInCrds(provider: ProviderCrds): CrdSet {
   return remembered(provider, () => {
     const folder = packagePath(join('assets', 'crds', provider.folder));
-    const documents = readdirSync(folder).map((file) => JSON.parse(readFileSync(join(folder, file), 'utf8')) as unknown);
+    const documents = readdirSync(folder).map(
+      (file) => JSON.parse(readFileSync(join(folder, file), 'utf8')) as unknown,
+    );
     return toSet(provider, documents);
   });
 }
@@ -80,7 +82,9 @@ export function isEstablished(live: WholeObject): boolean {
 /** Objects stored in a version that the new CRD lacks could no longer be read. */
 export function checkStoredVersions(live: WholeObject, wanted: Manifest): void {
   const versions = Versions.parse(wanted.spec).versions.map(({ name }) => name);
-  const lost = CrdStatus.safeParse(live.status).data?.storedVersions?.find((stored) => !versions.includes(stored));
+  const lost = CrdStatus.safeParse(live.status).data?.storedVersions?.find(
+    (stored) => !versions.includes(stored),
+  );
   if (lost === undefined) return;
   const message = `CRD ${live.metadata.name} has storedVersions entry ${lost}, which the CRD to install does not have`;
   throw new Blocked('CrdUpgradeBlocked', message, { retry: true });

@@ -19,7 +19,11 @@ export function guestRbac(providerRules: Rule[], mayLaunch: boolean): Manifest[]
     rule('', ['pods'], ['delete']),
     rule('', ['pods/eviction'], ['create']),
     rule('karpenter.sh', ['nodeoverlays'], READ),
-    rule('karpenter.sh', ['nodepools', 'nodepools/status', 'nodeoverlays/status', 'nodeclaims/status'], [...READ, ...EDIT]),
+    rule(
+      'karpenter.sh',
+      ['nodepools', 'nodepools/status', 'nodeoverlays/status', 'nodeclaims/status'],
+      [...READ, ...EDIT],
+    ),
     rule('karpenter.sh', ['nodeclaims'], [...READ, ...EDIT, 'delete', ...(mayLaunch ? ['create'] : [])]),
     // OpenShift requires this of whoever sets an owner reference that blocks deletion.
     rule('karpenter.sh', ['nodepools/finalizers', 'nodeclaims/finalizers'], ['update']),

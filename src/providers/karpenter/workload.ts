@@ -52,7 +52,12 @@ export function podKubeconfig({ server, ca }: GuestAccess['fromPod']): string {
     kind: 'Config',
     'current-context': 'guest',
     contexts: [{ name: 'guest', context: { cluster: 'guest', user: 'karpenter' } }],
-    clusters: [{ name: 'guest', cluster: { server, 'certificate-authority-data': Buffer.from(ca).toString('base64') } }],
+    clusters: [
+      {
+        name: 'guest',
+        cluster: { server, 'certificate-authority-data': Buffer.from(ca).toString('base64') },
+      },
+    ],
     users: [{ name: 'karpenter', user: { tokenFile: `${FOLDER}/${FILES.guestToken}` } }],
   });
 }
@@ -111,7 +116,10 @@ function container(workload: Workload): object {
     name: 'karpenter',
     image: workload.image,
     // Kubernetes expands $(NAME) in values, and reads $$ as $.
-    env: Object.entries(environment(workload)).map(([name, value]) => ({ name, value: value.split('$').join('$$') })),
+    env: Object.entries(environment(workload)).map(([name, value]) => ({
+      name,
+      value: value.split('$').join('$$'),
+    })),
     ports: [
       { name: 'metrics', containerPort: METRICS_PORT },
       { name: 'health', containerPort: HEALTH_PORT },
