@@ -72,6 +72,7 @@ export class Workloads {
   readonly #report: Report;
   readonly #deployments: Cache<Deployment>;
   readonly #revisions = new Map<string, Set<Revision>>();
+  #stopped = false;
 
   constructor(client: KubeClient, launcher: Launcher, report: Report) {
     this.launcher = launcher;
@@ -97,6 +98,7 @@ export class Workloads {
   }
 
   async stop(): Promise<void> {
+    this.#stopped = true;
     this.#loop.stop();
     await Promise.all([...this.#revisions.keys()].map((namespace) => this.#end(namespace, () => true)));
   }
@@ -113,11 +115,12 @@ export class Workloads {
     const id = digest([deployment.metadata.uid, template], 10);
     const revisions = this.#revisions.get(namespace) ?? new Set();
     this.#revisions.set(namespace, revisions);
-    const current = [...revisions].find((revision) => revision.id === id);
+    const current = [...revisions].find((revision) => revision.id === id && !revision.stop.signal.aborted);
     const replaceAll = strategy.type === 'Recreate' || current?.ready;
     await this.#end(namespace, (old) => old !== current && (replaceAll || !old.ready));
+    if (this.#stopped) return undefined;
     const revision = current ?? this.#begin(id, namespace, template);
-    revisions.add(revision);
+    if (!current) revisions.add(revision);
 
     for (const { files } of revisions) {
       // A running pod keeps its last files when their source goes.

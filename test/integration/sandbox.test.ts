@@ -333,6 +333,12 @@ describe('Karpenter and its machines', () => {
     expect(sandbox.workloads.launches.map(({ image }) => image)).toEqual(['karpenter:1', 'karpenter:2']);
   });
 
+  test('a restart starts the same template again', async () => {
+    await sandbox.workloads.restart(namespace);
+    await expect.poll(() => sandbox.workloads.launches.at(2)?.image).toBe('karpenter:2');
+    expect(sandbox.workloads.isRunning(namespace)).toBe(true);
+  });
+
   test('a pending pod becomes a node, one approval at a time', async () => {
     const spec = {
       amiFamily: 'Custom',

@@ -56,11 +56,11 @@ export function standInKarpenter(cloud: Cloud, report: Report): Launcher {
     const signIn = (): Promise<string> => assumeRole(cloud, env.AWS_SHARED_CREDENTIALS_FILE);
     await signIn();
     const client = namedClient('karpenter', endpoint);
-    signal.addEventListener('abort', () => client.close());
     try {
+      const starting = client.until(signal);
       for (const kind of [NodeClasses, NodePools, NodeClaims, Nodes, Pods])
-        await client.list(kind, Identified);
-      if (env.DISABLE_LEADER_ELECTION !== 'true') await touchLease(client, env, namespace);
+        await starting.list(kind, Identified);
+      if (env.DISABLE_LEADER_ELECTION !== 'true') await touchLease(starting, env, namespace);
     } catch (error) {
       client.close();
       throw new Error(`Karpenter cannot use the guest: ${messageOf(error)}`, { cause: error });
@@ -74,6 +74,7 @@ export function standInKarpenter(cloud: Cloud, report: Report): Launcher {
       const loop = startControllers(client, settings, (message) => report(`${namespace}: ${message}`));
       await stopped;
       loop.stop();
+      client.close();
     });
     leaders.set(namespace, term);
     return {
