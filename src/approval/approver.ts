@@ -14,6 +14,7 @@ import { timestamp } from '../kube/text.ts';
 import { NodeClaims } from '../providers/karpenter/claims.ts';
 import { approvalMessage, Csr, isPendingKubeletCsr } from './csr.ts';
 import { Inventory } from './inventory.ts';
+import { approvalSeconds, verdicts } from './metrics.ts';
 import { checkShape, type KubeletRequest, type Refusal } from './shape.ts';
 import { decide } from './verdict.ts';
 
@@ -32,6 +33,8 @@ interface Pending {
   uid: string;
   shape: KubeletRequest | Refusal;
   seenAt: number;
+  /** The last refusal that the metric has, and that an Event has. */
+  counted?: Refusal['reason'];
   reported?: Refusal['reason'];
 }
 
@@ -101,6 +104,14 @@ export class Approver {
     return this.#csrs.error ?? this.#nodes.error ?? failure;
   }
 
+  /** When the oldest pending request for one of our machines was made. Others' requests are not our backlog. */
+  get oldestPendingAt(): number | undefined {
+    const times = [...this.#pending.values()].flatMap(({ shape }) =>
+      'nodeName' in shape && this.#inventory.knows(shape.nodeName) ? shape.createdAt : [],
+    );
+    return times.length > 0 ? Math.min(...times) : undefined;
+  }
+
   claimChanged(claim: Claim | undefined, previous: Claim | undefined): void {
     this.#inventory.claimChanged(claim, previous);
   }
@@ -131,7 +142,10 @@ export class Approver {
       now,
     });
     if (verdict.approved) {
-      await this.#approve(csr, verdict.claim);
+      if (await this.#approve(csr, verdict.claim)) {
+        verdicts.inc({ verdict: 'Approved' });
+        approvalSeconds.observe({ kind: shape.kind }, (Date.now() - pending.seenAt) / 1000);
+      }
       return undefined;
     }
     this.#setFailure(name, undefined);
@@ -147,7 +161,7 @@ export class Approver {
     return recheckMs;
   }
 
-  async #approve({ metadata }: Csr, claim: Claim): Promise<void> {
+  async #approve({ metadata }: Csr, claim: Claim): Promise<boolean> {
     const approved = {
       type: 'Approved',
       status: 'True',
@@ -161,16 +175,19 @@ export class Approver {
       status: { conditions: [approved] },
     };
     const answer = await ignoring([404, 409], this.#options.client.patch(Csrs, metadata, patch, 'approval'));
-    if (!answer) return;
+    if (!answer) return false;
     this.#csrs.accept(answer);
     log.info(
       { cluster: this.#options.cluster, csr: metadata.name, claim: claim.metadata.name },
       'approved a CSR',
     );
+    return true;
   }
 
   /** Resolves to when the Event should be tried again, if it was not stored. */
   async #report(csr: Csr, pending: Pending, refusal: Refusal, claim?: Claim): Promise<number | undefined> {
+    if (pending.counted !== refusal.reason) verdicts.inc({ verdict: refusal.reason });
+    pending.counted = refusal.reason;
     if (pending.reported === refusal.reason) return undefined;
     const { apiVersion, kind } = Csrs;
     const stored = await this.#options.events.record(

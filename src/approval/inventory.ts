@@ -44,6 +44,10 @@ export class Inventory {
     if (claim) this.#add(claim);
   }
 
+  knows(nodeName: string): boolean {
+    return this.#claimsByNodeName.get(nodeName).length > 0 || this.candidates(nodeName).length > 0;
+  }
+
   candidates(nodeName: string): Candidate[] {
     return this.#records.idsNamed(nodeName).flatMap((id) => {
       const { machine, fetchedAt = 0 } = this.#records.get(id) ?? {};

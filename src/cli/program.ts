@@ -25,9 +25,17 @@ export function buildProgram(): Command {
     [
       flag('--image <reference>', "the operator's image").default(`autoprovision:${manifest.version}`),
       booleanFlag('--crds-only', 'print only the CRDs'),
+      booleanFlag('--monitoring', 'add PodMonitors and alert rules'),
       ...operatorFlags(),
     ],
   ).action(async (flags: ManifestsFlags) => (await import('./manifests.ts')).manifests(flags));
+
+  command(
+    'sandbox',
+    'run the operator on local clusters, and watch a node join',
+    'autoprovision sandbox --once',
+    [booleanFlag('--once', 'exit once the node has joined')],
+  ).action(async (flags: { once: boolean }) => (await import('./sandbox.ts')).sandbox(flags));
 
   return program;
 }

@@ -74,6 +74,11 @@ export class Fleet {
     return [...this.view.caches, ...Object.values(this.#workloads)];
   }
 
+  /** The clusters that this replica serves, by key. */
+  get tenants(): ReadonlyMap<string, Tenant> {
+    return this.#tenants;
+  }
+
   get queueDepth(): number {
     return this.#queue.depth;
   }

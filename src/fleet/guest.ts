@@ -109,8 +109,8 @@ export class Guest {
     this.applier = ourApplier(this.client, this.owned);
   }
 
-  get classes(): NodeClasses | undefined {
-    return this.#classes;
+  get oldestPendingCsrAt(): number | undefined {
+    return this.#approval?.approver.oldestPendingAt;
   }
 
   get hasClaims(): HasClaims {

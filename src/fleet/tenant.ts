@@ -68,6 +68,10 @@ export class Tenant {
     this.status = new StatusWriter(key, context.client.until(this.#abort.signal), context.view.provisioners);
   }
 
+  get guest(): Guest | undefined {
+    return this.#installation?.guest;
+  }
+
   get isClosed(): boolean {
     return this.#abort.signal.aborted;
   }
@@ -218,11 +222,9 @@ export class Tenant {
   }
 
   async #tellGuest(data: Record<string, string>): Promise<void> {
-    await this.#installation?.guest?.applier
-      .ensure(manifest(ConfigMaps, GUEST_STATUS, { data }))
-      .catch((error: unknown) => {
-        log.debug({ cluster: this.#key }, `cannot write the status into the guest: ${messageOf(error)}`);
-      });
+    await this.guest?.applier.ensure(manifest(ConfigMaps, GUEST_STATUS, { data })).catch((error: unknown) => {
+      log.debug({ cluster: this.#key }, `cannot write the status into the guest: ${messageOf(error)}`);
+    });
   }
 }
 

@@ -4,6 +4,7 @@ import { backoffMs } from './backoff.ts';
 import type { KubeClient, Selection } from './client.ts';
 import { hasCode, messageOf } from './errors.ts';
 import { log } from './log.ts';
+import { failingWatches, watchFailures } from './metrics.ts';
 import { describeIssues, Identified } from './objects.ts';
 import { keyOf, type Ref, type Resource } from './resources.ts';
 
@@ -37,6 +38,7 @@ export class Cache<T extends Identified> {
   #error: string | undefined = 'not listed yet';
   #markAttempted: () => void = () => undefined;
   #attempted = this.#nextAttempt();
+  #failing = false;
   #pause: AbortController | undefined;
 
   constructor(client: KubeClient, options: CacheOptions<T>) {
@@ -96,6 +98,7 @@ export class Cache<T extends Identified> {
     this.#pause?.abort();
     this.#pause = undefined;
     this.#error = 'stopped';
+    this.#countFailing(false);
     this.#markAttempted();
   }
 
@@ -134,6 +137,7 @@ export class Cache<T extends Identified> {
       this.#replace(new Map());
       return;
     }
+    watchFailures.inc({ resource: this.#options.resource.plural });
     this.#setError(`cannot watch ${this.#options.resource.plural}: ${messageOf(error)}`);
   }
 
@@ -224,8 +228,14 @@ export class Cache<T extends Identified> {
   #setError(error: string | undefined): void {
     const changed = error !== this.#error;
     this.#error = error;
+    this.#countFailing(error !== undefined);
     this.#markAttempted();
     if (changed) this.#callHandler(() => this.#options.onHealth?.());
+  }
+
+  #countFailing(failing: boolean): void {
+    failingWatches.inc({ resource: this.#options.resource.plural }, Number(failing) - Number(this.#failing));
+    this.#failing = failing;
   }
 }
 

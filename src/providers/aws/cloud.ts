@@ -4,6 +4,7 @@ import type { Cloud, Machine } from '../../contracts/cloud.ts';
 import type { CloudScope } from '../../contracts/provider.ts';
 import { messageOf } from '../../kube/errors.ts';
 import { NODE_POOL_LABEL } from '../karpenter/claims.ts';
+import { cloudCalls } from '../metrics.ts';
 import { clusterTag, instanceID, toMachine } from './machine.ts';
 import type * as sdk from './sdk.ts';
 
@@ -80,9 +81,7 @@ export class Ec2Cloud implements Cloud {
   ): Promise<T> {
     const aws = await import('./sdk.ts');
     const call = { region: this.#target.region, signal: this.#scope.signal };
-    const session = await this.#reporting('sts:AssumeRoleWithWebIdentity', () =>
-      this.#currentSession(aws, call),
-    );
+    const session = await this.#currentSession(aws, call);
     const result = await this.#reporting(action, () => send(aws, call, session));
     this.#setFailure(undefined);
     return result;
@@ -91,19 +90,22 @@ export class Ec2Cloud implements Cloud {
   async #currentSession(aws: typeof sdk, call: sdk.Call): Promise<sdk.Session> {
     if (this.#session && this.#session.expiration.getTime() - Date.now() > RENEW_SESSION_BEFORE_MS)
       return this.#session;
-    const token = this.#scope.token();
-    if (!token) throw new Error('the guest has issued no web identity token');
-    this.#assuming ??= aws
-      .assumeRole(call, this.#target.roleARN, token)
-      .finally(() => (this.#assuming = undefined));
+    this.#assuming ??= this.#reporting('sts:AssumeRoleWithWebIdentity', () => {
+      const token = this.#scope.token();
+      if (!token) throw new Error('the guest has issued no web identity token');
+      return aws.assumeRole(call, this.#target.roleARN, token);
+    }).finally(() => (this.#assuming = undefined));
     this.#session = await this.#assuming;
     return this.#session;
   }
 
   async #reporting<T>(action: string, work: () => Promise<T>): Promise<T> {
     try {
-      return await work();
+      const result = await work();
+      cloudCalls.inc({ action, result: 'ok' });
+      return result;
     } catch (error) {
+      cloudCalls.inc({ action, result: 'error' });
       // The session may have been revoked.
       this.#session = undefined;
       const code = error instanceof Error && error.name !== 'Error' ? `${error.name}: ` : '';

@@ -25,6 +25,7 @@ export class PoolObjects {
     const data = {
       token: base64(grant.token),
       old_token: grant.oldToken && base64(grant.oldToken),
+      reason: base64('AsExpected'),
       release: base64(grant.release),
       'release-version': base64(grant.version),
       config: base64(grant.configs.join('\n---\n')),
