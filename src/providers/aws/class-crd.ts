@@ -33,7 +33,7 @@ function allowEmptySpec(crd: Manifest): Manifest {
   for (const { schema } of crdSpec.versions) {
     const { spec } = schema.openAPIV3Schema.properties;
     delete spec.required;
-    spec.default = {};
+    spec.default = { amiFamily: 'Custom', amiSelectorTerms: PLACEHOLDER_IMAGES };
     spec.properties.amiFamily.default = 'Custom';
     spec.properties.amiSelectorTerms.default = PLACEHOLDER_IMAGES;
     // The admission policy has what remains of "exactly one of role and instanceProfile".
