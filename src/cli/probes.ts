@@ -1,15 +1,29 @@
 import { once } from 'node:events';
-import { createServer } from 'node:http';
+import { createServer, type ServerResponse } from 'node:http';
+import { register } from 'prom-client';
+import { messageOf } from '../kube/errors.ts';
 
+/** Serves /healthz, /readyz and /metrics. */
 export async function serveProbes(
   address: { host: string | undefined; port: number },
   isReady: () => boolean,
 ): Promise<void> {
   const server = createServer((request, response) => {
-    if (request.url === '/healthz') response.end('ok\n');
-    else if (request.url !== '/readyz') response.writeHead(404).end('not found\n');
+    const [path] = (request.url ?? '').split('?');
+    if (path === '/metrics') void sendMetrics(response);
+    else if (path === '/healthz') response.end('ok\n');
+    else if (path !== '/readyz') response.writeHead(404).end('not found\n');
     else if (isReady()) response.end('ok\n');
     else response.writeHead(503).end('the management cluster has not been read yet\n');
   });
   await once(server.listen(address), 'listening');
+}
+
+async function sendMetrics(response: ServerResponse): Promise<void> {
+  try {
+    const text = await register.metrics();
+    response.writeHead(200, { 'content-type': register.contentType }).end(text);
+  } catch (error) {
+    response.writeHead(500).end(`${messageOf(error)}\n`);
+  }
 }

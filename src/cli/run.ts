@@ -2,26 +2,21 @@ import { randomUUID } from 'node:crypto';
 import { once } from 'node:events';
 import { hostname } from 'node:os';
 import { Fleet } from '../fleet/fleet.ts';
+import { observeFleet } from '../fleet/metrics.ts';
 import { electOwnership, soleOwnership, type Ownership } from '../fleet/ownership.ts';
-import { parseFeatureGates } from '../gates/flag.ts';
-import { Registry } from '../gates/registry.ts';
 import type { UnleashSource } from '../gates/unleash.ts';
 import { KubeClient } from '../kube/client.ts';
 import { loadEndpoint } from '../kube/kubeconfig.ts';
 import { log } from '../kube/log.ts';
 import { hostAndPort, milliseconds, type ClusterFlags, type OperatorFlags } from './flags.ts';
+import { checkOperatorFlags } from './operator-settings.ts';
 import { serveProbes } from './probes.ts';
 
 export type RunFlags = ClusterFlags & OperatorFlags;
 
 export async function run(flags: RunFlags): Promise<void> {
   log.level = flags.logLevel;
-  const registry = Registry.load();
-  const gates = {
-    featureSet: registry.featureSet(flags.featureSet),
-    flag: parseFeatureGates(flags.featureGates ?? [], registry),
-  };
-  if (flags.shards > 1 && !flags.leaderElect) throw new Error('--shards needs leader election');
+  const gates = checkOperatorFlags(flags);
   const client = new KubeClient(loadEndpoint(flags));
   const stopSignal = Promise.race([once(process, 'SIGTERM'), once(process, 'SIGINT')]);
 
@@ -31,13 +26,14 @@ export async function run(flags: RunFlags): Promise<void> {
   const fleet = new Fleet({
     ...gates,
     client,
-    registry,
     unleash,
     namespace: flags.namespace,
     maxUpgrading: flags.maxUpgrading,
     deletionTimeoutMs: milliseconds(flags.deletionTimeout),
     settleMs: milliseconds(flags.rotationSettle),
   });
+  const ownGates = { ...gates.featureSet, ...gates.flag };
+  observeFleet(() => ({ fleet, ownership, unleash, shards: flags.shards, gates: ownGates }));
 
   if (await Promise.race([fleet.synced().then(() => true), stopSignal.then(() => false)])) {
     const { namespace, shards } = flags;

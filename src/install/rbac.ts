@@ -1,31 +1,30 @@
 import { GROUP, KARPENTER, OPERATOR } from '../api/names.ts';
-import { grant, READ, rule } from '../kube/rbac.ts';
+import { grant, READ, rule, type Rule } from '../kube/rbac.ts';
 import type { Manifest } from '../kube/resources.ts';
+import { PLATFORM_ACCESS, WATCH, WRITE } from './platforms.ts';
 
-const WRITE = ['create', 'patch', 'delete'];
-const HYPERSHIFT = 'hypershift.openshift.io';
+/** Rights over kinds that others use too. The admission policy narrows every write among them. */
+export const CONFINED_RULES: Rule[] = [
+  rule(GROUP, ['autoprovisioners'], [...READ, 'create']),
+  rule('', ['configmaps'], [...READ, ...WRITE]),
+  rule('', ['secrets', 'serviceaccounts'], READ),
+  rule('', ['secrets', 'serviceaccounts'], WRITE, [KARPENTER]),
+  rule('apps', ['deployments'], READ),
+  rule('apps', ['deployments'], WRITE, [KARPENTER]),
+  ...PLATFORM_ACCESS.flatMap(({ rules }) => rules),
+];
 
 export function operatorRbac(namespace: string): Manifest[] {
   const account = { namespace, name: OPERATOR };
   const clusterRules = [
-    rule(GROUP, ['autoprovisionpolicies', 'autoprovisioners'], READ),
-    rule(GROUP, ['autoprovisioners'], ['create']),
+    rule(GROUP, ['autoprovisionpolicies'], READ),
     rule(GROUP, ['autoprovisionpolicies/status', 'autoprovisioners/status'], ['patch']),
-    rule(HYPERSHIFT, ['hostedclusters', 'hostedcontrolplanes', 'nodepools'], READ),
-    rule(HYPERSHIFT, ['hostedcontrolplanes'], ['patch']),
-    rule(HYPERSHIFT, ['nodepools'], WRITE),
-    rule('cluster.x-k8s.io', ['machinedeployments'], ['list', 'watch']),
-    rule('infrastructure.cluster.x-k8s.io', ['awsmachinetemplates'], ['list', 'watch']),
-    rule('', ['namespaces'], ['list', 'watch']),
+    rule('', ['namespaces'], WATCH),
     rule('', ['pods'], ['list']),
     rule('', ['events'], ['create']),
-    rule('', ['configmaps'], [...READ, ...WRITE]),
-    rule('', ['secrets', 'serviceaccounts'], READ),
-    rule('', ['secrets', 'serviceaccounts'], WRITE, [KARPENTER]),
-    rule('apps', ['deployments'], READ),
-    rule('apps', ['deployments'], WRITE, [KARPENTER]),
+    ...CONFINED_RULES,
   ];
-  const ownRules = [rule('coordination.k8s.io', ['leases'], [...READ, ...WRITE, 'update'])];
+  const ownRules = [rule('coordination.k8s.io', ['leases'], [...WATCH, ...WRITE])];
   return [
     ...grant(account, { name: OPERATOR }, clusterRules),
     ...grant(account, { name: OPERATOR, namespace }, ownRules),

@@ -1,0 +1,142 @@
+// Gauges that are read from the fleet at each scrape, so that no series outlives its cluster.
+import { Gauge } from 'prom-client';
+import type { AutoprovisionerStatus } from '../api/autoprovisioner.ts';
+import type { Gate, GateValues } from '../gates/registry.ts';
+import type { UnleashSource } from '../gates/unleash.ts';
+import { isTrue } from '../kube/objects.ts';
+import type { Fleet } from './fleet.ts';
+import type { Ownership } from './ownership.ts';
+import type { Tenant } from './tenant.ts';
+
+export interface Observed {
+  fleet: Fleet;
+  /** Absent until the management cluster has been read. */
+  ownership: Ownership | undefined;
+  unleash: UnleashSource | undefined;
+  shards: number;
+  /** The operator's own values, before any cluster's sources. */
+  gates: GateValues;
+}
+
+/** An undefined value gives no series. */
+type Sample = [value: number | boolean | undefined, labels?: Record<string, string>];
+
+let observe: (() => Observed) | undefined;
+
+export function observeFleet(source: () => Observed): void {
+  observe = source;
+}
+
+function gauge(name: string, help: string, labelNames: string[], read: (now: Observed) => Sample[]): void {
+  new Gauge({
+    name,
+    help,
+    labelNames,
+    collect() {
+      this.reset();
+      // Without labels, a reset leaves a zero behind.
+      if (labelNames.length === 0) this.remove({});
+      for (const [value, labels = {}] of observe ? read(observe()) : []) {
+        if (value !== undefined) this.set(labels, Number(value));
+      }
+    },
+  });
+}
+
+/** Only a cluster's owner reports it, so sums over replicas count it once. */
+function clusterGauge(
+  name: string,
+  help: string,
+  labelNames: string[],
+  read: (status: AutoprovisionerStatus, tenant: Tenant) => Sample[],
+): void {
+  // Prometheus and Thanos set labels called namespace and cluster themselves.
+  gauge(`autoprovision_cluster_${name}`, help, ['hosted_cluster', ...labelNames], ({ fleet }) => {
+    const clusters = new Set(fleet.view.platform.keys());
+    return [...fleet.tenants].flatMap(([key, tenant]) => {
+      const status = fleet.view.provisioners.get(key)?.status;
+      if (!status || !clusters.has(key)) return [];
+      return read(status, tenant).map(([value, labels]): Sample => [
+        value,
+        { hosted_cluster: key, ...labels },
+      ]);
+    });
+  });
+}
+
+clusterGauge(
+  'gate_enabled',
+  'Whether the Autoprovision gate is on, with the source that decided it.',
+  ['source'],
+  ({ gate }) => (gate ? [[gate.enabled, { source: gate.source }]] : []),
+);
+clusterGauge('phase', "1, with the cluster's present phase.", ['phase'], ({ phase }) =>
+  phase ? [[1, { phase }]] : [],
+);
+clusterGauge('ready', 'Whether the Ready condition is true.', [], ({ conditions = [] }) => [
+  [isTrue(conditions, 'Ready')],
+]);
+clusterGauge(
+  'condition_failing',
+  '1 for each false condition of a cluster that is not Disabled.',
+  ['condition', 'reason'],
+  ({ phase, conditions = [] }) =>
+    conditions
+      .filter(({ status }) => status === 'False' && phase !== 'Disabled')
+      .map(({ type, reason }) => [1, { condition: type, reason }]),
+);
+clusterGauge('nodes', 'Registered nodes that Karpenter owns.', [], ({ nodes }) => [[nodes]]);
+clusterGauge('node_claims', 'NodeClaims, registered or not.', [], ({ nodeClaims }) => [[nodeClaims]]);
+clusterGauge('vcpus', 'vCPUs of the registered nodes that Karpenter owns.', [], ({ vCPUs }) => [[vCPUs]]);
+clusterGauge(
+  'token_expiry_timestamp_seconds',
+  'When the oldest token in any node class stops letting new nodes join.',
+  [],
+  ({ tokenExpiresAt }) => (tokenExpiresAt ? [[Date.parse(tokenExpiresAt) / 1000]] : []),
+);
+clusterGauge(
+  'oldest_pending_csr_seconds',
+  "The age of the oldest pending CSR of a machine of Karpenter's, or 0.",
+  [],
+  (_status, { guest }) => {
+    const now = Date.now();
+    return guest ? [[Math.max(0, now - (guest.oldestPendingCsrAt ?? now)) / 1000]] : [];
+  },
+);
+
+gauge('autoprovision_policy_valid', 'Whether a policy is valid. From the leader.', ['policy'], (now) =>
+  now.ownership?.ownsFleetDuties()
+    ? now.fleet.view.layers.map(({ name, problem }) => [!problem, { policy: name }])
+    : [],
+);
+gauge('autoprovision_queue_depth', 'Clusters that are waiting for a pass.', [], ({ fleet }) => [
+  [fleet.queueDepth],
+]);
+gauge('autoprovision_shards', 'The value of --shards.', [], ({ shards }) => [[shards]]);
+gauge('autoprovision_shards_held', 'Shards that this replica owns. A standby has 0.', [], ({ ownership }) => [
+  [ownership?.heldShards().length ?? 0],
+]);
+gauge(
+  'autoprovision_unleash_silence_seconds',
+  'The time since Unleash last answered, or else since start. Only with --unleash-url.',
+  [],
+  ({ unleash }) => (unleash ? [[(unleash.ageMs() ?? performance.now()) / 1000]] : []),
+);
+gauge(
+  'kubernetes_feature_enabled',
+  "A gate's value by default, feature set and flag. Other sources can change it for a cluster.",
+  ['name', 'stage'],
+  ({ fleet, gates }) =>
+    fleet.view.registry.gates.map((gate) => [
+      gates[gate.name] ?? gate.default,
+      { name: gate.name, stage: stageLabel(gate) },
+    ]),
+);
+gauge('process_resident_memory_bytes', "The operator's resident memory.", [], () => [
+  [process.memoryUsage.rss()],
+]);
+
+/** As Kubernetes writes it. */
+function stageLabel({ stage }: Gate): string {
+  return stage === 'GA' ? '' : stage.toUpperCase();
+}

@@ -1,0 +1,118 @@
+import { OPERATOR } from '../api/names.ts';
+
+export interface Alert {
+  name: string;
+  severity: 'critical' | 'warning';
+  expr: string;
+  for: string;
+  summary: string;
+}
+
+const CLUSTER = '{{ $labels.hosted_cluster }}';
+
+/** Drops the labels of the pod, so that an alert carries on when another replica takes the cluster. */
+const perCluster = (series: string): string => `max by (hosted_cluster) (${series})`;
+const inPhase = (phases: string): string => perCluster(`autoprovision_cluster_phase{phase=~"${phases}"}`);
+const failsWith = (reason: string): string => `autoprovision_cluster_condition_failing{reason="${reason}"}`;
+
+/** Each has a section of the same name in docs/operations.md. */
+export const ALERTS: Alert[] = [
+  {
+    name: 'AutoprovisionDown',
+    severity: 'critical',
+    expr: 'absent(autoprovision_shards_held > 0)',
+    for: '5m',
+    summary: 'No replica of the operator is at work, so no new node joins any cluster.',
+  },
+  {
+    name: 'AutoprovisionShardUnowned',
+    severity: 'critical',
+    expr: '0 < sum(autoprovision_shards_held) < max(autoprovision_shards)',
+    for: '5m',
+    summary: 'A shard has no owner, so no new node joins its clusters.',
+  },
+  {
+    name: 'AutoprovisionTokenExpiring',
+    severity: 'critical',
+    expr: `${perCluster('autoprovision_cluster_token_expiry_timestamp_seconds')} - time() < 2 * 3600 and ${inPhase('Pending|Active')}`,
+    for: '5m',
+    summary: `The token that new nodes of ${CLUSTER} boot with has less than two hours left.`,
+  },
+  {
+    name: 'AutoprovisionCSRPending',
+    severity: 'warning',
+    expr: `${perCluster('autoprovision_cluster_oldest_pending_csr_seconds')} > 300`,
+    for: '5m',
+    summary: `A machine of ${CLUSTER} has waited ten minutes for a certificate.`,
+  },
+  {
+    name: 'AutoprovisionClusterNotReady',
+    severity: 'warning',
+    expr: `${perCluster('autoprovision_cluster_ready')} == 0 and ${inPhase('Pending|Active')} unless ${perCluster(failsWith('PlatformPaused'))}`,
+    for: '30m',
+    summary: `${CLUSTER} should have a working Karpenter, and is not Ready.`,
+  },
+  {
+    name: 'AutoprovisionDeletionStuck',
+    severity: 'warning',
+    expr: inPhase('Deleting'),
+    for: '30m',
+    summary: `The deletion of ${CLUSTER} is still waiting for its machines.`,
+  },
+  {
+    name: 'AutoprovisionDrainStuck',
+    severity: 'warning',
+    expr: inPhase('Draining'),
+    for: '2h',
+    summary: `${CLUSTER} has been draining for two hours.`,
+  },
+  {
+    name: 'AutoprovisionUpgradeHalted',
+    severity: 'warning',
+    expr: `count(${failsWith('UpgradeHalted')})`,
+    for: '15m',
+    summary: 'A Karpenter upgrade failed, and the other clusters are waiting.',
+  },
+  {
+    name: 'AutoprovisionPolicyInvalid',
+    severity: 'warning',
+    expr: 'max by (policy) (autoprovision_policy_valid) == 0',
+    for: '15m',
+    summary: 'Policy {{ $labels.policy }} is invalid, so its clusters keep their last settings.',
+  },
+  {
+    name: 'AutoprovisionWatchFailing',
+    severity: 'warning',
+    expr: 'sum by (resource) (autoprovision_watches_failing) > 0',
+    for: '15m',
+    summary: 'The operator cannot follow {{ $labels.resource }} on some API server.',
+  },
+  {
+    name: 'AutoprovisionCloudCallsFailing',
+    severity: 'warning',
+    expr:
+      'sum by (action) (rate(autoprovision_cloud_calls_total{result="error"}[10m])) > ' +
+      '0.5 * sum by (action) (rate(autoprovision_cloud_calls_total[10m]))',
+    for: '15m',
+    summary: 'Most {{ $labels.action }} calls to the cloud fail.',
+  },
+  {
+    name: 'AutoprovisionUnleashSilent',
+    severity: 'warning',
+    expr: 'max(autoprovision_unleash_silence_seconds) > 600',
+    for: '5m',
+    summary: 'Unleash does not answer, so a change of its flag has no effect.',
+  },
+];
+
+/** A Prometheus rule file, which is also the spec of a PrometheusRule. */
+export function alertRules(): object {
+  const rules = ALERTS.map((alert) => ({
+    alert: alert.name,
+    expr: alert.expr,
+    for: alert.for,
+    labels: { severity: alert.severity },
+    annotations: { summary: alert.summary, runbook: `docs/operations.md#${alert.name.toLowerCase()}` },
+  }));
+  return { groups: [{ name: OPERATOR, rules }] };
+}

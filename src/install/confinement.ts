@@ -1,0 +1,176 @@
+// RBAC cannot say "only its own objects", or "only this field". This admission policy does.
+import { Autoprovisioners } from '../api/autoprovisioner.ts';
+import {
+  ANNOTATIONS,
+  FINALIZER,
+  KARPENTER,
+  MANAGED_BY_LABEL,
+  OPERATOR,
+  UPGRADES_CONFIGMAP,
+} from '../api/names.ts';
+import { admissionPolicy, cel } from '../kube/admission.ts';
+import { READ } from '../kube/rbac.ts';
+import {
+  ConfigMaps,
+  Deployments,
+  Secrets,
+  ServiceAccounts,
+  type Manifest,
+  type Resource,
+} from '../kube/resources.ts';
+import { PLATFORM_ACCESS } from './platforms.ts';
+import { CONFINED_RULES } from './rbac.ts';
+
+export const CONFINEMENT = `${OPERATOR}-confinement`;
+
+interface Limit {
+  /** Which requests it is about. */
+  when: string;
+  require: string;
+  message: string;
+}
+
+const held = PLATFORM_ACCESS.flatMap((platform) => platform.held);
+const shims = PLATFORM_ACCESS.flatMap((platform) => platform.shims);
+const karpenterKinds = [Deployments, Secrets, ServiceAccounts];
+const isWritten = "request.operation != 'DELETE'";
+
+const LIMITS: Limit[] = [
+  {
+    when: `!${isKind(held)} && request.operation != 'CREATE'`,
+    require: any(isOurs('variables.before'), all(isWritten, 'variables.hasReservedName')),
+    message: 'change or delete only its own objects',
+  },
+  {
+    when: `!${isKind(held)} && ${isWritten}`,
+    require: isOurs('variables.after'),
+    message: 'write only objects that are marked as its own',
+  },
+  {
+    when: isKind(held),
+    require: all(
+      "request.operation == 'UPDATE'",
+      ...['?spec', 'metadata.?labels', 'metadata.?ownerReferences'].map((path) => unchanged(path)),
+      unchanged(`metadata.?finalizers.orValue([]).filter(name, name != ${cel(FINALIZER)})`),
+      keepsAnnotations('variables.before', 'variables.after'),
+      keepsAnnotations('variables.after', 'variables.before'),
+    ),
+    message: `change only the finalizer ${FINALIZER} and the annotation ${ANNOTATIONS.record} here`,
+  },
+  {
+    // Undoing someone's edit of a shim starts with a write that leaves the spec as it is.
+    when: all(isKind(shims), changes('?spec')),
+    require: 'variables.after.spec.?replicas.orValue(-1) == 0 && !has(variables.after.spec.autoScaling)',
+    message: 'write only pools with zero replicas',
+  },
+  {
+    when: all(isKind(karpenterKinds), isWritten),
+    require: 'variables.inControlPlane',
+    message: 'run Karpenter only in a control plane namespace',
+  },
+  {
+    // Scaling to zero is the kill switch, and has to work whatever others made of the pod.
+    when: all(isKind([Deployments]), changes('spec.template')),
+    require: all(
+      'variables.pod.?serviceAccountName.orValue("") == variables.after.metadata.name',
+      ...['hostNetwork', 'hostPID', 'hostIPC'].map((field) => `!variables.pod.?${field}.orValue(false)`),
+      'variables.pod.?volumes.orValue([]).all(volume, !has(volume.hostPath))',
+      ...['containers', 'initContainers'].map(
+        (list) => `variables.pod.?${list}.orValue([]).all(c, !c.?securityContext.?privileged.orValue(false))`,
+      ),
+    ),
+    message: "run only unprivileged pods, under Karpenter's own ServiceAccount",
+  },
+  {
+    // Kubernetes would fill a Secret of the token type with any account's token.
+    when: all(isKind([Secrets]), isWritten),
+    require: "variables.after.type == 'Opaque'",
+    message: 'write only Opaque Secrets',
+  },
+  {
+    // Many components read a ConfigMap of a well-known name as soon as it exists.
+    when: all(isKind([ConfigMaps]), isWritten),
+    require: any(`request.name.contains(${cel(OPERATOR)})`, 'variables.hasReservedName'),
+    message: `write only ConfigMaps with ${OPERATOR} in their name`,
+  },
+  {
+    when: isKind([Autoprovisioners]),
+    require: 'size(variables.after.?spec.orValue({})) == 0',
+    message: 'create only Autoprovisioners that override nothing',
+  },
+];
+
+export function confinement(namespace: string): Manifest[] {
+  const written = CONFINED_RULES.filter(({ verbs }) => verbs.some((verb) => !READ.includes(verb)));
+  const username = `system:serviceaccount:${namespace}:${OPERATOR}`;
+  return admissionPolicy(CONFINEMENT, 'Deny', {
+    matchConstraints: {
+      resourceRules: written.map(({ apiGroups, resources }) => ({
+        apiGroups,
+        apiVersions: ['*'],
+        resources,
+        operations: ['CREATE', 'UPDATE', 'DELETE'],
+      })),
+    },
+    matchConditions: [{ name: 'operator', expression: `request.userInfo.username == ${cel(username)}` }],
+    variables: Object.entries(variables(namespace)).map(([name, expression]) => ({ name, expression })),
+    validations: LIMITS.map(({ when, require, message }) => ({
+      expression: `!(${when}) || (${require})`,
+      message: `${OPERATOR} may ${message}`,
+      reason: 'Forbidden',
+    })),
+  });
+}
+
+function variables(namespace: string): Record<string, string> {
+  const labels = PLATFORM_ACCESS.map(({ namespaceLabel }) => namespaceLabel);
+  const adopted = PLATFORM_ACCESS.flatMap(({ adoptedConfigMaps }) => adoptedConfigMaps);
+  const inOwnNamespace = `request.namespace == ${cel(namespace)}`;
+  return {
+    // Untyped, since one expression serves several kinds.
+    before: 'dyn(oldObject)',
+    after: 'dyn(object)',
+    pod: 'variables.after.spec.template.spec',
+    inControlPlane: `${cel(labels)}.exists(key, dyn(namespaceObject).metadata.?labels[?key].orValue('') == 'true')`,
+    hasReservedName: any(
+      all(isKind(karpenterKinds), 'variables.inControlPlane', `request.name == ${cel(KARPENTER)}`),
+      all(isKind([ConfigMaps]), 'variables.inControlPlane', `request.name in ${cel(adopted)}`),
+      all(isKind([ConfigMaps]), inOwnNamespace, `request.name == ${cel(UPGRADES_CONFIGMAP)}`),
+    ),
+  };
+}
+
+function all(...conditions: string[]): string {
+  return conditions.join(' && ');
+}
+
+function any(...conditions: string[]): string {
+  return `(${conditions.join(' || ')})`;
+}
+
+function isKind(kinds: Resource[]): string {
+  const names = kinds.map(({ apiVersion, plural }) => `${apiVersion.replace(/\/?[^/]+$/, '')}/${plural}`);
+  return `(request.resource.group + '/' + request.resource.resource in ${cel(names)})`;
+}
+
+/** The annotation counts too, so that the operator can put back a label that was removed. */
+function isOurs(object: string): string {
+  return any(
+    `${object}.metadata.?labels[?${cel(MANAGED_BY_LABEL)}].orValue('') == ${cel(OPERATOR)}`,
+    `${object}.metadata.?annotations[?${cel(ANNOTATIONS.applied)}].hasValue()`,
+  );
+}
+
+function unchanged(path: string): string {
+  return `variables.before.${path} == variables.after.${path}`;
+}
+
+function changes(path: string): string {
+  return any("request.operation == 'CREATE'", all("request.operation == 'UPDATE'", `!(${unchanged(path)})`));
+}
+
+/** Every annotation of `from`, but our record, is the same in `to`. */
+function keepsAnnotations(from: string, to: string): string {
+  const isSame = `${to}.metadata.?annotations[?key] == ${from}.metadata.?annotations[?key]`;
+  return `${from}.metadata.?annotations.orValue({}).all(key, key == ${cel(ANNOTATIONS.record)} || ${isSame})`;
+}

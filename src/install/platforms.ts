@@ -1,0 +1,38 @@
+// What each platform needs on the management cluster. RBAC and the admission policy both follow from this.
+import { READ, rule, type Rule } from '../kube/rbac.ts';
+import type { Resource } from '../kube/resources.ts';
+import { ControlPlanes, hypershift, NodePools } from '../platforms/hypershift/objects.ts';
+
+export interface PlatformAccess {
+  /** A kind that these let the operator write is confined to its own objects. */
+  rules: Rule[];
+  /** Others' objects that get our finalizer and record, and no other change. */
+  held: Resource[];
+  /** Pools that we create, and that must launch no machine. */
+  shims: Resource[];
+  /** Marks, with the value "true", the namespaces in which Karpenter may run. */
+  namespaceLabel: string;
+  /** ConfigMaps in those namespaces that we may take over. */
+  adoptedConfigMaps: string[];
+}
+
+export const WATCH = ['list', 'watch'];
+export const WRITE = ['create', 'patch', 'delete'];
+
+const HYPERSHIFT = 'hypershift.openshift.io';
+
+export const PLATFORM_ACCESS: PlatformAccess[] = [
+  {
+    rules: [
+      rule(HYPERSHIFT, ['hostedclusters'], READ),
+      rule(HYPERSHIFT, ['hostedcontrolplanes'], [...READ, 'patch']),
+      rule(HYPERSHIFT, ['nodepools'], [...READ, ...WRITE]),
+      rule('cluster.x-k8s.io', ['machinedeployments'], WATCH),
+      rule('infrastructure.cluster.x-k8s.io', ['awsmachinetemplates'], WATCH),
+    ],
+    held: [ControlPlanes],
+    shims: [NodePools],
+    namespaceLabel: hypershift('hosted-control-plane'),
+    adoptedConfigMaps: ['karpenter-subnets'],
+  },
+];
