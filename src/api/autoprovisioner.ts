@@ -55,7 +55,7 @@ export const Autoprovisioner = z.object({
     generation: z.number(),
     annotations: z.object({ [ANNOTATIONS.acknowledge]: z.string().optional() }).default({}),
   }),
-  spec: OverrideSpec.default({}),
+  spec: OverrideSpec.nullish().transform((spec) => spec ?? {}),
   status: AutoprovisionerStatus.optional(),
 });
 export type Autoprovisioner = z.infer<typeof Autoprovisioner>;

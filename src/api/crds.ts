@@ -1,3 +1,4 @@
+import type * as z from 'zod';
 import { defineCrd, type PrinterColumn } from '../kube/crd.ts';
 import type { Manifest } from '../kube/resources.ts';
 import { Autoprovisioners, AutoprovisionerStatus } from './autoprovisioner.ts';
@@ -13,6 +14,11 @@ function wide(narrow: PrinterColumn): PrinterColumn {
   return { ...narrow, priority: 1 };
 }
 
+/** A server-side apply that takes the last field out of a spec leaves null, not an empty object. */
+function emptiable(spec: z.ZodType): z.ZodType {
+  return spec.meta({ nullable: true });
+}
+
 const age = column('Age', '.metadata.creationTimestamp', 'date');
 const condition = (type: string, field: string): string =>
   `.status.conditions[?(@.type=="${type}")].${field}`;
@@ -25,7 +31,7 @@ export function ourCrds(): Manifest[] {
       kind: Policies.kind,
       scope: 'Cluster',
       description: 'Sets the Autoprovision gate and its settings for the hosted clusters that it matches.',
-      spec: PolicySpec,
+      spec: emptiable(PolicySpec),
       status: PolicyStatus,
       columns: [
         column('Priority', '.spec.priority', 'integer'),
@@ -42,7 +48,7 @@ export function ourCrds(): Manifest[] {
       kind: Autoprovisioners.kind,
       scope: 'Namespaced',
       description: 'The override and the status of the hosted cluster with the same namespace and name.',
-      spec: OverrideSpec,
+      spec: emptiable(OverrideSpec),
       status: AutoprovisionerStatus,
       columns: [
         column('Phase', '.status.phase'),

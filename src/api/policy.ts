@@ -42,7 +42,7 @@ export type PolicyStatus = z.infer<typeof PolicyStatus>;
 
 export const Policy = z.object({
   metadata: Identity.extend({ generation: z.number() }),
-  spec: PolicySpec.default({}),
+  spec: PolicySpec.nullish().transform((spec) => spec ?? {}),
   status: PolicyStatus.optional(),
 });
 export type Policy = z.infer<typeof Policy>;

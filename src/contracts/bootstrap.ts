@@ -23,6 +23,8 @@ export interface Bootstrap {
   /** Holds a token: never log it. */
   userData: string;
   tokenExpiresAt: number;
+  /** Whether earlier userdata of the same shim still lets a machine join. */
+  honours(userData: string): boolean;
   /** One for each architecture, all of the same release. */
   imageIDs: string[];
   version: string;

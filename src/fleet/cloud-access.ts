@@ -2,12 +2,12 @@ import type { Settings } from '../api/settings.ts';
 import type { Cloud } from '../contracts/cloud.ts';
 import type { HostedCluster } from '../contracts/cluster.ts';
 import type { CloudScope, Provider } from '../contracts/provider.ts';
-import { backoffMs } from '../kube/backoff.ts';
+import { backoffSince } from '../kube/backoff.ts';
 
 interface Entry {
   cloud: Cloud;
   proven: boolean;
-  failures: number;
+  failingSince?: number | undefined;
   nextProbeAt: number;
 }
 
@@ -32,10 +32,10 @@ export class CloudAccess {
     if (cloud.failure && Date.now() < entry.nextProbeAt) throw cloud.failure;
     try {
       await cloud.probe();
-      Object.assign(entry, { proven: true, failures: 0 });
+      Object.assign(entry, { proven: true, failingSince: undefined });
     } catch (error) {
-      entry.failures += 1;
-      entry.nextProbeAt = Date.now() + backoffMs(entry.failures) / 2;
+      entry.failingSince ??= Date.now();
+      entry.nextProbeAt = Date.now() + backoffSince(entry.failingSince) / 2;
       throw error;
     }
   }
@@ -52,7 +52,6 @@ export class CloudAccess {
     const entry = this.#entries.get(principal) ?? {
       cloud: provider.cloud(cluster, settings, this.#scope),
       proven: false,
-      failures: 0,
       nextProbeAt: 0,
     };
     this.#entries.set(principal, entry);

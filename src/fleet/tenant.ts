@@ -4,7 +4,7 @@ import type { ClusterRecord } from '../api/record.ts';
 import { Blocked, orBlocked } from '../contracts/blocked.ts';
 import type { HostedCluster } from '../contracts/cluster.ts';
 import type { Resolution } from '../gates/resolve.ts';
-import { backoffMs } from '../kube/backoff.ts';
+import { backoffSince } from '../kube/backoff.ts';
 import type { KubeClient } from '../kube/client.ts';
 import { sameJson } from '../kube/digest.ts';
 import { messageOf } from '../kube/errors.ts';
@@ -60,7 +60,8 @@ export class Tenant {
   readonly #context: TenantContext;
   readonly #abort = new AbortController();
   #installation: Installation | undefined;
-  #failures = 0;
+  #races = 0;
+  #failingSince: number | undefined;
 
   constructor(key: string, context: TenantContext) {
     this.#key = key;
@@ -97,8 +98,9 @@ export class Tenant {
     report.againAt(cluster.pausedUntil);
     const decision = await this.#act(cluster, resolution, report);
 
-    this.#failures = report.needsRetry ? this.#failures + 1 : 0;
-    if (provisioner && !(report.raced && this.#failures <= QUIET_RACES)) {
+    this.#failingSince = report.needsRetry ? (this.#failingSince ?? Date.now()) : undefined;
+    this.#races = report.raced ? this.#races + 1 : 0;
+    if (provisioner && !(report.raced && this.#races <= QUIET_RACES)) {
       const record = this.#storedRecord();
       const current = { ...provisioner, status: view.provisioners.get(this.#key)?.status };
       const status = buildStatus({
@@ -113,7 +115,8 @@ export class Tenant {
       if (record && !record.removing && !cluster.conflict && !report.hasFailed('GuestReady'))
         await this.#tellGuest(guestStatus(status));
     }
-    return soonest(report.againInMs, report.needsRetry ? backoffMs(this.#failures) : undefined);
+    log.debug({ cluster: this.#key, action: decision.action }, 'finished a pass');
+    return soonest(report.againInMs, this.#failingSince && backoffSince(this.#failingSince));
   }
 
   /** Ends every request at once, so that another replica can take over. */

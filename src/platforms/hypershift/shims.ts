@@ -109,7 +109,10 @@ export class Shims {
     }
   }
 
-  async #userData(pool: string, output: ShimOutput): Promise<Pick<Bootstrap, 'userData' | 'tokenExpiresAt'>> {
+  async #userData(
+    pool: string,
+    output: ShimOutput,
+  ): Promise<Pick<Bootstrap, 'userData' | 'tokenExpiresAt' | 'honours'>> {
     const tokenRef = { namespace: this.#namespace, name: output.tokenSecret };
     const [userDataSecret, tokenSecret] = await Promise.all([
       this.#secrets.get({ namespace: this.#namespace, name: output.userDataSecret }),
@@ -131,7 +134,11 @@ export class Shims {
         `the user-data of NodePool ${pool} holds a token that is no longer valid`,
       );
     }
-    return { userData, tokenExpiresAt };
+    return {
+      userData,
+      tokenExpiresAt,
+      honours: (earlier) => tokenExpiry(earlier, tokenSecret) !== undefined,
+    };
   }
 
   async #removeExcept(ids: string[]): Promise<void> {

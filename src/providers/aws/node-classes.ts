@@ -33,6 +33,11 @@ const TENANTS_TO_FIX: Reason[] = ['NodeClassInvalid', 'TooManyShims', 'UnknownRe
 /** In units of the settle time: how long a rotation waits for a moment with no launch in flight. */
 const PATIENCE = 10;
 
+interface Progress {
+  againInMs?: number | undefined;
+  problem?: Blocked | undefined;
+}
+
 interface Stillness {
   state: string;
   since: number;
@@ -84,9 +89,11 @@ export class Ec2NodeClasses implements NodeClasses {
       ([name, cause]) => new Blocked('NodeClassInvalid', `EC2NodeClass ${name}: ${cause}`),
     );
     let againInMs: number | undefined;
-    const attempt = async (name: string, work: () => Promise<number | undefined>): Promise<void> => {
+    const attempt = async (name: string, work: () => Promise<Progress>): Promise<void> => {
       try {
-        againInMs = soonest(againInMs, await work());
+        const progress = await work();
+        againInMs = soonest(againInMs, progress.againInMs);
+        if (progress.problem) throw progress.problem;
       } catch (error) {
         const problem = toProblem(name, error);
         problems.push(problem);
@@ -97,7 +104,7 @@ export class Ec2NodeClasses implements NodeClasses {
     if (!this.#classes.get(DEFAULT_CLASS) && !this.#classes.unreadable.has(DEFAULT_CLASS)) {
       await attempt(DEFAULT_CLASS, async () => {
         await this.#writer.createDefault(defaultClassContent(classInput(input, BASE_SHIM)));
-        return undefined;
+        return {};
       });
     }
     const claims = this.#claimsByClass();
@@ -138,10 +145,10 @@ export class Ec2NodeClasses implements NodeClasses {
     request: ShimRequest | Blocked,
     claims: Claim[],
     input: NodeClassInput,
-  ): Promise<number | undefined> {
+  ): Promise<Progress> {
     const nodeClass = this.#classes.get(name);
     const stillness = this.#stillness.get(name);
-    if (!nodeClass || !stillness) return undefined;
+    if (!nodeClass || !stillness) return {};
     const { settleMs } = this.#scope;
     // A class with a problem keeps its spec, but a rotation that it has begun is still finished.
     const outcome =
@@ -164,7 +171,7 @@ export class Ec2NodeClasses implements NodeClasses {
       const patient =
         input.karpenter === 'running' && Date.now() - stillness.swapDueSince < PATIENCE * settleMs;
       if (!(await this.#writer.shield(nodeClass, step.rotation, patient)))
-        return Math.max(RETRY_MS, settleMs / 20);
+        return { againInMs: Math.max(RETRY_MS, settleMs / 20) };
     }
     const content = step.action === 'wait' ? undefined : wanted;
     await this.#writer.update(nodeClass, { ...content, rotation: step.rotation }, input.cluster);
@@ -172,8 +179,17 @@ export class Ec2NodeClasses implements NodeClasses {
     const written = this.#classes.get(name);
     const currentClaims = claims.flatMap(({ metadata }) => this.#scope.claims.get(metadata.name) ?? []);
     if (written) await this.#writer.alignClaims(written, currentClaims);
-    if (outcome instanceof Blocked && step.action === 'write' && step.againInMs === undefined) throw outcome;
-    return step.action === 'swap' ? undefined : step.againInMs;
+    const againInMs = step.action === 'swap' ? undefined : step.againInMs;
+    if (outcome instanceof Blocked) return { againInMs, problem: outcome };
+    const isDead =
+      step.action === 'wait' &&
+      !classInput(input, outcome.injected.shim).bootstrap.honours(nodeClass.spec.userData ?? '');
+    return {
+      againInMs,
+      problem: isDead
+        ? new Blocked('TokenExpired', 'its token is no longer valid, and has yet to be replaced')
+        : undefined,
+    };
   }
 
   /** By class name. The oldest classes get the shims that there are. */
