@@ -11,7 +11,7 @@ export async function sandbox({ once = false }: { once?: boolean }): Promise<voi
     }
   });
   const exitCode = await Promise.race([tour({ once }).then(() => 0), interrupted]).catch((error: unknown) => {
-    console.error(`autoprovision: ${messageOf(error)}`);
+    console.error(`error: ${messageOf(error)}`);
     return 1;
   });
   await shutDown();

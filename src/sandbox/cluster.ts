@@ -229,7 +229,8 @@ export class Cluster {
       '--service-account-key-file=tokens.key',
       '--service-account-signing-key-file=tokens.key',
       '--authorization-mode=Node,RBAC',
-      '--enable-admission-plugins=NodeRestriction',
+      // OpenShift turns the second on, and it asks for rights that other clusters do not.
+      '--enable-admission-plugins=NodeRestriction,OwnerReferencesPermissionEnforcement',
       // Both wait on controllers that do not run here.
       '--disable-admission-plugins=ServiceAccount,TaintNodesByCondition',
       '--audit-policy-file=audit-policy.json',
