@@ -1,11 +1,18 @@
 // Every flag, defined once. Imports stay light, because --help loads this.
-import { InvalidArgumentError, Option } from 'commander';
+import { Argument, InvalidArgumentError, Option } from 'commander';
 import parseDuration from 'parse-duration';
 
 export interface ClusterFlags {
   kubeconfig?: string;
   context?: string;
 }
+
+export interface ReportFlags extends ClusterFlags {
+  namespace: string;
+  output: 'text' | 'json' | 'yaml';
+}
+
+export const MAX_PLAN_FILE_MIB = 4;
 
 export interface OperatorFlags {
   namespace: string;
@@ -49,10 +56,30 @@ export function namespaceFlag(): Option {
     .default('autoprovision-system');
 }
 
+/** The first format is the default. */
+export function reportFlags(formats = ['text', 'json', 'yaml']): Option[] {
+  const output = flag('-o, --output <format>', 'how to print the result')
+    .choices(formats)
+    .default(formats[0]);
+  return [output, ...clusterFlags(), namespaceFlag()];
+}
+
+export function repeatedFlag(syntax: string, description: string): Option {
+  return flag(syntax, `${description}; may be repeated`).argParser(collect);
+}
+
+export function clusterArgument({ required = false } = {}): Argument {
+  const syntax = required ? '<namespace/name>' : '[namespace/name]';
+  return new Argument(syntax, 'a hosted cluster').argParser((text) => {
+    if (/^[^/\s]+\/[^/\s]+$/.test(text)) return text;
+    throw new InvalidArgumentError('Give both, such as clusters/demo.');
+  });
+}
+
 export function operatorFlags(): Option[] {
   return [
     namespaceFlag(),
-    flag('--feature-gates <list>', 'such as Autoprovision=true; may be repeated').argParser(collect),
+    repeatedFlag('--feature-gates <list>', 'such as Autoprovision=true'),
     flag('--feature-set <name>', 'Default or TechPreviewNoUpgrade').default('Default'),
     flag(
       '--unleash-url <url>',

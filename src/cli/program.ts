@@ -1,12 +1,48 @@
-import { Command, type Option } from 'commander';
+import { Command, type Option, type ParseOptionsResult } from 'commander';
 import manifest from '../../package.json' with { type: 'json' };
-import { booleanFlag, clusterFlags, flag, operatorFlags } from './flags.ts';
+import { oneLine } from '../kube/text.ts';
+import {
+  booleanFlag,
+  clusterArgument,
+  clusterFlags,
+  flag,
+  MAX_PLAN_FILE_MIB,
+  operatorFlags,
+  repeatedFlag,
+  reportFlags,
+  type ReportFlags,
+} from './flags.ts';
+import type { IamFlags } from './iam.ts';
 import type { ManifestsFlags } from './manifests.ts';
+import type { PlanFlags } from './plan.ts';
+import type { ReleaseFlags } from './release.ts';
 import type { RunFlags } from './run.ts';
+import type { StatusFlags } from './status.ts';
+
+/** Keeps a bare boolean flag from taking the cluster's name for its value, as in `--dry-run clusters/demo`. */
+class KubeStyleCommand extends Command {
+  override createCommand(name?: string): Command {
+    return new KubeStyleCommand(name);
+  }
+
+  override parseOptions(args: string[]): ParseOptionsResult {
+    const booleans =
+      this.registeredArguments.length > 0 ? this.options.filter(({ optional }) => optional) : [];
+    const spellOut = (arg: string): string => {
+      const bare = booleans.find(({ long, short }) => arg === long || arg === short);
+      return bare ? `--${bare.name()}=true` : arg;
+    };
+    return super.parseOptions(args.map(spellOut));
+  }
+}
 
 /** The command line. Each command's code is loaded only when it runs. */
 export function buildProgram(): Command {
-  const program = new Command('autoprovision').description(manifest.description).version(manifest.version);
+  const program = new KubeStyleCommand('autoprovision')
+    .description(manifest.description)
+    .version(manifest.version)
+    .configureOutput({ outputError: (text, write) => write(`${oneLine(text)}\n`) })
+    .addHelpText('after', '\nExample:\n  autoprovision status clusters/demo');
   const command = (syntax: string, description: string, example: string, flags: Option[]): Command => {
     const added = program.command(syntax).description(description);
     for (const option of flags) added.addOption(option);
@@ -29,6 +65,71 @@ export function buildProgram(): Command {
       ...operatorFlags(),
     ],
   ).action(async (flags: ManifestsFlags) => (await import('./manifests.ts')).manifests(flags));
+
+  command(
+    'status',
+    'show the fleet, or what blocks one cluster and how far each machine got',
+    'autoprovision status clusters/demo --watch',
+    [booleanFlag('-w, --watch', 'print again on each change'), ...reportFlags()],
+  )
+    .addArgument(clusterArgument())
+    .action(async (key: string | undefined, flags: StatusFlags) =>
+      (await import('./status.ts')).status(key, flags),
+    );
+
+  command(
+    'gates',
+    "list the known gates, or show each source's answer for one cluster",
+    'autoprovision gates clusters/demo',
+    reportFlags(),
+  )
+    .addArgument(clusterArgument())
+    .action(async (key: string | undefined, flags: ReportFlags) =>
+      (await import('./gates.ts')).gates(key, flags),
+    );
+
+  command(
+    'plan',
+    'show what policies and overrides would change, and write nothing',
+    'autoprovision plan -f policy.yaml',
+    [
+      repeatedFlag(
+        '-f, --filename <file>',
+        `YAML or JSON of at most ${MAX_PLAN_FILE_MIB} MiB, or - for standard input`,
+      ).makeOptionMandatory(),
+      ...reportFlags(),
+    ],
+  ).action(async (flags: PlanFlags) => (await import('./plan.ts')).plan(flags));
+
+  command(
+    'iam',
+    "print the trust and permission policies of one cluster's cloud role",
+    'autoprovision iam clusters/demo | jq .permissionPolicy',
+    [
+      repeatedFlag(
+        '--worker-role <role>',
+        "the name or ARN of the nodes' role (default: <instance profile>-role)",
+      ),
+      ...reportFlags(['json', 'yaml']),
+    ],
+  )
+    .addArgument(clusterArgument({ required: true }))
+    .action(async (key: string, flags: IamFlags) => (await import('./iam.ts')).iam(key, flags));
+
+  command(
+    'release',
+    'uninstall from clusters, with or without the operator, and end no machine',
+    'autoprovision release --all --dry-run',
+    [
+      booleanFlag('--all', 'every cluster that has an installation'),
+      booleanFlag('--dry-run', 'say what would happen, and write nothing'),
+      ...reportFlags(),
+    ],
+  )
+    .addArgument(clusterArgument())
+    .action(async (key: string | undefined, flags: ReleaseFlags) =>
+      (await import('./release.ts')).release(key, flags),
+    );
 
   command(
     'sandbox',

@@ -14,6 +14,8 @@ export interface Platform {
   keys(): string[];
   /** Throws Blocked for a cluster that exists and cannot be read. */
   cluster(key: string): HostedCluster | undefined;
+  /** What we have on a cluster. `remains` is a finalizer without a record, or a record that cannot be read. */
+  holding(key: string): 'nothing' | 'record' | 'remains';
   /** The clusters that an object of ours may have been created for. */
   keysOwning(object: Ref): string[];
   attach(key: string, scope: ClusterScope): ClusterHandle;

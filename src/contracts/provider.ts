@@ -27,6 +27,23 @@ export interface Provider {
   pod(cluster: HostedCluster, settings: Settings, paths: PodPaths): PodInputs;
   cloud(cluster: HostedCluster, settings: Settings, scope: CloudScope): Cloud;
   nodeClasses(scope: NodeClassScope): NodeClasses;
+  /** What an admin must grant in the cloud, for this one cluster. Variables in `settings` are not filled in yet. */
+  accessPolicies?(cluster: HostedCluster, settings: Settings, request: AccessRequest): CloudAccessPolicies;
+}
+
+export interface AccessRequest {
+  /** Of the cluster's web identity tokens. */
+  audience: string;
+  /** What nodes may run as. Empty for the platform's convention. */
+  workerRoles: string[];
+}
+
+export interface CloudAccessPolicies {
+  role: string;
+  trustPolicy: object;
+  permissionPolicy: object;
+  /** What had to be assumed. */
+  notes: string[];
 }
 
 export interface ProviderCrds {

@@ -9,7 +9,7 @@ import { sameJson } from '../../kube/digest.ts';
 import { ignoring, messageOf } from '../../kube/errors.ts';
 import { parseInlineKubeconfig, type InlineKubeconfig } from '../../kube/inline-kubeconfig.ts';
 import { NamedWatches } from '../../kube/named-watches.ts';
-import { Identified, isTrue } from '../../kube/objects.ts';
+import { Identified, isTrue, jsonText } from '../../kube/objects.ts';
 import {
   AdmissionPolicyBindings,
   ConfigMaps,
@@ -27,6 +27,7 @@ const BOOTSTRAPPER_NAMESPACE = 'openshift-machine-config-operator';
 const NATIVE_POLICY_BINDING = 'karpenter-binding.ec2nodeclass.hypershift.io';
 const NATIVE_POLICY = 'karpenter.ec2nodeclass.hypershift.io';
 const MAX_SUBNETS = 100;
+const AnyJson = jsonText(z.unknown());
 
 // Whether the management cluster is OpenShift does not change while we run.
 let assignsUserIDs: boolean | undefined;
@@ -97,7 +98,7 @@ export class HyperShiftCluster implements ClusterHandle {
     const stored = metadata.annotations[ANNOTATIONS.record];
     // The API server allows no new finalizer on an object that is being deleted.
     const needsFinalizer = !metadata.finalizers.includes(FINALIZER) && !metadata.deletionTimestamp;
-    if (!needsFinalizer && stored !== undefined && sameJson(JSON.parse(stored), record)) return;
+    if (!needsFinalizer && sameJson(AnyJson.safeParse(stored).data, record)) return;
     const finalizers = needsFinalizer ? [...metadata.finalizers, FINALIZER] : metadata.finalizers;
     await this.#patchControlPlane(metadata, finalizers, JSON.stringify(record));
   }

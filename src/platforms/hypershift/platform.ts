@@ -1,8 +1,10 @@
-import { ANNOTATIONS } from '../../api/names.ts';
+import { ANNOTATIONS, FINALIZER } from '../../api/names.ts';
+import { ClusterRecord } from '../../api/record.ts';
 import { Blocked } from '../../contracts/blocked.ts';
 import type { HostedCluster } from '../../contracts/cluster.ts';
 import type { ClusterHandle, ClusterScope, Platform } from '../../contracts/platform.ts';
 import type { KubeClient } from '../../kube/client.ts';
+import { jsonText } from '../../kube/objects.ts';
 import { keyOf, type Ref } from '../../kube/resources.ts';
 import { HyperShiftCaches, type PlatformEvents } from './caches.ts';
 import {
@@ -33,10 +35,20 @@ export class HyperShift implements Platform {
     const { HostedCluster: clusters, HostedControlPlane: controlPlanes } = this.caches;
     const held = controlPlanes
       .values()
-      .filter(({ metadata }) => metadata.annotations[ANNOTATIONS.record])
+      .filter(
+        ({ metadata }) =>
+          ANNOTATIONS.record in metadata.annotations || metadata.finalizers.includes(FINALIZER),
+      )
       .flatMap(({ metadata }) => metadata.annotations[hypershift('cluster')] ?? []);
     const listed = clusters.values().map(({ metadata }) => keyOf(metadata));
     return [...new Set([...listed, ...clusters.unreadable.keys(), ...held])];
+  }
+
+  holding(key: string): 'nothing' | 'record' | 'remains' {
+    const metadata = this.#objects(key).controlPlane?.metadata;
+    const stored = metadata?.annotations[ANNOTATIONS.record];
+    if (stored === undefined) return metadata?.finalizers.includes(FINALIZER) ? 'remains' : 'nothing';
+    return jsonText(ClusterRecord).safeParse(stored).success ? 'record' : 'remains';
   }
 
   keysOwning({ namespace = '', name }: Ref): string[] {

@@ -4,6 +4,7 @@ import { READ, rule } from '../../kube/rbac.ts';
 import { awsCrds } from './class-crd.ts';
 import { classPolicies } from './class-policy.ts';
 import { Ec2Cloud } from './cloud.ts';
+import { accessPolicies } from './iam.ts';
 import { Ec2NodeClasses } from './node-classes.ts';
 import { completeSettings, roleOf } from './settings.ts';
 
@@ -31,6 +32,7 @@ export const aws: Provider = {
   ],
   admissionPolicies: classPolicies,
   completeSettings,
+  accessPolicies,
 
   identity(settings) {
     const principal = roleOf(settings);

@@ -1,0 +1,17 @@
+import { accessPolicies } from '../fleet/reports/access.ts';
+import { oneLine } from '../kube/text.ts';
+import type { ReportFlags } from './flags.ts';
+import { render } from './output.ts';
+import { withFleet } from './session.ts';
+
+export interface IamFlags extends ReportFlags {
+  workerRole?: string[];
+}
+
+export async function iam(key: string, flags: IamFlags): Promise<void> {
+  const { notes, ...policies } = await withFleet(flags, (session) =>
+    accessPolicies(session, key, flags.workerRole ?? []),
+  );
+  for (const note of notes) console.error(oneLine(note));
+  process.stdout.write(render(policies, flags.output, () => []));
+}

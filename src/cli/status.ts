@@ -1,0 +1,154 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import type { JoinRequest, MachineProgress, RequestState } from '../fleet/reports/joins.ts';
+import type { Session } from '../fleet/reports/session.ts';
+import {
+  clusterStatus,
+  fleetStatus,
+  type ClusterStatus,
+  type ClusterSummary,
+} from '../fleet/reports/status.ts';
+import { messageOf } from '../kube/errors.ts';
+import { oneLine } from '../kube/text.ts';
+import type { ReportFlags } from './flags.ts';
+import { onOff, paint, paragraphs, render, table, yesNo, type Cell, type Colour } from './output.ts';
+import { withFleet } from './session.ts';
+
+export interface StatusFlags extends ReportFlags {
+  watch: boolean;
+}
+
+/** The fleet is read from memory; one cluster's machines are asked of its guest. */
+const REFRESH_MS = { fleet: 250, cluster: 2000 };
+const CLEAR_SCREEN = '\x1b[H\x1b[2J';
+const STATE_COLOURS: Partial<Record<RequestState, Colour>> = {
+  approved: 'green',
+  pending: 'yellow',
+  refused: 'red',
+  denied: 'red',
+};
+
+export function status(key: string | undefined, flags: StatusFlags): Promise<void> {
+  return withFleet(flags, async (session) => {
+    const frame = async (): Promise<string> =>
+      key === undefined
+        ? render(fleetStatus(session), flags.output, fleetLines)
+        : render(await clusterStatus(session, key), flags.output, clusterLines);
+    if (flags.watch) await watch(session, frame, flags.output, REFRESH_MS[key ? 'cluster' : 'fleet']);
+    else process.stdout.write(await frame());
+  });
+}
+
+/** Prints each frame that differs from the last, until the process is ended. */
+async function watch(
+  session: Session,
+  frame: () => Promise<string>,
+  format: StatusFlags['output'],
+  refreshMs: number,
+): Promise<never> {
+  const redraws = process.stdout.isTTY && format === 'text';
+  const separator = { text: '\n', json: '', yaml: '---\n' }[format];
+  let shown: string | undefined;
+  let isStale = false;
+  for (;;) {
+    try {
+      await session.read(session.view.caches);
+    } catch (error) {
+      if (!isStale) console.error(`warning: ${oneLine(messageOf(error))}; trying again`);
+      isStale = true;
+      await sleep(refreshMs);
+      continue;
+    }
+    const text = await frame();
+    if (text !== shown || isStale) {
+      const before = shown === undefined ? '' : separator;
+      process.stdout.write((redraws ? CLEAR_SCREEN : before) + text);
+    }
+    shown = text;
+    isStale = false;
+    await sleep(refreshMs);
+  }
+}
+
+function fleetLines({ clusters }: { clusters: ClusterSummary[] }): string[] {
+  if (clusters.length === 0) return ['There is no hosted cluster.'];
+  const headings = [
+    'CLUSTER',
+    'PHASE',
+    'READY',
+    'GATE',
+    'SOURCE',
+    'NODES',
+    'VCPUS',
+    'KARPENTER',
+    'RELEASE',
+    'REASON',
+  ];
+  return table(headings, clusters.map(summaryRow));
+}
+
+function summaryRow(summary: ClusterSummary): Cell[] {
+  const { cluster, phase, ready, gate, nodes, vCPUs, karpenterVersion, nodeVersion, reason } = summary;
+  const notReadyColour = reason === 'GateDisabled' ? undefined : 'yellow';
+  return [
+    cluster,
+    phase,
+    { text: yesNo(ready), colour: ready ? 'green' : notReadyColour },
+    gate && onOff(gate.enabled),
+    gate?.source,
+    nodes,
+    vCPUs,
+    karpenterVersion,
+    nodeVersion,
+    ready ? undefined : reason,
+  ];
+}
+
+function clusterLines(report: ClusterStatus): string[] {
+  const { problems, machines, requests = [], guestError } = report;
+  const explained = problems.flatMap(({ type, reason, message, advice }) => [
+    `${paint('red', `${type}: ${reason}`)}: ${message}`,
+    ...(advice ? [`  What to do: ${advice}`] : []),
+  ]);
+  return paragraphs(
+    fleetLines({ clusters: [report] }),
+    explained.length > 0 ? explained : [`Nothing blocks it: ${report.message}.`],
+    machines ? machineLines(machines) : [`The guest's machines cannot be listed: ${guestError ?? ''}`],
+    requestLines(requests),
+  );
+}
+
+function machineLines(machines: MachineProgress[]): string[] {
+  if (machines.length === 0) return ['There is no NodeClaim: Karpenter has launched no machine.'];
+  const step = (done: boolean): Cell => ({ text: yesNo(done), colour: done ? 'green' : 'yellow' });
+  return table(
+    ['NODECLAIM', 'LAUNCHED', 'CLIENT CSR', 'REGISTERED', 'SERVING CSR', 'NODE', 'NOTE'],
+    machines.map((machine) => [
+      machine.claim,
+      step(machine.launched),
+      stateCell(machine.clientCSR),
+      step(machine.registered),
+      stateCell(machine.servingCSR),
+      machine.node,
+      machine.problem ?? (machine.deleting ? 'being deleted' : undefined),
+    ]),
+  );
+}
+
+function requestLines(requests: JoinRequest[]): string[] {
+  if (requests.length === 0) return [];
+  return table(
+    ['CSR', 'KIND', 'STATE', 'NODECLAIM', 'NODE', 'REASON'],
+    requests.map(({ name, kind, state, claim, node, reason, message }) => [
+      name,
+      kind,
+      stateCell(state),
+      claim,
+      node,
+      reason && `${reason}: ${message ?? ''}`,
+    ]),
+  );
+}
+
+function stateCell(state: RequestState): Cell {
+  return { text: state, colour: STATE_COLOURS[state] };
+}

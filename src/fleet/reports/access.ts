@@ -1,0 +1,25 @@
+import type { CloudAccessPolicies } from '../../contracts/provider.ts';
+import { providerFor } from '../intent.ts';
+import type { Session } from './session.ts';
+
+/** The policies for the settings that the sources ask for, so that they can be in place before the gate opens. */
+export function accessPolicies(
+  session: Session,
+  key: string,
+  workerRoles: string[],
+): Promise<CloudAccessPolicies> {
+  const cluster = session.cluster(key);
+  const resolution = session.resolve(cluster);
+  const { invalid } = resolution;
+  if (invalid) throw new Error(`${invalid.source} is invalid: ${invalid.message}`);
+  const provider = providerFor(cluster, resolution);
+  // A cluster whose policy is gone runs on with its last settings.
+  const settings = resolution.settings.aws?.roleARN
+    ? resolution.settings
+    : (cluster.record?.settings ?? resolution.settings);
+
+  return session.withHandle(key, ({ cloudAudience: audience }) => {
+    if (!provider.accessPolicies) throw new Error(`the ${provider.name} provider needs no cloud policies`);
+    return provider.accessPolicies(cluster, settings, { audience, workerRoles });
+  });
+}

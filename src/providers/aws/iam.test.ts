@@ -1,0 +1,82 @@
+import { readFileSync } from 'node:fs';
+import { expect, test } from 'vitest';
+import { hostedCluster } from '../../../test/support/hosted-cluster.ts';
+import { accessPolicies, MAX_POLICY_CHARACTERS, type Statement } from './iam.ts';
+
+function policies({ cluster = {}, facts = {}, aws = {}, workerRoles = [] as string[] } = {}) {
+  const base = hostedCluster(cluster);
+  const changed = { ...base, aws: base.aws && { ...base.aws, ...facts } };
+  const result = accessPolicies(changed, { aws }, { audience: 'openshift', workerRoles });
+  const statements = (result.permissionPolicy as { Statement: Statement[] }).Statement;
+  const allowing = (action: string) => statements.filter(({ Action }) => Action.includes(action));
+  return { ...result, statements, allowing, actions: statements.flatMap(({ Action }) => Action) };
+}
+
+test("allows each of the operator's own calls", () => {
+  const source = readFileSync(new URL('sdk.ts', import.meta.url), 'utf8');
+  const calls = [...source.matchAll(/new (\w+)Command\(/g)].map(([, call]) => call);
+  const { actions, trustPolicy } = policies();
+  expect(calls).toContain('TerminateInstances');
+  for (const call of calls) expect(JSON.stringify([actions, trustPolicy])).toContain(`:${call}"`);
+});
+
+test("changes to what exists need both the cluster's tag and Karpenter's", () => {
+  const { allowing } = policies();
+  for (const action of ['ec2:TerminateInstances', 'ec2:DeleteLaunchTemplate']) {
+    expect(allowing(action).map(({ Condition }) => Condition)).toEqual([
+      {
+        StringEquals: { 'aws:ResourceTag/kubernetes.io/cluster/demo-x1': 'owned' },
+        StringLike: { 'aws:ResourceTag/karpenter.sh/nodepool': '*' },
+      },
+    ]);
+  }
+});
+
+test('only reads apply to every resource, and EC2 is confined to the region', () => {
+  for (const { Action, Resource, Condition } of policies().statements) {
+    expect(Action.join()).not.toContain('*');
+    if (Resource.includes('*'))
+      expect(Action.filter((action) => !/:(Describe|List|Get)/.test(action))).toEqual([]);
+    if (Action[0]?.startsWith('ec2:')) expect(JSON.stringify([Resource, Condition])).toContain('eu-west-1');
+  }
+});
+
+test("passes only the nodes' role", () => {
+  const passed = (workerRoles: string[]) =>
+    policies({ workerRoles })
+      .allowing('iam:PassRole')
+      .flatMap(({ Resource }) => Resource);
+  expect(passed([])).toEqual(['arn:aws:iam::111122223333:role/demo-x1-worker-role']);
+  expect(passed(['nodes'])).toEqual(['arn:aws:iam::111122223333:role/nodes']);
+});
+
+test('SQS comes with a queue, and Pricing goes in an isolated VPC', () => {
+  expect(policies().actions.filter((action) => /^(sqs|pricing)/.test(action))).toEqual([
+    'pricing:GetProducts',
+  ]);
+  const { allowing } = policies({ aws: { interruptionQueue: '${infraID}', isolatedVPC: true } });
+  expect(allowing('sqs:ReceiveMessage')).toMatchObject([
+    { Resource: ['arn:aws:sqs:eu-west-1:111122223333:demo-x1'] },
+  ]);
+  expect(allowing('pricing:GetProducts')).toEqual([]);
+});
+
+test('fits a managed policy with long names, in any partition', () => {
+  const cluster = { infraID: 'a'.repeat(63), region: 'us-gov-west-1' };
+  const text = JSON.stringify(
+    policies({ cluster, aws: { interruptionQueue: 'q'.repeat(80) } }).permissionPolicy,
+  );
+  expect(text.length).toBeLessThanOrEqual(MAX_POLICY_CHARACTERS);
+  expect(text).not.toContain('arn:aws:');
+});
+
+test.each([
+  [{ facts: { instanceProfile: '*' } }, 'aws.instanceProfile'],
+  [{ facts: { issuerURL: 'https://oidc.example/*' } }, 'issuerURL'],
+  [{ facts: { issuerURL: 'https://kubernetes.default.svc' } }, 'issuerURL'],
+  [{ cluster: { infraID: 'demo*' } }, 'infraID'],
+  [{ workerRoles: ['*'] }, 'worker role'],
+  [{ workerRoles: Array.from({ length: 60 }, (_, index) => `role-${index}`) }, 'IAM allows 6144'],
+])('refuses input %#, naming the cause', (input, cause) => {
+  expect(() => policies(input)).toThrow(cause);
+});

@@ -1,0 +1,210 @@
+// The IAM policies of one cluster's role: what Karpenter calls, and what the operator does in sdk.ts. Pure.
+import { GUEST_ACCOUNT } from '../../api/names.ts';
+import type { Settings } from '../../api/settings.ts';
+import type { HostedCluster } from '../../contracts/cluster.ts';
+import type { AccessRequest, CloudAccessPolicies } from '../../contracts/provider.ts';
+import { NODE_POOL_LABEL } from '../karpenter/claims.ts';
+import { clusterTag } from './machine.ts';
+import { completeSettings, roleOf } from './settings.ts';
+
+export interface Statement {
+  Sid: string;
+  Effect: 'Allow';
+  Action: string[];
+  Resource: string[];
+  Condition?: Record<string, Record<string, string | string[]>> | undefined;
+}
+
+interface Scope {
+  partition: string;
+  account: string;
+  region: string;
+  /** The key of the cluster's tag. */
+  tag: string;
+}
+
+/** Of a managed policy, not counting white space. */
+export const MAX_POLICY_CHARACTERS = 6144;
+const VERSION = '2012-10-17';
+
+// Values come from the cluster's owner, and in a policy * and ? are wildcards and ${ starts a variable.
+const ISSUER = /^https:\/\/([-\w.~/]{1,247})$/;
+const ROLE = /^(arn:aws[-a-z]*:iam::\d{12}:role\/)?[-\w+=,.@/]{1,576}$/;
+
+const LAUNCH = ['ec2:CreateFleet', 'ec2:RunInstances'];
+const CREATE = ['CreateFleet', 'CreateLaunchTemplate', 'RunInstances'];
+const CREATED = [
+  'fleet',
+  'instance',
+  'launch-template',
+  'network-interface',
+  'spot-instances-request',
+  'volume',
+];
+const LAUNCHED_INTO = ['capacity-reservation', 'placement-group', 'security-group', 'subnet'];
+const DESCRIBED = [
+  ...[
+    'CapacityReservations',
+    'Images',
+    'Instances',
+    'InstanceStatus',
+    'InstanceTypeOfferings',
+    'InstanceTypes',
+  ],
+  ...['LaunchTemplates', 'PlacementGroups', 'SecurityGroups', 'SpotPriceHistory', 'Subnets'],
+];
+
+export function accessPolicies(
+  cluster: HostedCluster,
+  given: Settings,
+  request: AccessRequest,
+): CloudAccessPolicies {
+  const settings = completeSettings(cluster, {
+    aws: {
+      ...given.aws,
+      roleARN: given.aws?.roleARN ?? suggestedRole(cluster.region),
+      instanceProfile: given.aws?.instanceProfile ?? cluster.aws?.instanceProfile ?? '${infraID}-worker',
+    },
+  });
+  const role = roleOf(settings);
+  const [, partition = '', , , account = ''] = role.split(':');
+  const scope = { partition, account, region: cluster.region, tag: clusterTag(cluster.infraID) };
+  // An instance profile does not tell its role's name, but HyperShift's own tool names it like this.
+  const assumedRole = `${settings.aws?.instanceProfile ?? ''}-role`;
+  const workerRoles = request.workerRoles.length > 0 ? request.workerRoles : [assumedRole];
+
+  const permissionPolicy = {
+    Version: VERSION,
+    Statement: [
+      ...machineStatements(scope),
+      ...profileStatements(scope, workerRoles),
+      ...readStatements(scope, settings),
+    ],
+  };
+  const size = JSON.stringify(permissionPolicy).length;
+  if (size > MAX_POLICY_CHARACTERS) {
+    throw new Error(`the policy would have ${size} characters, and IAM allows ${MAX_POLICY_CHARACTERS}`);
+  }
+  const notes = [
+    !given.aws?.roleARN && `No policy or override sets aws.roleARN yet; ${role} is a suggestion.`,
+    request.workerRoles.length === 0 &&
+      `The nodes' role is taken to be ${assumedRole}; --worker-role names another.`,
+  ];
+  return {
+    role,
+    trustPolicy: trustPolicy(scope, cluster.aws?.issuerURL, request.audience),
+    permissionPolicy,
+    notes: notes.filter((note) => typeof note === 'string'),
+  };
+}
+
+function suggestedRole(region: string): string {
+  let partition = 'aws';
+  if (region.startsWith('cn-')) partition = 'aws-cn';
+  if (region.startsWith('us-gov-')) partition = 'aws-us-gov';
+  return `arn:${partition}:iam::\${accountID}:role/\${infraID}-karpenter`;
+}
+
+function trustPolicy({ partition, account }: Scope, issuerURL: string | undefined, audience: string): object {
+  const issuer = ISSUER.exec(issuerURL ?? '')?.[1];
+  if (!issuer || issuer === 'kubernetes.default.svc') {
+    throw new Error(`the cluster's issuerURL is ${JSON.stringify(issuerURL ?? '')}, which IAM cannot trust`);
+  }
+  const subject = `system:serviceaccount:${GUEST_ACCOUNT.namespace}:${GUEST_ACCOUNT.name}`;
+  const statement = {
+    Effect: 'Allow',
+    Principal: { Federated: `arn:${partition}:iam::${account}:oidc-provider/${issuer}` },
+    Action: 'sts:AssumeRoleWithWebIdentity',
+    Condition: { StringEquals: { [`${issuer}:aud`]: audience, [`${issuer}:sub`]: subject } },
+  };
+  return { Version: VERSION, Statement: [statement] };
+}
+
+function machineStatements({ partition, account, region, tag }: Scope): Statement[] {
+  const arns = (owner: string, types: string[]): string[] =>
+    types.map((type) => `arn:${partition}:ec2:${region}:${owner}:${type}/*`);
+  // Machines of ordinary NodePools carry the cluster's tag too, but not Karpenter's.
+  const ours = (of: 'Request' | 'Resource', equals = {}): Statement['Condition'] => ({
+    StringEquals: { [`aws:${of}Tag/${tag}`]: 'owned', ...equals },
+    StringLike: { [`aws:${of}Tag/${NODE_POOL_LABEL}`]: '*' },
+  });
+  const createActions = CREATE.map((action) => `ec2:${action}`);
+  const tagsAfterLaunch = ['Name', 'eks:eks-cluster-name', 'karpenter.sh/nodeclaim'];
+  return [
+    // A shared VPC's subnets belong to another account.
+    allow('LaunchInto', LAUNCH, [...arns('', ['image', 'snapshot']), ...arns('*', LAUNCHED_INTO)]),
+    allow('LaunchFromOwnTemplates', LAUNCH, arns(account, ['launch-template']), ours('Resource')),
+    allow('CreateTagged', createActions, arns(account, CREATED), ours('Request')),
+    allow(
+      'TagAtCreation',
+      ['ec2:CreateTags'],
+      arns(account, CREATED),
+      ours('Request', { 'ec2:CreateAction': CREATE }),
+    ),
+    allow('NameOwnMachines', ['ec2:CreateTags'], arns(account, ['instance']), {
+      ...ours('Resource'),
+      'ForAllValues:StringEquals': { 'aws:TagKeys': tagsAfterLaunch },
+    }),
+    allow(
+      'RemoveOwn',
+      ['ec2:DeleteLaunchTemplate', 'ec2:TerminateInstances'],
+      arns(account, ['instance', 'launch-template']),
+      ours('Resource'),
+    ),
+  ];
+}
+
+/** Karpenter makes an instance profile for a class that gives `role`. */
+function profileStatements({ partition, account, tag }: Scope, workerRoles: string[]): Statement[] {
+  const iam = `arn:${partition}:iam::${account}`;
+  const roles = workerRoles.map((role) => {
+    if (!ROLE.test(role))
+      throw new Error(`the worker role ${JSON.stringify(role)} is not a role's name or ARN`);
+    return role.startsWith('arn:') ? role : `${iam}:role/${role}`;
+  });
+  const profiles = [`${iam}:instance-profile/*`];
+  const changes = ['AddRoleTo', 'Delete', 'RemoveRoleFrom', 'Tag'].map(
+    (verb) => `iam:${verb}InstanceProfile`,
+  );
+  return [
+    allow('PassWorkerRole', ['iam:PassRole'], roles, {
+      StringEquals: { 'iam:PassedToService': ['ec2.amazonaws.com', 'ec2.amazonaws.com.cn'] },
+    }),
+    allow('CreateTaggedProfiles', ['iam:CreateInstanceProfile'], profiles, {
+      StringEquals: { [`aws:RequestTag/${tag}`]: 'owned' },
+    }),
+    allow('ChangeOwnProfiles', changes, profiles, { StringEquals: { [`aws:ResourceTag/${tag}`]: 'owned' } }),
+    allow('ReadProfiles', ['iam:GetInstanceProfile'], profiles),
+  ];
+}
+
+function readStatements({ partition, account, region }: Scope, { aws = {} }: Settings): Statement[] {
+  const describeActions = DESCRIBED.map((kind) => `ec2:Describe${kind}`);
+  const statements = [
+    // EC2 has no way to limit these by tag.
+    allow('DescribeInRegion', describeActions, ['*'], { StringEquals: { 'aws:RequestedRegion': region } }),
+    allow(
+      'ReadPublicParameters',
+      ['ssm:GetParameter'],
+      [`arn:${partition}:ssm:${region}::parameter/aws/service/*`],
+    ),
+  ];
+  if (!aws.isolatedVPC)
+    statements.push(allow('ReadGlobal', ['iam:ListInstanceProfiles', 'pricing:GetProducts'], ['*']));
+  if (aws.interruptionQueue) {
+    const queue = `arn:${partition}:sqs:${region}:${account}:${aws.interruptionQueue}`;
+    statements.push(
+      allow('ReadInterruptions', ['sqs:DeleteMessage', 'sqs:GetQueueUrl', 'sqs:ReceiveMessage'], [queue]),
+    );
+  }
+  return statements;
+}
+
+function allow(
+  Sid: string,
+  Action: string[],
+  Resource: string[],
+  Condition?: Statement['Condition'],
+): Statement {
+  return { Sid, Effect: 'Allow', Action, Resource, Condition };
+}
