@@ -64,8 +64,14 @@ export class Fleet {
     this.#workloads = watchWorkloads(client, (where, name) => this.#workloadChanged(where, name), onHealth);
     this.#context = {
       ...{ client, settleMs, deletionTimeoutMs, view: this.view, workloads: this.#workloads },
-      upgrades: new UpgradeSlots(client, this.view, namespace, options.maxUpgrading),
+      upgrades: new UpgradeSlots(
+        client.writingWhile(() => Boolean(this.#ownership?.heldShards().length)),
+        this.view,
+        namespace,
+        options.maxUpgrading,
+      ),
       operatorAnswers: (cluster) => this.#operatorAnswers(cluster),
+      owns: (key) => this.#ownership?.owns(key) ?? false,
       wake: (key) => this.#wake(key),
     };
   }
@@ -150,7 +156,8 @@ export class Fleet {
 
   async #writePolicyStatuses(): Promise<undefined> {
     await sleep(POLICY_STATUS_DELAY_MS);
-    if (this.#ownership?.ownsFleetDuties()) await writePolicyStatuses(this.#options.client, this.view);
+    const isOurDuty = (): boolean => this.#ownership?.ownsFleetDuties() ?? false;
+    if (isOurDuty()) await writePolicyStatuses(this.#options.client.writingWhile(isOurDuty), this.view);
     return undefined;
   }
 

@@ -22,6 +22,7 @@ export interface GuestOptions {
   access: GuestAccess;
   bootstrapper: Bootstrapper;
   settleMs: number;
+  mayWrite: () => boolean;
   wake(): void;
 }
 
@@ -76,7 +77,7 @@ export class Guest {
     };
     this.#options = options;
     this.access = options.access;
-    this.client = new KubeClient(inlineEndpoint(options.access.operator));
+    this.client = new KubeClient(inlineEndpoint(options.access.operator), { mayWrite: options.mayWrite });
     this.events = new EventRecorder(this.client);
     this.claims = new Cache(this.client, {
       resource: NodeClaims,

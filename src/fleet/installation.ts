@@ -19,6 +19,7 @@ export interface InstallationOptions {
   view: FleetView;
   workloads: Workloads;
   settleMs: number;
+  mayWrite?: () => boolean;
   wake(): void;
 }
 
@@ -70,13 +71,14 @@ export class Installation {
     this.#abort.signal.throwIfAborted();
     if (!this.#guest || !sameJson(this.#guest.access, access)) {
       this.#guest?.close();
-      const { settleMs } = this.#options;
+      const { settleMs, mayWrite = () => true } = this.#options;
       const wake = (): void => this.#options.wake();
       this.#guest = new Guest({
         cluster: this.#key,
         access,
         bootstrapper: this.handle.bootstrapper,
         settleMs,
+        mayWrite,
         wake,
       });
     }

@@ -36,6 +36,7 @@ export interface TenantContext {
   settleMs: number;
   deletionTimeoutMs: number;
   operatorAnswers(cluster: HostedCluster): OperatorAnswers;
+  owns(key: string): boolean;
   wake(key: string): void;
 }
 
@@ -58,6 +59,7 @@ export class Tenant {
   inputs: { resolution: Resolution; operatorAnswers: OperatorAnswers } | undefined;
   readonly #key: string;
   readonly #context: TenantContext;
+  readonly #client: KubeClient;
   readonly #abort = new AbortController();
   #installation: Installation | undefined;
   #races = 0;
@@ -66,7 +68,8 @@ export class Tenant {
   constructor(key: string, context: TenantContext) {
     this.#key = key;
     this.#context = context;
-    this.status = new StatusWriter(key, context.client.until(this.#abort.signal), context.view.provisioners);
+    this.#client = context.client.until(this.#abort.signal).writingWhile(() => context.owns(key));
+    this.status = new StatusWriter(key, this.#client, context.view.provisioners);
   }
 
   get guest(): Guest | undefined {
@@ -195,11 +198,19 @@ export class Tenant {
 
   #open(cluster: HostedCluster): Installation {
     this.#abort.signal.throwIfAborted();
-    const { client, view, workloads, settleMs } = this.#context;
+    const { view, workloads, settleMs } = this.#context;
+    const mayWrite = (): boolean => this.#context.owns(this.#key);
     const wake = (): void => this.#context.wake(this.#key);
     // A new cluster may have taken the name of one that was removed by force.
     if (this.#installation?.infraID !== cluster.infraID) this.#closeInstallation();
-    this.#installation ??= new Installation(cluster, { client, view, workloads, settleMs, wake });
+    this.#installation ??= new Installation(cluster, {
+      client: this.#client,
+      view,
+      workloads,
+      settleMs,
+      mayWrite,
+      wake,
+    });
     return this.#installation;
   }
 

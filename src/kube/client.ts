@@ -11,6 +11,8 @@ export interface ClientOptions {
   fieldManager?: string;
   timeoutMs?: number;
   pingIntervalMs?: number;
+  /** Asked before each write: a process that was frozen may have lost its Lease without having noticed yet. */
+  mayWrite?: () => boolean;
 }
 
 export interface Selection {
@@ -60,6 +62,11 @@ export class KubeClient {
   until(signal: AbortSignal): KubeClient {
     setMaxListeners(0, signal);
     return new KubeClient(this.#pool, this.#options, signal);
+  }
+
+  /** A client on the same connections that writes only while `mayWrite` holds. */
+  writingWhile(mayWrite: () => boolean): KubeClient {
+    return new KubeClient(this.#pool, { ...this.#options, mayWrite }, this.#signal);
   }
 
   close(): void {
@@ -158,6 +165,9 @@ export class KubeClient {
   }
 
   async #send(request: Request): Promise<unknown> {
+    if (request.method !== 'GET' && this.#options.mayWrite?.() === false) {
+      throw new Error('this replica no longer holds the Lease');
+    }
     const chunks: Buffer[] = [];
     let size = 0;
     await exchange(this.#pool, request, (chunk) => {

@@ -1,0 +1,105 @@
+import fc from 'fast-check';
+import { expect, test } from 'vitest';
+import { gateRecord } from './intent.ts';
+import { decidePhase } from './phase.ts';
+import { renewalTime } from './tokens.ts';
+
+function decided({
+  on = false,
+  source = 'override',
+  drain = false,
+  claims = 'yes',
+  suspendedBy,
+  invalid,
+  ...cluster
+}) {
+  const resolution = {
+    gate: { enabled: on, source },
+    settings: { whenDisabled: drain ? 'Drain' : 'Retain' },
+    suspendedBy,
+    invalid,
+  };
+  const { action, phase } = decidePhase({
+    cluster: { record: { overruled: [] }, ...cluster },
+    resolution,
+    claims,
+    previous: 'Active',
+  });
+  return `${action} ${phase}`;
+}
+
+const conflict = { message: 'another', sharesMachines: false };
+
+test.each([
+  [{ record: undefined }, 'none Disabled'],
+  [{ on: true }, 'run Active'],
+  [{ on: true, suspendedBy: 'override' }, 'pause Paused'],
+  [{ claims: 'no', suspendedBy: 'override' }, 'pause Paused'],
+  [{ drain: true, suspendedBy: 'override' }, 'pause Paused'],
+  [{}, 'pause Paused'],
+  [{ claims: 'no' }, 'remove Disabled'],
+  [{ claims: 'unknown', drain: true }, 'hold Active'],
+  [{ drain: true }, 'drain Draining'],
+  [{ drain: true, source: 'policy/p' }, 'drain Draining'],
+  [{ drain: true, source: 'policy/p', record: { overruled: ['policy/p'] } }, 'pause Paused'],
+  [{ drain: true, source: 'unleash' }, 'pause Paused'],
+  [{ drain: true, source: 'default' }, 'pause Paused'],
+  [{ drain: true, invalid: {} }, 'pause Paused'],
+  [{ deletedAt: 1, suspendedBy: 'override' }, 'delete Deleting'],
+  [{ deletedAt: 1, record: undefined }, 'none Deleting'],
+  [{ deletedAt: 1, pausedUntil: Infinity }, 'hold Active'],
+  [{ drain: true, pausedUntil: Infinity }, 'hold Active'],
+  [{ on: true, conflict }, 'pause Pending'],
+  [{ on: true, conflict, record: undefined }, 'none Pending'],
+  [{ drain: true, conflict }, 'pause Pending'],
+  [{ on: true, record: { removing: true } }, 'remove Active'],
+])('%j: %s', (situation, expected) => {
+  expect(decided(situation)).toBe(expected);
+});
+
+test('nodes are ended only for a deletion or an explicit drain, and never under a pause', () => {
+  const situations = fc.record({
+    on: fc.boolean(),
+    source: fc.constantFrom('default', 'feature-set', 'flag', 'unleash', 'policy/p', 'override'),
+    drain: fc.boolean(),
+    claims: fc.constantFrom('yes', 'no', 'unknown'),
+    suspendedBy: fc.constantFrom(undefined, 'override'),
+    deletedAt: fc.constantFrom(undefined, 1),
+    pausedUntil: fc.constantFrom(undefined, Infinity),
+    conflict: fc.constantFrom(undefined, conflict),
+  });
+  const property = fc.property(situations, (situation) => {
+    const [action] = decided(situation).split(' ');
+    if (action === 'delete') expect(situation).toMatchObject({ deletedAt: 1, pausedUntil: undefined });
+    if (action === 'remove')
+      expect(situation).toMatchObject({ on: false, claims: 'no', suspendedBy: undefined });
+    if (action !== 'drain') return;
+    expect(situation).toMatchObject({
+      on: false,
+      drain: true,
+      suspendedBy: undefined,
+      pausedUntil: undefined,
+      conflict: undefined,
+    });
+    expect(situation.source).toMatch(/policy|override/);
+  });
+  fc.assert(property, { seed: 1, numRuns: 2000 });
+});
+
+test('a source stays overruled until it stops saying false', () => {
+  const after = (enabled, base, stored) =>
+    gateRecord({ gate: { enabled }, answers: [{ source: 'policy/base', enabled: base }] }, stored);
+  const whileOn = after(true, false);
+  expect(whileOn.overruled).toEqual(['policy/base']);
+  expect(after(false, false, whileOn).overruled).toEqual(['policy/base']);
+  expect(after(false, false, after(false, undefined, whileOn)).overruled).toEqual([]);
+});
+
+test.each([
+  ['a day', 24 * 3600, 12 * 3600],
+  ['an hour', 3600, 1800],
+  ['a year', 365 * 24 * 3600, 12 * 3600],
+  ['a second', 1, 60],
+])('a token granted for %s is renewed in time', (_what, lifetime, renewal) => {
+  expect(renewalTime(0, lifetime * 1000)).toBe(renewal * 1000);
+});

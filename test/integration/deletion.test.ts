@@ -1,0 +1,132 @@
+import { afterAll, expect, test } from 'vitest';
+import { WholeObject } from '../../src/kube/objects.ts';
+import { Events, manifest, resource } from '../../src/kube/resources.ts';
+import { HostedClusters } from '../../src/platforms/hypershift/objects.ts';
+import { useSandbox } from '../support/sandbox.ts';
+import { deletePolicy, ON, Served, setPolicy } from '../support/served.ts';
+import { Cluster } from '../../src/sandbox/cluster.ts';
+import { NodeClassResource } from '../../src/providers/aws/node-class.ts';
+import { NodeClaims } from '../../src/providers/karpenter/claims.ts';
+import { startScheduler } from '../../src/sandbox/scheduler.ts';
+
+const sandbox = await useSandbox({ controllers: false });
+const management = sandbox.management.client;
+// One API server plays the guest of each cluster in turn, since starting one takes longer than any test here.
+const guest = await Cluster.create({ etcd: sandbox.etcd, controllers: true });
+const scheduler = startScheduler(guest.client, () => undefined);
+afterAll(async () => {
+  scheduler.stop();
+  await guest.close();
+});
+
+const PATIENT = ['--deletion-timeout=10m'];
+const IMPATIENT = ['--deletion-timeout=1s'];
+let operator;
+
+async function restartOperator(args) {
+  await operator?.stop();
+  operator = await sandbox.startOperator({ args });
+}
+
+async function clusterWithNodes(name, count = 1) {
+  await guest
+    .kubectl(['delete', 'pods,nodepools.karpenter.sh', '--all', '--force', '--wait=false'])
+    .catch(() => undefined);
+  for (const kind of [NodeClaims, NodeClassResource]) {
+    for (const { metadata } of await guest.client.list(kind, WholeObject).catch(() => [])) {
+      await guest.client.patch(kind, metadata, { metadata: { finalizers: null } });
+      await guest.client.delete(kind, metadata);
+    }
+  }
+  const served = await Served.add(sandbox, { name, guest, labels: { name } });
+  await setPolicy(sandbox, name, { ...ON, selector: { matchLabels: { name } } });
+  await served.ready();
+  await served.addNodes(count);
+  return served;
+}
+
+async function expectDeletedWithoutLeak(served) {
+  await expect.poll(() => served.tenant.exists()).toBe(false);
+  expect(served.instances()).toEqual([]);
+}
+
+test('a cluster that is paused, whose policy is gone and whose PDB never allows, leaves no instance', async () => {
+  await restartOperator(PATIENT);
+  const served = await clusterWithNodes('stubborn', 2);
+  const spec = { maxUnavailable: 0, selector: { matchLabels: { load: 'yes' } } };
+  await guest.apply([
+    manifest(resource('policy/v1', 'PodDisruptionBudget'), { namespace: 'default', name: 'never' }, { spec }),
+  ]);
+  await deletePolicy(sandbox, 'stubborn');
+  await served.override({ suspend: true });
+  await served.inPhase('Paused', 'Suspended');
+  await restartOperator(PATIENT);
+
+  await served.tenant.delete();
+  await expectDeletedWithoutLeak(served);
+  // It was Karpenter that ended them.
+  expect(sandbox.cloud.callCount('TerminateInstances')).toBe(0);
+});
+
+test("deletion under the platform's pause ends nothing until the pause does", async () => {
+  const served = await clusterWithNodes('migrating');
+  await served.tenant.patch({ spec: { pausedUntil: 'true' } });
+  await served.shows('Ready', 'PlatformPaused');
+  await served.tenant.delete();
+  await expect.poll(async () => (await served.controlPlane()).metadata.deletionTimestamp).toBeDefined();
+  await restartOperator([...IMPATIENT, '--log-level=debug']);
+  await expect.poll(() => operator.logs()).toMatch(/migrating.*"hold"/);
+  expect(served.instances()).toHaveLength(1);
+
+  await served.tenant.patch({ spec: { pausedUntil: null } });
+  await expectDeletedWithoutLeak(served);
+});
+
+test('a cluster whose HostedCluster was removed by force is still finished', async () => {
+  const served = await clusterWithNodes('forced');
+  await operator.stop();
+  await served.tenant.delete();
+  await expect.poll(async () => (await served.controlPlane()).metadata.deletionTimestamp).toBeDefined();
+  await management.patch(HostedClusters, served.tenant.ref, { metadata: { finalizers: null } });
+  await restartOperator(IMPATIENT);
+  await expect.poll(() => served.controlPlane()).toBeUndefined();
+  expect(served.instances()).toEqual([]);
+});
+
+test('a cluster whose Karpenter never started is not held up by its broken role', async () => {
+  const served = await Served.add(sandbox, { name: 'roleless', guest, role: false, infraID: 'roleless' });
+  await guest.kubectl(['delete', 'nodeclaims', '--all', '--wait=false']);
+  await served.override(ON);
+  await served.shows('CloudReady', 'CloudCallFailed');
+  await served.tenant.delete();
+  await expectDeletedWithoutLeak(served);
+});
+
+test('if the cloud refuses to end them too, the instances are named and the cluster is let go', async () => {
+  const served = await clusterWithNodes('refused');
+  const { id } = sandbox.cloud.launch({ tags: sandbox.cloud.instances.get(served.instances()[0]).tags });
+  sandbox.cloud.fail('TerminateInstances');
+  await served.tenant.delete();
+  await expect.poll(() => served.tenant.exists()).toBe(false);
+  const events = await management.list(Events, WholeObject, {
+    fieldSelector: 'reason=MachinesLeft,involvedObject.name=refused',
+  });
+  expect(events.map(({ message }) => message)).toEqual([expect.stringContaining(id)]);
+  sandbox.cloud.recover();
+});
+
+test("with the guest's API dead, the operator ends the instances that carry both tags, and no others", async () => {
+  const served = await clusterWithNodes('dead', 2);
+  const clusterTag = { [`kubernetes.io/cluster/${served.tenant.infraID}`]: 'owned' };
+  const worker = sandbox.cloud.launch({ tags: clusterTag });
+  const neighbour = sandbox.cloud.launch({
+    tags: { 'kubernetes.io/cluster/next-door': 'owned', 'karpenter.sh/nodepool': 'x' },
+  });
+  await guest.stop();
+  await restartOperator(IMPATIENT);
+
+  await served.tenant.delete();
+  await expect.poll(() => served.tenant.exists()).toBe(false);
+  expect(served.instances()).toEqual([worker.id]);
+  expect(neighbour.state).toBe('running');
+});
