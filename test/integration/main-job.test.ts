@@ -57,6 +57,12 @@ test('a role that cannot be assumed is named, holds Karpenter back, and clears b
   });
 });
 
+test('a sound shim is never reported invalid on its way up', async () => {
+  const created = await sandbox.management.writes({ userAgent: 'autoprovision', name: shim.name });
+  expect(created.map(({ resource }) => resource).slice(0, 2)).toEqual(['configmaps', 'nodepools']);
+  expect(operator.logs()).not.toContain('ShimInvalid');
+});
+
 test("Karpenter's pod follows HyperShift's conventions", async () => {
   const { metadata, spec: pod } = (await demo.deployment()).spec.template;
   const namespace = tenant.controlPlaneNamespace;

@@ -1,6 +1,12 @@
 import { ANNOTATIONS } from '../../api/names.ts';
 import { asValue, Blocked } from '../../contracts/blocked.ts';
-import type { Bootstrap, Bootstraps, ShimDemand, ShimRequest } from '../../contracts/bootstrap.ts';
+import {
+  BASE_SHIM,
+  type Bootstrap,
+  type Bootstraps,
+  type ShimDemand,
+  type ShimRequest,
+} from '../../contracts/bootstrap.ts';
 import type { ShimOptions } from '../../contracts/platform.ts';
 import { hasCode, messageOf } from '../../kube/errors.ts';
 import { NamedWatches } from '../../kube/named-watches.ts';
@@ -38,8 +44,15 @@ export class Shims {
     return bootstraps;
   }
 
-  removeAll(): Promise<void> {
-    return this.#removeExcept([]);
+  async removeAll(): Promise<void> {
+    await this.#removeExcept([]);
+    // These are left without a pool where the pool was refused.
+    const { namespace, name } = this.#context.objects().ref;
+    for (const architecture of ['amd64', 'arm64'] as const) {
+      await this.#context.applier.remove(
+        manifest(ConfigMaps, { namespace, name: shimName(name, BASE_SHIM, architecture) }),
+      );
+    }
   }
 
   stop(): void {
@@ -53,9 +66,9 @@ export class Shims {
   ): Promise<Bootstrap> {
     const plans = this.#plan(cluster, request, options);
     for (const plan of plans) {
-      // The pool goes first: it is what leads us to the ConfigMap when both are removed.
-      await this.#ensure(shimPool(cluster, plan));
+      // A pool that came first would be reported invalid for want of its config.
       await this.#ensure(kubeletConfigMap(cluster, plan.name, request.kubelet));
+      await this.#ensure(shimPool(cluster, plan));
     }
     const outputs = plans.map(({ name }) => {
       const pool = this.#context.caches.NodePool.get({ namespace: cluster.metadata.namespace, name });
