@@ -2,21 +2,36 @@
 import { existsSync, mkdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { dirname } from 'node:path';
 import { parseArgs } from 'node:util';
+import { alertRules } from '../src/install/alerts.ts';
+import { chartFiles } from '../src/install/chart.ts';
+import { yamlStream } from '../src/install/yaml.ts';
 import { packagePath } from '../src/kube/package-files.ts';
 import type { Manifest } from '../src/kube/resources.ts';
 import { awsCrds } from './crds/karpenter-aws.ts';
+import { dashboard } from './dashboard.ts';
+import { reference } from './docs/reference.ts';
+import { troubleshooting } from './docs/troubleshooting.ts';
 
 /** File contents, by path from the package's root. */
 type Files = Record<string, string>;
 
-const generators: (() => Files | Promise<Files>)[] = [() => crdFiles('karpenter-aws', awsCrds())];
+const generators: (() => Files | Promise<Files>)[] = [
+  () => crdFiles('karpenter-aws', awsCrds()),
+  () =>
+    Object.fromEntries(Object.entries(chartFiles()).map(([name, text]) => [`assets/chart/${name}`, text])),
+  () => ({ 'assets/monitoring/alerts.yaml': yamlStream([alertRules()]) }),
+  () => ({ 'assets/monitoring/dashboard.json': json(dashboard()) }),
+  async () => ({ 'docs/reference.md': await reference() }),
+  async () => ({ 'docs/troubleshooting.md': await troubleshooting() }),
+];
+
+function json(value: object): string {
+  return `${JSON.stringify(value, null, 2)}\n`;
+}
 
 function crdFiles(folder: string, crds: Manifest[]): Files {
   return Object.fromEntries(
-    crds.map((crd) => [
-      `assets/crds/${folder}/${crd.metadata.name}.json`,
-      `${JSON.stringify(crd, null, 2)}\n`,
-    ]),
+    crds.map((crd) => [`assets/crds/${folder}/${crd.metadata.name}.json`, json(crd)]),
   );
 }
 

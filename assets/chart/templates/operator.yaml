@@ -1,0 +1,953 @@
+apiVersion: "apiextensions.k8s.io/v1"
+kind: "CustomResourceDefinition"
+metadata:
+  name: "autoprovisionpolicies.autoprovision.dev"
+  annotations:
+    argocd.argoproj.io/sync-options: "Prune=false,Delete=false"
+    helm.sh/resource-policy: "keep"
+  labels:
+    app.kubernetes.io/name: "autoprovision"
+spec:
+  group: "autoprovision.dev"
+  names:
+    kind: "AutoprovisionPolicy"
+    listKind: "AutoprovisionPolicyList"
+    plural: "autoprovisionpolicies"
+    singular: "autoprovisionpolicy"
+    categories:
+      - "autoprovision"
+  scope: "Cluster"
+  versions:
+    - name: "v1alpha1"
+      served: true
+      storage: true
+      additionalPrinterColumns:
+        - name: "Priority"
+          jsonPath: ".spec.priority"
+          type: "integer"
+        - name: "Enforce"
+          jsonPath: ".spec.enforce"
+          type: "boolean"
+        - name: "Suspend"
+          jsonPath: ".spec.suspend"
+          type: "boolean"
+        - name: "Valid"
+          jsonPath: ".status.conditions[?(@.type==\"Valid\")].status"
+          type: "string"
+        - name: "Matched"
+          jsonPath: ".status.matched"
+          type: "integer"
+        - name: "Ready"
+          jsonPath: ".status.ready"
+          type: "integer"
+        - name: "Age"
+          jsonPath: ".metadata.creationTimestamp"
+          type: "date"
+      subresources:
+        status: {}
+      schema:
+        openAPIV3Schema:
+          type: "object"
+          description: "Sets the Autoprovision gate and its settings for the hosted clusters that it matches."
+          properties:
+            apiVersion:
+              type: "string"
+            kind:
+              type: "string"
+            metadata:
+              type: "object"
+            spec:
+              type: "object"
+              properties:
+                namespaces:
+                  description: "Namespaces of the hosted clusters; absent means all. A cluster's owner cannot change this match."
+                  maxItems: 1000
+                  type: "array"
+                  items:
+                    type: "string"
+                    maxLength: 63
+                selector:
+                  description: "On the labels of the hosted cluster; absent means all."
+                  type: "object"
+                  properties:
+                    matchLabels:
+                      type: "object"
+                      additionalProperties:
+                        type: "string"
+                    matchExpressions:
+                      maxItems: 100
+                      type: "array"
+                      items:
+                        type: "object"
+                        properties:
+                          key:
+                            type: "string"
+                            minLength: 1
+                            maxLength: 317
+                          operator:
+                            type: "string"
+                            enum:
+                              - "In"
+                              - "NotIn"
+                              - "Exists"
+                              - "DoesNotExist"
+                          values:
+                            maxItems: 1000
+                            type: "array"
+                            items:
+                              type: "string"
+                              maxLength: 63
+                        required:
+                          - "key"
+                          - "operator"
+                        x-kubernetes-validations:
+                          - rule: "(self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)"
+                            message: "In and NotIn need values; Exists and DoesNotExist take none"
+                percent:
+                  description: "The share of the matching clusters, by a stable hash. Raising it only adds clusters."
+                  type: "integer"
+                  minimum: 0
+                  maximum: 100
+                priority:
+                  description: "Higher wins; ties go to the name that sorts first. Default: 0."
+                  type: "integer"
+                  minimum: -2147483648
+                  maximum: 2147483647
+                enforce:
+                  description: "Beats overrides, and every policy that is not enforced."
+                  type: "boolean"
+                featureGates:
+                  description: "Gate values, such as Autoprovision: true. Leave out for no opinion."
+                  type: "object"
+                  additionalProperties:
+                    type: "boolean"
+                suspend:
+                  description: "The kill switch. True anywhere stops Karpenter, and neither drains nor removes anything."
+                  type: "boolean"
+                whenDisabled:
+                  description: "What happens to nodes when a policy or override sets the gate to false. Default: Retain."
+                  type: "string"
+                  enum:
+                    - "Retain"
+                    - "Drain"
+                aws:
+                  description: "Settings of the aws provider."
+                  type: "object"
+                  properties:
+                    roleARN:
+                      description: "The role that Karpenter and the operator assume for the cluster. May use ${infraID}, ${name}, ${namespace} and ${accountID}."
+                      type: "string"
+                      maxLength: 1024
+                      pattern: "^arn:aws[-a-z]*:iam::([0-9]{12}|\\$\\{accountID\\}):role\\/([-A-Za-z0-9+=,.@_/]|\\$\\{(infraID|name|namespace|accountID)\\})+$"
+                    instanceProfile:
+                      description: "Filled into node classes that name none. Default: that of the cluster's NodePools."
+                      type: "string"
+                      maxLength: 1024
+                      pattern: "^([-A-Za-z0-9+=,.@_]|\\$\\{(infraID|name|namespace|accountID)\\})+$"
+                    interruptionQueue:
+                      description: "The name of an SQS queue with spot and maintenance notices. One queue for each cluster."
+                      type: "string"
+                      maxLength: 1024
+                      pattern: "^([-A-Za-z0-9_]|\\$\\{(infraID|name|namespace|accountID)\\})+$"
+                    isolatedVPC:
+                      description: "Keeps Karpenter from calling the Pricing and IAM APIs."
+                      type: "boolean"
+                nodes:
+                  description: "What the nodes run."
+                  type: "object"
+                  properties:
+                    release:
+                      description: "Pins nodes to a release image, or to a version in the cluster's history. Default: the newest completed."
+                      type: "string"
+                      maxLength: 512
+                      pattern: "^[A-Za-z0-9][-A-Za-z0-9._:/@+]*$"
+                    config:
+                      description: "ConfigMaps with extra machine config, in the hosted cluster's namespace."
+                      maxItems: 9
+                      type: "array"
+                      items:
+                        type: "object"
+                        properties:
+                          name:
+                            type: "string"
+                            maxLength: 253
+                            pattern: "^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$"
+                        required:
+                          - "name"
+                provider:
+                  description: "Default: from the cluster's platform."
+                  type: "string"
+                  maxLength: 63
+                karpenter:
+                  description: "What runs on the management cluster."
+                  type: "object"
+                  properties:
+                    image:
+                      description: "Karpenter's image. Default: the one this version was tested with."
+                      type: "string"
+                      maxLength: 512
+                      pattern: "^[A-Za-z0-9][-A-Za-z0-9._:/@+]*$"
+                    crdsFrom:
+                      description: "A ConfigMap in the operator's namespace with the CRDs for that image, installed instead of the built-in ones."
+                      type: "string"
+                      maxLength: 253
+                      pattern: "^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$"
+                    replicas:
+                      description: "Default: 1."
+                      type: "integer"
+                      minimum: 1
+                      maximum: 5
+                    resources:
+                      description: "Of Karpenter's container."
+                      type: "object"
+                      properties:
+                        requests:
+                          type: "object"
+                          additionalProperties:
+                            anyOf:
+                              - type: "integer"
+                              - type: "string"
+                            pattern: "^[0-9]+(\\.[0-9]+)?(m|k|[MGT]|[KMGT]i)?$"
+                            x-kubernetes-int-or-string: true
+                        limits:
+                          type: "object"
+                          additionalProperties:
+                            anyOf:
+                              - type: "integer"
+                              - type: "string"
+                            pattern: "^[0-9]+(\\.[0-9]+)?(m|k|[MGT]|[KMGT]i)?$"
+                            x-kubernetes-int-or-string: true
+                    env:
+                      description: "Extra environment. It cannot replace the identity of the cluster or its credentials."
+                      maxItems: 50
+                      type: "array"
+                      items:
+                        type: "object"
+                        properties:
+                          name:
+                            type: "string"
+                            pattern: "^[A-Za-z_][A-Za-z0-9_]*$"
+                          value:
+                            type: "string"
+                            maxLength: 4096
+                        required:
+                          - "name"
+                          - "value"
+                    trustedCA:
+                      description: "A ConfigMap in the operator's namespace whose ca-bundle.crt Karpenter also trusts."
+                      type: "string"
+                      maxLength: 253
+                      pattern: "^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$"
+                    logLevel:
+                      description: "Default: info."
+                      type: "string"
+                      enum:
+                        - "debug"
+                        - "info"
+                        - "error"
+                    featureGates:
+                      description: "Karpenter's own feature gates."
+                      type: "object"
+                      additionalProperties:
+                        type: "boolean"
+              nullable: true
+            status:
+              type: "object"
+              properties:
+                observedGeneration:
+                  type: "integer"
+                matched:
+                  description: "Hosted clusters that the policy applies to."
+                  type: "integer"
+                ready:
+                  description: "Those of them that are Ready."
+                  type: "integer"
+                conditions:
+                  description: "Valid is false, with the cause, while the policy is ignored."
+                  type: "array"
+                  items:
+                    type: "object"
+                    properties:
+                      type:
+                        type: "string"
+                      status:
+                        type: "string"
+                        enum:
+                          - "True"
+                          - "False"
+                          - "Unknown"
+                      reason:
+                        type: "string"
+                      message:
+                        type: "string"
+                      observedGeneration:
+                        type: "integer"
+                      lastTransitionTime:
+                        type: "string"
+                        format: "date-time"
+                    required:
+                      - "type"
+                      - "status"
+                      - "reason"
+                      - "message"
+                      - "lastTransitionTime"
+                  x-kubernetes-list-type: "map"
+                  x-kubernetes-list-map-keys:
+                    - "type"
+---
+apiVersion: "apiextensions.k8s.io/v1"
+kind: "CustomResourceDefinition"
+metadata:
+  name: "autoprovisioners.autoprovision.dev"
+  annotations:
+    argocd.argoproj.io/sync-options: "Prune=false,Delete=false"
+    helm.sh/resource-policy: "keep"
+  labels:
+    app.kubernetes.io/name: "autoprovision"
+spec:
+  group: "autoprovision.dev"
+  names:
+    kind: "Autoprovisioner"
+    listKind: "AutoprovisionerList"
+    plural: "autoprovisioners"
+    singular: "autoprovisioner"
+    categories:
+      - "autoprovision"
+  scope: "Namespaced"
+  versions:
+    - name: "v1alpha1"
+      served: true
+      storage: true
+      additionalPrinterColumns:
+        - name: "Phase"
+          jsonPath: ".status.phase"
+          type: "string"
+        - name: "Ready"
+          jsonPath: ".status.conditions[?(@.type==\"Ready\")].status"
+          type: "string"
+        - name: "Reason"
+          jsonPath: ".status.conditions[?(@.type==\"Ready\")].reason"
+          type: "string"
+        - name: "Gate"
+          jsonPath: ".status.gate.enabled"
+          type: "boolean"
+        - name: "Source"
+          jsonPath: ".status.gate.source"
+          type: "string"
+        - name: "Nodes"
+          jsonPath: ".status.nodes"
+          type: "integer"
+        - name: "Age"
+          jsonPath: ".metadata.creationTimestamp"
+          type: "date"
+        - name: "vCPUs"
+          jsonPath: ".status.vCPUs"
+          type: "integer"
+          priority: 1
+        - name: "Karpenter"
+          jsonPath: ".status.karpenterVersion"
+          type: "string"
+          priority: 1
+        - name: "Node version"
+          jsonPath: ".status.nodeVersion"
+          type: "string"
+          priority: 1
+      subresources:
+        status: {}
+      schema:
+        openAPIV3Schema:
+          type: "object"
+          description: "The override and the status of the hosted cluster with the same namespace and name."
+          properties:
+            apiVersion:
+              type: "string"
+            kind:
+              type: "string"
+            metadata:
+              type: "object"
+            spec:
+              type: "object"
+              properties:
+                featureGates:
+                  description: "Gate values, such as Autoprovision: true. Leave out for no opinion."
+                  type: "object"
+                  additionalProperties:
+                    type: "boolean"
+                suspend:
+                  description: "The kill switch. True anywhere stops Karpenter, and neither drains nor removes anything."
+                  type: "boolean"
+                whenDisabled:
+                  description: "What happens to nodes when a policy or override sets the gate to false. Default: Retain."
+                  type: "string"
+                  enum:
+                    - "Retain"
+                    - "Drain"
+                aws:
+                  description: "Settings of the aws provider."
+                  type: "object"
+                  properties:
+                    roleARN:
+                      description: "The role that Karpenter and the operator assume for the cluster. May use ${infraID}, ${name}, ${namespace} and ${accountID}."
+                      type: "string"
+                      maxLength: 1024
+                      pattern: "^arn:aws[-a-z]*:iam::([0-9]{12}|\\$\\{accountID\\}):role\\/([-A-Za-z0-9+=,.@_/]|\\$\\{(infraID|name|namespace|accountID)\\})+$"
+                    instanceProfile:
+                      description: "Filled into node classes that name none. Default: that of the cluster's NodePools."
+                      type: "string"
+                      maxLength: 1024
+                      pattern: "^([-A-Za-z0-9+=,.@_]|\\$\\{(infraID|name|namespace|accountID)\\})+$"
+                    interruptionQueue:
+                      description: "The name of an SQS queue with spot and maintenance notices. One queue for each cluster."
+                      type: "string"
+                      maxLength: 1024
+                      pattern: "^([-A-Za-z0-9_]|\\$\\{(infraID|name|namespace|accountID)\\})+$"
+                    isolatedVPC:
+                      description: "Keeps Karpenter from calling the Pricing and IAM APIs."
+                      type: "boolean"
+                nodes:
+                  description: "What the nodes run."
+                  type: "object"
+                  properties:
+                    release:
+                      description: "Pins nodes to a release image, or to a version in the cluster's history. Default: the newest completed."
+                      type: "string"
+                      maxLength: 512
+                      pattern: "^[A-Za-z0-9][-A-Za-z0-9._:/@+]*$"
+                    config:
+                      description: "ConfigMaps with extra machine config, in the hosted cluster's namespace."
+                      maxItems: 9
+                      type: "array"
+                      items:
+                        type: "object"
+                        properties:
+                          name:
+                            type: "string"
+                            maxLength: 253
+                            pattern: "^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$"
+                        required:
+                          - "name"
+              nullable: true
+            status:
+              type: "object"
+              properties:
+                observedGeneration:
+                  type: "integer"
+                phase:
+                  type: "string"
+                  enum:
+                    - "Disabled"
+                    - "Pending"
+                    - "Active"
+                    - "Paused"
+                    - "Draining"
+                    - "Deleting"
+                gate:
+                  description: "The value of the Autoprovision gate, and the source that decided it."
+                  type: "object"
+                  properties:
+                    enabled:
+                      type: "boolean"
+                    source:
+                      type: "string"
+                      description: "default, feature-set, flag, unleash, policy/<name> or override."
+                  required:
+                    - "enabled"
+                    - "source"
+                operatorAnswers:
+                  description: "The answers of the sources that are not objects."
+                  type: "object"
+                  properties:
+                    featureSet:
+                      type: "boolean"
+                    flag:
+                      type: "boolean"
+                    unleash:
+                      description: "none: it does not know the flag. silent: it has never answered for this cluster."
+                      type: "string"
+                      enum:
+                        - "on"
+                        - "off"
+                        - "none"
+                        - "silent"
+                nodes:
+                  description: "Registered nodes that Karpenter owns."
+                  type: "integer"
+                nodeClaims:
+                  type: "integer"
+                vCPUs:
+                  description: "Of those nodes."
+                  type: "integer"
+                karpenterVersion:
+                  description: "The tag, or else the digest, of Karpenter's image."
+                  type: "string"
+                nodeVersion:
+                  description: "The release that new nodes get, unless their class pins another."
+                  type: "string"
+                tokenExpiresAt:
+                  description: "When the oldest token in any node class stops letting new nodes join."
+                  type: "string"
+                  format: "date-time"
+                conditions:
+                  type: "array"
+                  items:
+                    type: "object"
+                    properties:
+                      type:
+                        type: "string"
+                      status:
+                        type: "string"
+                        enum:
+                          - "True"
+                          - "False"
+                          - "Unknown"
+                      reason:
+                        type: "string"
+                      message:
+                        type: "string"
+                      observedGeneration:
+                        type: "integer"
+                      lastTransitionTime:
+                        type: "string"
+                        format: "date-time"
+                    required:
+                      - "type"
+                      - "status"
+                      - "reason"
+                      - "message"
+                      - "lastTransitionTime"
+                  x-kubernetes-list-type: "map"
+                  x-kubernetes-list-map-keys:
+                    - "type"
+---
+apiVersion: "admissionregistration.k8s.io/v1"
+kind: "ValidatingAdmissionPolicy"
+metadata:
+  name: "autoprovision-confinement"
+  labels:
+    app.kubernetes.io/name: "autoprovision"
+spec:
+  failurePolicy: "Fail"
+  matchConstraints:
+    resourceRules:
+      - apiGroups:
+          - "autoprovision.dev"
+        apiVersions:
+          - "*"
+        resources:
+          - "autoprovisioners"
+        operations:
+          - "CREATE"
+          - "UPDATE"
+          - "DELETE"
+      - apiGroups:
+          - ""
+        apiVersions:
+          - "*"
+        resources:
+          - "configmaps"
+        operations:
+          - "CREATE"
+          - "UPDATE"
+          - "DELETE"
+      - apiGroups:
+          - ""
+        apiVersions:
+          - "*"
+        resources:
+          - "secrets"
+          - "serviceaccounts"
+        operations:
+          - "CREATE"
+          - "UPDATE"
+          - "DELETE"
+      - apiGroups:
+          - "apps"
+        apiVersions:
+          - "*"
+        resources:
+          - "deployments"
+        operations:
+          - "CREATE"
+          - "UPDATE"
+          - "DELETE"
+      - apiGroups:
+          - "hypershift.openshift.io"
+        apiVersions:
+          - "*"
+        resources:
+          - "hostedcontrolplanes"
+        operations:
+          - "CREATE"
+          - "UPDATE"
+          - "DELETE"
+      - apiGroups:
+          - "hypershift.openshift.io"
+        apiVersions:
+          - "*"
+        resources:
+          - "nodepools"
+        operations:
+          - "CREATE"
+          - "UPDATE"
+          - "DELETE"
+  matchConditions:
+    - name: "operator"
+      expression: "request.userInfo.username == \"system:serviceaccount:{{ .Release.Namespace }}:autoprovision\""
+  variables:
+    - name: "before"
+      expression: "dyn(oldObject)"
+    - name: "after"
+      expression: "dyn(object)"
+    - name: "pod"
+      expression: "variables.after.spec.template.spec"
+    - name: "inControlPlane"
+      expression: "[\"hypershift.openshift.io/hosted-control-plane\"].exists(key, dyn(namespaceObject).metadata.?labels[?key].orValue('') == 'true')"
+    - name: "hasReservedName"
+      expression: "((request.resource.group + '/' + request.resource.resource in [\"apps/deployments\",\"/secrets\",\"/serviceaccounts\"]) && variables.inControlPlane && request.name == \"autoprovision-karpenter\" || (request.resource.group + '/' + request.resource.resource in [\"/configmaps\"]) && variables.inControlPlane && request.name in [\"karpenter-subnets\"] || (request.resource.group + '/' + request.resource.resource in [\"/configmaps\"]) && request.namespace == \"{{ .Release.Namespace }}\" && request.name == \"autoprovision-upgrades\")"
+  validations:
+    - expression: "!(!(request.resource.group + '/' + request.resource.resource in [\"hypershift.openshift.io/hostedcontrolplanes\"]) && request.operation != 'CREATE') || (((variables.before.metadata.?labels[?\"app.kubernetes.io/managed-by\"].orValue('') == \"autoprovision\" || variables.before.metadata.?annotations[?\"autoprovision.dev/applied\"].hasValue()) || request.operation != 'DELETE' && variables.hasReservedName))"
+      message: "autoprovision may change or delete only its own objects"
+      reason: "Forbidden"
+    - expression: "!(!(request.resource.group + '/' + request.resource.resource in [\"hypershift.openshift.io/hostedcontrolplanes\"]) && request.operation != 'DELETE') || ((variables.after.metadata.?labels[?\"app.kubernetes.io/managed-by\"].orValue('') == \"autoprovision\" || variables.after.metadata.?annotations[?\"autoprovision.dev/applied\"].hasValue()))"
+      message: "autoprovision may write only objects that are marked as its own"
+      reason: "Forbidden"
+    - expression: "!((request.resource.group + '/' + request.resource.resource in [\"hypershift.openshift.io/hostedcontrolplanes\"])) || (request.operation == 'UPDATE' && variables.before.?spec == variables.after.?spec && variables.before.metadata.?labels == variables.after.metadata.?labels && variables.before.metadata.?ownerReferences == variables.after.metadata.?ownerReferences && variables.before.metadata.?finalizers.orValue([]).filter(name, name != \"autoprovision.dev/nodes\") == variables.after.metadata.?finalizers.orValue([]).filter(name, name != \"autoprovision.dev/nodes\") && variables.before.metadata.?annotations.orValue({}).all(key, key == \"autoprovision.dev/record\" || variables.after.metadata.?annotations[?key] == variables.before.metadata.?annotations[?key]) && variables.after.metadata.?annotations.orValue({}).all(key, key == \"autoprovision.dev/record\" || variables.before.metadata.?annotations[?key] == variables.after.metadata.?annotations[?key]))"
+      message: "autoprovision may change only the finalizer autoprovision.dev/nodes and the annotation autoprovision.dev/record here"
+      reason: "Forbidden"
+    - expression: "!((request.resource.group + '/' + request.resource.resource in [\"hypershift.openshift.io/nodepools\"]) && (request.operation == 'CREATE' || request.operation == 'UPDATE' && !(variables.before.?spec == variables.after.?spec))) || (variables.after.spec.?replicas.orValue(-1) == 0 && !has(variables.after.spec.autoScaling))"
+      message: "autoprovision may write only pools with zero replicas"
+      reason: "Forbidden"
+    - expression: "!((request.resource.group + '/' + request.resource.resource in [\"apps/deployments\",\"/secrets\",\"/serviceaccounts\"]) && request.operation != 'DELETE') || (variables.inControlPlane)"
+      message: "autoprovision may run Karpenter only in a control plane namespace"
+      reason: "Forbidden"
+    - expression: "!((request.resource.group + '/' + request.resource.resource in [\"apps/deployments\"]) && (request.operation == 'CREATE' || request.operation == 'UPDATE' && !(variables.before.spec.template == variables.after.spec.template))) || (variables.pod.?serviceAccountName.orValue(\"\") == variables.after.metadata.name && !variables.pod.?hostNetwork.orValue(false) && !variables.pod.?hostPID.orValue(false) && !variables.pod.?hostIPC.orValue(false) && variables.pod.?volumes.orValue([]).all(volume, !has(volume.hostPath)) && variables.pod.?containers.orValue([]).all(c, !c.?securityContext.?privileged.orValue(false)) && variables.pod.?initContainers.orValue([]).all(c, !c.?securityContext.?privileged.orValue(false)))"
+      message: "autoprovision may run only unprivileged pods, under Karpenter's own ServiceAccount"
+      reason: "Forbidden"
+    - expression: "!((request.resource.group + '/' + request.resource.resource in [\"/secrets\"]) && request.operation != 'DELETE') || (variables.after.type == 'Opaque')"
+      message: "autoprovision may write only Opaque Secrets"
+      reason: "Forbidden"
+    - expression: "!((request.resource.group + '/' + request.resource.resource in [\"/configmaps\"]) && request.operation != 'DELETE') || ((request.name.contains(\"autoprovision\") || variables.hasReservedName))"
+      message: "autoprovision may write only ConfigMaps with autoprovision in their name"
+      reason: "Forbidden"
+    - expression: "!((request.resource.group + '/' + request.resource.resource in [\"autoprovision.dev/autoprovisioners\"])) || (size(variables.after.?spec.orValue({})) == 0)"
+      message: "autoprovision may create only Autoprovisioners that override nothing"
+      reason: "Forbidden"
+---
+apiVersion: "admissionregistration.k8s.io/v1"
+kind: "ValidatingAdmissionPolicyBinding"
+metadata:
+  name: "autoprovision-confinement"
+  labels:
+    app.kubernetes.io/name: "autoprovision"
+spec:
+  policyName: "autoprovision-confinement"
+  validationActions:
+    - "Deny"
+---
+apiVersion: "v1"
+kind: "ServiceAccount"
+metadata:
+  namespace: "{{ .Release.Namespace }}"
+  name: "autoprovision"
+  labels:
+    app.kubernetes.io/name: "autoprovision"
+---
+apiVersion: "rbac.authorization.k8s.io/v1"
+kind: "ClusterRole"
+metadata:
+  name: "autoprovision"
+  labels:
+    app.kubernetes.io/name: "autoprovision"
+rules:
+  - apiGroups:
+      - "autoprovision.dev"
+    resources:
+      - "autoprovisionpolicies"
+    verbs:
+      - "get"
+      - "list"
+      - "watch"
+  - apiGroups:
+      - "autoprovision.dev"
+    resources:
+      - "autoprovisionpolicies/status"
+      - "autoprovisioners/status"
+    verbs:
+      - "patch"
+  - apiGroups:
+      - ""
+    resources:
+      - "namespaces"
+    verbs:
+      - "list"
+      - "watch"
+  - apiGroups:
+      - ""
+    resources:
+      - "pods"
+    verbs:
+      - "list"
+  - apiGroups:
+      - ""
+    resources:
+      - "events"
+    verbs:
+      - "create"
+  - apiGroups:
+      - "autoprovision.dev"
+    resources:
+      - "autoprovisioners"
+    verbs:
+      - "get"
+      - "list"
+      - "watch"
+      - "create"
+  - apiGroups:
+      - ""
+    resources:
+      - "configmaps"
+    verbs:
+      - "get"
+      - "list"
+      - "watch"
+      - "create"
+      - "patch"
+      - "delete"
+  - apiGroups:
+      - ""
+    resources:
+      - "secrets"
+      - "serviceaccounts"
+    verbs:
+      - "get"
+      - "list"
+      - "watch"
+  - apiGroups:
+      - ""
+    resources:
+      - "secrets"
+      - "serviceaccounts"
+    verbs:
+      - "create"
+      - "patch"
+      - "delete"
+    resourceNames:
+      - "autoprovision-karpenter"
+  - apiGroups:
+      - "apps"
+    resources:
+      - "deployments"
+    verbs:
+      - "get"
+      - "list"
+      - "watch"
+  - apiGroups:
+      - "apps"
+    resources:
+      - "deployments"
+    verbs:
+      - "create"
+      - "patch"
+      - "delete"
+    resourceNames:
+      - "autoprovision-karpenter"
+  - apiGroups:
+      - "hypershift.openshift.io"
+    resources:
+      - "hostedclusters"
+    verbs:
+      - "get"
+      - "list"
+      - "watch"
+  - apiGroups:
+      - "hypershift.openshift.io"
+    resources:
+      - "hostedcontrolplanes"
+    verbs:
+      - "get"
+      - "list"
+      - "watch"
+      - "patch"
+  - apiGroups:
+      - "hypershift.openshift.io"
+    resources:
+      - "nodepools"
+    verbs:
+      - "get"
+      - "list"
+      - "watch"
+      - "create"
+      - "patch"
+      - "delete"
+  - apiGroups:
+      - "cluster.x-k8s.io"
+    resources:
+      - "machinedeployments"
+    verbs:
+      - "list"
+      - "watch"
+  - apiGroups:
+      - "infrastructure.cluster.x-k8s.io"
+    resources:
+      - "awsmachinetemplates"
+    verbs:
+      - "list"
+      - "watch"
+---
+apiVersion: "rbac.authorization.k8s.io/v1"
+kind: "ClusterRoleBinding"
+metadata:
+  name: "autoprovision"
+  labels:
+    app.kubernetes.io/name: "autoprovision"
+roleRef:
+  apiGroup: "rbac.authorization.k8s.io"
+  kind: "ClusterRole"
+  name: "autoprovision"
+subjects:
+  - kind: "ServiceAccount"
+    namespace: "{{ .Release.Namespace }}"
+    name: "autoprovision"
+---
+apiVersion: "rbac.authorization.k8s.io/v1"
+kind: "Role"
+metadata:
+  name: "autoprovision"
+  namespace: "{{ .Release.Namespace }}"
+  labels:
+    app.kubernetes.io/name: "autoprovision"
+rules:
+  - apiGroups:
+      - "coordination.k8s.io"
+    resources:
+      - "leases"
+    verbs:
+      - "list"
+      - "watch"
+      - "create"
+      - "patch"
+      - "delete"
+---
+apiVersion: "rbac.authorization.k8s.io/v1"
+kind: "RoleBinding"
+metadata:
+  name: "autoprovision"
+  namespace: "{{ .Release.Namespace }}"
+  labels:
+    app.kubernetes.io/name: "autoprovision"
+roleRef:
+  apiGroup: "rbac.authorization.k8s.io"
+  kind: "Role"
+  name: "autoprovision"
+subjects:
+  - kind: "ServiceAccount"
+    namespace: "{{ .Release.Namespace }}"
+    name: "autoprovision"
+---
+apiVersion: "apps/v1"
+kind: "Deployment"
+metadata:
+  namespace: "{{ .Release.Namespace }}"
+  name: "autoprovision"
+  labels:
+    app.kubernetes.io/name: "autoprovision"
+spec:
+  replicas: {{ toJson .Values.replicas }}
+  strategy:
+    type: "RollingUpdate"
+    rollingUpdate:
+      maxUnavailable: 0
+      maxSurge: 1
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: "autoprovision"
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: "autoprovision"
+    spec:
+      serviceAccountName: "autoprovision"
+      enableServiceLinks: false
+      securityContext:
+        runAsNonRoot: true
+        seccompProfile:
+          type: "RuntimeDefault"
+      topologySpreadConstraints:
+        - topologyKey: "kubernetes.io/hostname"
+          maxSkew: 1
+          whenUnsatisfiable: "ScheduleAnyway"
+          labelSelector:
+            matchLabels:
+              app.kubernetes.io/name: "autoprovision"
+        - topologyKey: "topology.kubernetes.io/zone"
+          maxSkew: 1
+          whenUnsatisfiable: "ScheduleAnyway"
+          labelSelector:
+            matchLabels:
+              app.kubernetes.io/name: "autoprovision"
+      containers:
+        - name: "operator"
+          image: {{ toJson .Values.image }}
+          args:
+            - "run"
+            - "--namespace={{ .Release.Namespace }}"
+            - "--listen=:8080"
+            {{- range .Values.args }}
+            - {{ replace "$" "$$" . | toJson }}
+            {{- end }}
+          env:
+            - name: "UNLEASH_API_TOKEN"
+              valueFrom:
+                secretKeyRef:
+                  name: "autoprovision-unleash"
+                  key: "token"
+                  optional: true
+            {{- range .Values.env }}
+            - {{ toJson . }}
+            {{- end }}
+          ports:
+            - name: "metrics"
+              containerPort: 8080
+          livenessProbe:
+            httpGet:
+              path: "/healthz"
+              port: "metrics"
+            timeoutSeconds: 5
+            failureThreshold: 6
+          readinessProbe:
+            httpGet:
+              path: "/readyz"
+              port: "metrics"
+            timeoutSeconds: 5
+            periodSeconds: 5
+          resources: {{ toJson .Values.resources }}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop:
+                - "ALL"
+          terminationMessagePolicy: "FallbackToLogsOnError"
+      {{- with .Values.imagePullSecrets }}
+      imagePullSecrets: {{ toJson . }}
+      {{- end }}
+      {{- with .Values.nodeSelector }}
+      nodeSelector: {{ toJson . }}
+      {{- end }}
+      {{- with .Values.tolerations }}
+      tolerations: {{ toJson . }}
+      {{- end }}
+---
+apiVersion: "policy/v1"
+kind: "PodDisruptionBudget"
+metadata:
+  namespace: "{{ .Release.Namespace }}"
+  name: "autoprovision"
+  labels:
+    app.kubernetes.io/name: "autoprovision"
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: "AlwaysAllow"
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: "autoprovision"

@@ -1,0 +1,115 @@
+groups:
+  - name: autoprovision
+    rules:
+      - alert: AutoprovisionDown
+        expr: absent(autoprovision_shards_held > 0)
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: No replica of the operator is at work, so no new node joins any
+            cluster.
+          runbook: docs/operations.md#autoprovisiondown
+      - alert: AutoprovisionShardUnowned
+        expr: 0 < sum(autoprovision_shards_held) < max(autoprovision_shards)
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: A shard has no owner, so no new node joins its clusters.
+          runbook: docs/operations.md#autoprovisionshardunowned
+      - alert: AutoprovisionTokenExpiring
+        expr: max by (hosted_cluster)
+          (autoprovision_cluster_token_expiry_timestamp_seconds) - time() < 2 *
+          3600 and max by (hosted_cluster)
+          (autoprovision_cluster_phase{phase=~"Pending|Active"})
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: The token that new nodes of {{ $labels.hosted_cluster }} boot with has
+            less than two hours left.
+          runbook: docs/operations.md#autoprovisiontokenexpiring
+      - alert: AutoprovisionCSRPending
+        expr: max by (hosted_cluster) (autoprovision_cluster_oldest_pending_csr_seconds)
+          > 300
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: A machine of {{ $labels.hosted_cluster }} has waited ten minutes for a
+            certificate.
+          runbook: docs/operations.md#autoprovisioncsrpending
+      - alert: AutoprovisionClusterNotReady
+        expr: max by (hosted_cluster) (autoprovision_cluster_ready) == 0 and max by
+          (hosted_cluster)
+          (autoprovision_cluster_phase{phase=~"Pending|Active"}) unless max by
+          (hosted_cluster)
+          (autoprovision_cluster_condition_failing{reason="PlatformPaused"})
+        for: 30m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.hosted_cluster }} should have a working Karpenter, and is
+            not Ready."
+          runbook: docs/operations.md#autoprovisionclusternotready
+      - alert: AutoprovisionDeletionStuck
+        expr: max by (hosted_cluster) (autoprovision_cluster_phase{phase=~"Deleting"})
+        for: 30m
+        labels:
+          severity: warning
+        annotations:
+          summary: The deletion of {{ $labels.hosted_cluster }} is still waiting for its
+            machines.
+          runbook: docs/operations.md#autoprovisiondeletionstuck
+      - alert: AutoprovisionDrainStuck
+        expr: max by (hosted_cluster) (autoprovision_cluster_phase{phase=~"Draining"})
+        for: 2h
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.hosted_cluster }} has been draining for two hours."
+          runbook: docs/operations.md#autoprovisiondrainstuck
+      - alert: AutoprovisionUpgradeHalted
+        expr: count(autoprovision_cluster_condition_failing{reason="UpgradeHalted"})
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: A Karpenter upgrade failed, and the other clusters are waiting.
+          runbook: docs/operations.md#autoprovisionupgradehalted
+      - alert: AutoprovisionPolicyInvalid
+        expr: max by (policy) (autoprovision_policy_valid) == 0
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: Policy {{ $labels.policy }} is invalid, so its clusters keep their last
+            settings.
+          runbook: docs/operations.md#autoprovisionpolicyinvalid
+      - alert: AutoprovisionWatchFailing
+        expr: sum by (resource) (autoprovision_watches_failing) > 0
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: The operator cannot follow {{ $labels.resource }} on some API server.
+          runbook: docs/operations.md#autoprovisionwatchfailing
+      - alert: AutoprovisionCloudCallsFailing
+        expr: sum by (action)
+          (rate(autoprovision_cloud_calls_total{result="error"}[10m])) > 0.5 *
+          sum by (action) (rate(autoprovision_cloud_calls_total[10m]))
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: Most {{ $labels.action }} calls to the cloud fail.
+          runbook: docs/operations.md#autoprovisioncloudcallsfailing
+      - alert: AutoprovisionUnleashSilent
+        expr: max(autoprovision_unleash_silence_seconds) > 600
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: Unleash does not answer, so a change of its flag has no effect.
+          runbook: docs/operations.md#autoprovisionunleashsilent
