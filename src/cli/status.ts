@@ -111,7 +111,7 @@ function clusterLines(report: ClusterStatus): string[] {
   ]);
   return paragraphs(
     fleetLines({ clusters: [report] }),
-    explained.length > 0 ? explained : [`Nothing blocks it: ${report.message}.`],
+    explained.length > 0 ? explained : [`Ready: ${report.message}.`],
     machines ? machineLines(machines) : [`The guest's machines cannot be listed: ${guestError ?? ''}`],
     requestLines(requests),
   );
@@ -136,17 +136,23 @@ function machineLines(machines: MachineProgress[]): string[] {
 
 function requestLines(requests: JoinRequest[]): string[] {
   if (requests.length === 0) return [];
-  return table(
+  const [heading = '', ...rows] = table(
     ['CSR', 'KIND', 'STATE', 'NODECLAIM', 'NODE', 'REASON'],
-    requests.map(({ name, kind, state, claim, node, reason, message }) => [
+    requests.map(({ name, kind, state, claim, node, reason }) => [
       name,
       kind,
       stateCell(state),
       claim,
       node,
-      reason && `${reason}: ${message ?? ''}`,
+      reason,
     ]),
   );
+  // A message has a line of its own, so that the table fits a terminal.
+  const withMessage = (row: string, index: number): string[] => {
+    const message = requests[index]?.message;
+    return message ? [row, `  ${message}`] : [row];
+  };
+  return [heading, ...rows.flatMap(withMessage)];
 }
 
 function stateCell(state: RequestState): Cell {

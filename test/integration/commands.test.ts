@@ -4,11 +4,13 @@ import { beforeAll, describe, expect, test } from 'vitest';
 import { parse, stringify } from 'yaml';
 import * as z from 'zod';
 import { Autoprovisioner, Autoprovisioners } from '../../src/api/autoprovisioner.ts';
+import { ourCrds } from '../../src/api/crds.ts';
 import { ANNOTATIONS, FINALIZER, GUEST_ACCOUNT, KARPENTER } from '../../src/api/names.ts';
 import { Policies } from '../../src/api/policy.ts';
 import { REASONS } from '../../src/api/reasons.ts';
+import { ignoring } from '../../src/kube/errors.ts';
 import { WholeObject } from '../../src/kube/objects.ts';
-import { Deployments, manifest, ServiceAccounts } from '../../src/kube/resources.ts';
+import { Crds, Deployments, manifest, ServiceAccounts } from '../../src/kube/resources.ts';
 import { ControlPlanes, NodePools } from '../../src/platforms/hypershift/objects.ts';
 import { NodeClassResource } from '../../src/providers/aws/node-class.ts';
 import { listClaims, NODE_POOL_LABEL } from '../../src/providers/karpenter/claims.ts';
@@ -47,7 +49,7 @@ const plan = (object: object) => json(['plan', '-f', '-'], { stdin: stringify(ob
 const statusOfDemo = async () =>
   (await management.client.get(Autoprovisioners, demo.ref, Autoprovisioner))?.status;
 const hold = async () => (await management.client.get(ControlPlanes, controlPlane, WholeObject))?.metadata;
-const liveMachines = () => cloud.instancesOf(demo.infraID).filter(({ state }) => state === 'running');
+const machineStates = () => [...cloud.instances.values()].map(({ state }) => state);
 const karpenterAccount = () => demo.guest.client.get(ServiceAccounts, GUEST_ACCOUNT, z.unknown());
 
 function activeWith(nodes: number) {
@@ -70,6 +72,12 @@ async function writeCount() {
   return writes.flat().length;
 }
 
+async function leaveFinalizer(record: string | null) {
+  const finalizers = [...((await hold())?.finalizers ?? []), FINALIZER];
+  const metadata = { finalizers, annotations: { [ANNOTATIONS.record]: record } };
+  await management.client.patch(ControlPlanes, controlPlane, { metadata });
+}
+
 async function expectReleased() {
   const metadata = await hold();
   expect(metadata?.finalizers).not.toContain(FINALIZER);
@@ -80,7 +88,7 @@ async function expectReleased() {
     ({ metadata }) => metadata.annotations[ANNOTATIONS.shim] && !metadata.deletionTimestamp,
   );
   expect(shims).toEqual([]);
-  expect(liveMachines()).toHaveLength(2);
+  expect(machineStates()).toEqual(['running', 'running']);
 }
 
 beforeAll(async () => {
@@ -119,7 +127,7 @@ describe('status', () => {
           {
             registered: true,
             servingCSR: 'refused',
-            problem: expect.stringMatching(/^NameNotInRecord: .*10\./),
+            problem: 'NameNotInRecord',
           },
         ],
         requests: expect.arrayContaining([
@@ -251,9 +259,7 @@ describe('with the operator down', () => {
     ['unreadable', '{"format'],
     ['missing', null],
   ])('release leaves no finalizer where the record is %s', async (_state, record) => {
-    const finalizers = [...((await hold())?.finalizers ?? []), FINALIZER];
-    const metadata = { finalizers, annotations: { [ANNOTATIONS.record]: record } };
-    await management.client.patch(ControlPlanes, controlPlane, { metadata });
+    await leaveFinalizer(record);
     expect((await json(['release', '--all'])).clusters).toMatchObject([{ result: 'released' }]);
     await expectReleased();
   });
@@ -273,7 +279,7 @@ describe('with the operator up', () => {
     await expect.poll(async () => (await deployment()) ?? before).not.toBe(before);
     await expect.poll(async () => (await hold())?.finalizers).toContain(FINALIZER);
     await activeWith(2);
-    expect(liveMachines()).toHaveLength(2);
+    expect(machineStates()).toEqual(['running', 'running']);
   });
 
   test('without its guest, plan gives a count, and release lets go and says what stays', async () => {
@@ -289,4 +295,13 @@ describe('with the operator up', () => {
     );
     await expectReleased();
   });
+});
+
+test("release takes a finalizer off after the operator's CRDs are gone", async () => {
+  for (const { metadata } of ourCrds()) await management.client.delete(Crds, metadata);
+  const discovery = () => ignoring([404], management.client.request('GET', `/apis/${Policies.apiVersion}`));
+  await expect.poll(discovery).toBeUndefined();
+  await leaveFinalizer(null);
+  expect(await text(['release', '--all'])).toContain('clusters/demo: released');
+  await expectReleased();
 });

@@ -43,9 +43,7 @@ test('the latest refusal of a request is the one shown', () => {
     [csr('a')],
     [refusal('a', 'ForeignMachine', 2), refusal('a', 'RecordTooOld', 1)],
   );
-  expect(machines).toMatchObject([
-    { clientCSR: 'refused', registered: false, problem: 'ForeignMachine: why' },
-  ]);
+  expect(machines).toMatchObject([{ clientCSR: 'refused', registered: false, problem: 'ForeignMachine' }]);
 });
 
 test('an approval ends earlier refusals, and a later request does not undo it', () => {

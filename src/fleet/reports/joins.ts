@@ -40,7 +40,7 @@ export interface MachineProgress {
   clientCSR: RequestState;
   registered: boolean;
   servingCSR: RequestState;
-  /** Why it gets no further, where somebody has said so. */
+  /** Why it gets no further: the reason for which its request is refused, or why its launch failed. */
   problem: string | undefined;
 }
 
@@ -178,6 +178,6 @@ function progressOf(claim: GuestRecords['claims'][number], requests: JoinRequest
     clientCSR: registered ? 'approved' : (client?.state ?? 'none'),
     registered,
     servingCSR: serving?.state ?? 'none',
-    problem: stuckOn ? [stuckOn.reason, stuckOn.message].filter(Boolean).join(': ') : claim.launchProblem,
+    problem: stuckOn?.reason ?? claim.launchProblem,
   };
 }
