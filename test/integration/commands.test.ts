@@ -55,7 +55,8 @@ const karpenterAccount = () => demo.guest.client.get(ServiceAccounts, GUEST_ACCO
 function activeWith(nodes: number) {
   return waitFor(`an active cluster with ${nodes} nodes`, async () => {
     const status = await statusOfDemo();
-    return status?.phase === 'Active' && status.nodes === nodes;
+    expect(status, JSON.stringify(status?.conditions?.[0])).toMatchObject({ phase: 'Active', nodes });
+    return true;
   });
 }
 
@@ -267,7 +268,8 @@ describe('with the operator down', () => {
 
 describe('with the operator up', () => {
   beforeAll(async () => {
-    await sandbox.startOperator({ args: ['--leader-elect=false'] });
+    // A new shim has a new token, which reaches the classes by a rotation.
+    await sandbox.startOperator({ args: ['--leader-elect=false', '--rotation-settle=100ms'] });
     await activeWith(2);
   });
 
