@@ -1,5 +1,6 @@
 import * as z from 'zod';
 import { jsonText } from '../kube/objects.ts';
+import { stampOf } from './stamp.ts';
 
 const Header = z.object({ name: z.string(), value: z.string().optional() });
 const Pointer = jsonText(
@@ -17,8 +18,10 @@ export function bearerToken(userData: string): string | undefined {
   return authorization?.match(/^Bearer (\S+)$/)?.[1];
 }
 
-/** Userdata that differs in its token alone gives the same text. */
+/** Userdata that differs in its token, its payload's link or its packing alone gives the same text. */
 export function withoutToken(userData: string): string {
+  const stamp = stampOf(userData);
+  if (stamp) return stamp;
   const token = bearerToken(userData);
   return token ? userData.replace(`"Bearer ${token}"`, '"Bearer"') : userData;
 }

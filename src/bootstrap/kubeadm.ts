@@ -1,0 +1,147 @@
+// How a node registers, for userdata that runs `kubeadm join`.
+import { isMap, isScalar, isSeq, parseAllDocuments, type Document, type YAMLSeq } from 'yaml';
+import * as z from 'zod';
+import type { UserData } from '../contracts/userdata.ts';
+import { canonicalJson } from '../kube/digest.ts';
+import { checked, UserDataError } from './additions.ts';
+
+/** Where Cluster API puts the JoinConfiguration. */
+export const JOIN_FILES = {
+  'cloud-init': '/run/kubeadm/kubeadm-join-config.yaml',
+  ignition: '/etc/kubeadm.yml',
+};
+/** Runs the join, under Ignition. */
+export const JOIN_UNIT = 'kubeadm.service';
+
+const PATCH_FOLDER = '/etc/kubernetes/patches';
+const TOKEN = ['discovery', 'bootstrapToken', 'token'];
+const TLS_TOKEN = ['discovery', 'tlsBootstrapToken'];
+const NAME = ['nodeRegistration', 'name'];
+const TAINTS = ['nodeRegistration', 'taints'];
+const ARGS = ['nodeRegistration', 'kubeletExtraArgs'];
+
+// Kubernetes's own syntax has no character that means anything to jinja, YAML, systemd or a shell.
+const WORD = '[A-Za-z0-9]([-\\w.]{0,61}[A-Za-z0-9])?';
+const Key = z
+  .string()
+  .regex(new RegExp(`^([a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?/)?${WORD}$`), 'not a label key');
+const Value = z.string().regex(new RegExp(`^(${WORD})?$`), 'not a label value');
+
+const Registration = z.strictObject({
+  labels: z.record(Key, Value).optional(),
+  /** Each replaces a taint of the same key and effect. */
+  taints: z
+    .array(
+      z.strictObject({
+        key: Key,
+        value: Value.optional(),
+        effect: z.enum(['NoSchedule', 'PreferNoSchedule', 'NoExecute']),
+      }),
+    )
+    .optional(),
+  /** Keys of taints to take out. */
+  withoutTaints: z.array(z.string()).optional(),
+  /** Fields of a KubeletConfiguration, merged over the cluster's. Each call's `name` is one patch file. */
+  kubelet: z
+    .strictObject({ name: z.string().regex(/^[a-z0-9-]+$/), config: z.record(z.string(), z.unknown()) })
+    .optional(),
+  token: z
+    .string()
+    .regex(/^[a-z0-9]{6}\.[a-z0-9]{16}$/, 'not a bootstrap token')
+    .optional(),
+  /** Set only where the userdata has none. These two may hold jinja, so they must not come from a tenant. */
+  defaultName: z.string().optional(),
+  defaultProviderID: z.string().optional(),
+});
+export type Registration = z.infer<typeof Registration>;
+
+/** The bootstrap token that the userdata joins with. */
+export function joinToken(userData: UserData): string | undefined {
+  return z.string().safeParse(readJoin(userData).join.getIn(TOKEN)).data;
+}
+
+/** Changes the JoinConfiguration in place, so that what it does not touch keeps its quoting and its jinja. */
+export function register(userData: UserData, registration: Registration): UserData {
+  const change = checked('registration', Registration, registration);
+  const { labels = {}, kubelet, token, defaultName, defaultProviderID } = change;
+  const { documents, join, isTemplate } = readJoin(userData);
+  if (!isTemplate && `${defaultName}${defaultProviderID}`.includes('{{')) {
+    throw new UserDataError(`${JOIN_FILES[userData.format]} is not in a jinja template`);
+  }
+
+  if (token) set(join, TOKEN, token);
+  if (token && join.hasIn(TLS_TOKEN)) set(join, TLS_TOKEN, token);
+  if (defaultName && !join.getIn(NAME)) set(join, NAME, defaultName);
+  if (defaultProviderID) changeArg(join, 'provider-id', (current) => current || defaultProviderID);
+  if (Object.keys(labels).length > 0)
+    changeArg(join, 'node-labels', (current) => withLabels(current, labels));
+  changeTaints(join, change);
+  const folder = z.string().safeParse(join.getIn(['patches', 'directory'])).data ?? PATCH_FOLDER;
+  if (kubelet) set(join, ['patches', 'directory'], folder);
+
+  // kubeadm reads YAML 1.1, where a bare `on` or `010` is no string.
+  const style = { defaultStringType: 'QUOTE_DOUBLE', defaultKeyType: 'PLAIN', lineWidth: 0 } as const;
+  const text = documents.map((document) => document.toString({ ...style, directives: true })).join('');
+  const rewritten = userData.rewrite(JOIN_FILES[userData.format], text);
+  if (!kubelet) return rewritten;
+  const path = `${folder.replace(/\/+$/, '')}/kubeletconfiguration-${kubelet.name}+merge.json`;
+  return rewritten.add({ files: [{ path, content: canonicalJson(kubelet.config), mode: 0o644 }] });
+}
+
+function readJoin(userData: UserData): { documents: Document[]; join: Document; isTemplate: boolean } {
+  const path = JOIN_FILES[userData.format];
+  const file = userData.file(path);
+  if (!file) throw new UserDataError(`the userdata does not write kubeadm's ${path} as text`);
+  const documents: Document[] = parseAllDocuments(file.content);
+  if (documents.some(({ errors }) => errors.length > 0)) throw new UserDataError(`${path} is not YAML`);
+  const join = documents.find((document) => document.get('kind') === 'JoinConfiguration');
+  if (!join) throw new UserDataError(`${path} has no JoinConfiguration`);
+  return { documents, join, isTemplate: file.isTemplate };
+}
+
+/** Go writes what is unset as null, which cannot be descended into. */
+function set(join: Document, path: string[], value: unknown): void {
+  for (let depth = 1; depth < path.length; depth += 1) {
+    const parent = path.slice(0, depth);
+    if (!isMap(join.getIn(parent))) join.setIn(parent, join.createNode({}));
+  }
+  join.setIn(path, join.createNode(value));
+}
+
+function listAt(join: Document, path: string[]): YAMLSeq {
+  const list = join.getIn(path);
+  if (isSeq(list)) return list;
+  set(join, path, []);
+  return listAt(join, path);
+}
+
+function changeTaints(join: Document, { taints = [], withoutTaints = [] }: Registration): void {
+  if (taints.length + withoutTaints.length === 0) return;
+  const list = listAt(join, TAINTS);
+  const remove = (isUnwanted: (key: unknown, effect: unknown) => boolean): void => {
+    list.items = list.items.filter(
+      (item) => !isMap(item) || !isUnwanted(item.get('key'), item.get('effect')),
+    );
+  };
+  remove((key) => withoutTaints.some((unwanted) => unwanted === key));
+  for (const taint of taints) {
+    remove((key, effect) => key === taint.key && effect === taint.effect);
+    list.add(join.createNode(taint));
+  }
+}
+
+/** The kubelet's flags are a map up to kubeadm's v1beta3, and a list from v1beta4. */
+function changeArg(join: Document, name: string, change: (current: string) => string): void {
+  const isList = !/\/v1beta[23]$/.test(String(join.get('apiVersion')));
+  const items = isList ? listAt(join, ARGS).items : [];
+  const index = items.findLastIndex((item) => isMap(item) && item.get('name') === name);
+  const node = join.getIn(isList ? [...ARGS, index, 'value'] : [...ARGS, name], true);
+  if (isScalar(node)) node.value = change(String(node.value));
+  else if (isList) items.push(join.createNode({ name, value: change('') }));
+  else set(join, [...ARGS, name], change(''));
+}
+
+function withLabels(current: string, labels: Record<string, string>): string {
+  const kept = current.split(',').filter((pair) => pair && !Object.hasOwn(labels, pair.replace(/=.*/s, '')));
+  return [...kept, ...Object.entries(labels).map(([key, value]) => `${key}=${value}`)].join(',');
+}
