@@ -50,6 +50,8 @@ export const REASONS = {
 
   InstanceProfileMissing: 'Set aws.instanceProfile in a policy or in the Autoprovisioner.',
   NodeClassInvalid: 'Correct the node class that the message names. It keeps its previous userdata.',
+  NodeClassNotReady:
+    "Look at the class's conditions in the guest: its subnets, security group or the role's rights are amiss.",
   TooManyShims: 'Use fewer distinct kubelet settings and version pins across the node classes.',
   TokenExpired: 'A rotation is held up. Check that Karpenter runs and that no upgrade has failed.',
 

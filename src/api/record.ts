@@ -14,8 +14,11 @@ export const ClusterRecord = z.object({
   format: z.literal(1),
   provider: z.string(),
   gate: GateValue,
-  /** Sources that said false while the gate was last on. One of them winning later is no order to drain. */
+  /** Sources whose "false", and whose "Drain", is no order to drain even when it wins. */
   overruled: z.array(z.string()),
+  overruledDrains: z.array(z.string()).optional(),
+  /** A digest of the cluster's labels. */
+  labels: z.string().optional(),
   /** The last that worked, with variables filled in. */
   settings: Settings,
   /** Absent until Karpenter is first started; until then it has launched nothing. */

@@ -39,6 +39,7 @@ interface Pending {
 }
 
 const MAX_PENDING_CSRS = 25_000;
+const MAX_PENDING_BYTES = 24 * 1024 * 1024;
 const MAX_NODES = 25_000;
 const CONCURRENT_APPROVALS = 64;
 /** The machines of ordinary NodePools have no claim, and their own approver needs a moment. */
@@ -92,6 +93,7 @@ export class Approver {
       schema: Csr,
       keep: isPendingKubeletCsr,
       limit: MAX_PENDING_CSRS,
+      byteLimit: MAX_PENDING_BYTES,
       onChange: (csr, _previous, name) => (csr ? this.#queue.add(name) : this.#forget(name)),
       onHealth,
     });

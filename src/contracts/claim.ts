@@ -11,6 +11,6 @@ export interface Claim {
   /** Set at registration, which follows the client certificate. */
   nodeName: string | undefined;
   vCPUs: number;
-  /** Only Karpenter's and ours. */
+  /** Only hashes and the termination deadline. */
   annotations: Record<string, string>;
 }

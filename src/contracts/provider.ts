@@ -69,7 +69,7 @@ export interface PodInputs {
 export interface CloudScope {
   /** The cluster's current web identity token. */
   token(): string | undefined;
-  /** Called when `failure` appears or clears. */
+  /** Called when `describe` makes `failure` appear or clear. A pass sees the outcome of its own calls. */
   onHealth(): void;
   signal: AbortSignal;
 }

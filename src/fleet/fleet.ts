@@ -120,7 +120,7 @@ export class Fleet {
       if (!cluster || cluster instanceof Blocked) continue;
       const operatorAnswers = this.#operatorAnswers(cluster);
       if (!sameJson(inputs, { operatorAnswers, resolution: this.view.resolve(cluster, operatorAnswers) }))
-        this.#wake(key);
+        this.#clusterChanged(key);
     }
     this.#queue.add(POLICY_STATUS);
   }
@@ -172,6 +172,7 @@ export class Fleet {
   }
 
   #clusterChanged(key: string): void {
+    this.#tenants.get(key)?.preemptIfUrgent();
     this.#wake(key);
     this.#queue.add(POLICY_STATUS);
   }

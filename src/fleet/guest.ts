@@ -27,11 +27,14 @@ export interface GuestOptions {
 }
 
 const MAX_CLAIMS = 20_000;
+const MAX_CLAIM_BYTES = 16 * 1024 * 1024;
 const MAX_LABELLED = 100;
 /** Counts in the status follow claims at most this often. */
 const COUNT_INTERVAL_MS = 500;
 /** The Lease of a Karpenter with default settings. Ours has another name. */
 const RIVAL_LEASE = 'karpenter-leader-election';
+/** One that was stopped gives its Lease up. One that only let it lapse is likely restarting. */
+const RIVAL_GRACE_MS = 30 * 60_000;
 
 const OWNED_KINDS = [
   kinds.Crds,
@@ -48,8 +51,8 @@ const Owned = z.object({ metadata: Identity.extend({ uid: z.string() }) });
 const Lease = z.object({
   metadata: Identity,
   spec: z.object({
-    holderIdentity: z.string().default(''),
-    renewTime: z.string().default(''),
+    holderIdentity: z.string().default('').transform(Boolean),
+    renewTime: z.string().max(64).default(''),
     leaseDurationSeconds: z.number().default(0),
   }),
 });
@@ -84,6 +87,7 @@ export class Guest {
       schema: ClaimObject,
       optional: true,
       limit: MAX_CLAIMS,
+      byteLimit: MAX_CLAIM_BYTES,
       onChange: (claim, previous) => this.#claimChanged(claim, previous),
       onHealth,
     });
@@ -130,10 +134,10 @@ export class Guest {
   /** Another Karpenter that works on this guest, and until when its Lease lasts. */
   rival(): { message: string; until: number } | undefined {
     for (const { metadata, spec } of this.#rivalLeases.values()) {
-      const until = Date.parse(spec.renewTime) + spec.leaseDurationSeconds * 1000;
+      const until = Date.parse(spec.renewTime) + spec.leaseDurationSeconds * 1000 + RIVAL_GRACE_MS;
       if (!spec.holderIdentity || !(until > Date.now())) continue;
       return {
-        message: `another Karpenter holds the guest's Lease ${kinds.keyOf(metadata)}; stop it`,
+        message: `another Karpenter holds the guest's Lease ${kinds.keyOf(metadata)}; stop it, and delete the Lease`,
         until,
       };
     }

@@ -33,6 +33,8 @@ export class Installation {
   readonly clouds: CloudAccess;
   /** Since when the cloud has shown no machine of a deleted cluster. */
   emptySince: number | undefined;
+  /** Whether it knows of a removal. One that `release` has begun must stop a pass that would put things back. */
+  isRemoving: boolean;
   readonly #key: string;
   readonly #ref: Ref;
   readonly #options: InstallationOptions;
@@ -46,6 +48,7 @@ export class Installation {
     const wake = (): void => options.wake();
     const ref = { namespace: cluster.controlPlaneNamespace, name: KARPENTER };
     this.infraID = cluster.infraID;
+    this.isRemoving = cluster.record?.removing ?? false;
     this.#key = cluster.key;
     this.#ref = ref;
     this.#options = options;
@@ -91,6 +94,7 @@ export class Installation {
     if (!stored || (stored.removing && !change.removing))
       throw new ApiError(409, 'the cluster is being released');
     const record = { ...stored, ...change };
+    this.isRemoving = record.removing ?? false;
     await this.handle.hold(record);
     return record;
   }

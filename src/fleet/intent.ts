@@ -1,7 +1,6 @@
 // What the sources ask of a cluster. Pure.
-import type { ClusterRecord } from '../api/record.ts';
 import type { Settings } from '../api/settings.ts';
-import { orBlocked, type Blocked } from '../contracts/blocked.ts';
+import { Blocked, orBlocked } from '../contracts/blocked.ts';
 import type { HostedCluster } from '../contracts/cluster.ts';
 import type { Provider } from '../contracts/provider.ts';
 import type { Resolution } from '../gates/resolve.ts';
@@ -19,26 +18,14 @@ export function proposedSettings(
 ): Settings | Blocked {
   const { gate, settings, invalid, suspendedBy } = resolution;
   const stored = cluster.record?.settings;
-  if (stored && (invalid ?? cluster.pausedUntil !== undefined)) return stored;
   const isRunning = gate.enabled && !suspendedBy && cluster.deletedAt === undefined;
+  if (stored && cluster.pausedUntil !== undefined) return stored;
+  if (invalid) {
+    if (!stored) return new Blocked('Waiting', `${invalid.source} is invalid`);
+    // What runs on the management cluster is not an override's to say, nor to hold back.
+    return invalid.source === 'override' && isRunning ? { ...stored, karpenter: settings.karpenter } : stored;
+  }
   const roleARN = settings.aws?.roleARN ?? stored?.aws?.roleARN;
   const wanted = isRunning || !stored ? settings : { ...stored, aws: { ...stored.aws, roleARN } };
   return orBlocked(() => provider.completeSettings(cluster, wanted));
-}
-
-/** The gate's part of the record. */
-export function gateRecord(
-  resolution: Resolution,
-  stored?: ClusterRecord,
-): Pick<ClusterRecord, 'gate' | 'overruled'> {
-  const { gate, answers, invalid } = resolution;
-  if (stored && invalid) return { gate, overruled: stored.overruled };
-  const sayingFalse = answers
-    .filter(({ source, enabled }) => enabled === false && source !== 'default')
-    .map(({ source }) => source);
-  // A source that stops saying false, and later says it again, has then given an order.
-  const overruled = gate.enabled
-    ? sayingFalse
-    : sayingFalse.filter((source) => stored?.overruled.includes(source));
-  return { gate, overruled };
 }

@@ -1,6 +1,5 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
-import { gateRecord } from './intent.ts';
 import { decidePhase } from './phase.ts';
 import { renewalTime } from './tokens.ts';
 
@@ -16,11 +15,14 @@ function decided({
   const resolution = {
     gate: { enabled: on, source },
     settings: { whenDisabled: drain ? 'Drain' : 'Retain' },
+    answers: [{ source, enabled: on }],
+    drainSources: [],
+    origins: {},
     suspendedBy,
     invalid,
   };
   const { action, phase } = decidePhase({
-    cluster: { record: { overruled: [] }, ...cluster },
+    cluster: { record: { gate: {}, overruled: [] }, ...cluster },
     resolution,
     claims,
     previous: 'Active',
@@ -41,7 +43,7 @@ test.each([
   [{ claims: 'unknown', drain: true }, 'hold Active'],
   [{ drain: true }, 'drain Draining'],
   [{ drain: true, source: 'policy/p' }, 'drain Draining'],
-  [{ drain: true, source: 'policy/p', record: { overruled: ['policy/p'] } }, 'pause Paused'],
+  [{ drain: true, source: 'policy/p', record: { gate: {}, overruled: ['policy/p'] } }, 'pause Paused'],
   [{ drain: true, source: 'unleash' }, 'pause Paused'],
   [{ drain: true, source: 'default' }, 'pause Paused'],
   [{ drain: true, invalid: {} }, 'pause Paused'],
@@ -84,15 +86,6 @@ test('nodes are ended only for a deletion or an explicit drain, and never under 
     expect(situation.source).toMatch(/policy|override/);
   });
   fc.assert(property, { seed: 1, numRuns: 2000 });
-});
-
-test('a source stays overruled until it stops saying false', () => {
-  const after = (enabled, base, stored) =>
-    gateRecord({ gate: { enabled }, answers: [{ source: 'policy/base', enabled: base }] }, stored);
-  const whileOn = after(true, false);
-  expect(whileOn.overruled).toEqual(['policy/base']);
-  expect(after(false, false, whileOn).overruled).toEqual(['policy/base']);
-  expect(after(false, false, after(false, undefined, whileOn)).overruled).toEqual([]);
 });
 
 test.each([

@@ -3,11 +3,12 @@ import type { Phase } from '../api/autoprovisioner.ts';
 import type { Reason } from '../api/reasons.ts';
 import type { HostedCluster } from '../contracts/cluster.ts';
 import type { Resolution } from '../gates/resolve.ts';
+import { gateRecord, uncoveredSource } from './drain-orders.ts';
 
 export type HasClaims = 'yes' | 'no' | 'unknown';
 
 export interface Situation {
-  cluster: Pick<HostedCluster, 'deletedAt' | 'pausedUntil' | 'conflict' | 'record'>;
+  cluster: Pick<HostedCluster, 'deletedAt' | 'pausedUntil' | 'conflict' | 'record' | 'labels'>;
   resolution: Resolution;
   claims: HasClaims;
   previous: Phase | undefined;
@@ -83,8 +84,9 @@ function decideSwitchedOff({ cluster, resolution, claims, previous }: Situation)
   const isSetToFalse = source === 'override' || source.startsWith('policy/');
   const asksForDrain = isSetToFalse && resolution.settings.whenDisabled === 'Drain' && !resolution.invalid;
   if (!asksForDrain) return decide('pause', 'Paused', 'NodesRetained', `${off}; the nodes are kept`);
-  if (cluster.record.overruled.includes(source)) {
-    const cause = 'it said so while the gate was on, and won only because a stronger source went away';
+  const uncovered = uncoveredSource(gateRecord(cluster, resolution, previous), resolution);
+  if (uncovered) {
+    const cause = `${uncovered} wins only because a label changed or a stronger source went away`;
     return decide('pause', 'Paused', 'NodesRetained', `${off}; the nodes are kept, since ${cause}`);
   }
   return decide('drain', 'Draining', 'Draining', `${off}; the nodes are being drained`);

@@ -1,29 +1,23 @@
 import type { OperatorAnswers } from '../api/autoprovisioner.ts';
-import { ANNOTATIONS, GUEST_STATUS } from '../api/names.ts';
+import { GUEST_STATUS } from '../api/names.ts';
 import type { ClusterRecord } from '../api/record.ts';
 import { Blocked, orBlocked } from '../contracts/blocked.ts';
 import type { HostedCluster } from '../contracts/cluster.ts';
 import type { Resolution } from '../gates/resolve.ts';
 import { backoffSince } from '../kube/backoff.ts';
 import type { KubeClient } from '../kube/client.ts';
-import { sameJson } from '../kube/digest.ts';
 import { messageOf } from '../kube/errors.ts';
 import { log } from '../kube/log.ts';
 import { isTrue } from '../kube/objects.ts';
 import { soonest } from '../kube/queue.ts';
 import { ConfigMaps, manifest } from '../kube/resources.ts';
+import { act } from './act.ts';
 import type { Guest } from './guest.ts';
 import { Installation } from './installation.ts';
-import { gateRecord, proposedSettings, providerFor } from './intent.ts';
-import { decidePhase, type Action, type Decision, type HasClaims } from './phase.ts';
+import type { Decision } from './phase.ts';
 import { Report } from './report.ts';
 import { StatusWriter } from './status-writer.ts';
 import { buildStatus, guestStatus, notReadyStatus } from './status.ts';
-import { finishDeletion } from './steps/deletion.ts';
-import { drain } from './steps/drain.ts';
-import type { Pass } from './steps/pass.ts';
-import { remove } from './steps/removal.ts';
-import { run, upkeep } from './steps/run.ts';
 import type { UpgradeSlots } from './upgrade-slots.ts';
 import type { FleetView } from './view.ts';
 import type { Workloads } from './workloads.ts';
@@ -43,14 +37,8 @@ export interface TenantContext {
 /** Lost races in a row that are retried before the status hears of them. */
 const QUIET_RACES = 3;
 
-const ACTIONS: Record<Exclude<Action, 'none'>, (pass: Pass) => Promise<unknown>> = {
-  run,
-  hold: upkeep,
-  pause: upkeep,
-  drain,
-  remove,
-  delete: finishDeletion,
-};
+/** A guest can answer each request just in time, and so stretch a pass without end. */
+const LONGEST_PASS_MS = 3 * 60_000;
 
 /** Brings one hosted cluster to what its gate and settings ask for, a pass at a time. */
 export class Tenant {
@@ -62,6 +50,7 @@ export class Tenant {
   readonly #client: KubeClient;
   readonly #abort = new AbortController();
   #installation: Installation | undefined;
+  #running: { urgent: string; preempted: boolean } | undefined;
   #races = 0;
   #failingSince: number | undefined;
 
@@ -100,6 +89,7 @@ export class Tenant {
     const report = new Report();
     report.againAt(cluster.pausedUntil);
     const decision = await this.#act(cluster, resolution, report);
+    if (!decision) return 0;
 
     this.#failingSince = report.needsRetry ? (this.#failingSince ?? Date.now()) : undefined;
     this.#races = report.raced ? this.#races + 1 : 0;
@@ -122,78 +112,54 @@ export class Tenant {
     return soonest(report.againInMs, this.#failingSince && backoffSince(this.#failingSince));
   }
 
+  /** Cuts a running pass short if the cluster has since been suspended or deleted, or is being released. */
+  preemptIfUrgent(): void {
+    const running = this.#running;
+    const { view } = this.#context;
+    const cluster = running && orBlocked(() => view.platform.cluster(this.#key));
+    if (!running || !cluster || cluster instanceof Blocked) return;
+    const resolution = view.resolve(cluster, this.#context.operatorAnswers(cluster));
+    const isReleased = cluster.record?.removing === true && this.#installation?.isRemoving === false;
+    if (!isReleased && urgentInputs(cluster, resolution) === running.urgent) return;
+    running.preempted = true;
+    this.#closeInstallation();
+  }
+
   /** Ends every request at once, so that another replica can take over. */
   close(): void {
     this.#abort.abort();
     this.#closeInstallation();
   }
 
-  async #act(seen: HostedCluster, resolution: Resolution, report: Report): Promise<Decision> {
-    const previous = this.#context.view.provisioners.get(this.#key)?.status?.phase;
-    const decide = (cluster: HostedCluster, claims: HasClaims): Decision =>
-      decidePhase({ cluster, resolution, claims, previous });
-    let decision = decide(seen, 'unknown');
-    if (decision.action === 'none') {
+  /** Resolves to undefined if the pass was cut short for a more urgent one. */
+  async #act(cluster: HostedCluster, resolution: Resolution, report: Report): Promise<Decision | undefined> {
+    const { view, upgrades, deletionTimeoutMs } = this.#context;
+    const running = { urgent: urgentInputs(cluster, resolution), preempted: false };
+    const deadline = setTimeout(() => {
+      report.fail('Ready', new Error(`a pass took over ${LONGEST_PASS_MS / 1000} s, and was started again`));
       this.#closeInstallation();
-      return decision;
-    }
-    try {
-      const provider = providerFor(seen, resolution);
-      const proposed = proposedSettings(seen, resolution, provider);
-      const settings = seen.record?.settings ?? proposed;
-      if (settings instanceof Blocked) {
-        report.fail('CloudReady', settings);
-        return decision;
-      }
-      const installation = this.#open(seen);
-      // Before anything that can be slow.
-      if (decision.action === 'pause') await installation.karpenter.stop();
-      else if (decision.action !== 'run' || !sameJson(proposed, settings)) await this.#withdrawReady();
-
-      const guest = await report.step('GuestReady', () => installation.connect());
-      const cluster = withRival(seen, guest, report);
-      decision = decide(cluster, guest?.hasClaims ?? 'unknown');
-      if (decision.action === 'none' || (!guest && !cluster.record)) return decision;
-      if (decision.action === 'pause') await installation.karpenter.stop();
-      if (guest) countNodes(guest, report);
-
-      const first: ClusterRecord = {
-        format: 1,
-        provider: provider.name,
-        settings,
-        ...gateRecord(resolution),
-      };
-      if (!cluster.record) await installation.handle.hold(first);
-      const stored = cluster.record ?? first;
-      const record = stored.removing
-        ? stored
-        : await installation.amendRecord(gateRecord(resolution, stored));
-      if (record.removing && (decision.action === 'pause' || decision.action === 'hold')) return decision;
-
-      const { view, upgrades, deletionTimeoutMs } = this.#context;
-      const pass: Pass = {
-        ...{
-          cluster,
-          provider,
-          installation,
-          guest,
-          report,
-          upgrades,
-          deletionTimeoutMs,
-          proposed,
-          decision,
-          record,
-        },
+    }, LONGEST_PASS_MS);
+    this.#running = running;
+    const decision = await act({
+      cluster,
+      resolution,
+      report,
+      provisioner: view.provisioners.get(this.#key),
+      services: {
         files: view.files,
-        acknowledged: view.provisioners.get(this.#key)?.metadata.annotations[ANNOTATIONS.acknowledge],
+        upgrades,
+        deletionTimeoutMs,
         notify: (notice) => this.status.notify(cluster, notice),
-      };
-      await ACTIONS[decision.action](pass);
-      return pass.decision;
-    } catch (error) {
-      report.fail('Ready', error);
-      return decision;
-    }
+      },
+      open: () => this.#open(cluster),
+      withdrawReady: () => this.#withdrawReady(),
+    }).finally(() => {
+      this.#running = undefined;
+      clearTimeout(deadline);
+    });
+    // A cluster that waits for another Karpenter to leave its guest goes on watching it.
+    if (decision.action === 'none' && !report.outcomes.has('GuestReady')) this.#closeInstallation();
+    return running.preempted ? undefined : decision;
   }
 
   #open(cluster: HostedCluster): Installation {
@@ -242,17 +208,6 @@ export class Tenant {
   }
 }
 
-function withRival(cluster: HostedCluster, guest: Guest | undefined, report: Report): HostedCluster {
-  const rival = guest?.rival();
-  report.againAt(rival?.until);
-  if (!rival || cluster.conflict) return cluster;
-  return { ...cluster, conflict: { message: rival.message, sharesMachines: false } };
-}
-
-function countNodes(guest: Guest, report: Report): void {
-  const claims = guest.claims.values();
-  const registered = claims.filter(({ nodeName }) => nodeName);
-  report.figures.nodeClaims = claims.length;
-  report.figures.nodes = registered.length;
-  report.figures.vCPUs = registered.reduce((sum, { vCPUs }) => sum + vCPUs, 0);
+function urgentInputs({ deletedAt }: HostedCluster, { suspendedBy }: Resolution): string {
+  return [deletedAt !== undefined, suspendedBy !== undefined].join();
 }

@@ -58,6 +58,16 @@ test.each([
   ],
   ['AllAlpha in a policy', { policies: { p: { featureGates: { AllAlpha: true } } } }, true, 'policy/p'],
   ['other namespaces', { policies: { p: { ...gate(true), namespaces: ['other'] } } }, false, 'default'],
+  [
+    'an enforced policy over an invalid override',
+    {
+      lastGate: wasOn,
+      policies: { p: { ...gate(false), enforce: true } },
+      override: { featureGates: { Typo: true } },
+    },
+    false,
+    'policy/p',
+  ],
   ['an empty list of namespaces', { policies: { p: { ...gate(true), namespaces: [] } } }, false, 'default'],
   ['In', expression('In', 'tier', ['canary']), true, 'policy/p'],
   ['NotIn a missing label', expression('NotIn', 'zone', ['a']), true, 'policy/p'],

@@ -29,8 +29,10 @@ export interface Resolution {
   settings: Settings;
   /** The source of each setting, by its dotted path. */
   origins: Record<string, string>;
+  /** Every source that says whenDisabled: Drain, whether or not it wins. */
+  drainSources: string[];
   suspendedBy: string | undefined;
-  /** A source that applies and cannot be used. The gate is then the last one, and `settings` must not be used. */
+  /** A source that applies and cannot be used, a policy before the override. `settings` then lacks what it says. */
   invalid: { source: string; message: string } | undefined;
 }
 
@@ -56,10 +58,13 @@ export function resolve(input: ResolveInput): Resolution {
   const winner = answers.findLast((answer) => answer.enabled !== undefined);
   let gate = { enabled: winner?.enabled ?? input.builtIn, source: winner?.source ?? 'default' };
 
-  const broken = layers.findLast((layer) => layer.problem);
+  const brokenLayers = layers.filter((layer) => layer.problem);
+  const broken = brokenLayers.findLast((layer) => layer !== override) ?? brokenLayers[0];
+  // What cannot be read matters only where it could have won: else any tenant could shake off an enforced policy.
+  const strongest = layers.findLast(({ enabled, problem }) => enabled !== undefined || problem);
   const unleashCouldDecide =
     operator.unleash === 'silent' && layers.every(({ enabled }) => enabled === undefined);
-  if (broken) gate = lastGate ?? { enabled: false, source: 'default' };
+  if (strongest?.problem) gate = lastGate ?? { enabled: false, source: 'default' };
   else if (unleashCouldDecide) gate = lastGate ?? gate;
 
   const settings: Record<string, unknown> = {};
@@ -72,6 +77,9 @@ export function resolve(input: ResolveInput): Resolution {
     answers,
     settings,
     origins,
+    drainSources: layers
+      .filter((layer) => layer.settings.whenDisabled === 'Drain')
+      .map(({ source }) => source),
     suspendedBy: layers.findLast((layer) => layer.suspend)?.source,
     invalid: broken?.problem ? { source: broken.source, message: broken.problem } : undefined,
   };

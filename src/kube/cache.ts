@@ -7,6 +7,7 @@ import { log } from './log.ts';
 import { failingWatches, watchFailures } from './metrics.ts';
 import { describeIssues, Identified } from './objects.ts';
 import { keyOf, type Ref, type Resource } from './resources.ts';
+import { oneLine } from './text.ts';
 
 export interface CacheOptions<T> extends Selection {
   resource: Resource;
@@ -16,6 +17,8 @@ export interface CacheOptions<T> extends Selection {
   keep?: (object: T) => boolean;
   /** With more objects than this, the cache fails instead of growing. */
   limit?: number;
+  /** The same for the size of what is kept, as JSON. */
+  byteLimit?: number;
   /** The resource may not be served yet; until it is, the cache is empty. */
   optional?: boolean;
   onChange?: (current: T | undefined, previous: T | undefined, key: string) => void;
@@ -38,6 +41,7 @@ export class Cache<T extends Identified> {
   #error: string | undefined = 'not listed yet';
   #markAttempted: () => void = () => undefined;
   #attempted = this.#nextAttempt();
+  #bytes = 0;
   #failing = false;
   #pause: AbortController | undefined;
 
@@ -143,12 +147,14 @@ export class Cache<T extends Identified> {
 
   async #list(): Promise<string> {
     const listed = new Map<string, T>();
+    let bytes = 0;
     this.unreadable.clear();
     const version = await this.#client.listEach(this.#options.resource, this.#options, (item) => {
       const key = keyOf(Identified.parse(item).metadata);
       const object = this.#read(key, item);
       if (object) listed.set(key, object);
-      this.#checkLimit(listed.size);
+      bytes += this.#sizeOf(object);
+      this.#checkLimits(listed.size, bytes);
     });
     this.#replace(listed);
     return version;
@@ -157,6 +163,7 @@ export class Cache<T extends Identified> {
   #replace(listed: Map<string, T>): void {
     const previous = this.#objects;
     this.#objects = listed;
+    this.#bytes = [...listed.values()].reduce((sum, object) => sum + this.#sizeOf(object), 0);
     this.#setError(undefined);
     for (const [key, object] of previous) {
       if (!listed.has(key)) this.#notify(undefined, object, key);
@@ -176,7 +183,7 @@ export class Cache<T extends Identified> {
       const { metadata } = Identified.parse(object);
       this.#version = metadata.resourceVersion;
       this.#update(metadata, type === 'DELETED' ? undefined : object);
-      this.#checkLimit(this.#objects.size);
+      this.#checkLimits(this.#objects.size, this.#bytes);
     });
   }
 
@@ -189,6 +196,7 @@ export class Cache<T extends Identified> {
 
     const wasUnreadable = this.unreadable.delete(key);
     const current = raw === undefined ? undefined : this.#read(key, raw);
+    this.#bytes += this.#sizeOf(current) - this.#sizeOf(previous);
     if (current) this.#objects.set(key, current);
     else this.#objects.delete(key);
     if (current || previous || wasUnreadable || this.unreadable.has(key))
@@ -199,15 +207,20 @@ export class Cache<T extends Identified> {
     const { schema, keep } = this.#options;
     const result = schema.safeParse(raw);
     if (!result.success) {
-      this.unreadable.set(key, describeIssues(result.error));
+      this.unreadable.set(key, oneLine(describeIssues(result.error), 300));
       return undefined;
     }
     return !keep || keep(result.data) ? result.data : undefined;
   }
 
-  #checkLimit(size: number): void {
-    const { limit = Infinity } = this.#options;
-    if (size + this.unreadable.size > limit) throw new Error(`there are more than ${limit}`);
+  #sizeOf(object: T | undefined): number {
+    return object && this.#options.byteLimit ? JSON.stringify(object).length : 0;
+  }
+
+  #checkLimits(count: number, bytes: number): void {
+    const { limit = Infinity, byteLimit = Infinity } = this.#options;
+    if (count + this.unreadable.size > limit) throw new Error(`there are more than ${limit}`);
+    if (bytes > byteLimit) throw new Error(`together they are larger than ${byteLimit} bytes`);
   }
 
   #notify(current: T | undefined, previous: T | undefined, key: string): void {

@@ -2,7 +2,7 @@ import { setMaxListeners } from 'node:events';
 import { setTimeout as sleep } from 'node:timers/promises';
 import * as z from 'zod';
 import { backoffMs } from './backoff.ts';
-import { ConnectionPool, type Endpoint } from './connections.ts';
+import { ConnectionPool, ConnectionRetired, type Endpoint } from './connections.ts';
 import { ApiError, hasCode, ignoring } from './errors.ts';
 import { exchange, lineSplitter, parseAnswer, type Request } from './exchange.ts';
 import { pathOf, resourceOf, type Manifest, type Ref, type Resource } from './resources.ts';
@@ -121,7 +121,9 @@ export class KubeClient {
       }
       onEvent(type, object);
     });
-    await exchange(this.#pool, request, onChunk);
+    await exchange(this.#pool, request, onChunk).catch((error: unknown) => {
+      if (!(error instanceof ConnectionRetired)) throw error;
+    });
   }
 
   create(object: Manifest): Promise<unknown> {

@@ -25,6 +25,9 @@ const STREAMS_PER_CONNECTION = 100;
 const PING_INTERVAL_MS = 15_000;
 const RECEIVE_WINDOW_BYTES = 4 * 1024 * 1024;
 
+/** Ends the watches of a connection that the server has asked us to leave. Nothing is wrong, and they can resume. */
+export class ConnectionRetired extends Error {}
+
 interface Connection {
   session: http2.ClientHttp2Session;
   streams: number;
@@ -105,10 +108,15 @@ export class ConnectionPool {
     const timer = setInterval(() => {
       if (session.destroyed) return;
       if (!answered) {
-        session.destroy(new Error('the connection went silent'));
+        const cause = session.closed
+          ? new ConnectionRetired('the server retired the connection')
+          : new Error('the connection went silent');
+        session.destroy(cause);
         return;
       }
       answered = false;
+      // After a GOAWAY no ping can be sent. Its requests get one more interval to finish.
+      if (session.closed) return;
       if (!session.connecting) session.ping((error) => (answered = !error));
       else session.once('connect', () => (answered = true));
     }, this.#pingIntervalMs);

@@ -61,6 +61,9 @@ test('a wrong context or file gives one line that names it, and none of its cont
   expect(() => loadEndpoint({ kubeconfig: join(home, 'missing') })).toThrow(
     /^cannot read the kubeconfig.*ENOENT/,
   );
+  expect(() => loadEndpoint({ kubeconfig: write('empty', '\n') })).toThrow('it has: none');
+  const dangling = write('dangling', 'current-context: a\ncontexts: [{name: a, context: {cluster: gone}}]');
+  expect(() => loadEndpoint({ kubeconfig: dangling })).toThrow('no cluster "gone"');
   const broken = write('broken', 'users:\n- token: hunter2\n bad: [');
   expect(() => loadEndpoint({ kubeconfig: broken })).toThrow(/^cannot read the kubeconfig (?!.*hunter2).*$/);
   vi.stubEnv('KUBECONFIG', join(home, 'missing'));

@@ -1,4 +1,4 @@
-import { existsSync } from 'node:fs';
+import { existsSync, readFileSync } from 'node:fs';
 import type { RequestOptions } from 'node:https';
 import { homedir } from 'node:os';
 import { delimiter, join } from 'node:path';
@@ -32,6 +32,9 @@ export function loadEndpoint(choice: KubeconfigChoice): Endpoint {
   if (choice.context) config.setCurrentContext(choice.context);
   const cluster = config.getCurrentCluster();
   if (!cluster) {
+    const context = config.getContextObject(config.currentContext);
+    if (context)
+      throw new Error(`the kubeconfig has no cluster "${context.cluster}", which its context names`);
     const known = config.contexts.map((context) => context.name).join(', ') || 'none';
     throw new Error(`the kubeconfig has no context "${config.currentContext}"; it has: ${known}`);
   }
@@ -86,7 +89,9 @@ function readFiles(files: string[]): KubeConfig {
 function readFile(file: string): KubeConfig {
   const config = new KubeConfig();
   try {
-    config.loadFromFile(file);
+    // kubectl reads an empty file as an empty kubeconfig.
+    if (readFileSync(file, 'utf8').trim() === '') config.loadFromString('{}');
+    else config.loadFromFile(file);
   } catch (error) {
     // Later lines of a YAML error quote the file, which holds credentials.
     const [cause] = messageOf(error).split('\n');

@@ -1,6 +1,7 @@
 import { afterAll, expect, test } from 'vitest';
+import { ignoring } from '../../src/kube/errors.ts';
 import { WholeObject } from '../../src/kube/objects.ts';
-import { Events, manifest, resource } from '../../src/kube/resources.ts';
+import { Events, manifest, Nodes, resource } from '../../src/kube/resources.ts';
 import { HostedClusters } from '../../src/platforms/hypershift/objects.ts';
 import { useSandbox } from '../support/sandbox.ts';
 import { deletePolicy, ON, Served, setPolicy } from '../support/served.ts';
@@ -32,9 +33,9 @@ async function clusterWithNodes(name, count = 1) {
   await guest
     .kubectl(['delete', 'pods,nodepools.karpenter.sh', '--all', '--force', '--wait=false'])
     .catch(() => undefined);
-  for (const kind of [NodeClaims, NodeClassResource]) {
+  for (const kind of [NodeClaims, Nodes, NodeClassResource]) {
     for (const { metadata } of await guest.client.list(kind, WholeObject).catch(() => [])) {
-      await guest.client.patch(kind, metadata, { metadata: { finalizers: null } });
+      await ignoring([404], guest.client.patch(kind, metadata, { metadata: { finalizers: null } }));
       await guest.client.delete(kind, metadata);
     }
   }
@@ -105,6 +106,7 @@ test('a cluster whose Karpenter never started is not held up by its broken role'
 test('if the cloud refuses to end them too, the instances are named and the cluster is let go', async () => {
   const served = await clusterWithNodes('refused');
   const { id } = sandbox.cloud.launch({ tags: sandbox.cloud.instances.get(served.instances()[0]).tags });
+  const callsBefore = sandbox.cloud.callCount('TerminateInstances');
   sandbox.cloud.fail('TerminateInstances');
   await served.tenant.delete();
   await expect.poll(() => served.tenant.exists()).toBe(false);
@@ -112,6 +114,8 @@ test('if the cloud refuses to end them too, the instances are named and the clus
     fieldSelector: 'reason=MachinesLeft,involvedObject.name=refused',
   });
   expect(events.map(({ message }) => message)).toEqual([expect.stringContaining(id)]);
+  // A batch and its one instance, a few times over: refusals are retried with backoff.
+  expect(sandbox.cloud.callCount('TerminateInstances') - callsBefore).toBeLessThan(30);
   sandbox.cloud.recover();
 });
 

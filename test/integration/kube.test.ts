@@ -7,6 +7,7 @@ import { inlineEndpoint } from '../../src/kube/inline-kubeconfig.ts';
 import { log } from '../../src/kube/log.ts';
 import { Identified, WholeObject } from '../../src/kube/objects.ts';
 import { ConfigMaps, Crds, manifest, resource } from '../../src/kube/resources.ts';
+import { Cluster } from '../../src/sandbox/cluster.ts';
 import { openCrd } from '../../src/sandbox/hypershift/api.ts';
 import { useCluster } from '../support/cluster.ts';
 import { startRelay } from '../support/relay.ts';
@@ -150,6 +151,39 @@ describe('a cache', () => {
     await admin.delete(ConfigMaps, { namespace, name: 'a' });
     await expect.poll(() => cache.error).toBeUndefined();
     expect(names(cache)).toEqual(['b', 'c']);
+  });
+
+  test('fails past its limit in bytes, and recovers below it', async () => {
+    const { namespace, put } = await newNamespace();
+    const cache = await watch({ namespace, byteLimit: 2000 }).current();
+    await put('a', { size: 'x'.repeat(1200) });
+    await put('b', { size: 'x'.repeat(1200) });
+    await expect.poll(() => cache.error).toContain('larger than 2000 bytes');
+    await put('a');
+    await expect.poll(() => cache.error).toBeUndefined();
+  });
+
+  test('moves to a new connection, without an error, when the server retires its own', async () => {
+    const shedding = await Cluster.create({ apiServerArgs: ['--goaway-chance=0.02'] });
+    onTestFinished(() => shedding.close());
+    const relay = await startRelay(shedding.server);
+    onTestFinished(() => relay.close());
+    const client = connect({ ...shedding.access, server: relay.url }, { pingIntervalMs: 1500 });
+    const watches = vi.spyOn(KubeClient.prototype, 'watch');
+    onTestFinished(() => watches.mockRestore());
+    const onHealth = vi.fn();
+    const cache = await watch({ namespace: 'default', onHealth }, client).current();
+
+    // The server picks at random which request it answers with a GOAWAY.
+    for (let sent = 0; sent < 5000 && relay.connections() < 2; sent += 1) {
+      await client.request('GET', '/version').catch(() => undefined);
+    }
+    await expect.poll(() => watches.mock.calls.length).toBeGreaterThan(1);
+    await shedding.apply([
+      manifest(ConfigMaps, { namespace: 'default', name: 'a' }, { data: { size: '1' } }),
+    ]);
+    await expect.poll(() => names(cache)).toEqual(['a']);
+    expect(onHealth).toHaveBeenCalledTimes(1);
   });
 
   test('goes on after a handler throws', async () => {

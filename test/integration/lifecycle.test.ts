@@ -1,10 +1,12 @@
 import { describe, expect, test } from 'vitest';
 import { admissionPolicy } from '../../src/kube/admission.ts';
-import { isTrue, WholeObject } from '../../src/kube/objects.ts';
+import { base64, isTrue, WholeObject } from '../../src/kube/objects.ts';
 import * as kinds from '../../src/kube/resources.ts';
 import { HASH, NodeClassResource } from '../../src/providers/aws/node-class.ts';
 import { NodeClaims } from '../../src/providers/karpenter/claims.ts';
+import { kubeconfigText } from '../../src/sandbox/clients.ts';
 import { NodePools } from '../../src/sandbox/karpenter/api.ts';
+import { startRelay } from '../support/relay.ts';
 import { useSandbox } from '../support/sandbox.ts';
 import { deletePolicy, examplesIn, ON, read, Served, setPolicy } from '../support/served.ts';
 
@@ -247,13 +249,43 @@ describe('with claims', () => {
     await expectNodesKept();
   });
 
-  test('another Karpenter makes ours stand down until its Lease runs out', async () => {
-    const renewTime = new Date().toISOString().replace('Z', '000Z');
-    const spec = { holderIdentity: 'other', leaseDurationSeconds: 3600, renewTime };
+  test('a guest that hangs does not delay the kill switch, nor leave Ready true', async () => {
+    const relay = await startRelay(tenant.guest.server);
+    const ref = { namespace: tenant.controlPlaneNamespace, name: 'admin-kubeconfig' };
+    const { data } = await read(management, kinds.Secrets, ref);
+    relay.cut();
+    const kubeconfig = base64(kubeconfigText({ ...tenant.guest.access, server: relay.url }));
+    await management.patch(kinds.Secrets, ref, { data: { kubeconfig } });
+    await expect.poll(() => relay.connections()).toBeGreaterThan(0);
+
+    await demo.override({ suspend: true });
+    await demo.shows('Ready', 'Reconciling');
+    expect(await demo.replicas()).toBe(0);
+    // No request to the guest has timed out yet.
+    await demo.shows('GuestReady', 'AsExpected');
+    await management.patch(kinds.Secrets, ref, { data });
+    relay.close();
+    await demo.override({});
+    await demo.ready();
+  });
+
+  test('an invalid override is named, and cannot shake off an enforced policy', async () => {
+    await demo.override({ featureGates: { Bogus: true } });
+    expect(await demo.inPhase('Active', 'InvalidOverride')).toContain('Bogus');
+    await setPolicy(sandbox, 'strict', { enforce: true, featureGates: { Autoprovision: false } });
+    await expectPaused('NodesRetained');
+    await demo.override({});
+    await deletePolicy(sandbox, 'strict');
+    await demo.ready();
+  });
+
+  test('another Karpenter makes ours stand down until it gives its Lease up, not merely lets it lapse', async () => {
+    const renewTime = new Date(Date.now() - 60_000).toISOString().replace('Z', '000Z');
+    const spec = { holderIdentity: 'other', leaseDurationSeconds: 15, renewTime };
     const lease = { namespace: 'default', name: 'karpenter-leader-election' };
     await guest.create(kinds.manifest(kinds.Leases, lease, { spec }));
     expect(await expectPaused('Conflict', 'Pending')).toContain('default/karpenter-leader-election');
-    await guest.patch(kinds.Leases, lease, { spec: { leaseDurationSeconds: 2 } });
+    await guest.patch(kinds.Leases, lease, { spec: { holderIdentity: '' } });
     await demo.ready();
   });
 

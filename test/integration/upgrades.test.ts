@@ -74,6 +74,20 @@ test('a repaired rollout finishes, and the pinned cluster is never written', asy
   expect(await writesTo(pinned)).toEqual(before);
 });
 
+test('a cluster that cannot start takes no slot from the others', async () => {
+  await first.override({ suspend: true });
+  await first.inPhase('Paused', 'Suspended');
+  const stray = sandbox.cloud.launch({
+    tags: { [`kubernetes.io/cluster/${first.tenant.infraID}`]: 'owned', 'karpenter.sh/nodepool': 'x' },
+  });
+  await first.override({});
+  await first.shows('Ready', 'StartHeld');
+  await setKarpenter({ image: image('2.1') });
+  await expect.poll(versions).toEqual(['2', '2.1']);
+  sandbox.cloud.terminate(stray.id);
+  await expectAllOn('2.1');
+});
+
 test('an upgrade waits for a rotation to finish', async () => {
   // Plays Karpenter, which is slow to hash the class again.
   const observe = async (hash) => {
@@ -101,7 +115,7 @@ test('an upgrade waits for a rotation to finish', async () => {
 
   await setKarpenter({ image: image('3') });
   await expect.poll(() => first.shows('KarpenterUpToDate', 'UpgradeQueued')).toContain('rotation');
-  await expect.poll(versions).toEqual(['2', '3']);
+  await expect.poll(versions).toEqual(['2.1', '3']);
   await observe('2');
   await expectAllOn('3');
 });
@@ -126,6 +140,21 @@ test('a new set of CRDs is installed with its image', async () => {
   expect((await read(first.guest, Crds, { name: 'nodepools.karpenter.sh' })).spec.names.categories).toContain(
     'next',
   );
+});
+
+test('a default class that Karpenter cannot launch from is not Ready', async () => {
+  const { metadata, status } = await first.nodeClass();
+  const setReady = (condition) =>
+    first.guest.patch(
+      NodeClassResource,
+      metadata,
+      { status: { conditions: [{ ...status.conditions[0], ...condition }] } },
+      'status',
+    );
+  await setReady({ status: 'False', message: 'SubnetsReady=False', observedGeneration: metadata.generation });
+  expect(await first.shows('Ready', 'NodeClassNotReady')).toContain('SubnetsReady=False');
+  await setReady({ observedGeneration: metadata.generation });
+  await first.ready();
 });
 
 test("a policy's other settings reach the pod, and its text stays text", async () => {

@@ -8,6 +8,8 @@ export interface Relay {
   /** Holds back all traffic and closes nothing, as a network partition does. */
   cut(): void;
   mend(): void;
+  /** How many have been opened. */
+  connections(): number;
   close(): void;
 }
 
@@ -33,6 +35,7 @@ export async function startRelay(target: string): Promise<Relay> {
 
   return {
     url: url.origin,
+    connections: () => sockets.size / 2,
     cut() {
       isCut = true;
       for (const socket of sockets) socket.pause();

@@ -41,7 +41,6 @@ async function machinesAreDealtWith(pass: Pass): Promise<boolean> {
   const machines = await cloud.listOwned().catch(asValue);
   const deadline = (cluster.deletedAt ?? 0) + pass.deletionTimeoutMs;
   const isOverdue = Date.now() >= deadline;
-  report.againIn(CLOUD_POLL_MS);
   report.againAt(deadline);
 
   if (Array.isArray(machines) && machines.length === 0) return staysEmpty(pass, isOverdue);
@@ -50,6 +49,7 @@ async function machinesAreDealtWith(pass: Pass): Promise<boolean> {
   if (cluster.conflict) await installation.karpenter.stop();
   else if (guest) await forceDrain(pass, guest);
   if (machines instanceof Blocked) throw machines;
+  report.againIn(CLOUD_POLL_MS);
   throw new Blocked(
     'Deleting',
     `waiting for ${machines.length} machines to end, until ${timestamp(deadline)}`,
@@ -103,6 +103,7 @@ async function terminateDirectly(pass: Pass, cloud: Cloud, machines: Machine[] |
     await giveUp(pass, living, messageOf(failure));
     return true;
   }
+  pass.report.againIn(CLOUD_POLL_MS);
   // The cloud has accepted every termination, and nothing that we could do would hasten them.
   if (Date.now() >= giveUpAt && living?.length === 0) return true;
   throw new Blocked(

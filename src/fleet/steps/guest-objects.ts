@@ -1,12 +1,11 @@
 import type { KarpenterVersion } from '../../api/record.ts';
 import { Blocked, orBlocked } from '../../contracts/blocked.ts';
-import { digest, sameJson } from '../../kube/digest.ts';
-import { WholeObject } from '../../kube/objects.ts';
 import { Crds, type Manifest } from '../../kube/resources.ts';
-import { checkStoredVersions, isEstablished, type CrdSet } from '../../providers/karpenter/crds.ts';
+import { checkStoredVersions, isEstablished } from '../../providers/karpenter/crds.ts';
 import { guestRbac } from '../../providers/karpenter/rbac.ts';
 import type { Guest } from '../guest.ts';
-import { amendRecord, type Pass } from './pass.ts';
+import type { Pass } from './pass.ts';
+import { versionToRun } from './upgrade.ts';
 
 /** Installs CRDs, RBAC and admission policies. Resolves to the version of Karpenter that they are for. */
 export async function installInGuest(pass: Pass, guest: Guest): Promise<KarpenterVersion> {
@@ -61,38 +60,4 @@ async function installCrds(pass: Pass, guest: Guest): Promise<KarpenterVersion> 
   const waiting = due[established.indexOf(false)];
   if (waiting) throw new Blocked('CrdsNotEstablished', `CRD ${waiting.metadata.name} is not established yet`);
   return version;
-}
-
-/** A cluster keeps its version of Karpenter until it gets one of the fleet's upgrade slots. */
-async function versionToRun(
-  pass: Pass,
-  guest: Guest,
-  wanted: KarpenterVersion,
-  set: CrdSet,
-): Promise<KarpenterVersion> {
-  const { record, decision, report, upgrades, cluster, installation } = pass;
-  const current = record.karpenter;
-  if (!current || sameJson(current, wanted)) {
-    report.pass('KarpenterUpToDate');
-    return wanted;
-  }
-  if (decision.action !== 'run') return current;
-
-  const upgraded = await report.step('KarpenterUpToDate', async () => {
-    for (const crd of current.crds === set.digest ? [] : set.crds) {
-      const live = await guest.client.get(Crds, crd.metadata, WholeObject);
-      if (live) checkStoredVersions(live, crd);
-    }
-    // A Karpenter that is down finishes no rotation, and the new version may be what repairs it.
-    if (installation.karpenter.isServing) {
-      const classes = guest.nodeClasses(pass.provider);
-      await classes.demand();
-      if (classes.isRotating())
-        throw new Blocked('UpgradeQueued', 'a token rotation is finishing', { retry: true });
-    }
-    await upgrades.take(cluster.key, digest(wanted));
-    await amendRecord(pass, { karpenter: wanted });
-    return wanted;
-  });
-  return upgraded ?? current;
 }

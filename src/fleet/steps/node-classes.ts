@@ -47,7 +47,7 @@ export async function keepNodeClasses(pass: Pass, guest: Guest): Promise<boolean
 
 function karpenterState({ upgrades, cluster, installation }: Pass): NodeClassInput['karpenter'] {
   const { isAtZero, isServing } = installation.karpenter;
-  if (upgrades.of(cluster.key)) return 'upgrading';
+  if (upgrades.of(cluster.key) && !isAtZero) return 'upgrading';
   return isAtZero && !isServing ? 'stopped' : 'running';
 }
 

@@ -9,9 +9,6 @@ import { keepNodeClasses } from './node-classes.ts';
 import { amendRecord, type Pass } from './pass.ts';
 import { checkStartIsSafe } from './start-guard.ts';
 
-/** As long as Kubernetes gives a Deployment to make progress. */
-const UPGRADE_DEADLINE_MS = 10 * 60_000;
-
 export interface Upkeep {
   cloud: Cloud;
   /** Set once the guest has all that this version of Karpenter needs. */
@@ -48,7 +45,6 @@ export async function run(pass: Pass): Promise<void> {
 
   await report.step('KarpenterReady', async () => {
     await deployKarpenter(pass, guest, version, cloud);
-    await followUpgrade(pass);
     const { problem } = installation.karpenter;
     if (problem) throw problem;
   });
@@ -83,21 +79,4 @@ export async function deployKarpenter(
       files: startupFiles(pass, guest),
     }),
   );
-}
-
-/** Frees the cluster's upgrade slot once the new version is up, or halts the fleet's rollout. */
-async function followUpgrade({ upgrades, cluster, installation, report }: Pass): Promise<void> {
-  const slot = upgrades.of(cluster.key);
-  if (!slot) return;
-  const { problem } = installation.karpenter;
-  const deadline = slot.since + UPGRADE_DEADLINE_MS;
-  if (!problem) {
-    await upgrades.free(cluster.key);
-    // A rotation may have been waiting for this.
-    report.againIn(0);
-  } else if (problem.reason === 'KarpenterFailed' || Date.now() >= deadline) {
-    await upgrades.markFailed(cluster.key);
-  } else {
-    report.againAt(deadline);
-  }
 }

@@ -14,6 +14,7 @@ export interface Ec2Target {
   roleARN: string;
 }
 
+const TERMINATE = 'ec2:TerminateInstances';
 const MAX_FILTER_VALUES = 200;
 const CONCURRENT_CALLS = 4;
 const RENEW_SESSION_BEFORE_MS = 5 * 60_000;
@@ -39,7 +40,12 @@ export class Ec2Cloud implements Cloud {
   /** By filter, because one unknown id in InstanceIds fails the whole call. */
   async describe(ids: string[]): Promise<Machine[]> {
     const find = (batch: string[]): Promise<Machine[]> => this.#find({ 'instance-id': batch });
-    return (await pMap(batchesOf(ids), find, { concurrency: CONCURRENT_CALLS })).flat();
+    const wasFailing = this.failure !== undefined;
+    try {
+      return (await pMap(batchesOf(ids), find, { concurrency: CONCURRENT_CALLS })).flat();
+    } finally {
+      if (wasFailing !== (this.failure !== undefined)) this.#scope.onHealth();
+    }
   }
 
   async listOwned(): Promise<Machine[]> {
@@ -54,9 +60,7 @@ export class Ec2Cloud implements Cloud {
   async terminate(machines: Machine[]): Promise<void> {
     const ids = machines.filter(({ owned }) => owned).map(({ id }) => id);
     const terminate = (batch: string[]): Promise<void> =>
-      this.#call('ec2:TerminateInstances', (aws, call, session) =>
-        aws.terminateInstances(call, session, batch),
-      );
+      this.#call(TERMINATE, (aws, call, session) => aws.terminateInstances(call, session, batch));
     const options = { concurrency: CONCURRENT_CALLS, stopOnError: false };
     try {
       await pMap(batchesOf(ids), terminate, options);
@@ -83,7 +87,7 @@ export class Ec2Cloud implements Cloud {
     const call = { region: this.#target.region, signal: this.#scope.signal };
     const session = await this.#currentSession(aws, call);
     const result = await this.#reporting(action, () => send(aws, call, session));
-    this.#setFailure(undefined);
+    this.failure = undefined;
     return result;
   }
 
@@ -106,22 +110,15 @@ export class Ec2Cloud implements Cloud {
       return result;
     } catch (error) {
       cloudCalls.inc({ action, result: 'error' });
-      // The session may have been revoked.
-      this.#session = undefined;
+      // The session may have been revoked; if so, the next read shows it.
+      if (action !== TERMINATE) this.#session = undefined;
       const code = error instanceof Error && error.name !== 'Error' ? `${error.name}: ` : '';
       // AWS ends a refusal with a blob that differs each time, and would rewrite the status with it.
       const cause = messageOf(error).replace(/\s*Encoded authorization failure message.*/s, '');
       const message = `${action} as ${this.#target.roleARN} failed: ${code}${cause}`;
-      const failure = new Blocked('CloudCallFailed', message, { retry: true });
-      this.#setFailure(failure);
-      throw failure;
+      this.failure = new Blocked('CloudCallFailed', message, { retry: true });
+      throw this.failure;
     }
-  }
-
-  #setFailure(failure: Blocked | undefined): void {
-    const changed = Boolean(failure) !== Boolean(this.failure);
-    this.failure = failure;
-    if (changed) this.#scope.onHealth();
   }
 }
 

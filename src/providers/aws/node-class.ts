@@ -69,6 +69,8 @@ export const NodeClass = z
     const isApplied = managedFields.some(
       ({ operation, subresource }) => operation === 'Apply' && !subresource,
     );
+    const ready = findCondition(status.conditions, 'Ready');
+    const isObserved = ready?.observedGeneration === generation;
     return {
       metadata: { name, uid, resourceVersion, generation },
       createdAt: Date.parse(metadata.creationTimestamp),
@@ -82,7 +84,12 @@ export const NodeClass = z
       hash: annotations[HASH],
       hashVersion: annotations[HASH_VERSION] ?? '',
       /** Karpenter has seen this spec. */
-      isObserved: findCondition(status.conditions, 'Ready')?.observedGeneration === generation,
+      isObserved,
+      /** Why Karpenter cannot launch from it. */
+      refusal:
+        isObserved && ready?.status === 'False'
+          ? `Karpenter finds it not ready: ${ready.message ?? ''}`
+          : undefined,
       injected: InjectedText.safeParse(annotations[ANNOTATIONS.injected]).data,
       rotation: RotationText.safeParse(annotations[ANNOTATIONS.rotation]).data ?? { equivalents: [] },
       subnetIDs: status.subnets.map(({ id }) => id).filter((id) => /^subnet-[0-9a-z]{1,32}$/.test(id)),

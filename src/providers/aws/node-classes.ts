@@ -17,6 +17,7 @@ import {
   classContent,
   defaultClassContent,
   frozenContent,
+  isBuiltIn,
   type ClassContent,
   type ClassInput,
 } from './class-spec.ts';
@@ -26,6 +27,7 @@ import { claimChange, nextStep } from './rotation.ts';
 import { BASE_REQUEST, shimRequest } from './shim-request.ts';
 
 const MAX_CLASSES = 250;
+const MAX_CLASS_BYTES = 8 * 1024 * 1024;
 /** Each one makes the platform generate and serve a payload. */
 export const MAX_EXTRA_SHIMS = 8;
 const RETRY_MS = 250;
@@ -59,6 +61,7 @@ export class Ec2NodeClasses implements NodeClasses {
       resource: NodeClassResource,
       schema: NodeClass,
       limit: MAX_CLASSES,
+      byteLimit: MAX_CLASS_BYTES,
       onChange: (nodeClass, _previous, name) => {
         this.#noteChange(name, nodeClass);
         scope.wake();
@@ -113,7 +116,7 @@ export class Ec2NodeClasses implements NodeClasses {
     }
 
     const classes = this.#classes.values();
-    const expiries = classes.flatMap(({ injected }) => injected?.tokenExpiresAt ?? []);
+    const expiries = this.#living().flatMap(({ injected }) => injected?.tokenExpiresAt ?? []);
     return {
       problems,
       againInMs,
@@ -123,11 +126,12 @@ export class Ec2NodeClasses implements NodeClasses {
   }
 
   isRotating(): boolean {
-    return (
-      this.#classes.values().some(({ rotation }) => rotation.pending) ||
-      this.#scope.claims
-        .values()
-        .some((claim) => this.#classes.get(claim.className) && ANNOTATIONS.shieldedHash in claim.annotations)
+    const shielded = this.#scope.claims
+      .values()
+      .filter((claim) => ANNOTATIONS.shieldedHash in claim.annotations);
+    const withShields = new Set(shielded.map(({ className }) => className));
+    return this.#living().some(
+      ({ metadata, rotation }) => rotation.pending ?? withShields.has(metadata.name),
     );
   }
 
@@ -149,13 +153,16 @@ export class Ec2NodeClasses implements NodeClasses {
     const nodeClass = this.#classes.get(name);
     const stillness = this.#stillness.get(name);
     if (!nodeClass || !stillness) return {};
-    const { settleMs } = this.#scope;
     // A class with a problem keeps its spec, but a rotation that it has begun is still finished.
     const outcome =
       request instanceof Blocked
         ? request
         : orBlocked(() => wantedContent(nodeClass, request, claims, input));
     const wanted = outcome instanceof Blocked ? undefined : outcome;
+    const bootstrap = wanted && classInput(input, wanted.injected.shim).bootstrap;
+    const isDead = bootstrap?.honours(nodeClass.spec.userData ?? '') === false;
+    // While no machine can join, the margin is not worth its full wait.
+    const settleMs = this.#scope.settleMs / (isDead ? 10 : 1);
     const stillMs = Date.now() - stillness.since;
     const step = nextStep({
       nodeClass,
@@ -181,14 +188,18 @@ export class Ec2NodeClasses implements NodeClasses {
     if (written) await this.#writer.alignClaims(written, currentClaims);
     const againInMs = step.action === 'swap' ? undefined : step.againInMs;
     if (outcome instanceof Blocked) return { againInMs, problem: outcome };
-    const isDead =
-      step.action === 'wait' &&
-      !classInput(input, outcome.injected.shim).bootstrap.honours(nodeClass.spec.userData ?? '');
+    if (isDead && step.action === 'wait') {
+      return {
+        againInMs,
+        problem: new Blocked('TokenExpired', 'its token is no longer valid, and has yet to be replaced'),
+      };
+    }
+    // A tenant's own class is the tenant's to look after.
+    const refusal =
+      written && isBuiltIn(written) && input.karpenter !== 'stopped' ? written.refusal : undefined;
     return {
       againInMs,
-      problem: isDead
-        ? new Blocked('TokenExpired', 'its token is no longer valid, and has yet to be replaced')
-        : undefined,
+      problem: refusal === undefined ? undefined : new Blocked('NodeClassNotReady', refusal),
     };
   }
 
@@ -206,12 +217,17 @@ export class Ec2NodeClasses implements NodeClasses {
       granted.add(request.id);
       return request;
     };
-    const oldestFirst = this.#classes
-      .values()
-      .sort((a, b) => a.createdAt - b.createdAt || (a.metadata.name < b.metadata.name ? -1 : 1));
+    const oldestFirst = this.#living().sort(
+      (a, b) => a.createdAt - b.createdAt || (a.metadata.name < b.metadata.name ? -1 : 1),
+    );
     return new Map(
       oldestFirst.map((nodeClass) => [nodeClass.metadata.name, orBlocked(() => requestOf(nodeClass))]),
     );
+  }
+
+  /** Karpenter launches nothing from a class that is being deleted, and no longer hashes it. */
+  #living(): NodeClass[] {
+    return this.#classes.values().filter(({ deleting }) => !deleting);
   }
 
   #claimsByClass(): Map<string, Claim[]> {

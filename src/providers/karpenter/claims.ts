@@ -11,7 +11,8 @@ export const NODE_POOL_LABEL = 'karpenter.sh/nodepool';
 /** Past this time, Karpenter's drain no longer waits for PodDisruptionBudgets. */
 export const TERMINATION_DEADLINE = 'karpenter.sh/nodeclaim-termination-timestamp';
 
-const KEPT_ANNOTATION = /^(karpenter\.|autoprovision\.dev\/)/;
+const KEPT_ANNOTATION =
+  /^(karpenter\.[a-z0-9.]+|autoprovision\.dev)\/[-a-z0-9]+-(hash|termination-timestamp)$/;
 const MAX_ANNOTATION_LENGTH = 128;
 
 export const ClaimObject: z.ZodType<Claim> = z

@@ -1,0 +1,111 @@
+import type { Autoprovisioner } from '../api/autoprovisioner.ts';
+import { ANNOTATIONS } from '../api/names.ts';
+import type { ClusterRecord } from '../api/record.ts';
+import { Blocked } from '../contracts/blocked.ts';
+import type { HostedCluster } from '../contracts/cluster.ts';
+import type { Resolution } from '../gates/resolve.ts';
+import { sameJson } from '../kube/digest.ts';
+import { gateRecord } from './drain-orders.ts';
+import type { Guest } from './guest.ts';
+import type { Installation } from './installation.ts';
+import { proposedSettings, providerFor } from './intent.ts';
+import { decidePhase, type Action, type Decision, type HasClaims } from './phase.ts';
+import type { Report } from './report.ts';
+import { finishDeletion } from './steps/deletion.ts';
+import { drain } from './steps/drain.ts';
+import type { Pass } from './steps/pass.ts';
+import { remove } from './steps/removal.ts';
+import { run, upkeep } from './steps/run.ts';
+import { settleUpgrade } from './steps/upgrade.ts';
+
+export interface Occasion {
+  cluster: HostedCluster;
+  provisioner: Autoprovisioner | undefined;
+  resolution: Resolution;
+  report: Report;
+  services: Pick<Pass, 'files' | 'upgrades' | 'deletionTimeoutMs' | 'notify'>;
+  open(): Installation;
+  withdrawReady(): Promise<void>;
+}
+
+const ACTIONS: Record<Exclude<Action, 'none'>, (pass: Pass) => Promise<unknown>> = {
+  run,
+  hold: upkeep,
+  pause: upkeep,
+  drain,
+  remove,
+  delete: finishDeletion,
+};
+
+/** Decides a cluster's phase and carries it out. What goes wrong is in the report. */
+export async function act(occasion: Occasion): Promise<Decision> {
+  const { provisioner, resolution, report, services } = occasion;
+  const previous = provisioner?.status?.phase;
+  const decide = (cluster: HostedCluster, claims: HasClaims): Decision =>
+    decidePhase({ cluster, resolution, claims, previous });
+  let decision = decide(occasion.cluster, 'unknown');
+  if (decision.action === 'none') return decision;
+
+  try {
+    const provider = providerFor(occasion.cluster, resolution);
+    const proposed = proposedSettings(occasion.cluster, resolution, provider);
+    const settings = occasion.cluster.record?.settings ?? proposed;
+    if (settings instanceof Blocked) {
+      report.fail('CloudReady', settings);
+      return decision;
+    }
+    const installation = occasion.open();
+    // Before anything that can be slow.
+    if (decision.action === 'pause') await installation.karpenter.stop();
+    if (decision.action !== 'run' || !sameJson(proposed, settings)) await occasion.withdrawReady();
+
+    const guest = await report.step('GuestReady', () => installation.connect());
+    const cluster = withRival(occasion.cluster, guest, report);
+    decision = decide(cluster, guest?.hasClaims ?? 'unknown');
+    const { action } = decision;
+    if (action === 'none' || (!guest && !cluster.record)) return decision;
+    if (action === 'pause') await installation.karpenter.stop();
+    if (guest) countNodes(guest, report);
+
+    const gate = gateRecord(cluster, resolution, previous);
+    let record: ClusterRecord = cluster.record ?? { format: 1, provider: provider.name, settings, ...gate };
+    if (!cluster.record) await installation.handle.hold(record);
+    else if (!record.removing) record = await installation.amendRecord(gate);
+    else if (action === 'pause' || action === 'hold') return decision;
+
+    const acknowledged = provisioner?.metadata.annotations[ANNOTATIONS.acknowledge];
+    const pass: Pass = {
+      ...services,
+      cluster,
+      provider,
+      installation,
+      guest,
+      report,
+      proposed,
+      acknowledged,
+      decision,
+      record,
+    };
+    await ACTIONS[action](pass);
+    await settleUpgrade(pass);
+    return pass.decision;
+  } catch (error) {
+    report.fail('Ready', error);
+    return decision;
+  }
+}
+
+function withRival(cluster: HostedCluster, guest: Guest | undefined, report: Report): HostedCluster {
+  const rival = guest?.rival();
+  report.againAt(rival?.until);
+  if (!rival || cluster.conflict) return cluster;
+  return { ...cluster, conflict: { message: rival.message, sharesMachines: false } };
+}
+
+function countNodes(guest: Guest, report: Report): void {
+  const claims = guest.claims.values();
+  const registered = claims.filter(({ nodeName }) => nodeName);
+  report.figures.nodeClaims = claims.length;
+  report.figures.nodes = registered.length;
+  report.figures.vCPUs = registered.reduce((sum, { vCPUs }) => sum + vCPUs, 0);
+}
