@@ -52,8 +52,10 @@ def add_subnet(ec2, id, zone, tags):
 
 
 def add_group(ec2, id, tags):
+    # Outside the patch: a new VPC makes a default group, which would take the ID.
+    vpc = vpc_of(ec2)
     with patch("moto.ec2.models.security_groups.random_security_group_id", return_value=id):
-        ec2.create_security_group(id, id, vpc_of(ec2)).add_tags(tags)
+        ec2.create_security_group(id, id, vpc).add_tags(tags)
 
 
 def add_image(ec2, id, arch):

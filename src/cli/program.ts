@@ -135,8 +135,11 @@ export function buildProgram(): Command {
     'sandbox',
     'run the operator on local clusters, and watch a node join',
     'autoprovision sandbox --once',
-    [booleanFlag('--once', 'exit once the node has joined')],
-  ).action(async (flags: { once: boolean }) => (await import('./sandbox.ts')).sandbox(flags));
+    [
+      booleanFlag('--once', 'exit once the node has joined'),
+      booleanFlag('--real', "run upstream's Karpenter against moto; needs Linux and Go"),
+    ],
+  ).action(async (flags: { once: boolean; real: boolean }) => (await import('./sandbox.ts')).sandbox(flags));
 
   return program;
 }

@@ -10,6 +10,8 @@ export interface Write {
   namespace: string | undefined;
   name: string | undefined;
   user: string;
+  /** Which token or certificate of that user was used. */
+  credential: string | undefined;
   userAgent: string;
   code: number;
 }
@@ -29,7 +31,10 @@ export const AUDIT_POLICY = {
 const AuditEvent = jsonText(
   z.object({
     verb: z.string(),
-    user: z.object({ username: z.string().default('') }),
+    user: z.object({
+      username: z.string().default(''),
+      extra: z.record(z.string(), z.array(z.string())).default({}),
+    }),
     userAgent: z.string().default(''),
     objectRef: z
       .object({ resource: z.string(), subresource: z.string(), namespace: z.string(), name: z.string() })
@@ -54,6 +59,7 @@ function toWrite(line: string): Write {
     namespace: objectRef.namespace,
     name: objectRef.name,
     user: user.username,
+    credential: user.extra['authentication.kubernetes.io/credential-id']?.[0],
     userAgent,
     code: responseStatus.code,
   };

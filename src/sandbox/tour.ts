@@ -10,6 +10,8 @@ import { nodePool, pod } from './demand.ts';
 import type { Tenant } from './hypershift/tenant.ts';
 import { Pod } from './pods.ts';
 import { scratchFolder } from './processes.ts';
+import { RealKarpenter } from './real/karpenter.ts';
+import { ensureRealPrograms } from './real/programs.ts';
 import { ROLE_ARN_TEMPLATE, Sandbox } from './sandbox.ts';
 import { ensureTools } from './tools.ts';
 import { waitFor } from './wait.ts';
@@ -23,17 +25,28 @@ const Autoprovisioner = z.object({
 const INTRODUCTION = `Real:      the operator, etcd, kube-apiserver and kube-controller-manager, all on 127.0.0.1.
 Stand-ins: HyperShift and its ignition server, AWS, Karpenter, the scheduler and the machines.
 `;
+const REAL_INTRODUCTION = `Real:      the operator, Karpenter, etcd, kube-apiserver and kube-controller-manager, all on 127.0.0.1.
+Stand-ins: HyperShift and its ignition server, AWS (played by moto), the scheduler and the machines.
+`;
+
+export interface TourOptions {
+  once: boolean;
+  /** Run upstream's Karpenter against moto. */
+  real: boolean;
+}
 
 function say(message: string): void {
   console.log(`${process.uptime().toFixed(1).padStart(6)} s  ${message}`);
 }
 
 /** Starts a sandbox and shows the main job in it. Unless `once`, it then lasts as long as the operator. */
-export async function tour({ once }: { once: boolean }): Promise<void> {
+export async function tour({ once, real }: TourOptions): Promise<void> {
   const { kubectl } = await ensureTools();
-  console.log(INTRODUCTION);
+  if (real) await ensureRealPrograms();
+  console.log(real ? REAL_INTRODUCTION : INTRODUCTION);
   say('Starting the management cluster');
   const sandbox = await Sandbox.start();
+  const karpenterLog = real ? await useRealKarpenter(sandbox) : undefined;
   say('Starting two hosted clusters and the operator');
   const log = join(scratchFolder('operator'), 'operator.log');
   const [demo, other, operator] = await Promise.all([
@@ -45,14 +58,23 @@ export async function tour({ once }: { once: boolean }): Promise<void> {
 
   try {
     await Promise.race([crashed, openGate(sandbox, demo, other)]);
-    await Promise.race([crashed, joinNode(sandbox, demo)]);
+    await Promise.race([crashed, joinNode(sandbox, demo, real ? 'Karpenter' : 'Stand-in Karpenter')]);
     if (once) return;
     console.log(nextSteps(sandbox.management, demo.guest, other.guest));
+    if (karpenterLog) console.log(`Karpenter logs to ${karpenterLog}`);
     console.log(`There is a kubectl at ${kubectl}\nThe operator logs to ${log}\n\nCtrl-C stops everything.`);
     await crashed;
   } catch (error) {
     throw new Error(`${messageOf(error)}\n${sandbox.diagnosis()}`, { cause: error });
   }
+}
+
+/** Resolves to the path of its log. */
+async function useRealKarpenter(sandbox: Sandbox): Promise<string> {
+  say('Starting moto');
+  const log = join(scratchFolder('karpenter'), 'karpenter.log');
+  await RealKarpenter.plugInto(sandbox, (text) => appendFileSync(log, text));
+  return log;
 }
 
 async function openGate({ management }: Sandbox, demo: Tenant, other: Tenant): Promise<void> {
@@ -76,13 +98,17 @@ async function openGate({ management }: Sandbox, demo: Tenant, other: Tenant): P
   await reach(demo, 'Active');
 }
 
-async function joinNode({ cloud, machines }: Sandbox, { key, guest, infraID }: Tenant): Promise<void> {
+async function joinNode(
+  { cloud, machines }: Sandbox,
+  { key, guest, infraID }: Tenant,
+  launcher: string,
+): Promise<void> {
   const web = pod('web');
   await guest.apply([nodePool(), web]);
   say(`Created a Karpenter NodePool in ${key}, and pod "web", which is pending: there is no node`);
 
   const instance = await waitFor('an instance', () => cloud.instancesOf(infraID)[0]);
-  say(`Stand-in Karpenter launched ${instance.id} with the operator's userdata and ${instance.imageId}`);
+  say(`${launcher} launched ${instance.id} with the operator's userdata and ${instance.imageId}`);
 
   const machine = await waitFor('the machine to boot', () => machines.get(instance.id));
   const client = await waitFor('its client certificate', () => machine.clientCertificate);

@@ -1,19 +1,24 @@
 // Draining and deletion with upstream's Karpenter, which is what evicts the pods and ends the machines.
-import { expect, test } from 'vitest';
+import pMap from 'p-map';
+import { beforeAll, expect, test } from 'vitest';
 import * as z from 'zod';
 import { Nodes, manifest, Pods, resource } from '../../src/kube/resources.ts';
+import { KARPENTER_USER } from './karpenter/guest.ts';
 import { onBothCrdSets } from './karpenter/rig.ts';
 
 const Budgets = resource('policy/v1', 'PodDisruptionBudget');
-const KARPENTER_USER = 'system:serviceaccount:kube-system:karpenter';
+const CLUSTERS = ['drain', 'plain', 'paused', 'protected', 'dead', 'neighbour'];
 
 onBothCrdSets((rig) => {
-  async function clusterWithNodes(name) {
-    const guest = await rig.addCluster(name);
-    await guest.addPool('default');
-    await guest.addNodes('default', 2);
-    return guest;
+  const guests = {};
+
+  async function addClusterWithNodes(name) {
+    guests[name] = await rig.addCluster(name);
+    await guests[name].addPool('default');
+    await guests[name].addNodes('default', 2);
   }
+
+  beforeAll(() => pMap(CLUSTERS, addClusterWithNodes, { concurrency: 3 }));
 
   /** A budget that allows no eviction of the pods that are there. */
   async function protectPods(guest) {
@@ -42,7 +47,7 @@ onBothCrdSets((rig) => {
   }
 
   test('a drain honours a PodDisruptionBudget, launches nothing, and ends in Disabled', async () => {
-    const guest = await clusterWithNodes('drain');
+    const guest = guests.drain;
     const budget = await protectPods(guest);
     const ready = { conditions: [{ type: 'Ready', status: 'True' }] };
     await guest.client.create(manifest(Nodes, { name: 'worker' }, { status: ready }));
@@ -70,11 +75,11 @@ onBothCrdSets((rig) => {
   });
 
   test('deletion leaves no instance', async () => {
-    expect(await deleteCluster(await clusterWithNodes('plain'))).toEqual(['karpenter']);
+    expect(await deleteCluster(guests.plain)).toEqual(['karpenter']);
   });
 
   test('nor when the cluster is paused', async () => {
-    const guest = await clusterWithNodes('paused');
+    const guest = guests.paused;
     await rig.override(guest.tenant, { suspend: true });
     await guest.karpenters()[0].program.exited;
     await expect.poll(async () => (await guest.status()).phase).toBe('Paused');
@@ -82,13 +87,13 @@ onBothCrdSets((rig) => {
   });
 
   test('nor with a PodDisruptionBudget that never allows', async () => {
-    const guest = await clusterWithNodes('protected');
+    const guest = guests.protected;
     await protectPods(guest);
     expect(await deleteCluster(guest)).toEqual(['karpenter']);
   });
 
   test("nor with the guest's API dead, and another cluster keeps its machines", async () => {
-    const [guest, neighbour] = await Promise.all([clusterWithNodes('dead'), clusterWithNodes('neighbour')]);
+    const { dead: guest, neighbour } = guests;
     await rig.startOperator('--deletion-timeout=5s');
     await guest.cluster.stop();
     expect(await deleteCluster(guest)).toEqual(['operator']);

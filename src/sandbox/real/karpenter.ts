@@ -2,7 +2,7 @@ import { readFileSync } from 'node:fs';
 import { parse } from 'yaml';
 import * as z from 'zod';
 import { requireLoopback } from '../loopback.ts';
-import { freePort, Program, scratchFolder } from '../processes.ts';
+import { freePort, Program, scratchFolder, type ProgramOptions } from '../processes.ts';
 import type { Sandbox } from '../sandbox.ts';
 import type { Launch, Workload } from '../workloads.ts';
 import { Moto } from './moto.ts';
@@ -28,16 +28,18 @@ export class RealKarpenter {
   /** Every process that was started, oldest first. */
   readonly processes: KarpenterProcess[] = [];
   readonly #programs: RealPrograms;
+  readonly #onOutput: ProgramOptions['onOutput'];
 
-  private constructor(programs: RealPrograms, moto: Moto) {
+  private constructor(programs: RealPrograms, moto: Moto, onOutput: ProgramOptions['onOutput']) {
+    this.#onOutput = onOutput;
     this.#programs = programs;
     this.moto = moto;
   }
 
   /** Call it before the operator starts. */
-  static async plugInto(sandbox: Sandbox): Promise<RealKarpenter> {
+  static async plugInto(sandbox: Sandbox, onOutput?: ProgramOptions['onOutput']): Promise<RealKarpenter> {
     const programs = await ensureRealPrograms();
-    const real = new RealKarpenter(programs, await Moto.start(programs.python, sandbox.cloud));
+    const real = new RealKarpenter(programs, await Moto.start(programs.python, sandbox.cloud), onOutput);
     sandbox.cloud.url = real.moto.url;
     sandbox.workloads.launcher = (launch) => real.launch(launch);
     return real;
@@ -59,6 +61,7 @@ export class RealKarpenter {
     const isolated = ['-I', rigFile('isolate.py'), scratchFolder('network'), JSON.stringify(ports)];
     const program = new Program(this.#programs.python, [...isolated, this.#programs.karpenter, ...args], {
       name: 'karpenter',
+      onOutput: this.#onOutput,
       env: {
         ...env,
         AWS_ENDPOINT_URL: this.moto.url,

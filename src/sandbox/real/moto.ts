@@ -89,7 +89,8 @@ export class Moto {
   async #answer(request: IncomingMessage): Promise<[number, string]> {
     const body = await text(request);
     const parameters = new URLSearchParams(body);
-    const action = parameters.get('Action') ?? '';
+    // Services that speak JSON name the action in a header.
+    const action = parameters.get('Action') ?? String(request.headers['x-amz-target']).replace(/^.*\./, '');
     await this.beforeCall(action, parameters, request.headers['user-agent'] ?? '');
     const refusal = action === 'AssumeRoleWithWebIdentity' && (await this.#checkIdentity(parameters));
     if (refusal) return refusal;

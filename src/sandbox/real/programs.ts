@@ -24,8 +24,8 @@ export async function ensureRealPrograms(): Promise<RealPrograms> {
   if (process.platform !== 'linux') {
     throw new Error('the real Karpenter runs only on Linux, in a network namespace of its own');
   }
-  const [karpenter, bin] = await Promise.all([ensureKarpenter(), condaEnvironment(MOTO_PACKAGES)]);
-  return { karpenter, python: join(bin, 'python') };
+  const karpenter = await ensureKarpenter();
+  return { karpenter, python: join(await condaEnvironment(MOTO_PACKAGES), 'python') };
 }
 
 async function ensureKarpenter(): Promise<string> {

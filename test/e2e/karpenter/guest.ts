@@ -16,6 +16,8 @@ import {
   TYPE_LABEL,
 } from '../../../src/sandbox/karpenter/api.ts';
 
+export const KARPENTER_USER = 'system:serviceaccount:kube-system:karpenter';
+
 /** Retries the expectations in `check`. Unlike expect.poll, it also works in a hook. */
 export function eventually(check: () => unknown) {
   return vi.waitFor(check, { timeout: 90_000, interval: 200 });
