@@ -17,9 +17,16 @@ export const UPGRADES_CONFIGMAP = 'autoprovision-upgrades';
 
 export const FINALIZER = `${GROUP}/nodes`;
 
+/** Marks a namespace that we created for one cluster's Karpenter. */
+export const HOME_LABEL = `${GROUP}/karpenter`;
+
 export const ANNOTATIONS = {
   /** Beside the finalizer: the last working gate value and settings. */
   record: `${GROUP}/record`,
+  /** On a namespace of ours: whose it is. */
+  cluster: `${GROUP}/cluster`,
+  /** On a namespace of ours: when its cluster's deletion began. */
+  deletedAt: `${GROUP}/deleted-at`,
   /** On what we apply: a digest of the manifest. */
   applied: `${GROUP}/applied`,
   /** On Karpenter's Secret: when its tokens are renewed. */

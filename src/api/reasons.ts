@@ -14,7 +14,7 @@ export const REASONS = {
   UnsupportedPlatform: "No provider serves this cluster's platform. Switch the gate off for it.",
   Conflict: 'Remove what the message names. Nodes are kept meanwhile.',
   Suspended: 'Remove suspend from the source that the message names.',
-  PlatformPaused: "Lift the hosted cluster's pausedUntil once its migration or restore is done.",
+  PlatformPaused: "Lift the hosted cluster's pause once its migration or restore is done.",
   NodesRetained: 'Switch the gate on again, or set it to false with whenDisabled: Drain to remove the nodes.',
   Draining: 'Nothing, unless it lasts: then look for PodDisruptionBudgets that allow no eviction.',
   NoOtherNode:
@@ -38,10 +38,16 @@ export const REASONS = {
   AccountChangeRefused: 'Drain the nodes first: the new role could neither see nor end them.',
   CloudCallFailed: 'Check that the role exists and has the policies that `autoprovision iam` prints.',
 
-  ShimPending: 'Nothing, unless it lasts: then look at the conditions of the shim NodePool.',
+  ShimPending: 'Nothing, unless it lasts: then look at the conditions of the object that the message names.',
   ShimInvalid:
-    'Correct the release or machine config that the message names. New nodes cannot get fresh tokens.',
-  ShimNameTaken: 'Replace the NodePool that the message names with one of another name.',
+    'Correct the release, machine config or template that the message names. New nodes cannot get fresh tokens.',
+  ShimNameTaken: 'Replace the object that the message names with one of another name.',
+  TemplateMissing:
+    "Set clusterAPI.template in a policy, and create that KubeadmConfigTemplate in the Cluster's namespace.",
+  UserDataTooLarge:
+    'Shrink the userdata or, on Cluster API, set payloadStore in a policy. Classes keep their previous userdata.',
+  PayloadStoreFailed:
+    'Check the bucket and the Secret that payloadStore names. Classes keep their previous userdata.',
   TokenStale:
     "The platform has stopped refreshing the shim's userdata. Look at the shim NodePool's conditions.",
   UnknownRelease: "Pin a version that the cluster's history shows as Completed.",

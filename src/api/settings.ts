@@ -23,6 +23,13 @@ const Quantities = z.record(
   z.union([z.int(), z.string().regex(/^[0-9]+(\.[0-9]+)?(m|k|[MGT]|[KMGT]i)?$/)]),
 );
 
+export const AWS_REGION = /^[a-z]+(-[a-z0-9]+)+$/;
+
+function awsIDs(prefix: string): z.ZodOptional<z.ZodArray<z.ZodString>> {
+  const id = z.string().regex(new RegExp(`^${prefix}-[0-9a-z]{1,32}$`));
+  return z.array(id).min(1).max(30).optional();
+}
+
 const AwsSettings = z.object({
   roleARN: template('-A-Za-z0-9+=,.@_/', `arn:aws[-a-z]*:iam::${ACCOUNT}:role/`)
     .optional()
@@ -37,6 +44,20 @@ const AwsSettings = z.object({
     .optional()
     .describe('The name of an SQS queue with spot and maintenance notices. One queue for each cluster.'),
   isolatedVPC: z.boolean().optional().describe('Keeps Karpenter from calling the Pricing and IAM APIs.'),
+  region: z.string().max(32).regex(AWS_REGION).optional().describe('Cluster API only: where the nodes run.'),
+  imageIDs: awsIDs('ami').describe("Cluster API only: the nodes' images, one for each architecture."),
+  rootDeviceName: z
+    .string()
+    .regex(/^\/dev\/[a-z0-9]{1,16}$/)
+    .optional()
+    .describe("Cluster API only: the images' root device. Default: /dev/xvda."),
+  subnetIDs: awsIDs('subnet').describe('Cluster API only: filled into node classes that select no subnet.'),
+  securityGroupIDs: awsIDs('sg').describe('Cluster API only: filled into node classes that select no group.'),
+  issuerURL: z
+    .string()
+    .max(255)
+    .optional()
+    .describe("Cluster API only: the issuer of the guest's ServiceAccount tokens, for `autoprovision iam`."),
 });
 
 const NodeSettings = z.object({
@@ -74,6 +95,35 @@ const KarpenterSettings = z.object({
   featureGates: Switches.optional().describe("Karpenter's own feature gates."),
 });
 
+// These two are for policies only: a template can read Secrets, and the operator calls the store's address.
+const ClusterApiSettings = z.object({
+  template: z
+    .string()
+    .max(253)
+    .regex(/^([-.a-z0-9]|\$\{name\})+$/)
+    .optional()
+    .describe("A KubeadmConfigTemplate in the Cluster's namespace. May use ${name}."),
+  version: z
+    .string()
+    .regex(/^v[0-9]{1,4}\.[0-9]{1,4}\.[0-9]{1,4}$/)
+    .optional()
+    .describe("The Kubernetes version of the nodes' images. Default: that of the API server."),
+});
+
+const PayloadStoreSettings = z.object({
+  url: z
+    .string()
+    .max(512)
+    .regex(/^(https:\/\/[-.a-z0-9]+|http:\/\/127\.0\.0\.1)(:[0-9]{1,5})?(\/[a-z0-9][-.a-z0-9]*)?\/?$/)
+    .describe('An S3-compatible bucket: https://bucket.host, or https://host/bucket.'),
+  region: z
+    .string()
+    .regex(/^[-a-z0-9]{1,32}$/)
+    .optional()
+    .describe('The region that requests are signed for. Default: us-east-1.'),
+  secret: ObjectName.describe("A Secret in the operator's namespace, with accessKeyID and secretAccessKey."),
+});
+
 /** What both a policy and an override may say. */
 export const OverrideSpec = z.object({
   featureGates: Switches.optional().describe(
@@ -88,7 +138,7 @@ export const OverrideSpec = z.object({
     .optional()
     .describe('What happens to nodes when a policy or override sets the gate to false. Default: Retain.'),
   aws: AwsSettings.optional().describe('Settings of the aws provider.'),
-  nodes: NodeSettings.optional().describe('What the nodes run.'),
+  nodes: NodeSettings.optional().describe('HyperShift only: what the nodes run.'),
 });
 export type OverrideSpec = z.infer<typeof OverrideSpec>;
 
@@ -96,5 +146,7 @@ export type OverrideSpec = z.infer<typeof OverrideSpec>;
 export const Settings = OverrideSpec.omit({ featureGates: true, suspend: true }).extend({
   provider: z.string().max(63).optional().describe("Default: from the cluster's platform."),
   karpenter: KarpenterSettings.optional().describe('What runs on the management cluster.'),
+  clusterAPI: ClusterApiSettings.optional().describe('Settings of the cluster-api platform.'),
+  payloadStore: PayloadStoreSettings.optional().describe("Holds userdata that is above the cloud's limit."),
 });
 export type Settings = z.infer<typeof Settings>;

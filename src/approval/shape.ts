@@ -68,9 +68,9 @@ function kindOf(spec: Csr['spec'], bootstrapper: Bootstrapper): KubeletRequest['
   if (spec.signerName === SERVING_SIGNER) return fromNode ? 'serving' : undefined;
   if (spec.signerName !== CLIENT_SIGNER) return undefined;
   if (fromNode) return 'client-renewal';
-  const fromBootstrapper =
-    spec.username === bootstrapper.username && sameSet(spec.groups, bootstrapper.groups);
-  return fromBootstrapper ? 'first-client' : undefined;
+  const { username, groups } = bootstrapper;
+  const isNamed = typeof username === 'string' ? spec.username === username : username.test(spec.username);
+  return isNamed && sameSet(spec.groups, groups) ? 'first-client' : undefined;
 }
 
 function wrongShape(cause: string): Refusal {

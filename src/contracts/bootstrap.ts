@@ -22,10 +22,17 @@ export interface ShimDemand {
 export interface Bootstrap {
   /** Holds a token: never log it. */
   userData: string;
+  /**
+   * Set where the userdata runs `kubeadm join`, and the provider is still to complete it.
+   * Equal for userdata that differs in its token alone.
+   */
+  stamp?: string;
   tokenExpiresAt: number;
+  /** When to ask again for a new token, where no watch will bring one. */
+  renewAt?: number;
   /** Whether earlier userdata of the same shim still lets a machine join. */
-  honours(userData: string): boolean;
-  /** One for each architecture, all of the same release. */
+  honours(earlier: { userData: string; tokenExpiresAt: number | undefined }): boolean;
+  /** One for each architecture, all of the same release. Empty where the platform has none to give. */
   imageIDs: string[];
   version: string;
   /** Why the platform does not support that version beside the control plane's. */

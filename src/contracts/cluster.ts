@@ -24,12 +24,13 @@ export interface HostedCluster {
   key: string;
   namespace: string;
   name: string;
+  platform: 'hypershift' | 'cluster-api';
   /** Makes an object go when the cluster does. */
   ownerReference: object | undefined;
   labels: Record<string, string>;
   /** Names the cluster in the cloud. */
   infraID: string;
-  /** In lower case; also the default provider. */
+  /** In lower case; also the default provider. This and the next two are empty where the platform cannot tell. */
   cloud: string;
   region: string;
   version: string;

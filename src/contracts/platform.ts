@@ -7,6 +7,14 @@ import type { Ref } from '../kube/resources.ts';
 import type { Bootstraps, ShimDemand } from './bootstrap.ts';
 import type { HostedCluster } from './cluster.ts';
 
+export interface PlatformEvents {
+  onChange(key: string): void;
+  onHealth(): void;
+}
+
+/** `remains` is a finalizer without a record, or a record that cannot be read. */
+export type Holding = 'nothing' | 'record' | 'remains';
+
 /** Where hosted clusters come from. */
 export interface Platform {
   /** Its caches by kind: for their health, and for the objects that it applies. */
@@ -14,8 +22,8 @@ export interface Platform {
   keys(): string[];
   /** Throws Blocked for a cluster that exists and cannot be read. */
   cluster(key: string): HostedCluster | undefined;
-  /** What we have on a cluster. `remains` is a finalizer without a record, or a record that cannot be read. */
-  holding(key: string): 'nothing' | 'record' | 'remains';
+  /** What we have on a cluster. */
+  holding(key: string): Holding;
   /** The clusters that an object of ours may have been created for. */
   keysOwning(object: Ref): string[];
   attach(key: string, scope: ClusterScope): ClusterHandle;
@@ -30,6 +38,8 @@ export interface ClusterScope {
   wake(): void;
 }
 
+export type GuestScope = Pick<ClusterScope, 'client' | 'applier'>;
+
 export interface GuestAccess {
   /** The admin's rights, from where the operator runs. */
   operator: InlineKubeconfig;
@@ -39,7 +49,7 @@ export interface GuestAccess {
 
 /** Who asks for a new node's first certificate. */
 export interface Bootstrapper {
-  username: string;
+  username: string | RegExp;
   groups: string[];
 }
 
@@ -52,7 +62,8 @@ export interface PodConventions {
 }
 
 export interface ShimOptions {
-  nodes: Settings['nodes'];
+  settings: Settings;
+  guest: GuestScope;
   /** The platform is paused: existing shims keep their release and config. */
   frozen: boolean;
 }
@@ -60,8 +71,8 @@ export interface ShimOptions {
 /** A platform's part of the job, for one cluster. Methods throw Blocked when they have to wait. */
 export interface ClusterHandle {
   readonly bootstrapper: Bootstrapper;
-  /** The audience that the cloud expects in the cluster's tokens. */
-  readonly cloudAudience: string;
+  /** The audience that the cloud expects in the cluster's tokens, unless it is the provider's usual one. */
+  readonly cloudAudience: string | undefined;
   guestAccess(): Promise<GuestAccess>;
   podConventions(): Promise<PodConventions>;
   /** What the platform's own Karpenter left in the guest that stops ours, each with its fix. */
@@ -72,7 +83,7 @@ export interface ClusterHandle {
   syncShims(demand: ShimDemand, options: ShimOptions): Promise<Bootstraps>;
   /** Tells the platform where nodes run, so that it can make the API server reachable from there. */
   publishSubnets(subnetIDs: string[]): Promise<void>;
-  /** Removes the shims and whatever else the methods above created. */
-  removeObjects(): Promise<void>;
+  /** Removes the shims and whatever else the methods above created. Without a guest, what is in there stays. */
+  removeObjects(guest: GuestScope | undefined): Promise<void>;
   stop(): void;
 }

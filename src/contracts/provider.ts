@@ -9,6 +9,7 @@ import type { Bootstraps, ShimDemand } from './bootstrap.ts';
 import type { Claim } from './claim.ts';
 import type { Cloud } from './cloud.ts';
 import type { HostedCluster } from './cluster.ts';
+import type { UserData } from './userdata.ts';
 
 /** What is deployed, and what a machine is. */
 export interface Provider {
@@ -16,6 +17,10 @@ export interface Provider {
   readonly defaultImage: string;
   /** Variables of Karpenter's that a policy may not set. */
   readonly reservedEnv: string[];
+  /** What the cloud expects in a web identity token, where the platform has no convention of its own. */
+  readonly tokenAudience: string;
+  /** Left out where node classes hold no userdata. */
+  readonly delivery?: Delivery;
   readonly crds: ProviderCrds;
   /** Karpenter's rights in the guest, beyond those that every Karpenter has. */
   readonly guestRules: Rule[];
@@ -29,6 +34,13 @@ export interface Provider {
   nodeClasses(scope: NodeClassScope): NodeClasses;
   /** What an admin must grant in the cloud, for this one cluster. Variables in `settings` are not filled in yet. */
   accessPolicies?(cluster: HostedCluster, settings: Settings, request: AccessRequest): CloudAccessPolicies;
+}
+
+/** How userdata that a platform leaves unfinished reaches this cloud's machines. */
+export interface Delivery {
+  limitBytes: number;
+  /** Adds what tells a node its name and its provider id. */
+  complete(userData: UserData): UserData;
 }
 
 export interface AccessRequest {

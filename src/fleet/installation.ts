@@ -10,6 +10,7 @@ import type { Ref } from '../kube/resources.ts';
 import { CloudAccess } from './cloud-access.ts';
 import { Guest } from './guest.ts';
 import { Karpenter } from './karpenter.ts';
+import { Payloads } from './payloads.ts';
 import { Tokens } from './tokens.ts';
 import type { FleetView } from './view.ts';
 import { ourApplier, type Workloads } from './workloads.ts';
@@ -31,6 +32,7 @@ export class Installation {
   readonly karpenter: Karpenter;
   readonly tokens: Tokens;
   readonly clouds: CloudAccess;
+  readonly payloads: Payloads;
   /** Since when the cloud has shown no machine of a deleted cluster. */
   emptySince: number | undefined;
   /** Whether it knows of a removal. One that `release` has begun must stop a pass that would put things back. */
@@ -55,6 +57,7 @@ export class Installation {
     this.applier = ourApplier(client, { ...view.platform.caches, ...workloads });
     this.handle = view.platform.attach(cluster.key, { client, applier: this.applier, wake });
     this.karpenter = new Karpenter(client, workloads.Deployment, ref);
+    this.payloads = new Payloads({ cluster: cluster.key, client, namespace: view.namespace, signal, wake });
     this.tokens = new Tokens(workloads.Secret, ref);
     this.clouds = new CloudAccess({ token: () => this.tokens.latest?.cloud, onHealth: wake, signal });
   }
@@ -103,5 +106,6 @@ export class Installation {
     this.#abort.abort();
     this.#guest?.close();
     this.handle.stop();
+    this.payloads.stop();
   }
 }

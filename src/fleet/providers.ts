@@ -8,5 +8,8 @@ export function providerNamed(name: string): Provider {
   const provider = PROVIDERS.find((candidate) => candidate.name === name);
   if (provider) return provider;
   const known = PROVIDERS.map((candidate) => candidate.name).join(', ');
-  throw new Blocked('UnsupportedPlatform', `there is no provider "${name}"; there is: ${known}`);
+  const cause = name
+    ? `there is no provider "${name}"`
+    : 'the cluster names no cloud, and no policy sets provider';
+  throw new Blocked('UnsupportedPlatform', `${cause}; there is: ${known}`);
 }

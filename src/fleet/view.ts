@@ -10,10 +10,9 @@ import { resolve, type Resolution } from '../gates/resolve.ts';
 import { Cache } from '../kube/cache.ts';
 import type { KubeClient } from '../kube/client.ts';
 import { sameJson } from '../kube/digest.ts';
-import { runsInPod } from '../kube/pod.ts';
 import { ConfigMaps } from '../kube/resources.ts';
-import { HyperShift } from '../platforms/hypershift/platform.ts';
 import { AdminFiles, ConfigMapObject } from './admin-files.ts';
+import { Platforms } from './platforms.ts';
 
 export interface ViewEvents {
   /** Something about this cluster, or its override, changed. */
@@ -45,6 +44,8 @@ export class FleetView {
   readonly configMaps: Cache<ConfigMapObject>;
   readonly files: AdminFiles;
   readonly registry: Registry;
+  /** The operator's own. */
+  readonly namespace: string;
   #layers: PolicyLayer[] | undefined;
 
   constructor(client: KubeClient, namespace: string, registry: Registry, events: ViewEvents = {}) {
@@ -54,11 +55,8 @@ export class FleetView {
       events.onPolicies?.();
     };
     this.registry = registry;
-    this.platform = new HyperShift(
-      client,
-      { onChange: (key) => events.onCluster?.(key), onHealth },
-      runsInPod(),
-    );
+    this.namespace = namespace;
+    this.platform = new Platforms(client, { onChange: (key) => events.onCluster?.(key), onHealth });
     this.provisioners = new Cache(client, {
       resource: Autoprovisioners,
       schema: Autoprovisioner,

@@ -13,6 +13,7 @@ import { READ } from '../kube/rbac.ts';
 import {
   ConfigMaps,
   Deployments,
+  Namespaces,
   Secrets,
   ServiceAccounts,
   type Manifest,
@@ -92,6 +93,17 @@ const LIMITS: Limit[] = [
     when: all(isKind([ConfigMaps]), isWritten),
     require: any(`request.name.contains(${cel(OPERATOR)})`, 'variables.hasReservedName'),
     message: `write only ConfigMaps with ${OPERATOR} in their name`,
+  },
+  {
+    when: isKind([Namespaces]),
+    require: `request.name.matches(${cel(`^${OPERATOR}-.+-[0-9a-f]{16}$`)})`,
+    message: "write only the namespaces of clusters' Karpenters",
+  },
+  {
+    when: all(isKind([Namespaces]), changes('metadata.?labels')),
+    require:
+      "variables.after.metadata.?labels[?'pod-security.kubernetes.io/enforce'].orValue('') == 'restricted'",
+    message: 'create only namespaces that enforce restricted pod security',
   },
   {
     when: isKind([Autoprovisioners]),

@@ -1,5 +1,6 @@
 import { ourCrds } from '../api/crds.ts';
 import { OPERATOR } from '../api/names.ts';
+import { shimPoolCrd } from '../api/shim-pool.ts';
 import { manifest, Namespaces, ServiceAccounts, type Manifest } from '../kube/resources.ts';
 import { confinement } from './confinement.ts';
 import {
@@ -37,7 +38,7 @@ export function installation(options: InstallationOptions): Manifest[] {
 }
 
 export function installedCrds(): Manifest[] {
-  return ourCrds().map((crd) =>
+  return [...ourCrds(), shimPoolCrd()].map((crd) =>
     labelled({ ...crd, metadata: { ...crd.metadata, annotations: NEVER_PRUNED } }),
   );
 }

@@ -1,6 +1,9 @@
 // What each platform needs on the management cluster. RBAC and the admission policy both follow from this.
+import { HOME_LABEL, OPERATOR } from '../api/names.ts';
+import { SHIM_GROUP, ShimMachinePools } from '../api/shim-pool.ts';
 import { READ, rule, type Rule } from '../kube/rbac.ts';
-import type { Resource } from '../kube/resources.ts';
+import { ClusterRoles, manifest, type Manifest, type Resource } from '../kube/resources.ts';
+import { MachinePools } from '../platforms/cluster-api/objects.ts';
 import { ControlPlanes, hypershift, NodePools } from '../platforms/hypershift/objects.ts';
 
 export interface PlatformAccess {
@@ -14,12 +17,15 @@ export interface PlatformAccess {
   namespaceLabel: string;
   /** ConfigMaps in those namespaces that we may take over. */
   adoptedConfigMaps: string[];
+  /** What the platform's own controllers need of us. */
+  objects: Manifest[];
 }
 
 export const WATCH = ['list', 'watch'];
 export const WRITE = ['create', 'patch', 'delete'];
 
 const HYPERSHIFT = 'hypershift.openshift.io';
+const CLUSTER_API = 'cluster.x-k8s.io';
 
 export const PLATFORM_ACCESS: PlatformAccess[] = [
   {
@@ -34,5 +40,27 @@ export const PLATFORM_ACCESS: PlatformAccess[] = [
     shims: [NodePools],
     namespaceLabel: hypershift('hosted-control-plane'),
     adoptedConfigMaps: ['karpenter-subnets'],
+    objects: [],
+  },
+  {
+    rules: [
+      rule(CLUSTER_API, ['clusters'], WATCH),
+      rule(CLUSTER_API, ['machinepools'], [...READ, ...WRITE]),
+      rule(`bootstrap.${CLUSTER_API}`, ['kubeadmconfigs'], [...READ, ...WRITE]),
+      rule(`bootstrap.${CLUSTER_API}`, ['kubeadmconfigtemplates'], WATCH),
+      rule(SHIM_GROUP, [ShimMachinePools.plural], [...READ, ...WRITE]),
+      rule('', ['namespaces'], ['get', ...WRITE]),
+    ],
+    held: [],
+    shims: [MachinePools],
+    namespaceLabel: HOME_LABEL,
+    adoptedConfigMaps: [],
+    objects: [
+      manifest(
+        ClusterRoles,
+        { name: `${OPERATOR}-cluster-api`, labels: { [`${CLUSTER_API}/aggregate-to-manager`]: 'true' } },
+        { rules: [rule(SHIM_GROUP, [ShimMachinePools.plural], [...READ, 'update', 'patch', 'delete'])] },
+      ),
+    ],
   },
 ];

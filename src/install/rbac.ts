@@ -28,5 +28,6 @@ export function operatorRbac(namespace: string): Manifest[] {
   return [
     ...grant(account, { name: OPERATOR }, clusterRules),
     ...grant(account, { name: OPERATOR, namespace }, ownRules),
+    ...PLATFORM_ACCESS.flatMap(({ objects }) => objects),
   ];
 }

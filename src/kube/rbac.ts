@@ -20,21 +20,24 @@ export function rule(group: string, resources: string[], verbs: string[], resour
   return { apiGroups: [group], resources, verbs, resourceNames };
 }
 
-/** A role and its binding to a ServiceAccount: in one namespace, or without one, in all. */
+/** A role and its binding to a ServiceAccount or a group: in one namespace, or without one, in all. */
 export function grant(
-  account: { namespace: string; name: string },
+  to: { namespace: string; name: string } | { group: string },
   role: { name: string; namespace?: string },
   rules: Rule[],
 ): Manifest[] {
   const [roles, bindings] = role.namespace ? [Roles, RoleBindings] : [ClusterRoles, ClusterRoleBindings];
+  const apiGroup = 'rbac.authorization.k8s.io';
+  const subject =
+    'group' in to ? { apiGroup, kind: 'Group', name: to.group } : { kind: 'ServiceAccount', ...to };
   return [
     manifest(roles, { ...role }, { rules }),
     manifest(
       bindings,
       { ...role },
       {
-        roleRef: { apiGroup: 'rbac.authorization.k8s.io', kind: roles.kind, name: role.name },
-        subjects: [{ kind: 'ServiceAccount', ...account }],
+        roleRef: { apiGroup, kind: roles.kind, name: role.name },
+        subjects: [subject],
       },
     ),
   ];

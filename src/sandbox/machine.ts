@@ -1,12 +1,14 @@
 import { isIP } from 'node:net';
 import { setTimeout as sleep } from 'node:timers/promises';
 import * as z from 'zod';
+import { bearerToken } from '../bootstrap/ignition.ts';
 import type { KubeClient } from '../kube/client.ts';
 import { ignoring, messageOf } from '../kube/errors.ts';
 import { inlineEndpoint, parseInlineKubeconfig, type InlineKubeconfig } from '../kube/inline-kubeconfig.ts';
 import { jsonText } from '../kube/objects.ts';
 import { keyOf, manifest, Nodes, pathOf, Pods } from '../kube/resources.ts';
 import { namedClient } from './clients.ts';
+import { kubeadmJoin } from './cluster-api/kubeadm-join.ts';
 import { obtainCertificate } from './csr.ts';
 import { BOOTSTRAP_KUBECONFIG, fetchPayload, KUBELET_CONFIG } from './ignition.ts';
 import { condition, Loop, withConditions } from './loop.ts';
@@ -31,6 +33,22 @@ const RETRY_MS = 500;
 
 const KubeletConfig = jsonText(z.looseObject({ registerWithTaints: Taints, maxPods: z.number() }));
 type KubeletConfig = z.infer<typeof KubeletConfig>;
+
+/** What userdata leaves for the kubelet. */
+export interface KubeletSetup {
+  access: InlineKubeconfig;
+  config: KubeletConfig;
+  /** Where the userdata says it, and not the cloud. */
+  node?: Pick<MachineIdentity, 'nodeName' | 'providerID' | 'labels'>;
+}
+
+async function fromIgnitionServer({ userData }: MachineIdentity, signal: AbortSignal): Promise<KubeletSetup> {
+  const files = await fetchPayload(userData, signal);
+  return {
+    access: parseInlineKubeconfig(files.get(BOOTSTRAP_KUBECONFIG) ?? ''),
+    config: KubeletConfig.parse(files.get(KUBELET_CONFIG)),
+  };
+}
 
 /** A stand-in for a machine and its kubelet. Its requests, certificates and Node are real; its pods do not run. */
 export class Machine {
@@ -68,14 +86,10 @@ export class Machine {
 
   async #boot(): Promise<void> {
     const { signal } = this.#stop;
-    const { nodeName, userData } = this.identity;
-    const { access, config } = await this.#pass('ignition', async () => {
-      const files = await fetchPayload(userData, signal);
-      return {
-        access: parseInlineKubeconfig(files.get(BOOTSTRAP_KUBECONFIG) ?? ''),
-        config: KubeletConfig.parse(files.get(KUBELET_CONFIG)),
-      };
-    });
+    const setUp = bearerToken(this.identity.userData) ? fromIgnitionServer : kubeadmJoin;
+    const { access, config, node } = await this.#pass('ignition', () => setUp(this.identity, signal));
+    Object.assign(this.identity, node);
+    const { nodeName } = this.identity;
     this.kubeletConfig = config;
 
     const bootstrapper = this.#connect(access);
@@ -88,7 +102,8 @@ export class Machine {
     this.#kubelet = kubelet;
     await this.#pass('registration', () => this.#register(kubelet, config));
     this.#tendPods(kubelet);
-    await this.#pass('serving-csr', () => this.renewServingCertificate());
+    if (config.serverTLSBootstrap !== false)
+      await this.#pass('serving-csr', () => this.renewServingCertificate());
     this.stage = 'joined';
   }
 

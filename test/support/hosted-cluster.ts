@@ -8,6 +8,7 @@ export function hostedCluster(changes: Partial<HostedCluster> = {}): HostedClust
     name: 'demo',
     ownerReference: undefined,
     labels: {},
+    platform: 'hypershift',
     infraID: 'demo-x1',
     cloud: 'aws',
     region: 'eu-west-1',

@@ -152,8 +152,45 @@ spec:
                     isolatedVPC:
                       description: "Keeps Karpenter from calling the Pricing and IAM APIs."
                       type: "boolean"
+                    region:
+                      description: "Cluster API only: where the nodes run."
+                      type: "string"
+                      maxLength: 32
+                      pattern: "^[a-z]+(-[a-z0-9]+)+$"
+                    imageIDs:
+                      description: "Cluster API only: the nodes' images, one for each architecture."
+                      minItems: 1
+                      maxItems: 30
+                      type: "array"
+                      items:
+                        type: "string"
+                        pattern: "^ami-[0-9a-z]{1,32}$"
+                    rootDeviceName:
+                      description: "Cluster API only: the images' root device. Default: /dev/xvda."
+                      type: "string"
+                      pattern: "^\\/dev\\/[a-z0-9]{1,16}$"
+                    subnetIDs:
+                      description: "Cluster API only: filled into node classes that select no subnet."
+                      minItems: 1
+                      maxItems: 30
+                      type: "array"
+                      items:
+                        type: "string"
+                        pattern: "^subnet-[0-9a-z]{1,32}$"
+                    securityGroupIDs:
+                      description: "Cluster API only: filled into node classes that select no group."
+                      minItems: 1
+                      maxItems: 30
+                      type: "array"
+                      items:
+                        type: "string"
+                        pattern: "^sg-[0-9a-z]{1,32}$"
+                    issuerURL:
+                      description: "Cluster API only: the issuer of the guest's ServiceAccount tokens, for `autoprovision iam`."
+                      type: "string"
+                      maxLength: 255
                 nodes:
-                  description: "What the nodes run."
+                  description: "HyperShift only: what the nodes run."
                   type: "object"
                   properties:
                     release:
@@ -250,6 +287,40 @@ spec:
                       type: "object"
                       additionalProperties:
                         type: "boolean"
+                clusterAPI:
+                  description: "Settings of the cluster-api platform."
+                  type: "object"
+                  properties:
+                    template:
+                      description: "A KubeadmConfigTemplate in the Cluster's namespace. May use ${name}."
+                      type: "string"
+                      maxLength: 253
+                      pattern: "^([-.a-z0-9]|\\$\\{name\\})+$"
+                    version:
+                      description: "The Kubernetes version of the nodes' images. Default: that of the API server."
+                      type: "string"
+                      pattern: "^v[0-9]{1,4}\\.[0-9]{1,4}\\.[0-9]{1,4}$"
+                payloadStore:
+                  description: "Holds userdata that is above the cloud's limit."
+                  type: "object"
+                  properties:
+                    url:
+                      type: "string"
+                      maxLength: 512
+                      pattern: "^(https:\\/\\/[-.a-z0-9]+|http:\\/\\/127\\.0\\.0\\.1)(:[0-9]{1,5})?(\\/[a-z0-9][-.a-z0-9]*)?\\/?$"
+                      description: "An S3-compatible bucket: https://bucket.host, or https://host/bucket."
+                    region:
+                      description: "The region that requests are signed for. Default: us-east-1."
+                      type: "string"
+                      pattern: "^[-a-z0-9]{1,32}$"
+                    secret:
+                      type: "string"
+                      maxLength: 253
+                      pattern: "^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$"
+                      description: "A Secret in the operator's namespace, with accessKeyID and secretAccessKey."
+                  required:
+                    - "url"
+                    - "secret"
               nullable: true
             status:
               type: "object"
@@ -404,8 +475,45 @@ spec:
                     isolatedVPC:
                       description: "Keeps Karpenter from calling the Pricing and IAM APIs."
                       type: "boolean"
+                    region:
+                      description: "Cluster API only: where the nodes run."
+                      type: "string"
+                      maxLength: 32
+                      pattern: "^[a-z]+(-[a-z0-9]+)+$"
+                    imageIDs:
+                      description: "Cluster API only: the nodes' images, one for each architecture."
+                      minItems: 1
+                      maxItems: 30
+                      type: "array"
+                      items:
+                        type: "string"
+                        pattern: "^ami-[0-9a-z]{1,32}$"
+                    rootDeviceName:
+                      description: "Cluster API only: the images' root device. Default: /dev/xvda."
+                      type: "string"
+                      pattern: "^\\/dev\\/[a-z0-9]{1,16}$"
+                    subnetIDs:
+                      description: "Cluster API only: filled into node classes that select no subnet."
+                      minItems: 1
+                      maxItems: 30
+                      type: "array"
+                      items:
+                        type: "string"
+                        pattern: "^subnet-[0-9a-z]{1,32}$"
+                    securityGroupIDs:
+                      description: "Cluster API only: filled into node classes that select no group."
+                      minItems: 1
+                      maxItems: 30
+                      type: "array"
+                      items:
+                        type: "string"
+                        pattern: "^sg-[0-9a-z]{1,32}$"
+                    issuerURL:
+                      description: "Cluster API only: the issuer of the guest's ServiceAccount tokens, for `autoprovision iam`."
+                      type: "string"
+                      maxLength: 255
                 nodes:
-                  description: "What the nodes run."
+                  description: "HyperShift only: what the nodes run."
                   type: "object"
                   properties:
                     release:
@@ -519,6 +627,59 @@ spec:
                   x-kubernetes-list-map-keys:
                     - "type"
 ---
+apiVersion: "apiextensions.k8s.io/v1"
+kind: "CustomResourceDefinition"
+metadata:
+  name: "shimmachinepools.infrastructure.autoprovision.dev"
+  labels:
+    app.kubernetes.io/name: "autoprovision"
+    cluster.x-k8s.io/v1beta2: "v1alpha1"
+  annotations:
+    argocd.argoproj.io/sync-options: "Prune=false,Delete=false"
+    helm.sh/resource-policy: "keep"
+spec:
+  group: "infrastructure.autoprovision.dev"
+  names:
+    kind: "ShimMachinePool"
+    listKind: "ShimMachinePoolList"
+    plural: "shimmachinepools"
+    singular: "shimmachinepool"
+  scope: "Namespaced"
+  versions:
+    - name: "v1alpha1"
+      served: true
+      storage: true
+      additionalPrinterColumns: []
+      subresources:
+        status: {}
+      schema:
+        openAPIV3Schema:
+          type: "object"
+          description: "The infrastructure of the operator's own MachinePools, which never have a machine."
+          properties:
+            apiVersion:
+              type: "string"
+            kind:
+              type: "string"
+            metadata:
+              type: "object"
+            spec:
+              type: "object"
+              properties: {}
+            status:
+              default:
+                ready: true
+                replicas: 0
+              type: "object"
+              properties:
+                ready:
+                  type: "boolean"
+                replicas:
+                  type: "integer"
+              required:
+                - "ready"
+                - "replicas"
+---
 apiVersion: "admissionregistration.k8s.io/v1"
 kind: "ValidatingAdmissionPolicy"
 metadata:
@@ -590,6 +751,46 @@ spec:
           - "CREATE"
           - "UPDATE"
           - "DELETE"
+      - apiGroups:
+          - "cluster.x-k8s.io"
+        apiVersions:
+          - "*"
+        resources:
+          - "machinepools"
+        operations:
+          - "CREATE"
+          - "UPDATE"
+          - "DELETE"
+      - apiGroups:
+          - "bootstrap.cluster.x-k8s.io"
+        apiVersions:
+          - "*"
+        resources:
+          - "kubeadmconfigs"
+        operations:
+          - "CREATE"
+          - "UPDATE"
+          - "DELETE"
+      - apiGroups:
+          - "infrastructure.autoprovision.dev"
+        apiVersions:
+          - "*"
+        resources:
+          - "shimmachinepools"
+        operations:
+          - "CREATE"
+          - "UPDATE"
+          - "DELETE"
+      - apiGroups:
+          - ""
+        apiVersions:
+          - "*"
+        resources:
+          - "namespaces"
+        operations:
+          - "CREATE"
+          - "UPDATE"
+          - "DELETE"
   matchConditions:
     - name: "operator"
       expression: "request.userInfo.username == \"system:serviceaccount:{{ .Release.Namespace }}:autoprovision\""
@@ -601,7 +802,7 @@ spec:
     - name: "pod"
       expression: "variables.after.spec.template.spec"
     - name: "inControlPlane"
-      expression: "[\"hypershift.openshift.io/hosted-control-plane\"].exists(key, dyn(namespaceObject).metadata.?labels[?key].orValue('') == 'true')"
+      expression: "[\"hypershift.openshift.io/hosted-control-plane\",\"autoprovision.dev/karpenter\"].exists(key, dyn(namespaceObject).metadata.?labels[?key].orValue('') == 'true')"
     - name: "hasReservedName"
       expression: "((request.resource.group + '/' + request.resource.resource in [\"apps/deployments\",\"/secrets\",\"/serviceaccounts\"]) && variables.inControlPlane && request.name == \"autoprovision-karpenter\" || (request.resource.group + '/' + request.resource.resource in [\"/configmaps\"]) && variables.inControlPlane && request.name in [\"karpenter-subnets\"] || (request.resource.group + '/' + request.resource.resource in [\"/configmaps\"]) && request.namespace == \"{{ .Release.Namespace }}\" && request.name == \"autoprovision-upgrades\")"
   validations:
@@ -614,7 +815,7 @@ spec:
     - expression: "!((request.resource.group + '/' + request.resource.resource in [\"hypershift.openshift.io/hostedcontrolplanes\"])) || (request.operation == 'UPDATE' && variables.before.?spec == variables.after.?spec && variables.before.metadata.?labels == variables.after.metadata.?labels && variables.before.metadata.?ownerReferences == variables.after.metadata.?ownerReferences && variables.before.metadata.?finalizers.orValue([]).filter(name, name != \"autoprovision.dev/nodes\") == variables.after.metadata.?finalizers.orValue([]).filter(name, name != \"autoprovision.dev/nodes\") && variables.before.metadata.?annotations.orValue({}).all(key, key == \"autoprovision.dev/record\" || variables.after.metadata.?annotations[?key] == variables.before.metadata.?annotations[?key]) && variables.after.metadata.?annotations.orValue({}).all(key, key == \"autoprovision.dev/record\" || variables.before.metadata.?annotations[?key] == variables.after.metadata.?annotations[?key]))"
       message: "autoprovision may change only the finalizer autoprovision.dev/nodes and the annotation autoprovision.dev/record here"
       reason: "Forbidden"
-    - expression: "!((request.resource.group + '/' + request.resource.resource in [\"hypershift.openshift.io/nodepools\"]) && (request.operation == 'CREATE' || request.operation == 'UPDATE' && !(variables.before.?spec == variables.after.?spec))) || (variables.after.spec.?replicas.orValue(-1) == 0 && !has(variables.after.spec.autoScaling))"
+    - expression: "!((request.resource.group + '/' + request.resource.resource in [\"hypershift.openshift.io/nodepools\",\"cluster.x-k8s.io/machinepools\"]) && (request.operation == 'CREATE' || request.operation == 'UPDATE' && !(variables.before.?spec == variables.after.?spec))) || (variables.after.spec.?replicas.orValue(-1) == 0 && !has(variables.after.spec.autoScaling))"
       message: "autoprovision may write only pools with zero replicas"
       reason: "Forbidden"
     - expression: "!((request.resource.group + '/' + request.resource.resource in [\"apps/deployments\",\"/secrets\",\"/serviceaccounts\"]) && request.operation != 'DELETE') || (variables.inControlPlane)"
@@ -628,6 +829,12 @@ spec:
       reason: "Forbidden"
     - expression: "!((request.resource.group + '/' + request.resource.resource in [\"/configmaps\"]) && request.operation != 'DELETE') || ((request.name.contains(\"autoprovision\") || variables.hasReservedName))"
       message: "autoprovision may write only ConfigMaps with autoprovision in their name"
+      reason: "Forbidden"
+    - expression: "!((request.resource.group + '/' + request.resource.resource in [\"/namespaces\"])) || (request.name.matches(\"^autoprovision-.+-[0-9a-f]{16}$\"))"
+      message: "autoprovision may write only the namespaces of clusters' Karpenters"
+      reason: "Forbidden"
+    - expression: "!((request.resource.group + '/' + request.resource.resource in [\"/namespaces\"]) && (request.operation == 'CREATE' || request.operation == 'UPDATE' && !(variables.before.metadata.?labels == variables.after.metadata.?labels))) || (variables.after.metadata.?labels[?'pod-security.kubernetes.io/enforce'].orValue('') == 'restricted')"
+      message: "autoprovision may create only namespaces that enforce restricted pod security"
       reason: "Forbidden"
     - expression: "!((request.resource.group + '/' + request.resource.resource in [\"autoprovision.dev/autoprovisioners\"])) || (size(variables.after.?spec.orValue({})) == 0)"
       message: "autoprovision may create only Autoprovisioners that override nothing"
@@ -793,6 +1000,62 @@ rules:
     verbs:
       - "list"
       - "watch"
+  - apiGroups:
+      - "cluster.x-k8s.io"
+    resources:
+      - "clusters"
+    verbs:
+      - "list"
+      - "watch"
+  - apiGroups:
+      - "cluster.x-k8s.io"
+    resources:
+      - "machinepools"
+    verbs:
+      - "get"
+      - "list"
+      - "watch"
+      - "create"
+      - "patch"
+      - "delete"
+  - apiGroups:
+      - "bootstrap.cluster.x-k8s.io"
+    resources:
+      - "kubeadmconfigs"
+    verbs:
+      - "get"
+      - "list"
+      - "watch"
+      - "create"
+      - "patch"
+      - "delete"
+  - apiGroups:
+      - "bootstrap.cluster.x-k8s.io"
+    resources:
+      - "kubeadmconfigtemplates"
+    verbs:
+      - "list"
+      - "watch"
+  - apiGroups:
+      - "infrastructure.autoprovision.dev"
+    resources:
+      - "shimmachinepools"
+    verbs:
+      - "get"
+      - "list"
+      - "watch"
+      - "create"
+      - "patch"
+      - "delete"
+  - apiGroups:
+      - ""
+    resources:
+      - "namespaces"
+    verbs:
+      - "get"
+      - "create"
+      - "patch"
+      - "delete"
 ---
 apiVersion: "rbac.authorization.k8s.io/v1"
 kind: "ClusterRoleBinding"
@@ -843,6 +1106,26 @@ subjects:
   - kind: "ServiceAccount"
     namespace: "{{ .Release.Namespace }}"
     name: "autoprovision"
+---
+apiVersion: "rbac.authorization.k8s.io/v1"
+kind: "ClusterRole"
+metadata:
+  name: "autoprovision-cluster-api"
+  labels:
+    app.kubernetes.io/name: "autoprovision"
+    cluster.x-k8s.io/aggregate-to-manager: "true"
+rules:
+  - apiGroups:
+      - "infrastructure.autoprovision.dev"
+    resources:
+      - "shimmachinepools"
+    verbs:
+      - "get"
+      - "list"
+      - "watch"
+      - "update"
+      - "patch"
+      - "delete"
 ---
 apiVersion: "apps/v1"
 kind: "Deployment"

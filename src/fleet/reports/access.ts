@@ -18,7 +18,7 @@ export function accessPolicies(
     ? resolution.settings
     : (cluster.record?.settings ?? resolution.settings);
 
-  return session.withHandle(key, ({ cloudAudience: audience }) => {
+  return session.withHandle(key, ({ cloudAudience: audience = provider.tokenAudience }) => {
     if (!provider.accessPolicies) throw new Error(`the ${provider.name} provider needs no cloud policies`);
     return provider.accessPolicies(cluster, settings, { audience, workerRoles });
   });

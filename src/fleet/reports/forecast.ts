@@ -122,6 +122,10 @@ function nodeEffect({ cluster, status }: ForecastInput, now: Outlook, then: Outl
     return { effect: 'drained', exceptPinned: false };
   }
   if (then.decision.action !== 'run') return undefined;
+  if (cluster.platform === 'cluster-api') {
+    const node = ({ settings }: Outlook): unknown => [settings.clusterAPI?.template, settings.aws?.imageIDs];
+    return sameJson(node(now), node(then)) ? undefined : { effect: 'replaced', exceptPinned: false };
+  }
   const from = now.settings.nodes ?? {};
   const to = then.settings.nodes ?? {};
   if (!sameJson(from.config ?? [], to.config ?? [])) return { effect: 'replaced', exceptPinned: false };

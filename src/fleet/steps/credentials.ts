@@ -12,7 +12,7 @@ import { amendRecord, type Pass } from './pass.ts';
 export async function keepCredentials(pass: Pass): Promise<Cloud> {
   const { installation, provider, cluster, guest, report } = pass;
   const renew = (reachable: Guest): Promise<TokenPair> =>
-    installation.tokens.renewIfDue(reachable, installation.handle.cloudAudience);
+    installation.tokens.renewIfDue(reachable, installation.handle.cloudAudience ?? provider.tokenAudience);
   const tokens = guest && (await report.step('GuestReady', () => renew(guest)));
   report.againAt(tokens?.renewal.renewAt);
 

@@ -14,14 +14,18 @@ export async function keepNodeClasses(pass: Pass, guest: Guest): Promise<boolean
   const demand = await classes.demand().catch((error: unknown) => report.fail('NodeClassesReady', error));
   if (!demand) return false;
 
-  const bootstraps = await report.step('ShimReady', () =>
-    installation.handle.syncShims(demand, { nodes: settings.nodes, frozen }),
-  );
+  const bootstraps = await report.step('ShimReady', async () => {
+    const given = await installation.handle.syncShims(demand, { settings, guest, frozen });
+    return installation.payloads.deliver(given, pass.provider.delivery, settings);
+  });
   if (!bootstraps) return false;
   const base = bootstraps.get(BASE_SHIM);
   if (base instanceof Blocked) report.fail('ShimReady', base);
   else report.figures.nodeVersion = base?.version;
   reportSkew(pass, bootstraps);
+  for (const bootstrap of bootstraps.values()) {
+    if (!(bootstrap instanceof Blocked)) report.againAt(bootstrap.renewAt);
+  }
 
   const synced = await report.step('NodeClassesReady', async () => {
     const result = await classes.sync({

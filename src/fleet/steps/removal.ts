@@ -59,7 +59,7 @@ export async function uninstall(
   cluster: HostedCluster,
   guest: Guest | undefined,
 ): Promise<void> {
-  await installation.amendRecord({ removing: true });
+  const { settings } = await installation.amendRecord({ removing: true });
   for (const kind of [Deployments, Secrets, ServiceAccounts]) {
     await installation.applier.remove(
       manifest(kind, { namespace: cluster.controlPlaneNamespace, name: KARPENTER }),
@@ -74,6 +74,7 @@ export async function uninstall(
     ];
     await Promise.all(objects.map((object) => guest.applier.remove(object)));
   }
-  await installation.handle.removeObjects();
+  await installation.handle.removeObjects(guest);
+  await installation.payloads.removeAll(settings);
   await installation.handle.letGo();
 }

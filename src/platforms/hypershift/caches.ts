@@ -1,5 +1,6 @@
 import type * as z from 'zod';
 import { ANNOTATIONS } from '../../api/names.ts';
+import type { PlatformEvents } from '../../contracts/platform.ts';
 import { Cache, type CacheOptions } from '../../kube/cache.ts';
 import type { KubeClient } from '../../kube/client.ts';
 import { sameJson } from '../../kube/digest.ts';
@@ -21,11 +22,6 @@ import {
   NodePoolObject,
   NodePools,
 } from './objects.ts';
-
-export interface PlatformEvents {
-  onChange(key: string): void;
-  onHealth(): void;
-}
 
 /** HyperShift's objects across the fleet, indexed by the hosted cluster that they belong to. */
 export class HyperShiftCaches {

@@ -1,10 +1,9 @@
 import * as z from 'zod';
 import { ANNOTATIONS } from '../../api/names.ts';
-import { ClusterRecord } from '../../api/record.ts';
-import { Blocked } from '../../contracts/blocked.ts';
 import type { AwsFacts, ClusterConflict, HostedCluster } from '../../contracts/cluster.ts';
-import { describeIssues, findCondition, jsonText } from '../../kube/objects.ts';
+import { findCondition } from '../../kube/objects.ts';
 import { keyOf, type Ref } from '../../kube/resources.ts';
+import { readRecord } from '../shared/record.ts';
 import {
   HostedClusters,
   hypershift,
@@ -28,7 +27,6 @@ export interface Twin {
   hasKarpenter: boolean;
 }
 
-const StoredRecord = jsonText(ClusterRecord);
 const Rfc3339 = z.iso.datetime({ offset: true });
 
 export function controlPlaneNamespace({ namespace, name }: Ref): string {
@@ -41,7 +39,7 @@ export function hasNativeKarpenter({ hostedCluster, controlPlane }: ClusterObjec
 
 export function describeCluster(objects: ClusterObjects, twins: Twin[]): HostedCluster | undefined {
   const { ref, hostedCluster, controlPlane } = objects;
-  const record = recordOf(controlPlane);
+  const record = readRecord(controlPlane?.metadata.annotations[ANNOTATIONS.record], 'the HostedControlPlane');
   // A control plane that we hold is still ours to finish when its HostedCluster was removed by force.
   const source = hostedCluster ?? (record && controlPlane);
   if (!source) return undefined;
@@ -51,6 +49,7 @@ export function describeCluster(objects: ClusterObjects, twins: Twin[]): HostedC
   return {
     key: keyOf(ref),
     ...ref,
+    platform: 'hypershift',
     ownerReference: hostedCluster && ownerReference(hostedCluster),
     labels: hostedCluster?.metadata.labels ?? {},
     infraID: source.spec.infraID,
@@ -73,15 +72,6 @@ export function ownerReference({ metadata }: HostedClusterObject): object {
     name: metadata.name,
     uid: metadata.uid,
   };
-}
-
-function recordOf(controlPlane: ControlPlaneObject | undefined): ClusterRecord | undefined {
-  const text = controlPlane?.metadata.annotations[ANNOTATIONS.record];
-  if (text === undefined) return undefined;
-  const result = StoredRecord.safeParse(text);
-  if (result.success) return result.data;
-  const where = `annotation ${ANNOTATIONS.record} of the HostedControlPlane`;
-  throw new Blocked('ClusterUnreadable', `${where}: ${describeIssues(result.error)}`);
 }
 
 /** As HyperShift reads it: what does not parse is no pause. */

@@ -6,8 +6,8 @@ import type { Bootstraps, ShimDemand } from '../../contracts/bootstrap.ts';
 import type { ClusterHandle, GuestAccess, PodConventions, ShimOptions } from '../../contracts/platform.ts';
 import type { KubeClient } from '../../kube/client.ts';
 import { sameJson } from '../../kube/digest.ts';
-import { ignoring, messageOf } from '../../kube/errors.ts';
-import { parseInlineKubeconfig, type InlineKubeconfig } from '../../kube/inline-kubeconfig.ts';
+import { ignoring } from '../../kube/errors.ts';
+import type { InlineKubeconfig } from '../../kube/inline-kubeconfig.ts';
 import { NamedWatches } from '../../kube/named-watches.ts';
 import { Identified, isTrue, jsonText } from '../../kube/objects.ts';
 import {
@@ -17,6 +17,8 @@ import {
   Secrets,
   type Manifest,
 } from '../../kube/resources.ts';
+import { assignsUserIDs, IMAGE_USER } from '../shared/pod.ts';
+import { guestKubeconfig } from '../shared/secrets.ts';
 import { controlPlaneNamespace } from './cluster.ts';
 import type { ClusterContext } from './context.ts';
 import { ControlPlanes, hypershift, SecretObject, type ControlPlaneObject } from './objects.ts';
@@ -28,10 +30,6 @@ const NATIVE_POLICY_BINDING = 'karpenter-binding.ec2nodeclass.hypershift.io';
 const NATIVE_POLICY = 'karpenter.ec2nodeclass.hypershift.io';
 const MAX_SUBNETS = 100;
 const AnyJson = jsonText(z.unknown());
-
-// Whether the management cluster is OpenShift does not change while we run.
-let assignsUserIDs: boolean | undefined;
-const parsedKubeconfigs = new WeakMap<SecretObject, InlineKubeconfig>();
 
 export class HyperShiftCluster implements ClusterHandle {
   readonly cloudAudience = 'openshift';
@@ -75,14 +73,11 @@ export class HyperShiftCluster implements ClusterHandle {
 
   async podConventions(): Promise<PodConventions> {
     const { client, caches } = this.#context;
-    assignsUserIDs ??=
-      (await ignoring([404], client.request('GET', '/apis/security.openshift.io'))) !== undefined;
     const uid = caches.Namespace.get(this.#namespace)?.metadata.annotations[
       hypershift('default-security-context-uid')
     ];
-    // Karpenter's image runs as this user.
-    const runAsUser = z.coerce.number().int().positive().safeParse(uid).data ?? 65532;
-    return podConventions(this.#controlPlane(), assignsUserIDs ? undefined : runAsUser);
+    const runAsUser = z.coerce.number().int().positive().safeParse(uid).data ?? IMAGE_USER;
+    return podConventions(this.#controlPlane(), (await assignsUserIDs(client)) ? undefined : runAsUser);
   }
 
   async leftovers(guest: KubeClient): Promise<string[]> {
@@ -156,16 +151,7 @@ export class HyperShiftCluster implements ClusterHandle {
     caches.HostedControlPlane.accept(await client.patch(ControlPlanes, metadata, patch));
   }
 
-  async #kubeconfig(name: string): Promise<InlineKubeconfig> {
-    const where = `Secret ${this.#namespace}/${name}`;
-    const secret = await this.#kubeconfigs.get({ namespace: this.#namespace, name });
-    if (!secret?.data.kubeconfig) throw new Blocked('ControlPlaneNotReady', `${where} has no kubeconfig yet`);
-    try {
-      const parsed = parsedKubeconfigs.get(secret) ?? parseInlineKubeconfig(secret.data.kubeconfig);
-      parsedKubeconfigs.set(secret, parsed);
-      return parsed;
-    } catch (error) {
-      throw new Blocked('KubeconfigRefused', `the kubeconfig in ${where} is refused: ${messageOf(error)}`);
-    }
+  #kubeconfig(name: string): Promise<InlineKubeconfig> {
+    return guestKubeconfig(this.#kubeconfigs, { namespace: this.#namespace, name }, 'kubeconfig');
   }
 }

@@ -2,11 +2,17 @@ import { ANNOTATIONS, FINALIZER } from '../../api/names.ts';
 import { ClusterRecord } from '../../api/record.ts';
 import { Blocked } from '../../contracts/blocked.ts';
 import type { HostedCluster } from '../../contracts/cluster.ts';
-import type { ClusterHandle, ClusterScope, Platform } from '../../contracts/platform.ts';
+import type {
+  ClusterHandle,
+  ClusterScope,
+  Holding,
+  Platform,
+  PlatformEvents,
+} from '../../contracts/platform.ts';
 import type { KubeClient } from '../../kube/client.ts';
 import { jsonText } from '../../kube/objects.ts';
 import { keyOf, type Ref } from '../../kube/resources.ts';
-import { HyperShiftCaches, type PlatformEvents } from './caches.ts';
+import { HyperShiftCaches } from './caches.ts';
 import {
   controlPlaneNamespace,
   describeCluster,
@@ -44,7 +50,7 @@ export class HyperShift implements Platform {
     return [...new Set([...listed, ...clusters.unreadable.keys(), ...held])];
   }
 
-  holding(key: string): 'nothing' | 'record' | 'remains' {
+  holding(key: string): Holding {
     const metadata = this.#objects(key).controlPlane?.metadata;
     const stored = metadata?.annotations[ANNOTATIONS.record];
     if (stored === undefined) return metadata?.finalizers.includes(FINALIZER) ? 'remains' : 'nothing';

@@ -1,7 +1,8 @@
 import { ANNOTATIONS } from '../../api/names.ts';
 import { BASE_SHIM } from '../../contracts/bootstrap.ts';
-import { canonicalJson, digest } from '../../kube/digest.ts';
+import { canonicalJson } from '../../kube/digest.ts';
 import { ConfigMaps, manifest, type Manifest } from '../../kube/resources.ts';
+import { poolName, UNREGISTERED_TAINT } from '../shared/shims.ts';
 import { ownerReference } from './cluster.ts';
 import { NodePools, type HostedClusterObject } from './objects.ts';
 
@@ -18,11 +19,8 @@ export interface ShimPlan {
   subnetID: string | undefined;
 }
 
-/** A NodePool's name becomes a label value. */
-const MAX_NAME_LENGTH = 63;
 /** Never launched: it only has to fit the architecture. */
 const INSTANCE_TYPES = { amd64: 'm5.large', arm64: 'm6g.large' };
-const UNREGISTERED_TAINT = { key: 'karpenter.sh/unregistered', value: 'true', effect: 'NoExecute' };
 
 /** The first gives the userdata; a second only resolves its architecture's image. */
 export function architecturesOf({ status }: HostedClusterObject): Architecture[] {
@@ -31,11 +29,7 @@ export function architecturesOf({ status }: HostedClusterObject): Architecture[]
 }
 
 export function shimName(cluster: string, id: string, architecture: Architecture): string {
-  const parts = ['autoprovision', id === BASE_SHIM ? '' : id, architecture === 'amd64' ? '' : architecture];
-  const suffix = `-${parts.filter(Boolean).join('-')}`;
-  if (cluster.length + suffix.length <= MAX_NAME_LENGTH) return cluster + suffix;
-  const distinct = digest(cluster, 6);
-  return cluster.slice(0, MAX_NAME_LENGTH - suffix.length - distinct.length) + distinct + suffix;
+  return poolName(cluster, id === BASE_SHIM ? '' : id, architecture === 'amd64' ? '' : architecture);
 }
 
 export function shimPool(cluster: HostedClusterObject, plan: ShimPlan): Manifest {

@@ -8,9 +8,9 @@ import {
   type ShimRequest,
 } from '../../contracts/bootstrap.ts';
 import type { ShimOptions } from '../../contracts/platform.ts';
-import { hasCode, messageOf } from '../../kube/errors.ts';
 import { NamedWatches } from '../../kube/named-watches.ts';
 import { ConfigMaps, manifest, Secrets, type Manifest } from '../../kube/resources.ts';
+import { ensureShimObject } from '../shared/shims.ts';
 import { controlPlaneNamespace } from './cluster.ts';
 import type { ClusterContext } from './context.ts';
 import { NodePools, SecretObject, type HostedClusterObject, type NodePoolObject } from './objects.ts';
@@ -86,7 +86,8 @@ export class Shims {
     };
   }
 
-  #plan(cluster: HostedClusterObject, request: ShimRequest, { nodes, frozen }: ShimOptions): ShimPlan[] {
+  #plan(cluster: HostedClusterObject, request: ShimRequest, { settings, frozen }: ShimOptions): ShimPlan[] {
+    const { nodes } = settings;
     return architecturesOf(cluster).map((architecture) => {
       const name = shimName(cluster.metadata.name, request.id, architecture);
       const existing = this.#context.caches.NodePool.get({ namespace: cluster.metadata.namespace, name });
@@ -104,22 +105,8 @@ export class Shims {
     });
   }
 
-  async #ensure(object: Manifest): Promise<void> {
-    const { applier } = this.#context;
-    const what = `${object.kind} ${object.metadata.name}`;
-    try {
-      await applier.ensure(object, {
-        exclusive: true,
-        beforeUpdate(live) {
-          // Taking over somebody's NodePool would scale it to zero.
-          if (!applier.isOurs(live))
-            throw new Blocked('ShimNameTaken', `${what} exists and is not ours`, { retry: true });
-        },
-      });
-    } catch (error) {
-      if (!hasCode(error, 400, 422)) throw error;
-      throw new Blocked('ShimInvalid', `${what} is refused: ${messageOf(error)}`, { retry: true });
-    }
+  #ensure(object: Manifest): Promise<void> {
+    return ensureShimObject(this.#context.applier, object, { exclusive: true });
   }
 
   async #userData(
@@ -150,7 +137,7 @@ export class Shims {
     return {
       userData,
       tokenExpiresAt,
-      honours: (earlier) => tokenExpiry(earlier, tokenSecret) !== undefined,
+      honours: (earlier) => tokenExpiry(earlier.userData, tokenSecret) !== undefined,
     };
   }
 

@@ -7,6 +7,7 @@ import type { Bootstrap } from '../../contracts/bootstrap.ts';
 import type { AwsFacts, HostedCluster } from '../../contracts/cluster.ts';
 import { digest, sameJson } from '../../kube/digest.ts';
 import { jsonText } from '../../kube/objects.ts';
+import { MAX_USER_DATA_BYTES } from './delivery.ts';
 import { clusterTag } from './machine.ts';
 import { ClassSpec, type Injected, type NodeClass } from './node-class.ts';
 import { DEFAULT_KUBELET } from './shim-request.ts';
@@ -23,7 +24,6 @@ export interface ClassContent {
   injected: Injected;
 }
 
-const MAX_USER_DATA_BYTES = 16_384;
 const RESTRICTED_TAG =
   /^(kubernetes\.io\/cluster|aws:|eks:eks-cluster-name$|karpenter\.sh\/node(pool|claim)$|karpenter\.k8s\.aws\/ec2nodeclass$|$)/;
 const ROOT_VOLUME = {
@@ -91,10 +91,13 @@ function render(
   builtIn: boolean,
   input: ClassInput,
 ): ClassContent {
-  const { userData, imageIDs, tokenExpiresAt } = input.bootstrap;
+  const { userData, tokenExpiresAt } = input.bootstrap;
   const size = Buffer.byteLength(userData);
   if (size > MAX_USER_DATA_BYTES) {
-    throw new Blocked('ShimInvalid', `the userdata is ${size} bytes, and EC2 allows ${MAX_USER_DATA_BYTES}`);
+    throw new Blocked(
+      'UserDataTooLarge',
+      `the userdata is ${size} bytes, and EC2 allows ${MAX_USER_DATA_BYTES}`,
+    );
   }
   const { identity, filledProfile } = identityOf(base, previous, input);
   const {
@@ -102,7 +105,7 @@ function render(
     amiFamily,
     amiSelectorTerms,
     ...filled
-  } = { ...withDefaults(base, input.cluster), ...identity };
+  } = { ...withDefaults(base, input), ...identity };
   const { tags, added } = mergeTags(base.tags ?? {}, previous?.tags ?? [], input.cluster);
   return {
     spec: {
@@ -110,7 +113,10 @@ function render(
       tags,
       userData,
       amiFamily: 'Custom',
-      amiSelectorTerms: imageIDs.map((id) => ({ id })),
+      amiSelectorTerms: byID(
+        'imageIDs',
+        input.bootstrap.imageIDs.length > 0 ? input.bootstrap.imageIDs : input.settings.aws?.imageIDs,
+      ),
     },
     injected: {
       shim: input.shim,
@@ -124,19 +130,39 @@ function render(
 }
 
 /** What is there stays: following the cluster's NodePools would replace nodes whenever those change. */
-function withDefaults(spec: ClassSpec, { infraID, aws }: HostedCluster): ClassSpec {
-  if (!spec.securityGroupSelectorTerms && !aws?.securityGroupID) {
+function withDefaults(spec: ClassSpec, { cluster, settings }: ClassInput): ClassSpec {
+  const defaults = cluster.aws
+    ? platformDefaults(spec, cluster, cluster.aws)
+    : settingsDefaults(spec, settings);
+  return { ...defaults, ...spec, kubelet: { ...DEFAULT_KUBELET, ...spec.kubelet } };
+}
+
+function platformDefaults(spec: ClassSpec, { infraID }: HostedCluster, aws: AwsFacts): ClassSpec {
+  if (!spec.securityGroupSelectorTerms && !aws.securityGroupID) {
     throw new Blocked('ControlPlaneNotReady', 'the cluster has no default security group yet');
   }
   const privateSubnets = { tags: { 'kubernetes.io/role/internal-elb': '1', [clusterTag(infraID)]: '*' } };
-  const knownSubnets = (aws?.subnetIDs ?? []).slice(0, 29).map((id) => ({ id }));
+  const knownSubnets = aws.subnetIDs.slice(0, 29).map((id) => ({ id }));
   return {
     subnetSelectorTerms: [privateSubnets, ...knownSubnets],
-    securityGroupSelectorTerms: [{ id: aws?.securityGroupID }],
+    securityGroupSelectorTerms: [{ id: aws.securityGroupID }],
     blockDeviceMappings: [ROOT_VOLUME],
-    ...spec,
-    kubelet: { ...DEFAULT_KUBELET, ...spec.kubelet },
   };
+}
+
+function settingsDefaults(spec: ClassSpec, { aws = {} }: Settings): ClassSpec {
+  return {
+    subnetSelectorTerms: spec.subnetSelectorTerms ?? byID('subnetIDs', aws.subnetIDs),
+    securityGroupSelectorTerms:
+      spec.securityGroupSelectorTerms ?? byID('securityGroupIDs', aws.securityGroupIDs),
+    blockDeviceMappings: [{ ...ROOT_VOLUME, deviceName: aws.rootDeviceName ?? ROOT_VOLUME.deviceName }],
+  };
+}
+
+function byID(setting: string, ids: string[] | undefined): { id: string }[] {
+  if (!ids)
+    throw new Blocked('InvalidSettings', `the platform has none to give, and aws.${setting} is not set`);
+  return ids.map((id) => ({ id }));
 }
 
 function identityOf(

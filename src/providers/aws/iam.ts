@@ -5,7 +5,7 @@ import type { HostedCluster } from '../../contracts/cluster.ts';
 import type { AccessRequest, CloudAccessPolicies } from '../../contracts/provider.ts';
 import { NODE_POOL_LABEL } from '../karpenter/claims.ts';
 import { clusterTag } from './machine.ts';
-import { completeSettings, roleOf } from './settings.ts';
+import { completeSettings, regionOf, roleOf } from './settings.ts';
 
 export interface Statement {
   Sid: string;
@@ -59,16 +59,17 @@ export function accessPolicies(
   given: Settings,
   request: AccessRequest,
 ): CloudAccessPolicies {
+  const region = regionOf(cluster, given);
   const settings = completeSettings(cluster, {
     aws: {
       ...given.aws,
-      roleARN: given.aws?.roleARN ?? suggestedRole(cluster.region),
+      roleARN: given.aws?.roleARN ?? suggestedRole(region),
       instanceProfile: given.aws?.instanceProfile ?? cluster.aws?.instanceProfile ?? '${infraID}-worker',
     },
   });
   const role = roleOf(settings);
   const [, partition = '', , , account = ''] = role.split(':');
-  const scope = { partition, account, region: cluster.region, tag: clusterTag(cluster.infraID) };
+  const scope = { partition, account, region, tag: clusterTag(cluster.infraID) };
   // An instance profile does not tell its role's name, but HyperShift's own tool names it like this.
   const assumedRole = `${settings.aws?.instanceProfile ?? ''}-role`;
   const workerRoles = request.workerRoles.length > 0 ? request.workerRoles : [assumedRole];
@@ -92,7 +93,7 @@ export function accessPolicies(
   ];
   return {
     role,
-    trustPolicy: trustPolicy(scope, cluster.aws?.issuerURL, request.audience),
+    trustPolicy: trustPolicy(scope, cluster.aws?.issuerURL ?? given.aws?.issuerURL, request.audience),
     permissionPolicy,
     notes: notes.filter((note) => typeof note === 'string'),
   };

@@ -1,5 +1,6 @@
 import { ANNOTATIONS } from '../../api/names.ts';
 import type { Reason } from '../../api/reasons.ts';
+import { STAMP_HEADER } from '../../bootstrap/stamp.ts';
 import { Blocked, orBlocked } from '../../contracts/blocked.ts';
 import { BASE_SHIM, type ShimDemand, type ShimRequest } from '../../contracts/bootstrap.ts';
 import type { Claim } from '../../contracts/claim.ts';
@@ -160,7 +161,11 @@ export class Ec2NodeClasses implements NodeClasses {
         : orBlocked(() => wantedContent(nodeClass, request, claims, input));
     const wanted = outcome instanceof Blocked ? undefined : outcome;
     const bootstrap = wanted && classInput(input, wanted.injected.shim).bootstrap;
-    const isDead = bootstrap?.honours(nodeClass.spec.userData ?? '') === false;
+    const isDead =
+      bootstrap?.honours({
+        userData: nodeClass.spec.userData ?? '',
+        tokenExpiresAt: nodeClass.injected?.tokenExpiresAt,
+      }) === false;
     // While no machine can join, the margin is not worth its full wait.
     const settleMs = this.#scope.settleMs / (isDead ? 10 : 1);
     const stillMs = Date.now() - stillness.since;
@@ -277,7 +282,10 @@ function toProblem(name: string, error: unknown): Blocked {
 
 /** A refusal may quote the object that we sent. */
 function withoutUserData(message: string): string {
-  return message.replace(/Bearer [^\s"\\]+/g, 'Bearer ...').replace(/\{.*ignition.*\}/s, '...');
+  return message
+    .replace(/Bearer [^\s"\\]+/g, 'Bearer ...')
+    .replace(/\{.*ignition.*\}/s, '...')
+    .replace(new RegExp(`${STAMP_HEADER}.*`, 's'), '...');
 }
 
 function classInput({ cluster, settings, bootstraps }: NodeClassInput, shim: string): ClassInput {

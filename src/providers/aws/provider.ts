@@ -4,9 +4,10 @@ import { READ, rule } from '../../kube/rbac.ts';
 import { awsCrds } from './class-crd.ts';
 import { classPolicies } from './class-policy.ts';
 import { Ec2Cloud } from './cloud.ts';
+import { delivery } from './delivery.ts';
 import { accessPolicies } from './iam.ts';
 import { Ec2NodeClasses } from './node-classes.ts';
-import { completeSettings, roleOf } from './settings.ts';
+import { completeSettings, regionOf, roleOf } from './settings.ts';
 
 const CONSTANT_ENV = {
   // Neither is used with a custom image. Unset, the first makes Karpenter call EKS, and the second
@@ -26,6 +27,8 @@ export const aws: Provider = {
     ...['CLUSTER_NAME', 'AWS_REGION', 'AWS_SHARED_CREDENTIALS_FILE', 'AWS_CONFIG_FILE', 'AWS_PROFILE'],
     ...['AWS_ACCESS_KEY_ID', 'AWS_SECRET_ACCESS_KEY', 'AWS_ROLE_ARN', 'AWS_WEB_IDENTITY_TOKEN_FILE'],
   ],
+  tokenAudience: 'sts.amazonaws.com',
+  delivery,
   crds: awsCrds,
   guestRules: [
     rule('karpenter.k8s.aws', ['ec2nodeclasses', 'ec2nodeclasses/status'], [...READ, 'update', 'patch']),
@@ -35,8 +38,10 @@ export const aws: Provider = {
   accessPolicies,
 
   identity(settings) {
-    const principal = roleOf(settings);
-    return { principal, account: principal.split(':')[4] ?? '' };
+    const role = roleOf(settings);
+    // Machines in one region cannot be seen from another either.
+    const where = settings.aws?.region ? ` in ${settings.aws.region}` : '';
+    return { principal: role + where, account: (role.split(':')[4] ?? '') + where };
   },
 
   pod(cluster, settings, paths) {
@@ -52,7 +57,7 @@ export const aws: Provider = {
       env: {
         ...CONSTANT_ENV,
         CLUSTER_NAME: cluster.infraID,
-        AWS_REGION: cluster.region,
+        AWS_REGION: regionOf(cluster, settings),
         AWS_SHARED_CREDENTIALS_FILE: `${paths.folder}/credentials`,
         ...(interruptionQueue && { INTERRUPTION_QUEUE: interruptionQueue }),
         ...(isolatedVPC && { ISOLATED_VPC: 'true' }),
@@ -60,7 +65,10 @@ export const aws: Provider = {
     };
   },
 
-  cloud: ({ region, infraID }, settings, scope) =>
-    new Ec2Cloud({ region, infraID, roleARN: roleOf(settings) }, scope),
+  cloud: (cluster, settings, scope) =>
+    new Ec2Cloud(
+      { region: regionOf(cluster, settings), infraID: cluster.infraID, roleARN: roleOf(settings) },
+      scope,
+    ),
   nodeClasses: (scope) => new Ec2NodeClasses(scope),
 };

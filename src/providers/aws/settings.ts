@@ -1,4 +1,4 @@
-import type { Settings } from '../../api/settings.ts';
+import { AWS_REGION, type Settings } from '../../api/settings.ts';
 import { Blocked } from '../../contracts/blocked.ts';
 import type { HostedCluster } from '../../contracts/cluster.ts';
 
@@ -9,16 +9,21 @@ const SHAPES = {
   interruptionQueue: /^[-\w]{1,80}$/,
 };
 const INFRA_ID = /^[A-Za-z0-9][-\w.]{0,252}$/;
-const REGION = /^[a-z]+(-[a-z0-9]+)+$/;
 
 export function completeSettings(cluster: HostedCluster, settings: Settings): Settings {
-  if (!cluster.aws) throw new Blocked('UnsupportedPlatform', 'the aws provider needs a cluster on AWS');
+  if (cluster.cloud && cluster.cloud !== 'aws')
+    throw new Blocked('UnsupportedPlatform', 'the aws provider needs a cluster on AWS');
   if (!cluster.infraID) throw new Blocked('ControlPlaneNotReady', 'the cluster has no infraID yet');
   if (!INFRA_ID.test(cluster.infraID)) throw invalid("the cluster's infraID", cluster.infraID);
-  if (!REGION.test(cluster.region)) throw invalid("the cluster's region", cluster.region);
+  const region = regionOf(cluster, settings);
+  if (!region)
+    throw new Blocked('InvalidSettings', 'the platform has no region to give, and aws.region is not set');
+  if (!AWS_REGION.test(region)) throw invalid("the cluster's region", region);
   if (!settings.aws?.roleARN) throw new Blocked('RoleMissing', 'no policy or override sets aws.roleARN');
 
   const aws = { ...settings.aws };
+  // It would count as part of the cluster's identity.
+  if (cluster.region) delete aws.region;
   for (const field of ['roleARN', 'instanceProfile', 'interruptionQueue'] as const) {
     const template = aws[field];
     if (template === undefined) continue;
@@ -31,6 +36,10 @@ export function completeSettings(cluster: HostedCluster, settings: Settings): Se
 
 export function roleOf(settings: Settings): string {
   return settings.aws?.roleARN ?? '';
+}
+
+export function regionOf(cluster: HostedCluster, settings: Settings): string {
+  return cluster.region || (settings.aws?.region ?? '');
 }
 
 function fillIn(template: string, { infraID, name, namespace, aws }: HostedCluster): string {

@@ -16,6 +16,8 @@ export class AwsError extends Error {
 export interface Issuer {
   url: string;
   key: KeyObject;
+  /** What its OpenID Connect provider is registered for. Default: HyperShift's. */
+  audience?: string;
 }
 
 export interface Session {
@@ -33,12 +35,12 @@ export const TRUSTED_SUBJECT = 'system:serviceaccount:kube-system:karpenter';
 export class Iam {
   /** The lifetime of the credentials issued from now on. */
   sessionMs = 60 * 60 * 1000;
-  readonly #issuers = new Map<string, KeyObject>();
+  readonly #issuers = new Map<string, Issuer>();
   readonly #roles = new Map<string, Set<string>>();
   readonly #sessions = new Map<string, Session>();
 
-  addIssuer({ url, key }: Issuer): void {
-    this.#issuers.set(url, key);
+  addIssuer(issuer: Issuer): void {
+    this.#issuers.set(issuer.url, issuer);
   }
 
   /** Creates the role if need be, and lets that cluster's Karpenter account assume it. */
@@ -81,9 +83,9 @@ export class Iam {
 
   async #verify(token: string): Promise<{ iss?: string; sub?: string }> {
     try {
-      const key = this.#issuers.get(decodeJwt(token).iss ?? '');
+      const { key, audience = 'openshift' } = this.#issuers.get(decodeJwt(token).iss ?? '') ?? {};
       if (!key) throw new Error('the account has no OpenID Connect provider for its issuer');
-      return (await jwtVerify(token, key, { audience: 'openshift' })).payload;
+      return (await jwtVerify(token, key, { audience })).payload;
     } catch (error) {
       if (error instanceof errors.JWTExpired) throw new AwsError('ExpiredTokenException', 'Token expired');
       throw new AwsError('InvalidIdentityToken', `The web identity token is not valid: ${String(error)}`);

@@ -2,11 +2,11 @@ import { readFileSync } from 'node:fs';
 import { parse } from 'yaml';
 import * as z from 'zod';
 import { requireLoopback } from '../loopback.ts';
-import { freePort, Program, scratchFolder, type ProgramOptions } from '../processes.ts';
+import { freePort, Program, type ProgramOptions } from '../processes.ts';
 import type { Sandbox } from '../sandbox.ts';
 import type { Launch, Workload } from '../workloads.ts';
 import { Moto } from './moto.ts';
-import { ensureRealPrograms, rigFile, type RealPrograms } from './programs.ts';
+import { ensureRealPrograms, isolated, type RealPrograms } from './programs.ts';
 
 const Environment = z.object({
   KUBECONFIG: z.string(),
@@ -58,8 +58,8 @@ export class RealKarpenter {
         [probePort, HEALTH_PROBE_PORT],
       ],
     };
-    const isolated = ['-I', rigFile('isolate.py'), scratchFolder('network'), JSON.stringify(ports)];
-    const program = new Program(this.#programs.python, [...isolated, this.#programs.karpenter, ...args], {
+    const command = isolated(ports, [this.#programs.karpenter, ...args]);
+    const program = new Program(this.#programs.python, command, {
       name: 'karpenter',
       onOutput: this.#onOutput,
       env: {

@@ -3,7 +3,7 @@ import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { messageOf } from '../../kube/errors.ts';
 import { packagePath } from '../../kube/package-files.ts';
-import { run } from '../processes.ts';
+import { run, scratchFolder } from '../processes.ts';
 import { cacheFolder, condaEnvironment, installOnce } from '../tools.ts';
 
 const MOTO_PACKAGES = ['moto=5.1.22', 'python=3.14'];
@@ -24,28 +24,38 @@ export async function ensureRealPrograms(): Promise<RealPrograms> {
   if (process.platform !== 'linux') {
     throw new Error('the real Karpenter runs only on Linux, in a network namespace of its own');
   }
-  const karpenter = await ensureKarpenter();
-  return { karpenter, python: join(await condaEnvironment(MOTO_PACKAGES), 'python') };
+  const folder = await buildGoTools('karpenter', { karpenter: KARPENTER_PACKAGE });
+  return { karpenter: join(folder, 'karpenter'), python: await ensurePython() };
 }
 
-async function ensureKarpenter(): Promise<string> {
+export async function ensurePython(): Promise<string> {
+  return join(await condaEnvironment(MOTO_PACKAGES), 'python');
+}
+
+/** Python's arguments for running a command in a network namespace that has only these ports. */
+export function isolated(ports: { outgoing: number[]; incoming: number[][] }, command: string[]): string[] {
+  return ['-I', rigFile('isolate.py'), scratchFolder('network'), JSON.stringify(ports), ...command];
+}
+
+/** Builds packages that `hack/<name>/go.mod` pins, by binary name, once per user. Resolves to their folder. */
+export async function buildGoTools(name: string, packages: Record<string, string>): Promise<string> {
+  const cwd = packagePath(join('hack', name));
   const pins = createHash('sha256')
-    .update(readFileSync(rigFile('go.mod')))
+    .update(readFileSync(join(cwd, 'go.mod')))
     .digest('hex');
-  const folder = join(cacheFolder(), `karpenter-${pins.slice(0, 12)}`);
-  const binary = join(folder, 'karpenter');
+  const folder = join(cacheFolder(), `${name}-${pins.slice(0, 12)}`);
   await installOnce(folder, async () => {
-    process.stderr.write(`Building Karpenter into ${folder}. This takes a few minutes, once.\n`);
+    process.stderr.write(`Building ${name} into ${folder}. This takes a few minutes, once.\n`);
     try {
-      await run('go', ['build', '-trimpath', '-ldflags=-s -w', '-o', binary, KARPENTER_PACKAGE], {
-        cwd: rigFile('.'),
-        env: { ...process.env, CGO_ENABLED: '0' },
-      });
+      for (const [binary, source] of Object.entries(packages)) {
+        const args = ['build', '-trimpath', '-ldflags=-s -w', '-o', join(folder, binary), source];
+        await run('go', args, { cwd, env: { ...process.env, CGO_ENABLED: '0' } });
+      }
     } catch (error) {
-      throw new Error(`cannot build Karpenter, which needs Go 1.26.6 or later: ${messageOf(error)}`, {
+      throw new Error(`cannot build ${name}, which needs Go 1.26.6 or later: ${messageOf(error)}`, {
         cause: error,
       });
     }
   });
-  return binary;
+  return folder;
 }

@@ -1,0 +1,23 @@
+import * as z from 'zod';
+import { defineCrd } from '../kube/crd.ts';
+import { resource, type Manifest } from '../kube/resources.ts';
+import { GROUP, VERSION } from './names.ts';
+
+/** Apart from the kinds that admins write. */
+export const SHIM_GROUP = `infrastructure.${GROUP}`;
+export const ShimMachinePools = resource(`${SHIM_GROUP}/${VERSION}`, 'ShimMachinePool');
+
+/** Cluster API wants infrastructure behind every MachinePool. Defaults make this one ready, with no controller. */
+export function shimPoolCrd(): Manifest {
+  const crd = defineCrd({
+    group: SHIM_GROUP,
+    version: VERSION,
+    kind: ShimMachinePools.kind,
+    scope: 'Namespaced',
+    description: "The infrastructure of the operator's own MachinePools, which never have a machine.",
+    spec: z.object({}),
+    status: z.object({ ready: z.boolean(), replicas: z.int() }).default({ ready: true, replicas: 0 }),
+    columns: [],
+  });
+  return { ...crd, metadata: { ...crd.metadata, labels: { 'cluster.x-k8s.io/v1beta2': VERSION } } };
+}

@@ -1,0 +1,77 @@
+import { expect, test } from 'vitest';
+import { cloudConfig, ignitionV2, TOKEN } from '../../../test/support/kubeadm-data.ts';
+import { ANNOTATIONS } from '../../api/names.ts';
+import { describeCluster, homeNamespace, infraIDOf } from './cluster.ts';
+import { configSpec } from './manifests.ts';
+import { nodeBootstrap } from './node-data.ts';
+
+const ref = { namespace: 'team', name: 'demo' };
+const WHEN = '2030-01-01T00:00:00Z';
+const record = {
+  format: 1,
+  provider: 'aws',
+  gate: { enabled: true, source: 'flag' },
+  overruled: [],
+  settings: {},
+};
+const cluster = (metadata = {}, spec = {}) => ({
+  metadata: { ...ref, labels: {}, annotations: {}, ...metadata },
+  spec,
+});
+const home = (annotations = {}) => ({
+  metadata: { annotations: { [ANNOTATIONS.record]: JSON.stringify(record), ...annotations } },
+});
+
+test.each([
+  ['is deleted', cluster({ deletionTimestamp: WHEN }), home(), [undefined, Date.parse(WHEN)]],
+  [
+    'is paused by annotation',
+    cluster({ annotations: { 'cluster.x-k8s.io/paused': '' } }),
+    home(),
+    [Infinity, undefined],
+  ],
+  ['has moved away', undefined, home(), [Infinity, undefined]],
+  [
+    'was removed during its deletion',
+    undefined,
+    home({ [ANNOTATIONS.deletedAt]: WHEN }),
+    [undefined, Date.parse(WHEN)],
+  ],
+])('a Cluster that %s', (_what, cluster, home, expected) => {
+  const { pausedUntil, deletedAt } = describeCluster({ ref, cluster, home, pools: [] });
+  expect([pausedUntil, deletedAt]).toEqual(expected);
+});
+
+test('a record on the Cluster, where its owner can write, is not read', () => {
+  const forged = cluster({ annotations: home().metadata.annotations });
+  expect(describeCluster({ ref, cluster: forged, home: undefined, pools: [] }).record).toBeUndefined();
+});
+
+test('Clusters of one name share neither a namespace nor their tags in the cloud', () => {
+  const [a, b] = ['a', 'b'].map((namespace) => ({ namespace, name: `${'x.'.repeat(31)}x` }));
+  expect(infraIDOf(a)).not.toBe(infraIDOf(b));
+  expect(homeNamespace(a)).not.toBe(homeNamespace(b));
+  expect(homeNamespace(a)).toMatch(/^[-a-z0-9]{1,63}$/);
+});
+
+test.each([
+  [{ controlPlane: {} }, 'joinConfiguration.controlPlane'],
+  [{ discovery: { file: {} } }, 'joinConfiguration.discovery.file'],
+])('refuses a template with %j', (joinConfiguration, message) => {
+  const template = { metadata: ref, spec: { template: { spec: { joinConfiguration } } } };
+  expect(() => configSpec(template, cluster(), '')).toThrow(message);
+});
+
+test.each([cloudConfig, ignitionV2])(
+  'the stamp follows the data and the kubelet, and no token (%#)',
+  (generate) => {
+    const stamp = (data, value, kubelet = {}) =>
+      nodeBootstrap({ name: 'a', data, version: 'v1.34.0' }, { id: 'base', kubelet }, { value }).stamp;
+    const other = 'zzzzzz.9999999999999999';
+    const first = stamp(generate(), TOKEN);
+    expect(stamp(generate(), other)).toBe(first);
+    expect(stamp(generate().replace(TOKEN, other), TOKEN)).toBe(first);
+    expect(stamp(generate(undefined, 'changed'), TOKEN)).not.toBe(first);
+    expect(stamp(generate(), TOKEN, { maxPods: 9 })).not.toBe(first);
+  },
+);

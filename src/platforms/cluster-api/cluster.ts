@@ -1,0 +1,97 @@
+// A Cluster as the fleet sees it. Pure.
+import { ANNOTATIONS, FINALIZER } from '../../api/names.ts';
+import type { ClusterRecord } from '../../api/record.ts';
+import type { HostedCluster } from '../../contracts/cluster.ts';
+import { digest } from '../../kube/digest.ts';
+import { keyOf } from '../../kube/resources.ts';
+import { readRecord } from '../shared/record.ts';
+import { Clusters, PAUSED_ANNOTATION, type ClusterObject, type OurObject } from './objects.ts';
+
+export interface ClusterRef {
+  namespace: string;
+  name: string;
+}
+
+export interface ClusterObjects {
+  ref: ClusterRef;
+  cluster: ClusterObject | undefined;
+  /** The namespace where its Karpenter runs. */
+  home: OurObject | undefined;
+  pools: OurObject[];
+}
+
+/** By the kind of a Cluster's infrastructure. For any other, a policy names the provider. */
+const CLOUDS = new Map([
+  ['AWSCluster', 'aws'],
+  ['AzureCluster', 'azure'],
+]);
+
+/**
+ * Clusters share namespaces, and their owners can write there. So Karpenter and the record, which
+ * decides what image runs, get a namespace of their own.
+ */
+export function homeNamespace(ref: ClusterRef): string {
+  return `autoprovision-${ref.name.replaceAll('.', '-').slice(0, 30)}-${digest(keyOf(ref), 16)}`;
+}
+
+/** Names alone repeat across namespaces, and a uid would not survive a move or a restore. */
+export function infraIDOf(ref: ClusterRef): string {
+  return `${ref.name}-${digest(keyOf(ref), 8)}`;
+}
+
+export function isHyperShifts({ metadata, spec }: ClusterObject): boolean {
+  return (
+    spec.controlPlaneRef?.apiGroup === 'hypershift.openshift.io' ||
+    'hypershift.openshift.io/cluster' in metadata.annotations
+  );
+}
+
+export function isPaused({ metadata, spec }: ClusterObject): boolean {
+  return spec.paused === true || PAUSED_ANNOTATION in metadata.annotations;
+}
+
+export function ownerReference({ metadata: { name, uid } }: ClusterObject): object {
+  return { apiVersion: Clusters.apiVersion, kind: Clusters.kind, name, uid };
+}
+
+export function isHolding(pool: OurObject): boolean {
+  return pool.metadata.finalizers.includes(FINALIZER);
+}
+
+export function recordOf({ ref, home }: ClusterObjects): ClusterRecord | undefined {
+  const stored = readRecord(
+    home?.metadata.annotations[ANNOTATIONS.record],
+    `Namespace ${homeNamespace(ref)}`,
+  );
+  // Deleting the namespace is the last step of a removal.
+  return stored?.removing && home?.metadata.deletionTimestamp ? undefined : stored;
+}
+
+export function describeCluster(objects: ClusterObjects): HostedCluster | undefined {
+  const { ref, cluster, home } = objects;
+  const record = recordOf(objects);
+  if (!record && (!cluster || isHyperShifts(cluster))) return undefined;
+
+  const deletedAt = cluster
+    ? cluster.metadata.deletionTimestamp
+    : home?.metadata.annotations[ANNOTATIONS.deletedAt];
+  // A Cluster that went without a deletion that we saw may have moved elsewhere, with its nodes.
+  const isHeld = cluster ? isPaused(cluster) : !deletedAt;
+  return {
+    key: keyOf(ref),
+    ...ref,
+    platform: 'cluster-api',
+    ownerReference: cluster && ownerReference(cluster),
+    labels: cluster?.metadata.labels ?? {},
+    infraID: infraIDOf(ref),
+    cloud: CLOUDS.get(cluster?.spec.infrastructureRef?.kind ?? '') ?? '',
+    region: '',
+    version: cluster?.spec.topology?.version?.replace(/^v/, '') ?? '',
+    controlPlaneNamespace: homeNamespace(ref),
+    deletedAt: deletedAt ? Date.parse(deletedAt) : undefined,
+    pausedUntil: isHeld ? Infinity : undefined,
+    conflict: undefined,
+    record,
+    aws: undefined,
+  };
+}

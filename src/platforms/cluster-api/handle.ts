@@ -1,0 +1,90 @@
+import type { ClusterRecord } from '../../api/record.ts';
+import { Blocked } from '../../contracts/blocked.ts';
+import type { Bootstraps, ShimDemand } from '../../contracts/bootstrap.ts';
+import type {
+  ClusterHandle,
+  GuestAccess,
+  GuestScope,
+  PodConventions,
+  ShimOptions,
+} from '../../contracts/platform.ts';
+import { NamedWatches } from '../../kube/named-watches.ts';
+import { isTrue } from '../../kube/objects.ts';
+import { Secrets } from '../../kube/resources.ts';
+import { assignsUserIDs, IMAGE_USER } from '../shared/pod.ts';
+import { guestKubeconfig } from '../shared/secrets.ts';
+import type { ClusterContext } from './context.ts';
+import { hold, letGo } from './holder.ts';
+import { SecretObject } from './objects.ts';
+import { Shims } from './shims.ts';
+import { BOOTSTRAPPER, JoinTokens } from './tokens.ts';
+
+export class ClusterApiCluster implements ClusterHandle {
+  readonly cloudAudience = undefined;
+  readonly bootstrapper = BOOTSTRAPPER;
+  readonly #context: ClusterContext;
+  readonly #kubeconfigs: NamedWatches<SecretObject>;
+  readonly #tokens: JoinTokens;
+  readonly #shims: Shims;
+
+  constructor(context: ClusterContext) {
+    const wake = (): void => context.wake();
+    this.#context = context;
+    this.#kubeconfigs = new NamedWatches(context.client, Secrets, SecretObject, wake);
+    this.#tokens = new JoinTokens(wake);
+    this.#shims = new Shims(context, this.#tokens);
+  }
+
+  /** Cluster API has one kubeconfig for a guest, which its own pods use too. */
+  async guestAccess(): Promise<GuestAccess> {
+    const { ref, cluster, home } = this.#context.objects();
+    if (!home && !isTrue(cluster?.status.conditions ?? [], 'ControlPlaneInitialized')) {
+      throw new Blocked('ControlPlaneNotReady', "the Cluster's control plane is not initialized yet");
+    }
+    const operator = await guestKubeconfig(
+      this.#kubeconfigs,
+      { ...ref, name: `${ref.name}-kubeconfig` },
+      'value',
+    );
+    return { operator, fromPod: { server: operator.server, ca: operator.ca } };
+  }
+
+  async podConventions(): Promise<PodConventions> {
+    const runAsUser = (await assignsUserIDs(this.#context.client)) ? undefined : IMAGE_USER;
+    return { labels: {}, annotations: {}, spec: {}, runAsUser };
+  }
+
+  /** Cluster API has no Karpenter of its own. */
+  leftovers(): Promise<string[]> {
+    return Promise.resolve([]);
+  }
+
+  hold(record: ClusterRecord): Promise<void> {
+    return hold(this.#context, record);
+  }
+
+  letGo(): Promise<void> {
+    return letGo(this.#context);
+  }
+
+  syncShims(demand: ShimDemand, options: ShimOptions): Promise<Bootstraps> {
+    return this.#shims.sync(demand, options);
+  }
+
+  /** The path to the API server is the control plane provider's matter. */
+  publishSubnets(): Promise<void> {
+    return Promise.resolve();
+  }
+
+  async removeObjects(guest: GuestScope | undefined): Promise<void> {
+    // The config goes first, or Cluster API would replace its token.
+    await this.#shims.removeAll();
+    if (guest) await this.#tokens.revoke(guest);
+  }
+
+  stop(): void {
+    this.#kubeconfigs.stop();
+    this.#tokens.stop();
+    this.#shims.stop();
+  }
+}

@@ -1,0 +1,108 @@
+// What we create beside a Cluster. Pure.
+import { createHash, X509Certificate } from 'node:crypto';
+import { isIPv6 } from 'node:net';
+import { ANNOTATIONS, FINALIZER } from '../../api/names.ts';
+import { SHIM_GROUP, ShimMachinePools } from '../../api/shim-pool.ts';
+import { Blocked } from '../../contracts/blocked.ts';
+import { manifest, type Manifest } from '../../kube/resources.ts';
+import { poolName } from '../shared/shims.ts';
+import { ownerReference } from './cluster.ts';
+import {
+  CLUSTER_LABEL,
+  KubeadmConfigs,
+  MachinePools,
+  type ClusterObject,
+  type ConfigSpec,
+  type TemplateObject,
+} from './objects.ts';
+
+export interface Pool {
+  pool: Manifest;
+  infrastructure: Manifest;
+}
+
+/** Cluster API keeps a control plane until every MachinePool of its Cluster is gone. */
+export function holdingPool(cluster: ClusterObject): Pool {
+  const name = poolName(cluster.metadata.name);
+  // Naming a Secret, which nobody will read, spares this pool a config.
+  return pool(cluster, { name, finalizers: [FINALIZER] }, { bootstrap: { dataSecretName: name } });
+}
+
+/** Cluster API generates data only once for a config, so each content gets a pool of its own. */
+export function shimPool(cluster: ClusterObject, name: string, version: string): Pool {
+  const configRef = { apiGroup: 'bootstrap.cluster.x-k8s.io', kind: KubeadmConfigs.kind, name };
+  const annotations = { [ANNOTATIONS.shim]: version };
+  return pool(cluster, { name, annotations }, { version, bootstrap: { configRef } });
+}
+
+/** With a token of ours that has hours left, Cluster API issues none of its own. */
+export function shimConfig(cluster: ClusterObject, name: string, spec: ConfigSpec, token: string): Manifest {
+  return manifest(KubeadmConfigs, metadataOf(cluster, name), { spec: withDiscovery(spec, {}, { token }) });
+}
+
+/** The template's spec, with the endpoint and the CA of today: Cluster API fills these in only once. */
+export function configSpec(
+  template: TemplateObject,
+  cluster: ClusterObject,
+  ca: string | undefined,
+): ConfigSpec {
+  const { spec } = template.spec.template;
+  const { controlPlane, discovery } = spec.joinConfiguration ?? {};
+  if (controlPlane !== undefined || discovery?.file !== undefined) {
+    const field = `joinConfiguration.${controlPlane === undefined ? 'discovery.file' : 'controlPlane'}`;
+    throw new Blocked('ShimInvalid', `KubeadmConfigTemplate ${template.metadata.name} must not set ${field}`);
+  }
+  const { host, port } = cluster.spec.controlPlaneEndpoint ?? {};
+  if (!host || !port)
+    throw new Blocked('ControlPlaneNotReady', 'the Cluster has no controlPlaneEndpoint yet');
+  const apiServerEndpoint = `${isIPv6(host) ? `[${host}]` : host}:${port}`;
+  return withDiscovery(spec, { apiServerEndpoint, caCertHashes: keyHashes(cluster, ca) }, {});
+}
+
+function withDiscovery(spec: ConfigSpec, defaults: object, overrides: object): ConfigSpec {
+  const discovery = spec.joinConfiguration?.discovery;
+  const bootstrapToken = { ...defaults, ...discovery?.bootstrapToken, ...overrides };
+  return {
+    ...spec,
+    joinConfiguration: { ...spec.joinConfiguration, discovery: { ...discovery, bootstrapToken } },
+  };
+}
+
+/** How kubeadm pins a CA: by its public key, so that a renewed certificate changes nothing. */
+function keyHashes({ metadata }: ClusterObject, bundle = ''): string[] {
+  const where = `Secret ${metadata.namespace}/${metadata.name}-ca`;
+  const certificates = bundle.match(/-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----/g);
+  if (!certificates) throw new Blocked('ControlPlaneNotReady', `${where} has no certificate yet`);
+  try {
+    const keys = certificates.map((pem) =>
+      new X509Certificate(pem).publicKey.export({ type: 'spki', format: 'der' }),
+    );
+    return [...new Set(keys.map((key) => `sha256:${createHash('sha256').update(key).digest('hex')}`))].sort();
+  } catch {
+    throw new Blocked('ShimInvalid', `${where} has a tls.crt that cannot be read`);
+  }
+}
+
+function metadataOf({ metadata }: ClusterObject, name: string): Manifest['metadata'] {
+  return { namespace: metadata.namespace, name, labels: { [CLUSTER_LABEL]: metadata.name } };
+}
+
+function pool(cluster: ClusterObject, metadata: Manifest['metadata'], machine: object): Pool {
+  const { name } = metadata;
+  const clusterName = cluster.metadata.name;
+  const infrastructureRef = { apiGroup: SHIM_GROUP, kind: ShimMachinePools.kind, name };
+  return {
+    pool: manifest(
+      MachinePools,
+      { ...metadataOf(cluster, name), ...metadata, ownerReferences: [ownerReference(cluster)] },
+      {
+        spec: {
+          clusterName,
+          replicas: 0,
+          template: { spec: { clusterName, infrastructureRef, ...machine } },
+        },
+      },
+    ),
+    infrastructure: manifest(ShimMachinePools, metadataOf(cluster, name), { spec: {} }),
+  };
+}

@@ -1,0 +1,55 @@
+// From Cluster API's worker data to that of a Karpenter node. Pure.
+import { UserDataError } from '../../bootstrap/additions.ts';
+import { joinToken, register } from '../../bootstrap/kubeadm.ts';
+import { readUserData } from '../../bootstrap/userdata.ts';
+import { Blocked } from '../../contracts/blocked.ts';
+import type { Bootstrap, ShimRequest } from '../../contracts/bootstrap.ts';
+import { digest } from '../../kube/digest.ts';
+import { UNREGISTERED_TAINT } from '../shared/shims.ts';
+import type { Token } from './tokens.ts';
+
+/** Cluster API takes it off only the nodes of its own Machines. */
+const UNINITIALIZED_TAINT = 'node.cluster.x-k8s.io/uninitialized';
+
+export interface Generated {
+  /** Of the pool, its config and the Secret. */
+  name: string;
+  data: string;
+  version: string;
+}
+
+export function nodeBootstrap(
+  { name, data, version }: Generated,
+  request: ShimRequest,
+  token: Token,
+): Bootstrap {
+  if (request.version !== undefined) {
+    throw new Blocked(
+      'UnknownRelease',
+      "on Cluster API a node's version is that of its image, and cannot be pinned",
+    );
+  }
+  try {
+    const generated = readUserData(data);
+    const userData = register(generated, {
+      token: token.value,
+      taints: [UNREGISTERED_TAINT],
+      withoutTaints: [UNINITIALIZED_TAINT],
+      kubelet: { name: 'autoprovision', config: { ...request.kubelet, serverTLSBootstrap: true } },
+    });
+    return {
+      userData: userData.text(),
+      // Of our inputs and not of our output, so that an upgrade of the operator replaces no node.
+      stamp: digest([data.replaceAll(joinToken(generated) ?? token.value, ''), request.kubelet], 32),
+      tokenExpiresAt: token.expiresAt,
+      renewAt: token.renewAt,
+      honours: (earlier) => token.knows(earlier.tokenExpiresAt ?? 0),
+      imageIDs: [],
+      version: version.replace(/^v/, ''),
+      skew: undefined,
+    };
+  } catch (error) {
+    if (!(error instanceof UserDataError)) throw error;
+    throw new Blocked('ShimInvalid', `the data of KubeadmConfig ${name} cannot be used: ${error.message}`);
+  }
+}

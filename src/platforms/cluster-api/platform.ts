@@ -1,0 +1,140 @@
+import { ANNOTATIONS, HOME_LABEL, MANAGED_SELECTOR } from '../../api/names.ts';
+import { ShimMachinePools } from '../../api/shim-pool.ts';
+import { Blocked, orBlocked } from '../../contracts/blocked.ts';
+import type { HostedCluster } from '../../contracts/cluster.ts';
+import type {
+  ClusterHandle,
+  ClusterScope,
+  Holding,
+  Platform,
+  PlatformEvents,
+} from '../../contracts/platform.ts';
+import { Cache } from '../../kube/cache.ts';
+import type { KubeClient } from '../../kube/client.ts';
+import { sameJson } from '../../kube/digest.ts';
+import { MultiMap } from '../../kube/multimap.ts';
+import { keyOf, Namespaces, type Ref, type Resource } from '../../kube/resources.ts';
+import {
+  describeCluster,
+  homeNamespace,
+  isHolding,
+  isHyperShifts,
+  recordOf,
+  type ClusterObjects,
+} from './cluster.ts';
+import type { Caches } from './context.ts';
+import { ClusterApiCluster } from './handle.ts';
+import {
+  CLUSTER_LABEL,
+  ClusterObject,
+  Clusters,
+  KubeadmConfigs,
+  MachinePools,
+  OurObject,
+} from './objects.ts';
+
+export class ClusterApi implements Platform {
+  readonly caches: Caches;
+  readonly #poolsByCluster = new MultiMap();
+
+  constructor(client: KubeClient, events: PlatformEvents) {
+    const common = { optional: true, onHealth: () => events.onHealth() };
+    const watchOurs = (resource: Resource, index?: MultiMap): Cache<OurObject> =>
+      new Cache(client, {
+        ...common,
+        resource,
+        schema: OurObject,
+        labelSelector: MANAGED_SELECTOR,
+        onChange(now, before, key) {
+          if (before) index?.delete(ownerKey(before), key);
+          if (now) index?.add(ownerKey(now), key);
+          const changed = now ?? before;
+          if (changed) events.onChange(ownerKey(changed));
+        },
+      });
+
+    this.caches = {
+      Cluster: new Cache(client, {
+        ...common,
+        resource: Clusters,
+        schema: ClusterObject,
+        onChange(now, before, key) {
+          // One that cannot be read has neither version.
+          const isServed = [now, before].some((cluster) => !cluster || !isHyperShifts(cluster));
+          if (isServed && !(now && sameJson(withoutVersion(now), withoutVersion(before))))
+            events.onChange(key);
+        },
+      }),
+      MachinePool: watchOurs(MachinePools, this.#poolsByCluster),
+      KubeadmConfig: watchOurs(KubeadmConfigs),
+      ShimMachinePool: watchOurs(ShimMachinePools),
+      HomeNamespace: new Cache(client, {
+        ...common,
+        resource: Namespaces,
+        schema: OurObject,
+        labelSelector: `${MANAGED_SELECTOR},${HOME_LABEL}`,
+        onChange(now, before) {
+          for (const key of keysAt(now ?? before)) events.onChange(key);
+        },
+      }),
+    };
+  }
+
+  keys(): string[] {
+    const { Cluster: clusters, HomeNamespace: homes, MachinePool: pools } = this.caches;
+    const listed = clusters
+      .values()
+      .flatMap((cluster) => (isHyperShifts(cluster) ? [] : keyOf(cluster.metadata)));
+    const held = [...homes.values().flatMap(keysAt), ...pools.values().filter(isHolding).map(ownerKey)];
+    return [...new Set([...listed, ...clusters.unreadable.keys(), ...held])];
+  }
+
+  holding(key: string): Holding {
+    const objects = this.#objects(key);
+    const record = orBlocked(() => recordOf(objects));
+    if (record) return record instanceof Blocked ? 'remains' : 'record';
+    return objects.pools.some(isHolding) ? 'remains' : 'nothing';
+  }
+
+  keysOwning({ namespace = '' }: Ref): string[] {
+    return keysAt(this.caches.HomeNamespace.get(namespace));
+  }
+
+  cluster(key: string): HostedCluster | undefined {
+    const problem = this.caches.Cluster.unreadable.get(key);
+    if (problem) throw new Blocked('ClusterUnreadable', problem);
+    return describeCluster(this.#objects(key));
+  }
+
+  attach(key: string, scope: ClusterScope): ClusterHandle {
+    return new ClusterApiCluster({ ...scope, caches: this.caches, objects: () => this.#objects(key) });
+  }
+
+  stop(): void {
+    for (const cache of Object.values(this.caches)) cache.stop();
+  }
+
+  #objects(key: string): ClusterObjects {
+    const [namespace = '', name = ''] = key.split('/');
+    const ref = { namespace, name };
+    return {
+      ref,
+      cluster: this.caches.Cluster.get(key),
+      home: this.caches.HomeNamespace.get(homeNamespace(ref)),
+      pools: this.#poolsByCluster.get(key).flatMap((pool) => this.caches.MachinePool.get(pool) ?? []),
+    };
+  }
+}
+
+function ownerKey({ metadata }: OurObject): string {
+  return keyOf({ namespace: metadata.namespace, name: metadata.labels[CLUSTER_LABEL] ?? '' });
+}
+
+function keysAt(home: OurObject | undefined): string[] {
+  const key = home?.metadata.annotations[ANNOTATIONS.cluster];
+  return key ? [key] : [];
+}
+
+function withoutVersion(cluster: ClusterObject | undefined): unknown {
+  return cluster && { ...cluster, metadata: { ...cluster.metadata, resourceVersion: '' } };
+}

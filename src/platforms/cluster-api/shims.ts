@@ -1,0 +1,175 @@
+import * as z from 'zod';
+import { ANNOTATIONS } from '../../api/names.ts';
+import { ShimMachinePools } from '../../api/shim-pool.ts';
+import { Blocked, orBlocked } from '../../contracts/blocked.ts';
+import type { Bootstraps, ShimDemand } from '../../contracts/bootstrap.ts';
+import type { ShimOptions } from '../../contracts/platform.ts';
+import type { KubeClient } from '../../kube/client.ts';
+import { digest } from '../../kube/digest.ts';
+import { NamedWatches } from '../../kube/named-watches.ts';
+import { findCondition } from '../../kube/objects.ts';
+import { Secrets, type Ref } from '../../kube/resources.ts';
+import { ensureShimObject, poolName } from '../shared/shims.ts';
+import type { ClusterContext } from './context.ts';
+import { configSpec, shimConfig, shimPool } from './manifests.ts';
+import { nodeBootstrap, type Generated } from './node-data.ts';
+import {
+  KubeadmConfigs,
+  KubeadmConfigTemplates,
+  MachinePools,
+  SecretObject,
+  TemplateObject,
+  type ClusterObject,
+  type OurObject,
+} from './objects.ts';
+import type { JoinTokens, Token } from './tokens.ts';
+
+const VERSION_MAX_AGE_MS = 10 * 60_000;
+const ServerVersion = z.object({ gitVersion: z.string().regex(/^v\d{1,4}\.\d{1,4}\.\d{1,4}\b/) });
+
+/** One cluster's zero-replica MachinePool, and the data that Cluster API generates for it. */
+export class Shims {
+  readonly #context: ClusterContext;
+  readonly #tokens: JoinTokens;
+  readonly #secrets: NamedWatches<SecretObject>;
+  readonly #templates: NamedWatches<TemplateObject>;
+  #server: { client: KubeClient; version: string; readAt: number } | undefined;
+  #composed: { from: Generated; token: string; bootstraps: Bootstraps } | undefined;
+
+  constructor(context: ClusterContext, tokens: JoinTokens) {
+    const wake = (): void => context.wake();
+    this.#context = context;
+    this.#tokens = tokens;
+    this.#secrets = new NamedWatches(context.client, Secrets, SecretObject, wake);
+    this.#templates = new NamedWatches(context.client, KubeadmConfigTemplates, TemplateObject, wake);
+  }
+
+  async sync(demand: ShimDemand, options: ShimOptions): Promise<Bootstraps> {
+    const { cluster } = this.#context.objects();
+    if (!cluster || cluster.metadata.deletionTimestamp) {
+      throw new Blocked('ShimPending', 'the Cluster is gone, and its shims with it');
+    }
+    const token = await this.#tokens.current(options.guest);
+    const generated = options.frozen ? await this.#kept() : await this.#generate(cluster, token, options);
+    this.#secrets.sweep();
+    this.#templates.sweep();
+    return this.#compose(generated, token, demand);
+  }
+
+  removeAll(): Promise<void> {
+    return this.#removeExcept([]);
+  }
+
+  stop(): void {
+    this.#secrets.stop();
+    this.#templates.stop();
+  }
+
+  /** All node classes share one pool: their kubelet settings are added to its data. */
+  #compose(from: Generated, token: Token, { requests }: ShimDemand): Bootstraps {
+    const tokenState = `${token.value} ${token.expiresAt}`;
+    const { from: before, token: tokenBefore, bootstraps: known } = this.#composed ?? {};
+    const isSame = before?.name === from.name && before.data === from.data && tokenBefore === tokenState;
+    const bootstraps: Bootstraps = new Map();
+    for (const request of requests) {
+      const kept = isSame ? known?.get(request.id) : undefined;
+      bootstraps.set(request.id, kept ?? orBlocked(() => nodeBootstrap(from, request, token)));
+    }
+    this.#composed = { from, token: tokenState, bootstraps };
+    return bootstraps;
+  }
+
+  async #generate(
+    cluster: ClusterObject,
+    token: Token,
+    { settings, guest }: ShimOptions,
+  ): Promise<Generated> {
+    const { namespace, name: clusterName } = cluster.metadata;
+    const template = await this.#template(settings.clusterAPI?.template?.replaceAll('${name}', clusterName));
+    const ca = await this.#secrets.get({ namespace, name: `${clusterName}-ca` });
+    const spec = configSpec(template, cluster, ca?.data['tls.crt']);
+    const version = settings.clusterAPI?.version ?? (await this.#serverVersion(guest.client));
+
+    // Patch releases all give the same data.
+    const minor = version.replace(/\.\d+$/, '');
+    const name = poolName(clusterName, digest([spec, minor], 10));
+    const earlier = this.#pools().filter(({ metadata }) => metadata.name !== name);
+    // One earlier pool stays until this one has data: a pause may still need it.
+    await this.#removeExcept([name, earlier[0]?.metadata.name]);
+    await this.#replaceIfSpent({ namespace, name });
+    // The pool goes first: it is what leads us to the rest when they are removed.
+    const { pool, infrastructure } = shimPool(cluster, name, version);
+    for (const object of [pool, infrastructure, shimConfig(cluster, name, spec, token.value)]) {
+      await ensureShimObject(this.#context.applier, object);
+    }
+
+    const generated = await this.#read(name, version);
+    await this.#removeExcept([name]);
+    return generated;
+  }
+
+  /** A pool whose Secret has been deleted never gets another. */
+  async #replaceIfSpent(ref: Ref): Promise<void> {
+    const { client, caches } = this.#context;
+    const pool = caches.MachinePool.get(ref);
+    if (!pool?.metadata.deletionTimestamp) {
+      if (!pool?.spec?.template?.spec.bootstrap?.dataSecretName || (await this.#secrets.get(ref))) return;
+      // The Secret's watch can be behind the pool's.
+      if (await client.get(Secrets, ref, SecretObject)) return;
+      await this.#remove(ref);
+    }
+    throw new Blocked('ShimPending', `MachinePool ${ref.name} is being deleted, and will be replaced`);
+  }
+
+  /** Under a pause Cluster API generates nothing, and we give the data that there is a new token. */
+  #kept(): Promise<Generated> {
+    const [oldest] = this.#pools();
+    if (!oldest) throw new Blocked('PlatformPaused', 'a paused Cluster gets no new MachinePool');
+    return this.#read(oldest.metadata.name, oldest.metadata.annotations[ANNOTATIONS.shim] ?? '');
+  }
+
+  async #read(name: string, version: string): Promise<Generated> {
+    const ref = { namespace: this.#context.objects().ref.namespace, name };
+    const data = (await this.#secrets.get(ref))?.data.value;
+    if (data) return { name, data, version };
+    const conditions = this.#context.caches.KubeadmConfig.get(ref)?.status.conditions ?? [];
+    const cause = findCondition(conditions, 'Ready')?.message;
+    throw new Blocked('ShimPending', `KubeadmConfig ${name} has no data yet${cause ? `: ${cause}` : ''}`);
+  }
+
+  async #template(name: string | undefined): Promise<TemplateObject> {
+    if (!name) throw new Blocked('TemplateMissing', 'no policy sets clusterAPI.template');
+    const { namespace } = this.#context.objects().ref;
+    const template = await this.#templates.get({ namespace, name });
+    if (template) return template;
+    throw new Blocked('TemplateMissing', `KubeadmConfigTemplate ${namespace}/${name} does not exist`);
+  }
+
+  async #serverVersion(client: KubeClient): Promise<string> {
+    if (this.#server?.client !== client || Date.now() - this.#server.readAt > VERSION_MAX_AGE_MS) {
+      const { gitVersion } = ServerVersion.parse(await client.request('GET', '/version'));
+      this.#server = { client, version: gitVersion.replace(/[-+].*/s, ''), readAt: Date.now() };
+    }
+    return this.#server.version;
+  }
+
+  /** Oldest first. */
+  #pools(): OurObject[] {
+    return this.#context
+      .objects()
+      .pools.filter(({ metadata }) => ANNOTATIONS.shim in metadata.annotations && !metadata.deletionTimestamp)
+      .sort((a, b) => Date.parse(a.metadata.creationTimestamp) - Date.parse(b.metadata.creationTimestamp));
+  }
+
+  async #removeExcept(names: (string | undefined)[]): Promise<void> {
+    for (const { metadata } of this.#pools().filter((pool) => !names.includes(pool.metadata.name))) {
+      await this.#remove({ namespace: metadata.namespace, name: metadata.name });
+    }
+  }
+
+  async #remove(ref: Ref): Promise<void> {
+    for (const kind of [KubeadmConfigs, ShimMachinePools, MachinePools]) {
+      await this.#context.applier.remove({ ...kind, metadata: ref });
+    }
+  }
+}

@@ -1,0 +1,148 @@
+// The guest's bootstrap tokens, and the rights that they give.
+import { randomInt } from 'node:crypto';
+import * as z from 'zod';
+import { MANAGED, MANAGED_SELECTOR } from '../../api/names.ts';
+import { Blocked } from '../../contracts/blocked.ts';
+import type { Bootstrapper, GuestScope } from '../../contracts/platform.ts';
+import { Cache } from '../../kube/cache.ts';
+import type { KubeClient } from '../../kube/client.ts';
+import { Base64Text, Identified } from '../../kube/objects.ts';
+import { grant, READ, rule } from '../../kube/rbac.ts';
+import { manifest, Secrets, type Manifest } from '../../kube/resources.ts';
+import { timestamp } from '../../kube/text.ts';
+
+export interface Token {
+  value: string;
+  expiresAt: number;
+  renewAt: number;
+  /** Whether the guest still has the token that expires then. */
+  knows(expiresAt: number): boolean;
+}
+
+const LIFETIME_MS = 12 * 3600_000;
+const CLOCK_SKEW_MS = 3600_000;
+/** A guest's admin can delete tokens, and each new one costs writes on the management cluster. */
+const MIN_MINT_INTERVAL_MS = 1000;
+const MAX_TOKENS = 100;
+const NAMESPACE = 'kube-system';
+const TYPE = 'bootstrap.kubernetes.io/token';
+const SELECTION = { namespace: NAMESPACE, labelSelector: MANAGED_SELECTOR, fieldSelector: `type=${TYPE}` };
+
+/** Not kubeadm's group, whose requests the controller manager approves for any node name. */
+const GROUP = 'system:bootstrappers:autoprovision';
+
+export const BOOTSTRAPPER: Bootstrapper = {
+  username: /^system:bootstrap:[a-z0-9]{6}$/,
+  groups: ['system:bootstrappers', GROUP, 'system:authenticated'],
+};
+
+/** What `kubeadm join` and the kubelet need before they have a certificate. */
+const JOIN_RIGHTS = [
+  ...grant({ group: GROUP }, { name: 'autoprovision:join' }, [
+    rule('certificates.k8s.io', ['certificatesigningrequests'], [...READ, 'create']),
+    rule('', ['nodes'], ['get']),
+  ]),
+  ...grant({ group: GROUP }, { name: 'autoprovision:join', namespace: NAMESPACE }, [
+    rule('', ['configmaps'], ['get'], ['kubeadm-config', 'kubelet-config', 'kube-proxy']),
+  ]),
+];
+
+const TokenSecret = Identified.extend({
+  data: z.object({
+    'token-id': Base64Text.pipe(z.string().regex(/^[a-z0-9]{6}$/)),
+    'token-secret': Base64Text.pipe(z.string().regex(/^[a-z0-9]{16}$/)),
+    expiration: Base64Text.pipe(z.iso.datetime({ offset: true })),
+  }),
+}).transform(({ metadata, data }) => ({
+  metadata,
+  value: `${data['token-id']}.${data['token-secret']}`,
+  expiresAt: Date.parse(data.expiration),
+}));
+type TokenSecret = z.infer<typeof TokenSecret>;
+
+/** The guest's Secrets are the only state, so a restart rotates nothing. */
+export class JoinTokens {
+  readonly #wake: () => void;
+  #watch: { client: KubeClient; secrets: Cache<TokenSecret> } | undefined;
+  #mintedAt = 0;
+
+  constructor(wake: () => void) {
+    this.#wake = wake;
+  }
+
+  /** The newest token, or a new one from half of its life. Earlier ones work until they expire. */
+  async current({ client, applier }: GuestScope): Promise<Token> {
+    for (const object of JOIN_RIGHTS) await applier.ensure(object, { exclusive: true });
+    const secrets = await this.#secretsOf(client).current();
+    const now = Date.now();
+    for (const { metadata, expiresAt } of secrets.values()) {
+      if (expiresAt <= now) await client.delete(Secrets, metadata);
+    }
+    const [newest] = secrets
+      .values()
+      .filter(({ expiresAt }) => expiresAt <= now + LIFETIME_MS + CLOCK_SKEW_MS)
+      .sort((a, b) => b.expiresAt - a.expiresAt || (a.value < b.value ? -1 : 1));
+    const isFresh = newest && newest.expiresAt - LIFETIME_MS / 2 > now;
+    const { value, expiresAt } = isFresh ? newest : await this.#mint(client, secrets);
+    const knows = (earlier: number): boolean =>
+      earlier > Date.now() &&
+      this.#watch?.secrets.values().some((token) => token.expiresAt === earlier) === true;
+    return { value, expiresAt, renewAt: expiresAt - LIFETIME_MS / 2, knows };
+  }
+
+  async revoke({ client, applier }: GuestScope): Promise<void> {
+    for (const { metadata } of await client.list(Secrets, Identified, SELECTION)) {
+      await client.delete(Secrets, metadata);
+    }
+    for (const object of JOIN_RIGHTS) await applier.remove(object);
+  }
+
+  stop(): void {
+    this.#watch?.secrets.stop();
+  }
+
+  async #mint(client: KubeClient, secrets: Cache<TokenSecret>): Promise<TokenSecret> {
+    if (Date.now() - this.#mintedAt < MIN_MINT_INTERVAL_MS) {
+      throw new Blocked('TokenStale', 'the bootstrap token was removed as soon as it was made', {
+        retry: true,
+      });
+    }
+    const created = await client.create(newTokenSecret());
+    this.#mintedAt = Date.now();
+    secrets.accept(created);
+    return TokenSecret.parse(created);
+  }
+
+  #secretsOf(client: KubeClient): Cache<TokenSecret> {
+    if (this.#watch?.client !== client) {
+      this.stop();
+      const wake = this.#wake;
+      const options = {
+        resource: Secrets,
+        schema: TokenSecret,
+        limit: MAX_TOKENS,
+        onChange: wake,
+        onHealth: wake,
+      };
+      this.#watch = { client, secrets: new Cache(client, { ...SELECTION, ...options }) };
+    }
+    return this.#watch.secrets;
+  }
+}
+
+function newTokenSecret(): Manifest {
+  const random = (length: number): string =>
+    Array.from({ length }, () => randomInt(36).toString(36)).join('');
+  const id = random(6);
+  const stringData = {
+    'token-id': id,
+    'token-secret': random(16),
+    expiration: timestamp(Date.now() + LIFETIME_MS),
+    'usage-bootstrap-authentication': 'true',
+    'usage-bootstrap-signing': 'true',
+    'auth-extra-groups': GROUP,
+    description: "Joins Karpenter's nodes. Rotated by autoprovision.",
+  };
+  const metadata = { namespace: NAMESPACE, name: `bootstrap-token-${id}`, labels: MANAGED };
+  return manifest(Secrets, metadata, { type: TYPE, stringData });
+}

@@ -1,0 +1,145 @@
+// The Cluster API platform, with stand-ins for its controllers. The e2e suite runs the real ones.
+import { afterAll, expect, onTestFinished, test } from 'vitest';
+import * as z from 'zod';
+import { Autoprovisioners } from '../../src/api/autoprovisioner.ts';
+import { MANAGED } from '../../src/api/names.ts';
+import { inlineEndpoint } from '../../src/kube/inline-kubeconfig.ts';
+import { ClusterRoles, Csrs, manifest, Namespaces, Nodes } from '../../src/kube/resources.ts';
+import { namedClient } from '../../src/sandbox/clients.ts';
+import { Clusters, ControlPlanes, MachinePools } from '../../src/sandbox/cluster-api/api.ts';
+import { ClusterApi } from '../../src/sandbox/cluster-api/cluster-api.ts';
+import { nodePool, pod } from '../../src/sandbox/demand.ts';
+import { NodeClaims, NodeClasses } from '../../src/sandbox/karpenter/api.ts';
+import { OPERATOR_ACCOUNT } from '../../src/sandbox/operator.ts';
+import { ClusterAdmin } from '../support/cluster-api.ts';
+import { noise } from '../support/kubeadm-data.ts';
+import { useSandbox } from '../support/sandbox.ts';
+
+const sandbox = await useSandbox({ controllers: false });
+const { management } = sandbox;
+const [guest] = await Promise.all([
+  ClusterApi.startGuest(sandbox, 'demo'),
+  sandbox.startOperator({ args: ['--rotation-settle=200ms', '--leader-elect=false'] }),
+]);
+// Only now, so that the CRDs arrive after the operator has started.
+const capi = await ClusterApi.plugInto(sandbox);
+afterAll(() => capi.close());
+const tenant = await capi.add(guest);
+const admin = new ClusterAdmin(sandbox, tenant);
+
+const reason = async (type = 'Ready') => (await admin.condition(type))?.reason;
+const userData = async () =>
+  (await guest.client.get(NodeClasses, { name: 'default' }, z.any())).spec.userData;
+const machines = () => sandbox.cloud.instancesOf(tenant.infraID).map(({ id }) => sandbox.machines.get(id));
+const names = (objects) => objects.map(({ metadata }) => metadata.name).sort();
+const override = (spec) => management.client.patch(Autoprovisioners, tenant.ref, { spec });
+
+test("serves a Cluster, and leaves out one of HyperShift's", async () => {
+  const controlPlaneRef = { apiGroup: 'hypershift.openshift.io', kind: 'HostedControlPlane', name: 'a' };
+  await management.apply([
+    manifest(Clusters, { namespace: 'default', name: 'hypershifts' }, { spec: { controlPlaneRef } }),
+    manifest(Clusters, { namespace: 'default', name: 'later' }, { spec: {} }),
+  ]);
+  await expect
+    .poll(async () => names(await management.client.list(Autoprovisioners, z.any())))
+    .toEqual(['demo', 'later']);
+});
+
+test('names the setting that is missing', async () => {
+  await admin.applyPolicy({ aws: { ...tenant.aws, region: undefined } });
+  await expect.poll(async () => (await admin.condition('Ready'))?.message).toContain('aws.region');
+  await admin.applyPolicy({ clusterAPI: { template: 'absent' } });
+  await expect.poll(() => reason('ShimReady')).toBe('TemplateMissing');
+});
+
+test('switching off takes back the tokens, their rights, the pools and the namespace', async () => {
+  await admin.applyPolicy();
+  await expect.poll(reason).toBe('AsExpected');
+  expect([(await admin.tokens()).length, (await admin.objects(MachinePools)).length]).toEqual([1, 2]);
+
+  await override({ featureGates: { Autoprovision: false } });
+  const home = () => management.client.get(Namespaces, { name: tenant.controlPlaneNamespace }, z.any());
+  await expect.poll(async () => (await home()).status.phase).toBe('Terminating');
+  expect([await admin.tokens(), await admin.objects(MachinePools)]).toEqual([[], []]);
+  expect(await guest.client.get(ClusterRoles, { name: 'autoprovision:join' }, z.any())).toBeUndefined();
+  await expect.poll(reason).toBe('GateDisabled');
+
+  await management.restartControllers();
+  await override({ featureGates: null });
+  await expect.poll(reason).toBe('AsExpected');
+});
+
+test("a pending pod gets a node, with Karpenter's taint alone and both certificates approved by us", async () => {
+  await guest.apply([nodePool(), pod('web')]);
+  await expect.poll(() => machines().map((machine) => machine?.stage)).toEqual(['joined']);
+  const [{ kubeletConfig, identity }] = machines();
+  expect(kubeletConfig.registerWithTaints.map(({ key }) => key)).toEqual(['karpenter.sh/unregistered']);
+  expect(kubeletConfig.maxPods).toBe(250);
+  const node = await guest.client.get(Nodes, { name: identity.nodeName }, z.any());
+  expect(node.spec.providerID).toBe(identity.providerID);
+  const csrs = await guest.client.list(Csrs, z.any());
+  expect(csrs.flatMap(({ spec }) => spec.groups)).not.toContain(
+    'system:bootstrappers:kubeadm:default-node-token',
+  );
+});
+
+test('an override cannot name a template or a store, nor move the nodes out of reach', async () => {
+  const answer = await override({
+    clusterAPI: { template: 'x' },
+    payloadStore: {},
+    aws: { region: 'eu-west-9' },
+  });
+  expect(answer.spec).toEqual({ aws: { region: 'eu-west-9' } });
+  await expect.poll(() => reason('CloudReady')).toBe('AccountChangeRefused');
+  await override({ aws: null });
+  await expect.poll(reason).toBe('AsExpected');
+});
+
+test('the operator can write no other namespace, and no pool with machines', async () => {
+  const operator = namedClient('test', inlineEndpoint(await management.accessAs(OPERATOR_ACCOUNT)));
+  onTestFinished(() => operator.close());
+  const create = (name) => operator.create(manifest(Namespaces, { name, labels: MANAGED }));
+  await expect(create('other')).rejects.toThrow("only the namespaces of clusters' Karpenters");
+  await expect(create('autoprovision-a-0123456789abcdef')).rejects.toThrow('restricted pod security');
+  await expect(operator.delete(Namespaces, { name: 'clusters' })).rejects.toThrow('autoprovision may');
+  const [{ metadata }] = await admin.objects(MachinePools);
+  await expect(operator.patch(MachinePools, metadata, { spec: { replicas: 1 } })).rejects.toThrow(
+    'zero replicas',
+  );
+});
+
+test('under a pause the token rotates, a new template waits, and the node stays', async () => {
+  const [before, claims, pools] = [
+    await userData(),
+    await guest.client.list(NodeClaims, z.any()),
+    await admin.objects(MachinePools),
+  ];
+  await admin.patchCluster({ paused: true });
+  await expect.poll(reason).toBe('PlatformPaused');
+  await admin.patchTemplate({ files: [{ path: '/etc/large', content: noise(30_000) }] });
+  await admin.ageTokens(3600_000);
+  await expect.poll(userData).not.toBe(before);
+  expect(await admin.tokens()).toHaveLength(2);
+  expect(names(await admin.objects(MachinePools))).toEqual(names(pools));
+  expect(names(await guest.client.list(NodeClaims, z.any()))).toEqual(names(claims));
+});
+
+test('userdata that is too large gives its size and the limit, and the previous one stays', async () => {
+  const before = await userData();
+  await admin.patchCluster({ paused: false });
+  await expect.poll(() => reason('ShimReady')).toBe('UserDataTooLarge');
+  expect((await admin.condition('ShimReady')).message).toMatch(/is 3\d{4} bytes.*the limit is 16384/);
+  expect(await userData()).toBe(before);
+});
+
+test('a deleted Cluster keeps its control plane until its machine has ended', async () => {
+  let hadControlPlane;
+  sandbox.cloud.once(
+    'terminate',
+    () => (hadControlPlane = management.client.get(ControlPlanes, tenant.ref, z.any())),
+  );
+  await management.client.delete(Clusters, tenant.ref);
+  await expect.poll(() => management.client.get(Clusters, tenant.ref, z.any())).toBeUndefined();
+  expect(await hadControlPlane).toBeDefined();
+  expect(machines()).toEqual([]);
+});
