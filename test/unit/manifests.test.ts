@@ -58,7 +58,7 @@ test('grants nothing by wildcard', async () => {
   expect(JSON.stringify(rules)).not.toContain('*');
 });
 
-test('--crds-only prints the two CRDs, kept from pruning', async () => {
+test('--crds-only prints the CRDs, kept from pruning', async () => {
   const annotations = { 'argocd.argoproj.io/sync-options': 'Prune=false,Delete=false' };
   const crd = { kind: 'CustomResourceDefinition', metadata: { annotations } };
   expect(await manifests('--crds-only')).toMatchObject([crd, crd, crd]);
