@@ -18,6 +18,12 @@ export interface ShimDemand {
   inUse: string[];
 }
 
+/** What a node class was given earlier. */
+export interface HeldUserData {
+  userData: string;
+  tokenExpiresAt: number | undefined;
+}
+
 /** What a machine needs to become a node. */
 export interface Bootstrap {
   /** Holds a token: never log it. */
@@ -31,7 +37,7 @@ export interface Bootstrap {
   /** When to ask again for a new token, where no watch will bring one. */
   renewAt?: number;
   /** Whether earlier userdata of the same shim still lets a machine join. */
-  honours(earlier: { userData: string; tokenExpiresAt: number | undefined }): boolean;
+  honours(earlier: HeldUserData): boolean;
   /** One for each architecture, all of the same release. Empty where the platform has none to give. */
   imageIDs: string[];
   version: string;

@@ -2,7 +2,12 @@ import { ANNOTATIONS } from '../../api/names.ts';
 import type { Reason } from '../../api/reasons.ts';
 import { STAMP_HEADER } from '../../bootstrap/stamp.ts';
 import { Blocked, orBlocked } from '../../contracts/blocked.ts';
-import { BASE_SHIM, type ShimDemand, type ShimRequest } from '../../contracts/bootstrap.ts';
+import {
+  BASE_SHIM,
+  type HeldUserData,
+  type ShimDemand,
+  type ShimRequest,
+} from '../../contracts/bootstrap.ts';
 import type { Claim } from '../../contracts/claim.ts';
 import type {
   NodeClasses,
@@ -161,11 +166,7 @@ export class Ec2NodeClasses implements NodeClasses {
         : orBlocked(() => wantedContent(nodeClass, request, claims, input));
     const wanted = outcome instanceof Blocked ? undefined : outcome;
     const bootstrap = wanted && classInput(input, wanted.injected.shim).bootstrap;
-    const isDead =
-      bootstrap?.honours({
-        userData: nodeClass.spec.userData ?? '',
-        tokenExpiresAt: nodeClass.injected?.tokenExpiresAt,
-      }) === false;
+    const isDead = bootstrap?.honours(heldBy(nodeClass)) === false;
     // While no machine can join, the margin is not worth its full wait.
     const settleMs = this.#scope.settleMs / (isDead ? 10 : 1);
     const stillMs = Date.now() - stillness.since;
@@ -270,6 +271,10 @@ export class Ec2NodeClasses implements NodeClasses {
     );
     if (stored) stillness.told = message;
   }
+}
+
+function heldBy({ spec, injected }: NodeClass): HeldUserData {
+  return { userData: spec.userData ?? '', tokenExpiresAt: injected?.tokenExpiresAt };
 }
 
 function toProblem(name: string, error: unknown): Blocked {
