@@ -1,8 +1,9 @@
 import { afterAll, expect, test } from 'vitest';
+import { ANNOTATIONS } from '../../src/api/names.ts';
 import { ignoring } from '../../src/kube/errors.ts';
 import { WholeObject } from '../../src/kube/objects.ts';
 import { Events, manifest, Nodes, resource } from '../../src/kube/resources.ts';
-import { HostedClusters } from '../../src/platforms/hypershift/objects.ts';
+import { ControlPlanes, HostedClusters } from '../../src/platforms/hypershift/objects.ts';
 import { useSandbox } from '../support/sandbox.ts';
 import { deletePolicy, ON, Served, setPolicy } from '../support/served.ts';
 import { Cluster } from '../../src/sandbox/cluster.ts';
@@ -117,6 +118,25 @@ test('if the cloud refuses to end them too, the instances are named and the clus
   // A batch and its one instance, a few times over: refusals are retried with backoff.
   expect(sandbox.cloud.callCount('TerminateInstances') - callsBefore).toBeLessThan(30);
   sandbox.cloud.recover();
+});
+
+test('where a restored copy shares the infraID, both stand down and nothing is ended by tag', async () => {
+  const served = await clusterWithNodes('original');
+  const copy = await Served.add(sandbox, { name: 'copy', infraID: served.tenant.infraID, guest: false });
+  const record = (await served.controlPlane()).metadata.annotations[ANNOTATIONS.record];
+  await management.patch(ControlPlanes, (await copy.controlPlane()).metadata, {
+    metadata: { annotations: { [ANNOTATIONS.record]: record } },
+  });
+  await served.inPhase('Pending', 'Conflict');
+  expect(await served.replicas()).toBe(0);
+
+  await served.tenant.delete();
+  await expect.poll(() => served.tenant.exists()).toBe(false);
+  expect(served.instances()).toHaveLength(1);
+  const events = await management.list(Events, WholeObject, {
+    fieldSelector: 'reason=MachinesLeft,involvedObject.name=original',
+  });
+  expect(events.map(({ message }) => message)).toEqual([expect.stringContaining(served.instances()[0])]);
 });
 
 test("with the guest's API dead, the operator ends the instances that carry both tags, and no others", async () => {

@@ -22,6 +22,8 @@ const policyBinding = () =>
   read(guest, kinds.AdmissionPolicyBindings, { name: 'autoprovision-node-classes' });
 const stopped = () =>
   expect.poll(() => sandbox.workloads.isRunning(tenant.controlPlaneNamespace)).toBe(false);
+const karpenter = { platform: 'AWS', aws: { roleARN: tenant.roleARN } };
+const autoNode = { provisionerConfig: { name: 'Karpenter', karpenter } };
 let nodes;
 
 async function expectNodesKept() {
@@ -295,6 +297,7 @@ describe('with claims', () => {
       infraID: tenant.infraID,
       labels: { tier: 'canary' },
       guest: false,
+      spec: { autoNode },
     });
     expect(await twin.inPhase('Pending', 'Conflict')).toContain('clusters/demo');
     expect(await twin.shims()).toEqual([]);
@@ -305,8 +308,7 @@ describe('with claims', () => {
   });
 
   test("moving to HyperShift's own Karpenter, and back, keeps the nodes", async () => {
-    const karpenter = { platform: 'AWS', aws: { roleARN: tenant.roleARN } };
-    await tenant.patch({ spec: { autoNode: { provisionerConfig: { name: 'Karpenter', karpenter } } } });
+    await tenant.patch({ spec: { autoNode } });
     expect(await expectPaused('Conflict', 'Pending')).toContain('spec.autoNode');
     await expect.poll(policyBinding).toBeUndefined();
 

@@ -286,3 +286,9 @@ test('nodes.config adds machine config, nodes.release pins the cluster, and skew
   await demo.shows('NodeVersionSupported', 'VersionSkew');
   await injected('default', '4.22.0');
 });
+
+test('nodes.release can go back a minor version, which one NodePool cannot', async () => {
+  await demo.override({ nodes: { release: '4.21.0' } });
+  await injected('default', '4.21.0');
+  await expect.poll(async () => (await demo.status()).nodeVersion).toBe('4.21.0');
+});

@@ -56,6 +56,7 @@ export type Release = z.infer<typeof Release>;
 export const HostedClusterObject = z.object({
   metadata: Identity.extend({
     uid: z.string(),
+    creationTimestamp: z.string(),
     deletionTimestamp: Text,
     labels: StringMap.default({}),
     annotations: annotations(hypershift('aws-karpenter-default-instance-profile')),
@@ -113,7 +114,10 @@ export const NodePoolObject = z.object({
     platform: z.object({ aws: z.object({ instanceProfile: Text, subnet: Subnet.optional() }).optional() }),
   }),
   status: z
-    .object({ conditions: conditions(...POOL_VALIDATIONS, 'ValidGeneratedPayload', 'SupportedVersionSkew') })
+    .object({
+      version: Text,
+      conditions: conditions(...POOL_VALIDATIONS, 'ValidGeneratedPayload', 'SupportedVersionSkew'),
+    })
     .optional(),
 });
 export type NodePoolObject = z.infer<typeof NodePoolObject>;

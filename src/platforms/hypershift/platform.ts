@@ -106,18 +106,22 @@ export class HyperShift implements Platform {
     const among = (keys: string[], shares: Twin['shares']): Twin[] =>
       keys
         .filter((other) => other !== key)
-        .map((other) => ({ key: other, shares, hasKarpenter: this.#hasKarpenter(other) }));
+        .map((other) => ({
+          key: other,
+          shares,
+          hasKarpenter: this.#hasKarpenter(other, hostedCluster?.metadata.creationTimestamp ?? ''),
+        }));
     return [
       ...among(this.#index.keysByInfraID.get((hostedCluster ?? controlPlane)?.spec.infraID ?? ''), 'infraID'),
       ...among(this.#index.keysByNamespace.get(controlPlaneNamespace(ref)), 'control plane namespace'),
     ];
   }
 
-  #hasKarpenter(key: string): boolean {
+  /** Any owner can ask for the native one, so it counts only on a cluster that was there first. */
+  #hasKarpenter(key: string, since: string): boolean {
     const objects = this.#objects(key);
-    return (
-      hasNativeKarpenter(objects) ||
-      objects.controlPlane?.metadata.annotations[ANNOTATIONS.record] !== undefined
-    );
+    const isOlder = (objects.hostedCluster?.metadata.creationTimestamp ?? '') < since;
+    const isHeld = objects.controlPlane?.metadata.annotations[ANNOTATIONS.record] !== undefined;
+    return isHeld || (isOlder && hasNativeKarpenter(objects));
   }
 }

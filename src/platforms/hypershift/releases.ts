@@ -23,6 +23,20 @@ export function nodeRelease(
   return (completedReleases(cluster)[0] ?? installing ?? cluster.spec.release).image;
 }
 
+/** HyperShift refuses to move a NodePool to an earlier minor version, and then stops refreshing its token. */
+export function isMinorDowngrade(
+  cluster: HostedClusterObject,
+  from: string | undefined,
+  toImage: string,
+): boolean {
+  const known = completedReleases(cluster).find(({ image }) => image === toImage)?.version;
+  const minorOf = (version = ''): number => {
+    const [, major, minor] = /^(\d+)\.(\d+)\./.exec(version) ?? [];
+    return Number(major) * 1000 + Number(minor);
+  };
+  return minorOf(known ?? toImage.split(':').at(-1)) < minorOf(from);
+}
+
 function imageOf(cluster: HostedClusterObject, version: string): string {
   const completed = completedReleases(cluster);
   const release = completed.find((entry) => entry.version === version);

@@ -14,7 +14,7 @@ import { ensureShimObject } from '../shared/shims.ts';
 import { controlPlaneNamespace } from './cluster.ts';
 import type { ClusterContext } from './context.ts';
 import { NodePools, SecretObject, type HostedClusterObject, type NodePoolObject } from './objects.ts';
-import { nodeRelease } from './releases.ts';
+import { isMinorDowngrade, nodeRelease } from './releases.ts';
 import { architecturesOf, kubeletConfigMap, shimName, shimPool, type ShimPlan } from './shim-manifests.ts';
 import { pending, shimOutput, tokenExpiry, type ShimOutput } from './shim-output.ts';
 
@@ -66,6 +66,10 @@ export class Shims {
   ): Promise<Bootstrap> {
     const plans = this.#plan(cluster, request, options);
     for (const plan of plans) {
+      const ref = { namespace: cluster.metadata.namespace, name: plan.name };
+      if (isMinorDowngrade(cluster, this.#context.caches.NodePool.get(ref)?.status?.version, plan.release)) {
+        await this.#context.applier.remove(manifest(NodePools, ref));
+      }
       // A pool that came first would be reported invalid for want of its config.
       await this.#ensure(kubeletConfigMap(cluster, plan.name, request.kubelet));
       await this.#ensure(shimPool(cluster, plan));
