@@ -17,6 +17,7 @@ import type { ManifestsFlags } from './manifests.ts';
 import type { PlanFlags } from './plan.ts';
 import type { ReleaseFlags } from './release.ts';
 import type { RunFlags } from './run.ts';
+import type { SandboxFlags } from './sandbox.ts';
 import type { StatusFlags } from './status.ts';
 
 /** Keeps a bare boolean flag from taking the cluster's name for its value, as in `--dry-run clusters/demo`. */
@@ -138,8 +139,20 @@ export function buildProgram(): Command {
     [
       booleanFlag('--once', 'exit once the node has joined'),
       booleanFlag('--real', "run upstream's Karpenter against moto; needs Linux and Go"),
+      flag('--nodes <kind>', 'what an instance boots; real kubelets need Linux')
+        .choices(['stand-in', 'kubelet'])
+        .default('stand-in'),
+      flag('--state <folder>', 'keep everything here, and go on from it at the next start'),
+      flag('--address <ip>', 'the loopback address of the API servers').default('127.0.0.1'),
+      flag('--inside <part>', 'set by the sandbox itself, for what it runs in its namespaces')
+        .choices(['gateway', 'node'])
+        .hideHelp(),
     ],
-  ).action(async (flags: { once: boolean; real: boolean }) => (await import('./sandbox.ts')).sandbox(flags));
+  ).action(async ({ inside, ...flags }: SandboxFlags) => {
+    if (inside === 'gateway') (await import('../sandbox/nodes/gateway.ts')).runGateway();
+    else if (inside === 'node') await (await import('../sandbox/nodes/entrypoint.ts')).runNode();
+    else await (await import('./sandbox.ts')).sandbox(flags);
+  });
 
   return program;
 }

@@ -3,19 +3,22 @@ import { messageOf } from '../kube/errors.ts';
 import { shutDown } from '../sandbox/processes.ts';
 import { tour, type TourOptions } from '../sandbox/tour.ts';
 
-export async function sandbox({ once, real }: TourOptions): Promise<void> {
+export interface SandboxFlags extends TourOptions {
+  inside?: 'gateway' | 'node';
+}
+
+export async function sandbox(options: TourOptions): Promise<void> {
+  const { once } = options;
   const interrupted = new Promise<number>((resolve) => {
     // The handlers stay, because npm passes on a Ctrl-C that has already reached us.
     for (const signal of ['SIGINT', 'SIGTERM'] as const) {
       process.on(signal, () => resolve(once ? 128 + constants.signals[signal] : 0));
     }
   });
-  const exitCode = await Promise.race([tour({ once, real }).then(() => 0), interrupted]).catch(
-    (error: unknown) => {
-      console.error(`error: ${messageOf(error)}`);
-      return 1;
-    },
-  );
+  const exitCode = await Promise.race([tour(options).then(() => 0), interrupted]).catch((error: unknown) => {
+    console.error(`error: ${messageOf(error)}`);
+    return 1;
+  });
   await shutDown();
   // The stand-ins, or a start-up that was cut short, would keep the process alive.
   process.exit(exitCode);

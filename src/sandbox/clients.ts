@@ -5,11 +5,26 @@ import { ConnectionPool, type Endpoint } from '../kube/connections.ts';
 import type { InlineKubeconfig } from '../kube/inline-kubeconfig.ts';
 import { base64 } from '../kube/objects.ts';
 
-/** A client with its own user agent and field manager, so that its writes are not taken for the operator's. */
+/**
+ * A client with its own user agent and field manager, so that its writes are not taken for the operator's.
+ * It follows a change of `endpoint.server`.
+ */
 export function namedClient(name: string, endpoint: Endpoint): KubeClient {
   class NamedPool extends ConnectionPool {
+    #server = endpoint.server;
+    #current = new ConnectionPool(endpoint);
+
     override open(method: string, path: string, headers: Record<string, string>): Promise<ClientHttp2Stream> {
-      return super.open(method, path, { ...headers, 'user-agent': name });
+      if (this.#server !== endpoint.server) {
+        this.#current.close();
+        this.#current = new ConnectionPool(endpoint);
+        this.#server = endpoint.server;
+      }
+      return this.#current.open(method, path, { ...headers, 'user-agent': name });
+    }
+
+    override close(): void {
+      this.#current.close();
     }
   }
   return new KubeClient(new NamedPool(endpoint), { fieldManager: name, timeoutMs: 60_000 });

@@ -1,9 +1,9 @@
-import { generateKeyPairSync, randomUUID, type KeyObject } from 'node:crypto';
+import { createPublicKey, randomUUID, type KeyObject } from 'node:crypto';
 import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import * as z from 'zod';
 import type { KubeClient } from '../kube/client.ts';
-import { ConnectionPool } from '../kube/connections.ts';
+import { ConnectionPool, type Endpoint } from '../kube/connections.ts';
 import { exchange } from '../kube/exchange.ts';
 import { inlineEndpoint, type InlineKubeconfig } from '../kube/inline-kubeconfig.ts';
 import { Conditions, isTrue } from '../kube/objects.ts';
@@ -13,8 +13,11 @@ import { readYamlDocuments } from '../kube/yaml.ts';
 import { AUDIT_POLICY, readWrites, type Write, type WriteFilter } from './audit.ts';
 import { kubeconfigText, namedClient } from './clients.ts';
 import { startEtcd, type Etcd } from './etcd.ts';
+import { NODE_ACCESS_ARGS, nodeAccessFiles } from './nodes/api-server.ts';
 import { Authority } from './pki.ts';
 import { freePort, Program, run, scratchFolder } from './processes.ts';
+import { keptIdentity, keptPort, type ClusterIdentity } from './state/identity.ts';
+import { Records, replaceFile } from './state/records.ts';
 import { ensureTools, type Tools } from './tools.ts';
 import { waitFor } from './wait.ts';
 
@@ -27,13 +30,19 @@ export interface ClusterOptions {
   /** Further names for the serving certificate. */
   hosts?: string[];
   apiServerArgs?: string[];
+  /** The loopback address to listen on. Default: 127.0.0.1. */
+  address?: string | undefined;
+  /** Keeps the CA, keys, port and admin kubeconfig. With the same `etcd` data, it is the same cluster again. */
+  records?: Records | undefined;
+  /** The socket through which container nodes are reached. */
+  nodeProxy?: string | undefined;
 }
 
 interface Parts {
   tools: Tools;
   etcd: Etcd;
-  port: number;
-  authority: Authority;
+  records: Records;
+  identity: ClusterIdentity;
   access: InlineKubeconfig;
 }
 
@@ -51,12 +60,18 @@ export function parseManifests(yaml: string): Manifest[] {
   return z.array(AnyManifest).parse(readYamlDocuments(yaml));
 }
 
+async function adminAccess(authority: Authority, host: string, port: number): Promise<InlineKubeconfig> {
+  const admin = await authority.issueClient('sandbox-admin', ['system:masters']);
+  return { server: `https://${host}:${port}`, ca: authority.cert, ...admin };
+}
+
 /** A real control plane on loopback. */
 export class Cluster {
   readonly name: string;
+  /** Signs the kubelets' certificates, and all others until `move` brings a new CA. */
   readonly authority: Authority;
   /** The address and credentials behind `client` and `kubeconfig`: user `sandbox-admin`. */
-  readonly access: InlineKubeconfig;
+  access: InlineKubeconfig;
   readonly client: KubeClient;
   /** The path of an admin's kubeconfig. */
   readonly kubeconfig: string;
@@ -65,7 +80,8 @@ export class Cluster {
   readonly #options: ClusterOptions;
   readonly #parts: Parts;
   readonly #folder: string;
-  readonly #id = randomUUID();
+  readonly #endpoint: Endpoint;
+  #userAuthority: Authority;
   #apiServer: Program | undefined;
   #controllers: Program | undefined;
 
@@ -74,14 +90,15 @@ export class Cluster {
     this.#parts = parts;
     this.name = options.name ?? 'cluster';
     this.#folder = scratchFolder(this.name);
-    this.authority = parts.authority;
+    const { id, tokenKey, authority } = parts.identity;
+    this.authority = this.#userAuthority = authority;
     this.access = parts.access;
-    this.client = namedClient('sandbox', inlineEndpoint(this.access));
-    this.kubeconfig = this.#write('kubeconfig', kubeconfigText(this.access));
+    this.#endpoint = inlineEndpoint(this.access);
+    this.client = namedClient('sandbox', this.#endpoint);
+    this.kubeconfig = join(parts.records.folder, 'kubeconfig');
 
-    const { publicKey, privateKey } = generateKeyPairSync('ec', { namedCurve: 'P-256' });
-    this.issuer = { url: `https://oidc.sandbox.invalid/${this.#id}`, key: publicKey };
-    this.#write('tokens.key', privateKey.export({ type: 'sec1', format: 'pem' }).toString());
+    this.issuer = { url: `https://oidc.sandbox.invalid/${id}`, key: createPublicKey(tokenKey) };
+    this.#write('tokens.key', tokenKey);
     this.#write('ca.crt', this.authority.cert);
     this.#write('ca.key', this.authority.key);
     this.#write('audit-policy.json', JSON.stringify(AUDIT_POLICY));
@@ -90,16 +107,13 @@ export class Cluster {
   /** Resolves once the cluster is ready. */
   static async create(options: ClusterOptions = {}): Promise<Cluster> {
     const tools = await ensureTools();
-    const port = await freePort();
-    const authority = await Authority.create(`${options.name ?? 'cluster'}-ca`);
-    const admin = await authority.issueClient('sandbox-admin', ['system:masters']);
-    const serving = await authority.issueServer(options.hosts);
-    const access = { server: `https://127.0.0.1:${port}`, ca: authority.cert, ...admin };
+    const { name = 'cluster', address = '127.0.0.1', records = new Records(scratchFolder(name)) } = options;
+    const identity = await keptIdentity(records, name);
+    const access = await adminAccess(identity.authority, address, await keptPort(records, address));
     const etcd = options.etcd ?? (await startEtcd());
-    const cluster = new Cluster(options, { tools, etcd, port, authority, access });
-    cluster.#write('serving.crt', serving.cert);
-    cluster.#write('serving.key', serving.key);
+    const cluster = new Cluster(options, { tools, etcd, records, identity, access });
     try {
+      await cluster.#writeCredentials();
       await cluster.start();
     } catch (error) {
       await cluster.close();
@@ -123,6 +137,17 @@ export class Cluster {
   /** Ends the servers at once, as a crash would. */
   async stop(): Promise<void> {
     await Promise.all([this.#controllers?.kill(), this.#apiServer?.kill()]);
+  }
+
+  /** Restarts on another port. A new CA signs for the server and its users, while nodes keep to the first. */
+  async move({ newAuthority = false } = {}): Promise<void> {
+    await this.stop();
+    if (newAuthority) this.#userAuthority = await Authority.create(`${this.name}-ca-${randomUUID()}`);
+    const host = new URL(this.server).hostname;
+    this.access = await adminAccess(this.#userAuthority, host, await freePort({ host }));
+    Object.assign(this.#endpoint, inlineEndpoint(this.access));
+    await this.#writeCredentials();
+    await this.start();
   }
 
   async close(): Promise<void> {
@@ -179,12 +204,12 @@ export class Cluster {
 
   /** The address and a token of an existing service account. */
   async accessAs(account: Ref): Promise<InlineKubeconfig> {
-    return { server: this.server, ca: this.authority.cert, token: await this.token(account) };
+    return { server: this.server, ca: this.access.ca, token: await this.token(account) };
   }
 
   /** The address and a certificate of any user. */
   async accessAsUser(user: string, groups: string[] = []): Promise<InlineKubeconfig> {
-    return { ...this.access, ...(await this.authority.issueClient(user, groups)) };
+    return { ...this.access, ...(await this.#userAuthority.issueClient(user, groups)) };
   }
 
   /** Writes a kubeconfig, and returns its path. */
@@ -195,6 +220,19 @@ export class Cluster {
   /** The write requests so far, oldest first. The operator's have `userAgent: 'autoprovision'`. */
   writes(filter: WriteFilter = {}): Promise<Write[]> {
     return readWrites(join(this.#folder, 'audit.log'), filter);
+  }
+
+  async #writeCredentials(): Promise<void> {
+    const { hosts = [], nodeProxy } = this.#options;
+    const serving = await this.#userAuthority.issueServer([new URL(this.server).hostname, ...hosts]);
+    const files = {
+      'serving.crt': serving.cert,
+      'serving.key': serving.key,
+      'client-cas.crt': [...new Set([this.authority.cert, this.#userAuthority.cert])].join(''),
+      ...(nodeProxy && (await nodeAccessFiles(this.authority, nodeProxy))),
+    };
+    for (const [name, text] of Object.entries(files)) this.#write(name, text);
+    replaceFile(this.kubeconfig, kubeconfigText(this.access));
   }
 
   async #install(crd: Manifest): Promise<void> {
@@ -214,17 +252,18 @@ export class Cluster {
   }
 
   #apiServerArgs(): string[] {
+    const { hostname, port } = new URL(this.server);
     return [
       `--etcd-servers=${this.#parts.etcd.url}`,
-      `--etcd-prefix=/${this.#id}`,
-      '--bind-address=127.0.0.1',
+      `--etcd-prefix=/${this.#parts.identity.id}`,
+      `--bind-address=${hostname}`,
       '--advertise-address=127.0.0.1',
       '--endpoint-reconciler-type=none',
-      `--secure-port=${this.#parts.port}`,
+      `--secure-port=${port}`,
       '--service-cluster-ip-range=172.30.0.0/16',
       '--tls-cert-file=serving.crt',
       '--tls-private-key-file=serving.key',
-      '--client-ca-file=ca.crt',
+      '--client-ca-file=client-cas.crt',
       `--service-account-issuer=${this.issuer.url}`,
       '--service-account-key-file=tokens.key',
       '--service-account-signing-key-file=tokens.key',
@@ -241,6 +280,7 @@ export class Cluster {
       '--profiling=false',
       // Streamed lists need progress reports that etcd 3.4.16 cannot give.
       '--feature-gates=WatchList=false',
+      ...(this.#options.nodeProxy ? NODE_ACCESS_ARGS : []),
       ...(this.#options.apiServerArgs ?? []),
     ];
   }

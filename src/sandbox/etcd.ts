@@ -6,19 +6,19 @@ export interface Etcd {
   stop(): Promise<void>;
 }
 
-/** One store for any number of clusters. Its data is disposable, so it never waits for the disk. */
-export async function startEtcd(): Promise<Etcd> {
+/** One store for any number of clusters. Without a `folder` its data is disposable, and it never waits for the disk. */
+export async function startEtcd(folder?: string): Promise<Etcd> {
   const tools = await ensureTools();
   const url = `http://127.0.0.1:${await freePort()}`;
   const peerUrl = `http://127.0.0.1:${await freePort()}`;
   const args = [
-    `--data-dir=${scratchFolder('etcd')}`,
+    `--data-dir=${folder ?? scratchFolder('etcd')}`,
     `--listen-client-urls=${url}`,
     `--advertise-client-urls=${url}`,
     `--listen-peer-urls=${peerUrl}`,
     `--initial-advertise-peer-urls=${peerUrl}`,
     `--initial-cluster=default=${peerUrl}`,
-    '--unsafe-no-fsync',
+    ...(folder ? [] : ['--unsafe-no-fsync']),
     '--heartbeat-interval=20',
     '--election-timeout=100',
   ];

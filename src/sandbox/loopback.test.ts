@@ -6,6 +6,6 @@ test.each(['https://host.example/ignition', 'https://127.0.0.1.example', 'https:
   (url) => expect(() => requireLoopback(url)).toThrow('outside the sandbox'),
 );
 
-test('accepts loopback', () => {
-  expect(requireLoopback('https://127.0.0.1:6443')).toBe('https://127.0.0.1:6443');
+test.each(['https://127.0.0.1:6443', 'https://127.0.0.2:6443'])('accepts %s', (url) => {
+  expect(requireLoopback(url)).toBe(url);
 });

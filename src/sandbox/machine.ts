@@ -31,7 +31,7 @@ export type Stage = 'ignition' | 'client-csr' | 'registration' | 'serving-csr' |
 
 const RETRY_MS = 500;
 
-const KubeletConfig = jsonText(z.looseObject({ registerWithTaints: Taints, maxPods: z.number() }));
+const KubeletConfig = z.looseObject({ registerWithTaints: Taints, maxPods: z.number() });
 type KubeletConfig = z.infer<typeof KubeletConfig>;
 
 /** What userdata leaves for the kubelet. */
@@ -46,8 +46,21 @@ async function fromIgnitionServer({ userData }: MachineIdentity, signal: AbortSi
   const files = await fetchPayload(userData, signal);
   return {
     access: parseInlineKubeconfig(files.get(BOOTSTRAP_KUBECONFIG) ?? ''),
-    config: KubeletConfig.parse(files.get(KUBELET_CONFIG)),
+    config: jsonText(KubeletConfig).parse(files.get(KUBELET_CONFIG)),
   };
+}
+
+/** What a first boot leaves a machine with. */
+export const Enrolment = z.object({
+  access: z.object({ server: z.string(), ca: z.string(), cert: z.string(), key: z.string() }),
+  config: KubeletConfig,
+});
+type Enrolment = z.infer<typeof Enrolment>;
+
+/** Lets a machine boot again as the same node. */
+export interface Disk {
+  enrolment: Enrolment | undefined;
+  save(enrolment: Enrolment): void;
 }
 
 /** A stand-in for a machine and its kubelet. Its requests, certificates and Node are real; its pods do not run. */
@@ -62,10 +75,10 @@ export class Machine {
   readonly #stop = new AbortController();
   #kubelet: KubeClient | undefined;
 
-  constructor(identity: MachineIdentity) {
+  constructor(identity: MachineIdentity, disk?: Disk) {
     this.identity = identity;
     // Only being stopped ends a boot early.
-    this.#boot().catch(() => undefined);
+    this.#boot(disk).catch(() => undefined);
   }
 
   stop(): void {
@@ -84,7 +97,22 @@ export class Machine {
     return this.servingCertificate;
   }
 
-  async #boot(): Promise<void> {
+  async #boot(disk: Disk | undefined): Promise<void> {
+    const { access, config } = disk?.enrolment ?? (await this.#enrol());
+    disk?.save({ access, config });
+    this.kubeletConfig = config;
+    this.clientCertificate = { cert: access.cert, key: access.key };
+
+    const kubelet = this.#connect(access);
+    this.#kubelet = kubelet;
+    await this.#pass('registration', () => this.#register(kubelet, config));
+    this.#tendPods(kubelet);
+    if (config.serverTLSBootstrap !== false)
+      await this.#pass('serving-csr', () => this.renewServingCertificate());
+    this.stage = 'joined';
+  }
+
+  async #enrol(): Promise<Enrolment> {
     const { signal } = this.#stop;
     const setUp = bearerToken(this.identity.userData) ? fromIgnitionServer : kubeadmJoin;
     const { access, config, node } = await this.#pass('ignition', () => setUp(this.identity, signal));
@@ -93,18 +121,11 @@ export class Machine {
     this.kubeletConfig = config;
 
     const bootstrapper = this.#connect(access);
-    this.clientCertificate = await this.#pass('client-csr', () =>
+    const certificate = await this.#pass('client-csr', () =>
       obtainCertificate(bootstrapper, { kind: 'client', nodeName }, signal),
     );
     bootstrapper.close();
-
-    const kubelet = this.#connect({ server: access.server, ca: access.ca, ...this.clientCertificate });
-    this.#kubelet = kubelet;
-    await this.#pass('registration', () => this.#register(kubelet, config));
-    this.#tendPods(kubelet);
-    if (config.serverTLSBootstrap !== false)
-      await this.#pass('serving-csr', () => this.renewServingCertificate());
-    this.stage = 'joined';
+    return { access: { server: access.server, ca: access.ca, ...certificate }, config };
   }
 
   async #pass<T>(stage: Stage, attempt: () => Promise<T>): Promise<T> {
@@ -174,9 +195,9 @@ export class Machine {
 export class Machines {
   readonly #running = new Map<string, Machine>();
 
-  boot(id: string, identity: MachineIdentity): Machine {
+  boot(id: string, identity: MachineIdentity, disk?: Disk): Machine {
     this.halt(id);
-    const machine = new Machine(identity);
+    const machine = new Machine(identity, disk);
     this.#running.set(id, machine);
     return machine;
   }

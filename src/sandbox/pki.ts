@@ -36,7 +36,7 @@ function generateKeys(type: keyof typeof ALGORITHMS = 'ecdsa'): Promise<CryptoKe
   return crypto.subtle.generateKey(ALGORITHMS[type], true, ['sign', 'verify']);
 }
 
-function privatePem({ privateKey }: CryptoKeyPair): string {
+function privatePem({ privateKey }: Pick<CryptoKeyPair, 'privateKey'>): string {
   return KeyObject.from(privateKey).export({ type: 'pkcs8', format: 'pem' }).toString();
 }
 
@@ -73,7 +73,7 @@ export class Authority implements KeyPair {
   readonly #subject: string;
   readonly #signingKey: CryptoKey;
 
-  private constructor(certificate: x509.X509Certificate, keys: CryptoKeyPair) {
+  private constructor(certificate: x509.X509Certificate, keys: Pick<CryptoKeyPair, 'privateKey'>) {
     this.cert = `${certificate.toString('pem')}\n`;
     this.key = privatePem(keys);
     this.#subject = certificate.subject;
@@ -95,6 +95,12 @@ export class Authority implements KeyPair {
     return new Authority(certificate, keys);
   }
 
+  static async load({ cert, key }: KeyPair): Promise<Authority> {
+    const der = x509.PemConverter.decodeFirst(key);
+    const privateKey = await crypto.subtle.importKey('pkcs8', der, ALGORITHMS.ecdsa, true, ['sign']);
+    return new Authority(new x509.X509Certificate(cert), { privateKey });
+  }
+
   issueClient(user: string, groups: string[] = []): Promise<KeyPair> {
     const subject = [...groups.map((group) => ({ O: [group] })), { CN: [user] }];
     return this.#issue(subject, [new x509.ExtendedKeyUsageExtension([x509.ExtendedKeyUsage.clientAuth])]);
@@ -102,7 +108,7 @@ export class Authority implements KeyPair {
 
   /** For loopback, and any further hosts. */
   issueServer(hosts: string[] = []): Promise<KeyPair> {
-    const names = ['127.0.0.1', 'localhost', ...hosts];
+    const names = [...new Set(['127.0.0.1', 'localhost', ...hosts])];
     return this.#issue(
       [{ CN: ['localhost'] }],
       [

@@ -169,19 +169,25 @@ export async function run(command: string, args: string[], options?: ProgramOpti
   return stdout;
 }
 
+interface PortOptions {
+  host?: string | undefined;
+  /** Tried first. */
+  preferred?: number | undefined;
+}
+
 const handedOut = new Set<number>();
 
 /** A loopback port below the range of outgoing connections, which could take it before its server does. */
-export async function freePort(): Promise<number> {
+export async function freePort({ host = '127.0.0.1', preferred }: PortOptions = {}): Promise<number> {
   for (let attempt = 0; attempt < 100; attempt += 1) {
-    const port = randomInt(15_000, 32_000);
-    if (handedOut.has(port)) continue;
+    const port = attempt === 0 && preferred ? preferred : randomInt(15_000, 32_000);
+    if (handedOut.has(port) && port !== preferred) continue;
     handedOut.add(port);
     const free = await new Promise<boolean>((resolve) => {
       const probe = createServer().once('error', () => resolve(false));
-      probe.listen(port, '127.0.0.1', () => probe.close(() => resolve(true)));
+      probe.listen(port, host, () => probe.close(() => resolve(true)));
     });
     if (free) return port;
   }
-  throw new Error('cannot listen on any port of 127.0.0.1');
+  throw new Error(`cannot listen on any port of ${host}`);
 }

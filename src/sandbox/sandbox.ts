@@ -1,6 +1,6 @@
-import { keyOf } from '../kube/resources.ts';
+import { keyOf, Leases, pathOf } from '../kube/resources.ts';
 import { Cloud } from './aws/cloud.ts';
-import { identityOf } from './aws/instances.ts';
+import { identityOf, type Instance } from './aws/instances.ts';
 import { Cluster } from './cluster.ts';
 import { startEtcd, type Etcd } from './etcd.ts';
 import { controlPlaneNamespaceOf } from './hypershift/api.ts';
@@ -9,7 +9,9 @@ import { HyperShift } from './hypershift/hypershift.ts';
 import type { Tenant } from './hypershift/tenant.ts';
 import { standInKarpenter } from './karpenter/karpenter.ts';
 import type { Report } from './loop.ts';
+import { isLoopback } from './loopback.ts';
 import { Machines } from './machine.ts';
+import { ContainerNodes } from './nodes/container-nodes.ts';
 import {
   Command,
   Operator,
@@ -19,6 +21,7 @@ import {
 } from './operator.ts';
 import type { Outcome } from './processes.ts';
 import { startScheduler } from './scheduler.ts';
+import { State, type SavedCluster } from './state/state.ts';
 import { Workloads, type Launcher } from './workloads.ts';
 
 export interface SandboxOptions {
@@ -26,6 +29,20 @@ export interface SandboxOptions {
   launcher?: Launcher;
   /** False leaves out the management cluster's garbage collector and namespace controller. */
   controllers?: boolean;
+  /** What an instance boots: a stand-in machine, or a container node with a real kubelet. */
+  nodes?: 'stand-in' | 'kubelet';
+  /** A folder that keeps the clusters, the stand-in cloud and the machines from one start to the next. */
+  state?: string | undefined;
+  /** The loopback address of the API servers. Default: 127.0.0.1. */
+  address?: string | undefined;
+}
+
+interface Parts {
+  etcd: Etcd;
+  management: Cluster;
+  cloud: Cloud;
+  state: State | undefined;
+  nodes: ContainerNodes | undefined;
 }
 
 export interface HostedClusterOptions extends Partial<HostedClusterSettings> {
@@ -49,6 +66,11 @@ export class Sandbox {
   readonly management: Cluster;
   readonly cloud: Cloud;
   readonly machines = new Machines();
+  /** Takes the place of `machines` when the nodes are real kubelets. */
+  readonly nodes: ContainerNodes | undefined;
+  readonly state: State | undefined;
+  /** The hosted clusters that came back from the state folder, by `namespace/name`. */
+  readonly resumed = new Map<string, Tenant>();
   readonly workloads: Workloads;
   /** The latest distinct errors of the stand-ins: the first place to look when something does not happen. */
   readonly problems = new Set<string>();
@@ -58,30 +80,42 @@ export class Sandbox {
   #hypershift: HyperShift | undefined;
   #operatorKubeconfig: Promise<string> | undefined;
 
-  private constructor(options: SandboxOptions, etcd: Etcd, management: Cluster, cloud: Cloud) {
+  private constructor(options: SandboxOptions, { etcd, management, cloud, state, nodes }: Parts) {
     this.#options = options;
+    this.state = state;
+    this.nodes = nodes;
     this.etcd = etcd;
     this.management = management;
     this.cloud = cloud;
     const launcher = options.launcher ?? standInKarpenter(cloud, this.#reporter('karpenter'));
     this.workloads = new Workloads(management.client, launcher, this.#reporter('workloads'));
-    cloud.on('launch', (instance) => {
-      if (instance.userData) this.machines.boot(instance.id, identityOf(instance));
-    });
-    cloud.on('terminate', ({ id }) => this.machines.halt(id));
+    cloud.on('launch', (instance) => this.#boot(instance));
+    cloud.on('terminate', ({ id }) => (nodes ?? this.machines).halt(id));
   }
 
   static async start(options: SandboxOptions = {}): Promise<Sandbox> {
-    const etcd = await startEtcd();
-    const management = await Cluster.create({ name: 'management', etcd });
-    const sandbox = new Sandbox(options, etcd, management, await Cloud.start());
+    const { address, nodes: kind = 'stand-in' } = options;
+    if (address !== undefined && !isLoopback(address)) {
+      throw new Error(`${JSON.stringify(address)} is not a loopback address, such as 127.0.0.2`);
+    }
+    const state = options.state === undefined ? undefined : await State.open(options.state, kind);
+    const nodes = kind === 'kubelet' ? await ContainerNodes.start(state?.records) : undefined;
+    const etcd = await startEtcd(state?.records.child('etcd').folder);
+    const records = state?.records.child('management');
+    const management = await Cluster.create({ name: 'management', etcd, address, records });
+    const cloud = await Cloud.start();
+    state?.keepInstances(cloud);
+    const sandbox = new Sandbox(options, { etcd, management, cloud, state, nodes });
     try {
       sandbox.#hypershift = await HyperShift.start(management, {
         imageFor: (version, arch) => sandbox.cloud.image(version, arch),
-        stopGuest: (key) => sandbox.#stopGuest(key),
+        stopGuest: (key) => sandbox.#stopGuest(key).then(() => state?.forgetCluster(key)),
+        records: state?.records.child('ignition'),
+        network: nodes?.network,
         report: sandbox.#reporter('hypershift'),
       });
       await sandbox.#restartControllers();
+      if (state) await sandbox.#resume(state);
     } catch (error) {
       await sandbox.close();
       throw error;
@@ -94,7 +128,20 @@ export class Sandbox {
     return this.#hypershift;
   }
 
+  /** A cluster that came back from the state folder is returned as it is. */
   async addHostedCluster(options: HostedClusterOptions): Promise<Tenant> {
+    const resumed = this.resumed.get(keyOf(withDefaults(options)));
+    if (resumed && (await resumed.exists())) return resumed;
+    return this.#add(options, false);
+  }
+
+  /** Moves a guest's API server to a new port, and perhaps a new CA, and publishes that as HyperShift would. */
+  async moveGuest({ guest, settings }: Tenant, options: { newAuthority?: boolean } = {}): Promise<void> {
+    await guest.move(options);
+    await this.hypershift.republish(settings, guest);
+  }
+
+  async #add(options: HostedClusterOptions, exists: boolean): Promise<Tenant> {
     const { guest: wanted = true, controllers = true, role = true, ...given } = options;
     const settings = withDefaults(given);
     const { infraID } = settings;
@@ -111,7 +158,35 @@ export class Sandbox {
     const guest = wanted === true ? await this.#startGuest(settings, controllers) : wanted || undefined;
     if (guest) this.cloud.iam.addIssuer(guest.issuer);
     if (guest && role) this.cloud.iam.trust(roleARN(infraID, 'karpenter'), guest.issuer);
-    return this.hypershift.add(settings, guest);
+    if (exists) return this.hypershift.republish(settings, guest);
+    const tenant = await this.hypershift.add(settings, guest, this.state !== undefined);
+    this.state?.noteAdded({ ...settings, guest: wanted === true, controllers, role });
+    return tenant;
+  }
+
+  async #resume(state: State): Promise<void> {
+    const instances = [...this.cloud.instances.values()];
+    const guests: Cluster[] = [];
+    const resumeCluster = async (saved: SavedCluster): Promise<void> => {
+      if (!(await this.hypershift.hasControlPlane(withDefaults(saved)))) {
+        state.cluster(saved).erase();
+        return;
+      }
+      const tenant = await this.#add(saved, true);
+      this.resumed.set(tenant.key, tenant);
+      if (saved.guest) guests.push(tenant.guest);
+    };
+    await Promise.all(state.clusters().map(resumeCluster));
+    for (const instance of instances) if (instance.state === 'running') this.#boot(instance, guests);
+    // Their holder ended with the last run, and the next operator would wait for them to expire.
+    await this.management.client.request('DELETE', pathOf(Leases, { namespace: OPERATOR_ACCOUNT.namespace }));
+  }
+
+  #boot(instance: Instance, resumedGuests: Cluster[] = []): void {
+    const { id, userData } = instance;
+    if (!userData) return;
+    if (this.nodes) this.nodes.boot(id, identityOf(instance));
+    else this.machines.boot(id, identityOf(instance), this.state?.diskOf(id, resumedGuests));
   }
 
   /** Applies `autoprovision manifests`, once. Resolves to a kubeconfig of the operator's ServiceAccount. */
@@ -145,7 +220,7 @@ export class Sandbox {
   diagnosis(): string {
     const operator = this.#commands.findLast((command) => command instanceof Operator);
     const log = operator ? [operator.failure('logged').message] : [];
-    return [...[...this.problems].slice(-20), ...this.machines.stuck(), ...log].join('\n');
+    return [...[...this.problems].slice(-20), ...(this.nodes ?? this.machines).stuck(), ...log].join('\n');
   }
 
   async close(): Promise<void> {
@@ -153,10 +228,12 @@ export class Sandbox {
     this.#hypershift?.stop();
     await this.workloads.stop();
     this.machines.haltAll();
+    await this.nodes?.close();
     this.cloud.close();
     await Promise.all([...this.#guestStops.keys()].map((key) => this.#stopGuest(key)));
     await this.management.close();
     await this.etcd.stop();
+    await this.state?.close();
   }
 
   async #install(manifestArgs: string[]): Promise<string> {
@@ -174,7 +251,15 @@ export class Sandbox {
 
   async #startGuest(settings: HostedClusterSettings, controllers: boolean): Promise<Cluster> {
     const hosts = ['kube-apiserver', `kube-apiserver.${controlPlaneNamespaceOf(settings)}.svc`];
-    const guest = await Cluster.create({ name: settings.name, etcd: this.etcd, controllers, hosts });
+    const guest = await Cluster.create({
+      name: settings.name,
+      etcd: this.etcd,
+      controllers,
+      hosts,
+      address: this.#options.address,
+      records: this.state?.cluster(settings),
+      nodeProxy: this.nodes?.network.proxySocket,
+    });
     const scheduler = startScheduler(guest.client, this.#reporter(`scheduler of ${settings.name}`));
     this.#guestStops.set(keyOf(settings), async () => {
       scheduler.stop();

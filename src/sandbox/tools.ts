@@ -1,10 +1,10 @@
 import { accessSync, constants, existsSync } from 'node:fs';
-import { mkdir, rm, writeFile } from 'node:fs/promises';
+import { mkdir, readdir, rm, writeFile } from 'node:fs/promises';
 import { homedir } from 'node:os';
 import { delimiter, join } from 'node:path';
 import { lock } from 'proper-lockfile';
 import { messageOf } from '../kube/errors.ts';
-import { run } from './processes.ts';
+import { run, scratchFolder } from './processes.ts';
 
 const TOOL_NAMES = ['etcd', 'kube-apiserver', 'kube-controller-manager', 'kubectl'] as const;
 const KUBERNETES_PACKAGES = ['kubernetes-server=1.34.3', 'kubernetes-client=1.34.3', 'etcd=3.4.16'];
@@ -52,6 +52,18 @@ export async function condaEnvironment(specs: string[]): Promise<string> {
     await run(installer, [...args, ...specs], { onOutput: (text) => process.stderr.write(text) });
   });
   return join(folder, 'bin');
+}
+
+/** Unpacks Debian packages, once per user, and resolves to their root. Installing them would start their services. */
+export async function debianPackages(name: string, packages: string[]): Promise<string> {
+  const folder = join(cacheFolder(), `debian-${name}`);
+  await installOnce(folder, async () => {
+    process.stderr.write(`Unpacking ${packages.join(' ')} from Debian into ${folder}\n`);
+    const cwd = scratchFolder('debs');
+    await run('apt-get', ['download', ...packages], { cwd });
+    for (const archive of await readdir(cwd)) await run('dpkg-deb', ['--extract', archive, folder], { cwd });
+  });
+  return folder;
 }
 
 /**

@@ -12,7 +12,7 @@ import { Pod } from './pods.ts';
 import { scratchFolder } from './processes.ts';
 import { RealKarpenter } from './real/karpenter.ts';
 import { ensureRealPrograms } from './real/programs.ts';
-import { ROLE_ARN_TEMPLATE, Sandbox } from './sandbox.ts';
+import { ROLE_ARN_TEMPLATE, Sandbox, type SandboxOptions } from './sandbox.ts';
 import { ensureTools } from './tools.ts';
 import { waitFor } from './wait.ts';
 
@@ -22,17 +22,23 @@ const Autoprovisioner = z.object({
   status: z.object({ phase: z.string(), gate: z.object({ source: z.string() }), conditions: Conditions }),
 });
 
-const INTRODUCTION = `Real:      the operator, etcd, kube-apiserver and kube-controller-manager, all on 127.0.0.1.
-Stand-ins: HyperShift and its ignition server, AWS, Karpenter, the scheduler and the machines.
-`;
-const REAL_INTRODUCTION = `Real:      the operator, Karpenter, etcd, kube-apiserver and kube-controller-manager, all on 127.0.0.1.
-Stand-ins: HyperShift and its ignition server, AWS (played by moto), the scheduler and the machines.
-`;
-
-export interface TourOptions {
+export interface TourOptions extends Pick<SandboxOptions, 'nodes' | 'state' | 'address'> {
   once: boolean;
   /** Run upstream's Karpenter against moto. */
   real: boolean;
+}
+
+function introduction({ real, nodes }: TourOptions): string {
+  const programs = ['the operator', 'etcd', 'kube-apiserver', 'kube-controller-manager'];
+  const standIns = [
+    'HyperShift and its ignition server',
+    real ? 'AWS (played by moto)' : 'AWS',
+    'the scheduler',
+  ];
+  (real ? programs : standIns).push('Karpenter');
+  if (nodes === 'kubelet') programs.push('Ignition', 'containerd', 'the kubelets');
+  else standIns.push('the machines');
+  return `Real:      ${programs.join(', ')}.\nStand-ins: ${standIns.join(', ')}.\nNothing listens beyond loopback.\n`;
 }
 
 function say(message: string): void {
@@ -40,12 +46,18 @@ function say(message: string): void {
 }
 
 /** Starts a sandbox and shows the main job in it. Unless `once`, it then lasts as long as the operator. */
-export async function tour({ once, real }: TourOptions): Promise<void> {
+export async function tour(options: TourOptions): Promise<void> {
+  const { once, real, state, address = '127.0.0.1' } = options;
+  if (real && state !== undefined)
+    throw new Error('--real cannot go with --state: moto forgets its instances');
+  if (real && address !== '127.0.0.1')
+    throw new Error('--real cannot go with --address: Karpenter reaches only 127.0.0.1');
   const { kubectl } = await ensureTools();
   if (real) await ensureRealPrograms();
-  console.log(real ? REAL_INTRODUCTION : INTRODUCTION);
+  console.log(introduction(options));
   say('Starting the management cluster');
-  const sandbox = await Sandbox.start();
+  const sandbox = await Sandbox.start(options);
+  if (sandbox.state?.records.read('toured', z.boolean())) return resume(sandbox, once, kubectl);
   const karpenterLog = real ? await useRealKarpenter(sandbox) : undefined;
   say('Starting two hosted clusters and the operator');
   const log = join(scratchFolder('operator'), 'operator.log');
@@ -59,10 +71,11 @@ export async function tour({ once, real }: TourOptions): Promise<void> {
   try {
     await Promise.race([crashed, openGate(sandbox, demo, other)]);
     await Promise.race([crashed, joinNode(sandbox, demo, real ? 'Karpenter' : 'Stand-in Karpenter')]);
+    sandbox.state?.records.write('toured', true);
     if (once) return;
     console.log(nextSteps(sandbox.management, demo.guest, other.guest));
     if (karpenterLog) console.log(`Karpenter logs to ${karpenterLog}`);
-    console.log(`There is a kubectl at ${kubectl}\nThe operator logs to ${log}\n\nCtrl-C stops everything.`);
+    console.log(closingWords(kubectl, log));
     await crashed;
   } catch (error) {
     throw new Error(`${messageOf(error)}\n${sandbox.diagnosis()}`, { cause: error });
@@ -75,6 +88,38 @@ async function useRealKarpenter(sandbox: Sandbox): Promise<string> {
   const log = join(scratchFolder('karpenter'), 'karpenter.log');
   await RealKarpenter.plugInto(sandbox, (text) => appendFileSync(log, text));
   return log;
+}
+
+/** The clusters are the user's by now, so nothing is applied to them again. */
+async function resume(sandbox: Sandbox, once: boolean, kubectl: string): Promise<void> {
+  const { management, resumed, cloud } = sandbox;
+  say('Found the state of an earlier run. Starting the operator');
+  const log = join(scratchFolder('operator'), 'operator.log');
+  const operator = await sandbox.startOperator({ onOutput: (text) => appendFileSync(log, text) });
+  for (const { id, privateDnsName } of cloud.instances.values()) {
+    const machine = (sandbox.nodes ?? sandbox.machines).get(id);
+    if (!machine) continue;
+    // A machine that is stuck is part of the state too, and must not keep the user from it.
+    const joined = waitFor(id, () => machine.stage === 'joined');
+    await (once ? joined : joined.catch(() => undefined));
+    say(`Node ${privateDnsName} ${machine.stage === 'joined' ? 'is back' : `waits at ${machine.stage}`}`);
+  }
+  if (once) return;
+
+  console.log('\nKubeconfigs:');
+  for (const { name, server, kubeconfig } of [
+    management,
+    ...[...resumed.values()].map(({ guest }) => guest),
+  ]) {
+    console.log(`  ${name.padEnd(12)}${server}  ${kubeconfig}`);
+  }
+  console.log(`\n${closingWords(kubectl, log)}`);
+  await operator.exited;
+  throw new Error(`the operator exited\n${sandbox.diagnosis()}`);
+}
+
+function closingWords(kubectl: string, log: string): string {
+  return `There is a kubectl at ${kubectl}\nThe operator logs to ${log}\n\nCtrl-C stops everything.`;
 }
 
 async function openGate({ management }: Sandbox, demo: Tenant, other: Tenant): Promise<void> {
@@ -99,7 +144,7 @@ async function openGate({ management }: Sandbox, demo: Tenant, other: Tenant): P
 }
 
 async function joinNode(
-  { cloud, machines }: Sandbox,
+  { cloud, machines, nodes }: Sandbox,
   { key, guest, infraID }: Tenant,
   launcher: string,
 ): Promise<void> {
@@ -110,7 +155,7 @@ async function joinNode(
   const instance = await waitFor('an instance', () => cloud.instancesOf(infraID)[0]);
   say(`${launcher} launched ${instance.id} with the operator's userdata and ${instance.imageId}`);
 
-  const machine = await waitFor('the machine to boot', () => machines.get(instance.id));
+  const machine = await waitFor('the machine to boot', () => (nodes ?? machines).get(instance.id));
   const client = await waitFor('its client certificate', () => machine.clientCertificate);
   say(`The operator approved its client CSR: ${describeCertificate(client.cert, guest)}`);
   const serving = await waitFor('its serving certificate', () => machine.servingCertificate);
@@ -118,7 +163,8 @@ async function joinNode(
 
   const nodeName = await waitFor('the pod to get its node', async () => {
     const current = await guest.client.get(Pods, web.metadata, Pod);
-    return current?.status.phase === 'Running' && current.spec.nodeName;
+    // A real kubelet has no image to run.
+    return (nodes !== undefined || current?.status.phase === 'Running') && current?.spec.nodeName;
   });
   say(`Node ${nodeName} has joined, and pod "web" is on it`);
 }

@@ -125,6 +125,11 @@ export function historyEntry(version: string, completed: boolean): object {
   };
 }
 
+export function endpointOf(server: string): { host: string; port: number } {
+  const { hostname, port } = new URL(server);
+  return { host: hostname, port: Number(port) };
+}
+
 /** What the HostedCluster and its HostedControlPlane both report. `server` is absent until the API is up. */
 export function sharedStatus(settings: HostedClusterSettings, server: string | undefined): object {
   const up = server !== undefined;
@@ -132,9 +137,7 @@ export function sharedStatus(settings: HostedClusterSettings, server: string | u
   const conditions = ['KubeAPIServerAvailable', 'Available'].map((type) => condition(type, up, reason));
   return {
     conditions: withConditions([], conditions, 1),
-    controlPlaneEndpoint: up
-      ? { host: new URL(server).hostname, port: Number(new URL(server).port) }
-      : undefined,
+    controlPlaneEndpoint: up ? endpointOf(server) : undefined,
     platform: { aws: { defaultWorkerSecurityGroupID: settings.securityGroupID } },
   };
 }

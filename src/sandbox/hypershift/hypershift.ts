@@ -1,4 +1,5 @@
 import * as z from 'zod';
+import { ignoring } from '../../kube/errors.ts';
 import { base64, Metadata } from '../../kube/objects.ts';
 import { ClusterRoleBindings, keyOf, manifest, Namespaces, resource } from '../../kube/resources.ts';
 import { Secrets, ServiceAccounts, type Manifest } from '../../kube/resources.ts';
@@ -6,8 +7,16 @@ import { kubeconfigText } from '../clients.ts';
 import type { Cluster } from '../cluster.ts';
 import { BOOTSTRAPPER } from '../csr.ts';
 import type { Report } from '../loop.ts';
+import type { Network } from '../nodes/network.ts';
+import type { Records } from '../state/records.ts';
 import { waitFor } from '../wait.ts';
-import { HostedCluster, HostedControlPlanes, hypershiftCrds } from './api.ts';
+import {
+  controlPlaneNamespaceOf,
+  HostedCluster,
+  HostedClusters,
+  HostedControlPlanes,
+  hypershiftCrds,
+} from './api.ts';
 import { ClusterController, mirrorOf } from './cluster-controller.ts';
 import * as objects from './cluster-objects.ts';
 import { IgnitionServer } from './ignition-server.ts';
@@ -19,6 +28,10 @@ export interface HyperShiftOptions {
   /** Called once a cluster's HostedControlPlane is gone. */
   stopGuest: (cluster: string) => Promise<void>;
   report: Report;
+  /** Keeps the ignition server's CA and tokens. */
+  records?: Records | undefined;
+  /** Where container nodes live, which cannot reach the host's loopback. */
+  network?: Network | undefined;
 }
 
 const PriorityClasses = resource('scheduling.k8s.io/v1', 'PriorityClass');
@@ -30,9 +43,11 @@ export class HyperShift {
   readonly pools: PoolController;
   readonly #clusters: ClusterController;
   readonly #management: Cluster;
+  readonly #network: Network | undefined;
 
   private constructor(management: Cluster, ignition: IgnitionServer, options: HyperShiftOptions) {
     this.#management = management;
+    this.#network = options.network;
     this.ignition = ignition;
     this.pools = new PoolController(management.client, ignition, options.imageFor, options.report);
     this.#clusters = new ClusterController(management.client, options.stopGuest, options.report);
@@ -41,7 +56,10 @@ export class HyperShift {
   static async start(management: Cluster, options: HyperShiftOptions): Promise<HyperShift> {
     const priority = manifest(PriorityClasses, { name: 'hypershift-control-plane' }, { value: 100_000_000 });
     await management.apply([...(await hypershiftCrds()), priority]);
-    return new HyperShift(management, await IgnitionServer.start(), options);
+    const ignition = await IgnitionServer.start(options.records);
+    const url = `https://${ignition.endpoint}`;
+    if (options.network) ignition.endpoint = await options.network.expose('ignition', () => url);
+    return new HyperShift(management, ignition, options);
   }
 
   stop(): void {
@@ -51,7 +69,11 @@ export class HyperShift {
   }
 
   /** Without a guest, the cluster stays as it is before its API server comes up. */
-  async add(settings: objects.HostedClusterSettings, guest: Cluster | undefined): Promise<Tenant> {
+  async add(
+    settings: objects.HostedClusterSettings,
+    guest: Cluster | undefined,
+    resumable = false,
+  ): Promise<Tenant> {
     const { client } = this.#management;
     const tenant = new Tenant(settings, guest, client, this.pools);
     const namespace = tenant.controlPlaneNamespace;
@@ -60,15 +82,19 @@ export class HyperShift {
     });
     await this.#management.ensureNamespace(settings.namespace);
     const issuerURL = guest?.issuer.url ?? `https://oidc.sandbox.invalid/${settings.infraID}`;
-    const cluster = HostedCluster.parse(await client.create(objects.hostedCluster(settings, issuerURL)));
-    if (settings.workers) await client.create(objects.workerPool(settings));
+    // A run that was killed may have got as far as any of these.
+    const create = (object: Manifest): Promise<unknown> =>
+      ignoring(resumable ? [409] : [], client.create(object));
+    const created = await create(objects.hostedCluster(settings, issuerURL));
+    const cluster = HostedCluster.parse(
+      created ?? (await client.get(HostedClusters, tenant.ref, z.unknown())),
+    );
+    if (settings.workers) await create(objects.workerPool(settings));
 
     await client.apply(objects.controlPlaneNamespace(settings));
     const { spec, annotations } = mirrorOf(cluster);
     const plane = { namespace, name: settings.name };
-    await client.create(
-      manifest(HostedControlPlanes, { ...plane, annotations: { ...annotations } }, { spec }),
-    );
+    await create(manifest(HostedControlPlanes, { ...plane, annotations: { ...annotations } }, { spec }));
     if (guest) await this.#publishGuest(tenant, guest);
 
     const shared = objects.sharedStatus(settings, guest?.server);
@@ -83,6 +109,24 @@ export class HyperShift {
       kubeconfig: guest && { name: `${settings.name}-admin-kubeconfig` },
     };
     await tenant.setStatus('', status);
+    return tenant;
+  }
+
+  /** Whether a cluster that was added in an earlier run still has its control plane. */
+  async hasControlPlane(settings: objects.HostedClusterSettings): Promise<boolean> {
+    const plane = { namespace: controlPlaneNamespaceOf(settings), name: settings.name };
+    return (await this.#management.client.get(HostedControlPlanes, plane, z.unknown())) !== undefined;
+  }
+
+  /** Publishes the present addresses and kubeconfigs of a cluster that exists, and leaves the rest as it is. */
+  async republish(settings: objects.HostedClusterSettings, guest: Cluster | undefined): Promise<Tenant> {
+    const { client } = this.#management;
+    const tenant = new Tenant(settings, guest, client, this.pools);
+    if (guest) await this.#publishGuest(tenant, guest);
+    const status = { controlPlaneEndpoint: guest && objects.endpointOf(guest.server) };
+    const plane = { namespace: tenant.controlPlaneNamespace, name: tenant.name };
+    await client.patch(HostedControlPlanes, plane, { status }, 'status');
+    await tenant.patch({ status: { ...status, ignitionEndpoint: this.ignition.endpoint } }, 'status');
     return tenant;
   }
 
@@ -103,7 +147,10 @@ export class HyperShift {
         },
       ),
     ]);
-    this.ignition.bootstrapKubeconfigs.set(keyOf(tenant), kubeconfigText(await guest.accessAs(BOOTSTRAPPER)));
+    const gateway = await this.#network?.expose(tenant.key, () => guest.server);
+    const route = gateway && { server: `https://${gateway}`, ca: guest.authority.cert };
+    const bootstrap = { ...(await guest.accessAs(BOOTSTRAPPER)), ...route };
+    this.ignition.bootstrapKubeconfigs.set(keyOf(tenant), kubeconfigText(bootstrap));
 
     const kubeconfig = base64(kubeconfigText(await guest.accessAsUser('system:admin', ['system:masters'])));
     const secret = (name: string, data: object, namespace = tenant.controlPlaneNamespace): Manifest =>

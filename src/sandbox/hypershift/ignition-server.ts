@@ -1,33 +1,39 @@
 import { randomUUID } from 'node:crypto';
 import type { IncomingMessage } from 'node:http';
 import { createServer, type Server } from 'node:https';
+import * as z from 'zod';
 import { base64 } from '../../kube/objects.ts';
 import { BOOTSTRAP_KUBECONFIG, dataUrl, KUBELET_CONFIG } from '../ignition.ts';
 import { timestamp } from '../loop.ts';
 import { closeServer, listenOnLoopback } from '../loopback.ts';
-import { Authority } from '../pki.ts';
+import { GATEWAY } from '../nodes/subnet.ts';
+import { scratchFolder } from '../processes.ts';
+import { keptAuthority, keptPort } from '../state/identity.ts';
+import { Records } from '../state/records.ts';
 
 /** One configuration of one NodePool. */
-export interface PayloadSource {
-  cluster: string;
-  pool: string;
-  hash: string;
-  release: string;
-  version: string;
-  configs: string[];
-  kubelet: object;
-}
+const PayloadSource = z.object({
+  cluster: z.string(),
+  pool: z.string(),
+  hash: z.string(),
+  release: z.string(),
+  version: z.string(),
+  configs: z.array(z.string()),
+  kubelet: z.custom<object>((value) => typeof value === 'object'),
+});
+export type PayloadSource = z.infer<typeof PayloadSource>;
 
 /** A payload, and the tokens that fetch it. */
-export interface Grant extends PayloadSource {
-  token: string;
-  oldToken?: string;
-  issuedAt: string;
+const Grant = PayloadSource.extend({
+  token: z.string(),
+  oldToken: z.string().optional(),
+  issuedAt: z.string(),
   /** The payload is served from this time on, in epoch milliseconds. */
-  readyAt: number;
+  readyAt: z.number(),
   /** Set while the pool has moved on to another hash. */
-  expiresAt?: string | undefined;
-}
+  expiresAt: z.string().optional(),
+});
+export type Grant = z.infer<typeof Grant>;
 
 /** A stand-in for HyperShift's ignition server. One serves every cluster. */
 export class IgnitionServer {
@@ -38,20 +44,26 @@ export class IgnitionServer {
   payloadDelayMs = 0;
   endpoint = '';
   readonly #server: Server;
-  #grants: Grant[] = [];
+  readonly #kept: Records | undefined;
+  #grants: Grant[];
 
-  private constructor(ca: string, server: Server) {
+  private constructor(ca: string, server: Server, kept: Records | undefined) {
     this.ca = ca;
+    this.#kept = kept;
+    this.#grants = kept?.read('grants', z.array(Grant)) ?? [];
     this.#server = server.on('request', (request, response) => {
       const [status, body] = this.#answer(request);
       response.writeHead(status).end(body);
     });
   }
 
-  static async start(): Promise<IgnitionServer> {
-    const authority = await Authority.create('ignition-ca');
-    const ignition = new IgnitionServer(authority.cert, createServer(await authority.issueServer()));
-    ignition.endpoint = await listenOnLoopback(ignition.#server);
+  /** `kept` carries the CA, port and tokens over a restart, so that userdata stays as it was. */
+  static async start(kept?: Records): Promise<IgnitionServer> {
+    const records = kept ?? new Records(scratchFolder('ignition'));
+    const authority = await keptAuthority(records, 'ignition-ca');
+    const server = createServer(await authority.issueServer([GATEWAY.name]));
+    const ignition = new IgnitionServer(authority.cert, server, kept);
+    ignition.endpoint = await listenOnLoopback(server, await keptPort(records));
     return ignition;
   }
 
@@ -74,11 +86,13 @@ export class IgnitionServer {
       this.#grants.push(current);
     }
     current.expiresAt = undefined;
+    this.#save();
     return current;
   }
 
   revoke(pool: string): void {
     this.#grants = this.#grants.filter((grant) => grant.pool !== pool);
+    this.#save();
   }
 
   /** Does what 5.5 hours do to a cluster's tokens, and returns the pools affected. */
@@ -88,7 +102,12 @@ export class IgnitionServer {
     for (const grant of rotated) {
       Object.assign(grant, { oldToken: grant.token, token: randomUUID(), issuedAt: timestamp() });
     }
+    this.#save();
     return rotated.map(({ pool }) => pool);
+  }
+
+  #save(): void {
+    this.#kept?.write('grants', this.#grants);
   }
 
   #answer({ url, headers }: IncomingMessage): [number, string] {

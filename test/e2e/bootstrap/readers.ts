@@ -1,8 +1,8 @@
 // Debian's Ignition and cloud-init, unpacked and never installed, so that neither looks for a cloud.
-import { existsSync, mkdirSync, readdirSync, readFileSync, statSync, writeFileSync } from 'node:fs';
+import { existsSync, mkdirSync, readFileSync, statSync, writeFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { Program, run, scratchFolder } from '../../../src/sandbox/processes.ts';
-import { cacheFolder, ensureTools, installOnce } from '../../../src/sandbox/tools.ts';
+import { cacheFolder, debianPackages, ensureTools } from '../../../src/sandbox/tools.ts';
 
 const PYTHON_LIBRARIES = [
   ...['attr', 'certifi', 'chardet', 'charset-normalizer', 'configobj', 'idna', 'jinja2', 'json-pointer'],
@@ -11,12 +11,8 @@ const PYTHON_LIBRARIES = [
 const PACKAGES = ['ignition', 'cloud-init', ...PYTHON_LIBRARIES.map((name) => `python3-${name}`)];
 const unpacked = join(cacheFolder(), 'debian-ignition-cloud-init');
 
-export function unpackReaders(): Promise<void> {
-  return installOnce(unpacked, async () => {
-    const cwd = scratchFolder('debs');
-    await run('apt-get', ['download', ...PACKAGES], { cwd });
-    for (const deb of readdirSync(cwd)) await run('dpkg', ['--extract', deb, unpacked], { cwd });
-  });
+export async function unpackReaders(): Promise<void> {
+  await debianPackages('ignition-cloud-init', PACKAGES);
 }
 
 /** Rejects a config with an error. Resolves to the warnings. */
