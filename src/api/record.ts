@@ -13,6 +13,8 @@ export type KarpenterVersion = z.infer<typeof KarpenterVersion>;
 export const ClusterRecord = z.object({
   format: z.literal(1),
   provider: z.string(),
+  /** The tag that the cluster's machines carry, whatever it would be called now. */
+  infraID: z.string().optional(),
   gate: GateValue,
   /** Sources whose "false", and whose "Drain", is no order to drain even when it wins. */
   overruled: z.array(z.string()),

@@ -107,7 +107,9 @@ const ClusterApiSettings = z.object({
     .string()
     .regex(/^v[0-9]{1,4}\.[0-9]{1,4}\.[0-9]{1,4}$/)
     .optional()
-    .describe("The Kubernetes version of the nodes' images. Default: that of the API server."),
+    .describe(
+      "The Kubernetes version of the nodes' images. Default: that of the API server when the gate went on.",
+    ),
 });
 
 const PayloadStoreSettings = z.object({

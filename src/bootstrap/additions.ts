@@ -46,3 +46,11 @@ export function checkAdditions(additions: Additions): Additions {
 export function lastByKey<T>(items: T[], keyOf: (item: T) => string): T[] {
   return [...new Map(items.map((item) => [keyOf(item), item])).values()];
 }
+
+/** Many times a real JoinConfiguration. */
+const MAX_YAML_BYTES = 32 * 1024;
+
+/** A cluster's owner writes what we parse, and the parser, which blocks every other cluster, takes seconds a megabyte. */
+export function checkYamlSize(what: string, text: string): void {
+  if (text.length > MAX_YAML_BYTES) throw new UserDataError(`${what}: larger than ${MAX_YAML_BYTES} bytes`);
+}

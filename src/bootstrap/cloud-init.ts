@@ -2,7 +2,7 @@ import { isScalar, parseDocument } from 'yaml';
 import * as z from 'zod';
 import type { Additions, File, Unit, UserData } from '../contracts/userdata.ts';
 import { base64 } from '../kube/objects.ts';
-import { checkAdditions, UserDataError } from './additions.ts';
+import { checkYamlSize, checkAdditions, UserDataError } from './additions.ts';
 import { DETECTED, writeParts, type Part } from './mime.ts';
 import { STAMP_HEADER } from './stamp.ts';
 
@@ -135,10 +135,13 @@ function placesOf(part: Part, path: string): Place[] {
   const dash = `${list[1] ?? ''}-`;
   const lineAtMargin = new RegExp(`\\n(?= {0,${dash.length - 1}}[^\\s#])`, 'g');
   const places: Place[] = [];
+  let mentions = '';
   for (let start = list.index + list[0].length; body.startsWith(dash, start);) {
     lineAtMargin.lastIndex = start;
     const end = lineAtMargin.test(body) ? lineAtMargin.lastIndex : body.length;
     const entry = body.slice(start, end);
+    if (entry.includes(path)) mentions += entry;
+    checkYamlSize(`the write_files entries that mention ${path}`, mentions);
     const found = entry.includes(path) ? contentOf(entry, path) : undefined;
     if (found) places.push({ ...found, part, start: start + found.start, end: start + found.end });
     start = end;

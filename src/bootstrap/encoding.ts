@@ -3,7 +3,8 @@ import { unescapeBuffer } from 'node:querystring';
 import { gunzipSync, gzipSync } from 'node:zlib';
 import { UserDataError } from './additions.ts';
 
-const MAX_UNPACKED_BYTES = 16 * 1024 * 1024;
+/** Twice what a Secret can hold. */
+const MAX_UNPACKED_BYTES = 2 * 1024 * 1024;
 /** Where a gzip header names the system that wrote it. */
 const GZIP_OS_BYTE = 9;
 

@@ -31,10 +31,7 @@ export function translate(source: unknown): Config {
   refuseRepeats('storage.filesystems', filesystems, ({ device }) => device);
   refuseRepeats('passwd.users', passwd.users, ({ name }) => name);
   refuseRepeats('passwd.groups', passwd.groups, ({ name }) => name);
-  for (const link of links) {
-    const below = paths.find((path) => path.startsWith(`${link.path}/`));
-    if (below) throw refusal('storage.links', `${below} is written through the link ${link.path}`);
-  }
+  refuseWritesThrough(new Set(links.map(({ path }) => path)), paths);
 
   const users = passwd.users.map((user) => ({
     ...user,
@@ -143,4 +140,15 @@ function toDisk({ partitions, ...disk }: Storage['disks'][number]): object {
       throw refusal('storage.disks', `a partition of ${disk.device} needs a number, a label or wipeTable`);
     }),
   };
+}
+
+function refuseWritesThrough(links: Set<string>, paths: string[]): void {
+  const lengths = new Set([...links].map((link) => link.length));
+  for (const path of paths) {
+    for (let end = path.indexOf('/', 1); end > 0; end = path.indexOf('/', end + 1)) {
+      if (lengths.has(end) && links.has(path.slice(0, end))) {
+        throw refusal('storage.links', `${path} is written through the link ${path.slice(0, end)}`);
+      }
+    }
+  }
 }

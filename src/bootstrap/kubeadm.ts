@@ -3,7 +3,7 @@ import { isMap, isScalar, isSeq, parseAllDocuments, type Document, type YAMLSeq 
 import * as z from 'zod';
 import type { UserData } from '../contracts/userdata.ts';
 import { canonicalJson } from '../kube/digest.ts';
-import { checked, UserDataError } from './additions.ts';
+import { checked, checkYamlSize, UserDataError } from './additions.ts';
 
 /** Where Cluster API puts the JoinConfiguration. */
 export const JOIN_FILES = {
@@ -55,11 +55,6 @@ const Registration = z.strictObject({
 });
 export type Registration = z.infer<typeof Registration>;
 
-/** The bootstrap token that the userdata joins with. */
-export function joinToken(userData: UserData): string | undefined {
-  return z.string().safeParse(readJoin(userData).join.getIn(TOKEN)).data;
-}
-
 /** Changes the JoinConfiguration in place, so that what it does not touch keeps its quoting and its jinja. */
 export function register(userData: UserData, registration: Registration): UserData {
   const change = checked('registration', Registration, registration);
@@ -92,6 +87,7 @@ function readJoin(userData: UserData): { documents: Document[]; join: Document; 
   const path = JOIN_FILES[userData.format];
   const file = userData.file(path);
   if (!file) throw new UserDataError(`the userdata does not write kubeadm's ${path} as text`);
+  checkYamlSize(path, file.content);
   const documents: Document[] = parseAllDocuments(file.content);
   if (documents.some(({ errors }) => errors.length > 0)) throw new UserDataError(`${path} is not YAML`);
   const join = documents.find((document) => document.get('kind') === 'JoinConfiguration');

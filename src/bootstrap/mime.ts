@@ -13,6 +13,8 @@ export interface Part {
 /** cloud-init tells what such a part is from its first line. */
 export const DETECTED = 'text/plain';
 
+/** Each may be compressed, so this also bounds what is unpacked. */
+const MAX_PARTS = 16;
 const BOUNDARY = 'autoprovision-part';
 const ENCODING_HEADERS = /^(content-type|content-transfer-encoding|mime-version)$/i;
 const GZIP_TYPE = /^application\/(x-)?(gzip|gunzip|gzipped|compress|gzip-compressed)/;
@@ -29,7 +31,9 @@ export function isMultipart(text: string): boolean {
 }
 
 /** The leaves of a message, in order. */
-export function readParts(message: string): Part[] {
+export function readParts(message: string, budget = { parts: MAX_PARTS }): Part[] {
+  budget.parts -= 1;
+  if (budget.parts < 0) throw new UserDataError(`the userdata has more than ${MAX_PARTS} MIME parts`);
   const blankLine = /(^|\r?\n)\r?\n/.exec(message);
   if (!blankLine) throw new UserDataError('a MIME part has no blank line after its headers');
   const body = message.slice(blankLine.index + blankLine[0].length);
@@ -40,7 +44,8 @@ export function readParts(message: string): Part[] {
     ...headers
   } = readHeaders(message.slice(0, blankLine.index));
   const type = contentType.replace(/\s*;.*/, '').toLowerCase();
-  if (type.startsWith('multipart/')) return split(body, contentType).flatMap(readParts);
+  if (type.startsWith('multipart/'))
+    return split(body, contentType).flatMap((part) => readParts(part, budget));
 
   if (/^(7bit|8bit|binary)$/i.test(encoding)) return [{ type, headers, body }];
   if (!/^base64$/i.test(encoding)) throw new UserDataError('a MIME part is neither plain nor base64');

@@ -4,6 +4,8 @@ import type { PayloadStore } from './store.ts';
 
 /** A tenant can have payloads made at will, so their number is capped. */
 const MAX_PAYLOADS = 64;
+/** The bucket may hold other things. */
+const PAYLOAD_NAME = /^\d+-[0-9a-f]{64}$/;
 
 export interface Packing {
   /** Equal for userdata that differs in its token alone. */
@@ -52,7 +54,7 @@ export async function pack(userData: UserData, packing: Packing): Promise<Packed
 /** Removes payloads whose links have expired. Others stay, since a machine may be booting from them. */
 export async function sweep(store: PayloadStore, current: string[], now: number): Promise<void> {
   const superseded = (await store.list())
-    .filter(({ name }) => !current.includes(name))
+    .filter(({ name }) => PAYLOAD_NAME.test(name) && !current.includes(name))
     .sort((a, b) => b.storedAt - a.storedAt);
   for (const [newer, { name }] of superseded.entries()) {
     const isLinked = Number.parseInt(name) > now;

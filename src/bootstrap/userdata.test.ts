@@ -2,12 +2,15 @@ import fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
 import { parse } from 'yaml';
 import { cloudConfig, ignitionV2, joinConfiguration, noise, TOKEN } from '../../test/support/kubeadm-data.ts';
+import { dataUrl, gzip } from './encoding.ts';
 import { withoutToken } from './ignition.ts';
-import { JOIN_FILES, joinToken, register } from './kubeadm.ts';
+import { JOIN_FILES, register } from './kubeadm.ts';
 import { readParts, writeParts } from './mime.ts';
 import { pack, sweep } from './pack.ts';
 import { readUserData } from './userdata.ts';
 
+const joinToken = (userData) =>
+  parse(userData.file(JOIN_FILES[userData.format]).content).discovery.bootstrapToken.token;
 const seeded = { seed: 1, numRuns: 100 };
 const NEW_TOKEN = 'zzzzzz.9999999999999999';
 const word = fc.oneof(
@@ -200,8 +203,23 @@ test.each([
 
 test('a sweep removes expired payloads and the oldest beyond the cap, and never a current one', async () => {
   const store = memoryStore();
-  const linked = Array.from({ length: 70 }, (_, index) => `200-${index}`);
-  for (const name of ['50-current', ...linked, '50-expired']) await store.put(name, '');
-  await sweep(store, ['50-current'], 100);
-  expect([...store.objects.keys()]).toEqual(['50-current', ...linked.slice(7)]);
+  const named = (expiresAt, index) => `${expiresAt}-${String(index).padStart(64, '0')}`;
+  const linked = Array.from({ length: 70 }, (_, index) => named(200, index));
+  const current = named(50, 0);
+  for (const name of ['1-not-ours', current, ...linked, named(50, 1)]) await store.put(name, '');
+  await sweep(store, [current], 100);
+  expect([...store.objects.keys()]).toEqual(['1-not-ours', current, ...linked.slice(7)]);
+});
+
+test('userdata that would take long to read is refused', () => {
+  const contents = { compression: 'gzip', source: dataUrl(gzip('- a\n'.repeat(50_000))) };
+  const packed = {
+    ignition: { version: '3.2.0' },
+    storage: { files: [{ path: '/etc/kubeadm.yml', contents }] },
+  };
+  expect(() => register(readUserData(JSON.stringify(packed)), {})).toThrow('larger than 32768 bytes');
+  const entry = `#cloud-config\nwrite_files:\n- path: /run/kubeadm/kubeadm-join-config.yaml\n  x: [${'a,'.repeat(50_000)}]\n`;
+  expect(() => register(readUserData(entry), {})).toThrow('larger than 32768 bytes');
+  const parts = Array(20).fill({ type: 'text/x-shellscript', headers: {}, body: '#!/bin/sh' });
+  expect(() => readUserData(writeParts(parts))).toThrow('more than 16 MIME parts');
 });

@@ -39,6 +39,8 @@ export interface HostedCluster {
   deletedAt: number | undefined;
   /** The platform's own pause ends at this time, which may be Infinity. */
   pausedUntil: number | undefined;
+  /** Its object went without a deletion, so it may live on elsewhere. It then counts as paused. */
+  abandoned?: boolean;
   conflict: ClusterConflict | undefined;
   /** Present from before our first side effect until after our last. */
   record: ClusterRecord | undefined;

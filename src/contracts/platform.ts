@@ -4,6 +4,7 @@ import type { Applier, Watched } from '../kube/apply.ts';
 import type { KubeClient } from '../kube/client.ts';
 import type { InlineKubeconfig } from '../kube/inline-kubeconfig.ts';
 import type { Ref } from '../kube/resources.ts';
+import type { Blocked } from './blocked.ts';
 import type { Bootstraps, ShimDemand } from './bootstrap.ts';
 import type { HostedCluster } from './cluster.ts';
 
@@ -66,6 +67,8 @@ export interface ShimOptions {
   guest: GuestScope;
   /** The platform is paused: existing shims keep their release and config. */
   frozen: boolean;
+  /** For a problem in spite of which earlier data is given. */
+  onProblem(problem: Blocked): void;
 }
 
 /** A platform's part of the job, for one cluster. Methods throw Blocked when they have to wait. */

@@ -68,7 +68,13 @@ export async function act(occasion: Occasion): Promise<Decision> {
     if (guest) countNodes(guest, report);
 
     const gate = gateRecord(cluster, resolution, previous);
-    let record: ClusterRecord = cluster.record ?? { format: 1, provider: provider.name, settings, ...gate };
+    let record: ClusterRecord = cluster.record ?? {
+      format: 1,
+      provider: provider.name,
+      infraID: cluster.infraID,
+      settings,
+      ...gate,
+    };
     if (!cluster.record) await installation.handle.hold(record);
     else if (!record.removing) record = await installation.amendRecord(gate);
     else if (action === 'pause' || action === 'hold') return decision;

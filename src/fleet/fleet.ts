@@ -200,6 +200,8 @@ export class Fleet {
   }
 
   #cacheError(): string | undefined {
-    return this.caches.find((cache) => cache.error)?.error;
+    // A platform whose lists fail holds back only its own clusters.
+    const ofPlatforms = new Set<unknown>(Object.values(this.view.platform.caches));
+    return this.caches.find((cache) => cache.error && !ofPlatforms.has(cache))?.error;
   }
 }

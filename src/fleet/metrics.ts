@@ -3,6 +3,7 @@ import { Gauge } from 'prom-client';
 import type { AutoprovisionerStatus } from '../api/autoprovisioner.ts';
 import type { Gate, GateValues } from '../gates/registry.ts';
 import type { UnleashSource } from '../gates/unleash.ts';
+import { orBlocked } from '../contracts/blocked.ts';
 import { isTrue } from '../kube/objects.ts';
 import type { Fleet } from './fleet.ts';
 import type { Ownership } from './ownership.ts';
@@ -64,6 +65,16 @@ function clusterGauge(
   });
 }
 
+gauge(
+  'autoprovision_cluster_abandoned',
+  '1 for a cluster that went without a deletion. Its machines run on until someone releases it or ends them.',
+  ['hosted_cluster'],
+  ({ fleet }) =>
+    [...fleet.tenants.keys()].flatMap((key): Sample[] => {
+      const cluster = orBlocked(() => fleet.view.platform.cluster(key));
+      return cluster && 'abandoned' in cluster && cluster.abandoned ? [[1, { hosted_cluster: key }]] : [];
+    }),
+);
 clusterGauge(
   'gate_enabled',
   'Whether the Autoprovision gate is on, with the source that decided it.',

@@ -51,6 +51,7 @@ test.each([
   [{ deletedAt: 1, record: undefined }, 'none Deleting'],
   [{ deletedAt: 1, pausedUntil: Infinity }, 'hold Active'],
   [{ drain: true, pausedUntil: Infinity }, 'hold Active'],
+  [{ on: true, abandoned: true, pausedUntil: Infinity }, 'pause Paused'],
   [{ on: true, conflict }, 'pause Pending'],
   [{ on: true, conflict, record: undefined }, 'none Pending'],
   [{ drain: true, conflict }, 'pause Pending'],

@@ -8,7 +8,7 @@ import { gateRecord, uncoveredSource } from './drain-orders.ts';
 export type HasClaims = 'yes' | 'no' | 'unknown';
 
 export interface Situation {
-  cluster: Pick<HostedCluster, 'deletedAt' | 'pausedUntil' | 'conflict' | 'record' | 'labels'>;
+  cluster: Pick<HostedCluster, 'deletedAt' | 'pausedUntil' | 'conflict' | 'record' | 'labels' | 'abandoned'>;
   resolution: Resolution;
   claims: HasClaims;
   previous: Phase | undefined;
@@ -42,6 +42,9 @@ export function decidePhase(situation: Situation): Decision {
     because: { reason, message },
   });
 
+  // Another management cluster may have taken over, with a Karpenter of its own.
+  if (cluster.abandoned)
+    return decide('pause', 'Paused', 'ClusterNotFound', 'the cluster is gone, but was not deleted');
   // Migration deletes the old copy of a paused cluster, whose nodes live on: so this comes before deletion.
   if (cluster.pausedUntil !== undefined && (cluster.record ?? gate.enabled)) {
     return decide('hold', previous ?? 'Pending', 'PlatformPaused', 'the hosted cluster is paused');

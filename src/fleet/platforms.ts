@@ -1,4 +1,4 @@
-import { orBlocked } from '../contracts/blocked.ts';
+import { Blocked, orBlocked } from '../contracts/blocked.ts';
 import type { HostedCluster } from '../contracts/cluster.ts';
 import type {
   ClusterHandle,
@@ -13,18 +13,26 @@ import type { Ref } from '../kube/resources.ts';
 import { ClusterApi } from '../platforms/cluster-api/platform.ts';
 import { HyperShift } from '../platforms/hypershift/platform.ts';
 
-/** Every platform as one. Each is idle until its CRDs exist. */
+/** Every platform as one. Each is idle until its CRDs exist and have been listed, and holds up no other. */
 export class Platforms implements Platform {
   readonly caches: Platform['caches'];
   readonly #all: Platform[];
+  readonly #listed = new Set<Platform>();
 
   constructor(client: KubeClient, events: PlatformEvents) {
-    this.#all = [new HyperShift(client, events, runsInPod()), new ClusterApi(client, events)];
+    const observed: PlatformEvents = {
+      onChange: (key) => events.onChange(key),
+      onHealth: () => {
+        this.#admitListed(events);
+        events.onHealth();
+      },
+    };
+    this.#all = [new HyperShift(client, observed, runsInPod()), new ClusterApi(client, observed)];
     this.caches = Object.fromEntries(this.#all.flatMap(({ caches }) => Object.entries(caches)));
   }
 
   keys(): string[] {
-    return [...new Set(this.#all.flatMap((platform) => platform.keys()))];
+    return [...new Set(this.#ready.flatMap((platform) => platform.keys()))];
   }
 
   keysOwning(object: Ref): string[] {
@@ -36,7 +44,10 @@ export class Platforms implements Platform {
   }
 
   cluster(key: string): HostedCluster | undefined {
-    return this.#platformOf(key)?.cluster(key);
+    const cluster = this.#platformOf(key)?.cluster(key);
+    const unlisted = this.#all.find((platform) => !this.#listed.has(platform));
+    if (!cluster && unlisted) throw new Blocked('ClusterUnreadable', errorOf(unlisted) ?? '');
+    return cluster;
   }
 
   attach(key: string, scope: ClusterScope): ClusterHandle {
@@ -49,11 +60,28 @@ export class Platforms implements Platform {
     for (const platform of this.#all) platform.stop();
   }
 
+  get #ready(): Platform[] {
+    return this.#all.filter((platform) => this.#listed.has(platform));
+  }
+
+  /** On half of its lists, a platform would take a record that it has not read for one that is absent. */
+  #admitListed(events: PlatformEvents): void {
+    for (const platform of this.#all) {
+      if (this.#listed.has(platform) || errorOf(platform)) continue;
+      this.#listed.add(platform);
+      for (const key of platform.keys()) events.onChange(key);
+    }
+  }
+
   /** Two platforms can have a cluster of one name. The one that has a Karpenter keeps the name. */
   #platformOf(key: string): Platform | undefined {
     return (
-      this.#all.find((platform) => platform.holding(key) !== 'nothing') ??
-      this.#all.find((platform) => orBlocked(() => platform.cluster(key)))
+      this.#ready.find((platform) => platform.holding(key) !== 'nothing') ??
+      this.#ready.find((platform) => orBlocked(() => platform.cluster(key)))
     );
   }
+}
+
+function errorOf({ caches }: Platform): string | undefined {
+  return Object.values(caches).find((cache) => cache.error)?.error;
 }

@@ -9,6 +9,7 @@ import {
   operatorDeployment,
   type DeploymentOptions,
 } from './deployment.ts';
+import { homeGuard } from './home-guard.ts';
 import { monitoring } from './monitoring.ts';
 import { operatorRbac } from './rbac.ts';
 
@@ -28,6 +29,7 @@ export function installation(options: InstallationOptions): Manifest[] {
   const objects = [
     manifest(Namespaces, { name: namespace, labels: { 'pod-security.kubernetes.io/enforce': 'restricted' } }),
     ...confinement(namespace),
+    ...homeGuard(namespace),
     manifest(ServiceAccounts, { namespace, name: OPERATOR }),
     ...operatorRbac(namespace),
     operatorDeployment(options),

@@ -50,6 +50,11 @@ export class S3Store implements PayloadStore {
     const anonymous = await this.#send(new Request(this.#url(PROBE)));
     await this.delete(PROBE);
     if (anonymous.ok) throw new Error(`anyone can read from ${this.#bucket}; make the bucket private`);
+    if (![400, 401, 403, 404].includes(anonymous.status)) {
+      throw new Error(
+        `cannot tell whether ${this.#bucket} is private: an anonymous read got status ${anonymous.status}`,
+      );
+    }
     await this.#signed('PUT', this.#url(name), payload);
   }
 

@@ -172,6 +172,8 @@ describe('cloud-init', () => {
   });
 });
 
+const payloadName = (expiresAt) => `${expiresAt}-${'a'.repeat(64)}`;
+
 describe('the store', () => {
   test('serves a payload by its link alone, until the link expires', async () => {
     const store = storeAt('links/');
@@ -197,9 +199,9 @@ describe('the store', () => {
 
   test("sweeps one cluster's expired payloads and no other's", async () => {
     const [ours, theirs] = [storeAt('ns/demo/'), storeAt('ns/demo-2/')];
-    for (const store of [ours, theirs]) for (const name of ['100-a', '300-b']) await store.put(name, 'x');
+    for (const store of [ours, theirs]) for (const name of [payloadName(100), payloadName(300)]) await store.put(name, 'x');
     await sweep(ours, [], 200);
-    expect((await ours.list()).map(({ name }) => name)).toEqual(['300-b']);
+    expect((await ours.list()).map(({ name }) => name)).toEqual([payloadName(300)]);
     expect(await theirs.list()).toHaveLength(2);
   });
 

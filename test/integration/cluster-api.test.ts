@@ -2,8 +2,10 @@
 import { afterAll, expect, onTestFinished, test } from 'vitest';
 import * as z from 'zod';
 import { Autoprovisioners } from '../../src/api/autoprovisioner.ts';
-import { MANAGED } from '../../src/api/names.ts';
+import { ANNOTATIONS, HOME_LABEL, MANAGED } from '../../src/api/names.ts';
+import { stampOf } from '../../src/bootstrap/stamp.ts';
 import { inlineEndpoint } from '../../src/kube/inline-kubeconfig.ts';
+import { grant, rule } from '../../src/kube/rbac.ts';
 import { ClusterRoles, Csrs, manifest, Namespaces, Nodes } from '../../src/kube/resources.ts';
 import { namedClient } from '../../src/sandbox/clients.ts';
 import { Clusters, ControlPlanes, MachinePools } from '../../src/sandbox/cluster-api/api.ts';
@@ -14,10 +16,11 @@ import { OPERATOR_ACCOUNT } from '../../src/sandbox/operator.ts';
 import { ClusterAdmin } from '../support/cluster-api.ts';
 import { noise } from '../support/kubeadm-data.ts';
 import { useSandbox } from '../support/sandbox.ts';
+import { Served } from '../support/served.ts';
 
 const sandbox = await useSandbox({ controllers: false });
 const { management } = sandbox;
-const [guest] = await Promise.all([
+const [guest, operator] = await Promise.all([
   ClusterApi.startGuest(sandbox, 'demo'),
   sandbox.startOperator({ args: ['--rotation-settle=200ms', '--leader-elect=false'] }),
 ]);
@@ -96,16 +99,77 @@ test('an override cannot name a template or a store, nor move the nodes out of r
 });
 
 test('the operator can write no other namespace, and no pool with machines', async () => {
-  const operator = namedClient('test', inlineEndpoint(await management.accessAs(OPERATOR_ACCOUNT)));
-  onTestFinished(() => operator.close());
-  const create = (name) => operator.create(manifest(Namespaces, { name, labels: MANAGED }));
+  const account = namedClient('test', inlineEndpoint(await management.accessAs(OPERATOR_ACCOUNT)));
+  onTestFinished(() => account.close());
+  const create = (name) => account.create(manifest(Namespaces, { name, labels: MANAGED }));
   await expect(create('other')).rejects.toThrow("only the namespaces of clusters' Karpenters");
   await expect(create('autoprovision-a-0123456789abcdef')).rejects.toThrow('restricted pod security');
-  await expect(operator.delete(Namespaces, { name: 'clusters' })).rejects.toThrow('autoprovision may');
+  await expect(account.delete(Namespaces, { name: 'clusters' })).rejects.toThrow('autoprovision may');
   const [{ metadata }] = await admin.objects(MachinePools);
-  await expect(operator.patch(MachinePools, metadata, { spec: { replicas: 1 } })).rejects.toThrow(
+  await expect(account.patch(MachinePools, metadata, { spec: { replicas: 1 } })).rejects.toThrow(
     'zero replicas',
   );
+});
+
+test("nobody else can pass a namespace off as a cluster's home", async () => {
+  const rules = [rule('', ['namespaces'], ['create', 'patch'])];
+  await management.apply(grant({ group: 'self-service' }, { name: 'self-service' }, rules));
+  const user = namedClient('test', inlineEndpoint(await management.accessAsUser('user', ['self-service'])));
+  onTestFinished(() => user.close());
+  await expect
+    .poll(() => user.create(manifest(Namespaces, { name: 'ordinary' })).catch(() => undefined))
+    .toBeDefined();
+  const labels = { ...MANAGED, [HOME_LABEL]: 'true' };
+  await expect(user.create(manifest(Namespaces, { name: 'planted', labels }))).rejects.toThrow(
+    'AutoprovisionPolicies',
+  );
+  const annotate = (key) =>
+    user.patch(
+      Namespaces,
+      { name: tenant.controlPlaneNamespace },
+      { metadata: { annotations: { [key]: '{}' } } },
+    );
+  await expect(annotate(ANNOTATIONS.record)).rejects.toThrow('AutoprovisionPolicies');
+  await expect(annotate('example.com/note')).resolves.toBeDefined();
+});
+
+test.each([
+  [{ suspend: true }, 'Suspended'],
+  [{ featureGates: { Autoprovision: false } }, 'NodesRetained'],
+])('%j stops Karpenter, and keeps the node', async (spec, expected) => {
+  await override(spec);
+  await expect.poll(reason).toBe(expected);
+  await expect.poll(() => sandbox.workloads.isRunning(tenant.controlPlaneNamespace)).toBe(false);
+  await machines()[0].renewServingCertificate();
+  await override({ suspend: null, featureGates: null });
+  await expect.poll(reason).toBe('AsExpected');
+  expect(machines()).toHaveLength(1);
+});
+
+test('a drain removes the node, and switches off', async () => {
+  await guest.client.create(
+    manifest(Nodes, { name: 'worker' }, { status: { conditions: [{ type: 'Ready', status: 'True' }] } }),
+  );
+  await override({ featureGates: { Autoprovision: false }, whenDisabled: 'Drain' });
+  await expect.poll(reason).toBe('GateDisabled');
+  expect(machines()).toEqual([]);
+
+  await guest.client.delete(Nodes, { name: 'worker' });
+  await override({ featureGates: null, whenDisabled: null });
+  await expect.poll(reason).toBe('AsExpected');
+  await guest.apply([pod('again')]);
+  await expect.poll(() => machines().map((machine) => machine?.stage)).toEqual(['joined']);
+});
+
+test('without its template, the last data still gets new tokens', async () => {
+  const before = await userData();
+  await admin.applyPolicy({ clusterAPI: { template: 'absent' } });
+  await expect.poll(() => reason('ShimReady')).toBe('TemplateMissing');
+  await admin.ageTokens(3600_000);
+  await expect.poll(userData).not.toBe(before);
+  expect(stampOf(await userData())).toBe(stampOf(before));
+  await admin.applyPolicy();
+  await expect.poll(reason).toBe('AsExpected');
 });
 
 test('under a pause the token rotates, a new template waits, and the node stays', async () => {
@@ -119,7 +183,7 @@ test('under a pause the token rotates, a new template waits, and the node stays'
   await admin.patchTemplate({ files: [{ path: '/etc/large', content: noise(30_000) }] });
   await admin.ageTokens(3600_000);
   await expect.poll(userData).not.toBe(before);
-  expect(await admin.tokens()).toHaveLength(2);
+  expect(await admin.tokens()).toHaveLength(3);
   expect(names(await admin.objects(MachinePools))).toEqual(names(pools));
   expect(names(await guest.client.list(NodeClaims, z.any()))).toEqual(names(claims));
 });
@@ -142,4 +206,15 @@ test('a deleted Cluster keeps its control plane until its machine has ended', as
   await expect.poll(() => management.client.get(Clusters, tenant.ref, z.any())).toBeUndefined();
   expect(await hadControlPlane).toBeDefined();
   expect(machines()).toEqual([]);
+});
+
+test('while its lists fail, the other platform is still served', async () => {
+  const role = await management.client.get(ClusterRoles, { name: 'autoprovision' }, z.any());
+  const rules = role.rules.filter(({ resources }) => !resources.includes('kubeadmconfigs'));
+  await management.client.patch(ClusterRoles, role.metadata, { rules });
+  await operator.stop();
+  await sandbox.startOperator({ args: ['--leader-elect=false'] });
+  await (
+    await Served.add(sandbox, { name: 'other', namespace: 'hosted', guest: false })
+  ).shows('Ready', 'GateDisabled');
 });

@@ -297,7 +297,7 @@ spec:
                       maxLength: 253
                       pattern: "^([-.a-z0-9]|\\$\\{name\\})+$"
                     version:
-                      description: "The Kubernetes version of the nodes' images. Default: that of the API server."
+                      description: "The Kubernetes version of the nodes' images. Default: that of the API server when the gate went on."
                       type: "string"
                       pattern: "^v[0-9]{1,4}\\.[0-9]{1,4}\\.[0-9]{1,4}$"
                 payloadStore:
@@ -848,6 +848,45 @@ metadata:
     app.kubernetes.io/name: "autoprovision"
 spec:
   policyName: "autoprovision-confinement"
+  validationActions:
+    - "Deny"
+---
+apiVersion: "admissionregistration.k8s.io/v1"
+kind: "ValidatingAdmissionPolicy"
+metadata:
+  name: "autoprovision-home-namespaces"
+  labels:
+    app.kubernetes.io/name: "autoprovision"
+spec:
+  failurePolicy: "Fail"
+  matchConstraints:
+    objectSelector:
+      matchExpressions:
+        - key: "autoprovision.dev/karpenter"
+          operator: "Exists"
+    resourceRules:
+      - apiGroups:
+          - ""
+        apiVersions:
+          - "v1"
+        resources:
+          - "namespaces"
+        operations:
+          - "CREATE"
+          - "UPDATE"
+  validations:
+    - expression: "(oldObject != null && object.metadata.?labels[?\"autoprovision.dev/karpenter\"] == oldObject.metadata.?labels[?\"autoprovision.dev/karpenter\"] && object.metadata.?annotations[?\"autoprovision.dev/record\"] == oldObject.metadata.?annotations[?\"autoprovision.dev/record\"] && object.metadata.?annotations[?\"autoprovision.dev/cluster\"] == oldObject.metadata.?annotations[?\"autoprovision.dev/cluster\"] && object.metadata.?annotations[?\"autoprovision.dev/deleted-at\"] == oldObject.metadata.?annotations[?\"autoprovision.dev/deleted-at\"]) || request.userInfo.username == \"system:serviceaccount:{{ .Release.Namespace }}:autoprovision\" || authorizer.group(\"autoprovision.dev\").resource(\"autoprovisionpolicies\").check('update').allowed()"
+      message: "only who may write AutoprovisionPolicies may set or change autoprovision.dev labels and annotations of a namespace"
+      reason: "Forbidden"
+---
+apiVersion: "admissionregistration.k8s.io/v1"
+kind: "ValidatingAdmissionPolicyBinding"
+metadata:
+  name: "autoprovision-home-namespaces"
+  labels:
+    app.kubernetes.io/name: "autoprovision"
+spec:
+  policyName: "autoprovision-home-namespaces"
   validationActions:
     - "Deny"
 ---

@@ -6,6 +6,7 @@ import type { HostedCluster } from '../../contracts/cluster.ts';
 import type { Resolution } from '../../gates/resolve.ts';
 import { sameJson } from '../../kube/digest.ts';
 import { findCondition } from '../../kube/objects.ts';
+import { kubeadmApi } from '../../platforms/cluster-api/manifests.ts';
 import { proposedSettings, providerFor } from '../intent.ts';
 import { decidePhase, type Decision, type HasClaims } from '../phase.ts';
 import { changedSettings, type SettingChange } from './settings.ts';
@@ -123,7 +124,11 @@ function nodeEffect({ cluster, status }: ForecastInput, now: Outlook, then: Outl
   }
   if (then.decision.action !== 'run') return undefined;
   if (cluster.platform === 'cluster-api') {
-    const node = ({ settings }: Outlook): unknown => [settings.clusterAPI?.template, settings.aws?.imageIDs];
+    const node = ({ settings }: Outlook): unknown => [
+      settings.clusterAPI?.template,
+      settings.aws?.imageIDs,
+      kubeadmApi(settings.clusterAPI?.version ?? status.nodeVersion ?? ''),
+    ];
     return sameJson(node(now), node(then)) ? undefined : { effect: 'replaced', exceptPinned: false };
   }
   const from = now.settings.nodes ?? {};

@@ -15,7 +15,8 @@ export async function keepNodeClasses(pass: Pass, guest: Guest): Promise<boolean
   if (!demand) return false;
 
   const bootstraps = await report.step('ShimReady', async () => {
-    const given = await installation.handle.syncShims(demand, { settings, guest, frozen });
+    const onProblem = (problem: Blocked): void => report.fail('ShimReady', problem);
+    const given = await installation.handle.syncShims(demand, { settings, guest, frozen, onProblem });
     return installation.payloads.deliver(given, pass.provider.delivery, settings);
   });
   if (!bootstraps) return false;

@@ -75,6 +75,7 @@ export async function uninstall(
     await Promise.all(objects.map((object) => guest.applier.remove(object)));
   }
   await installation.handle.removeObjects(guest);
-  await installation.payloads.removeAll(settings);
+  // A cluster that is moving shares its folder with its new operator.
+  if (cluster.pausedUntil === undefined) await installation.payloads.removeAll(settings);
   await installation.handle.letGo();
 }

@@ -49,7 +49,10 @@ test('a record on the Cluster, where its owner can write, is not read', () => {
 
 test('Clusters of one name share neither a namespace nor their tags in the cloud', () => {
   const [a, b] = ['a', 'b'].map((namespace) => ({ namespace, name: `${'x.'.repeat(31)}x` }));
-  expect(infraIDOf(a)).not.toBe(infraIDOf(b));
+  const endpoint = { host: 'a.example', port: 6443 };
+  expect(infraIDOf(a, endpoint)).not.toBe(infraIDOf(b, endpoint));
+  // The same name on another management cluster.
+  expect(infraIDOf(a, endpoint)).not.toBe(infraIDOf(a, { ...endpoint, host: 'b.example' }));
   expect(homeNamespace(a)).not.toBe(homeNamespace(b));
   expect(homeNamespace(a)).toMatch(/^[-a-z0-9]{1,63}$/);
 });
@@ -63,15 +66,16 @@ test.each([
 });
 
 test.each([cloudConfig, ignitionV2])(
-  'the stamp follows the data and the kubelet, and no token (%#)',
+  'the stamp follows the config and the kubelet, and neither a token nor a new rendering (%#)',
   (generate) => {
-    const stamp = (data, value, kubelet = {}) =>
-      nodeBootstrap({ name: 'a', data, version: 'v1.34.0' }, { id: 'base', kubelet }, { value }).stamp;
+    const stamp = (data, value, kubelet = {}, name = 'a') =>
+      nodeBootstrap({ name, data, version: 'v1.34.0' }, { id: 'base', kubelet }, { value }).stamp;
     const other = 'zzzzzz.9999999999999999';
     const first = stamp(generate(), TOKEN);
     expect(stamp(generate(), other)).toBe(first);
     expect(stamp(generate().replace(TOKEN, other), TOKEN)).toBe(first);
-    expect(stamp(generate(undefined, 'changed'), TOKEN)).not.toBe(first);
+    expect(stamp(generate(undefined, 'changed'), TOKEN)).toBe(first);
+    expect(stamp(generate(), TOKEN, {}, 'b')).not.toBe(first);
     expect(stamp(generate(), TOKEN, { maxPods: 9 })).not.toBe(first);
   },
 );

@@ -34,9 +34,14 @@ export function homeNamespace(ref: ClusterRef): string {
   return `autoprovision-${ref.name.replaceAll('.', '-').slice(0, 30)}-${digest(keyOf(ref), 16)}`;
 }
 
-/** Names alone repeat across namespaces, and a uid would not survive a move or a restore. */
-export function infraIDOf(ref: ClusterRef): string {
-  return `${ref.name}-${digest(keyOf(ref), 8)}`;
+/**
+ * Karpenter ends every machine with this tag that it does not know. Names repeat across namespaces and across
+ * management clusters, and a uid would not survive a move or a restore; the endpoint does neither.
+ */
+export function infraIDOf(ref: ClusterRef, endpoint: ClusterObject['spec']['controlPlaneEndpoint']): string {
+  return endpoint?.host && endpoint.port
+    ? `${ref.name}-${digest([keyOf(ref), endpoint.host, endpoint.port], 8)}`
+    : '';
 }
 
 export function isHyperShifts({ metadata, spec }: ClusterObject): boolean {
@@ -83,13 +88,14 @@ export function describeCluster(objects: ClusterObjects): HostedCluster | undefi
     platform: 'cluster-api',
     ownerReference: cluster && ownerReference(cluster),
     labels: cluster?.metadata.labels ?? {},
-    infraID: infraIDOf(ref),
+    infraID: record?.infraID ?? infraIDOf(ref, cluster?.spec.controlPlaneEndpoint),
     cloud: CLOUDS.get(cluster?.spec.infrastructureRef?.kind ?? '') ?? '',
     region: '',
     version: cluster?.spec.topology?.version?.replace(/^v/, '') ?? '',
     controlPlaneNamespace: homeNamespace(ref),
     deletedAt: deletedAt ? Date.parse(deletedAt) : undefined,
     pausedUntil: isHeld ? Infinity : undefined,
+    abandoned: !cluster && !deletedAt,
     conflict: undefined,
     record,
     aws: undefined,

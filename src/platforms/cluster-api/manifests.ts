@@ -28,7 +28,12 @@ export function holdingPool(cluster: ClusterObject): Pool {
   return pool(cluster, { name, finalizers: [FINALIZER] }, { bootstrap: { dataSecretName: name } });
 }
 
-/** Cluster API generates data only once for a config, so each content gets a pool of its own. */
+/** All that a Kubernetes version changes in worker data. */
+export function kubeadmApi(version: string): 'v1beta3' | 'v1beta4' {
+  return Number(version.split('.')[1]) < 31 ? 'v1beta3' : 'v1beta4';
+}
+
+/** An edit of a config does not make Cluster API generate its data again, so each content gets a pool of its own. */
 export function shimPool(cluster: ClusterObject, name: string, version: string): Pool {
   const configRef = { apiGroup: 'bootstrap.cluster.x-k8s.io', kind: KubeadmConfigs.kind, name };
   const annotations = { [ANNOTATIONS.shim]: version };

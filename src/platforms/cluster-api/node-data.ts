@@ -1,6 +1,6 @@
 // From Cluster API's worker data to that of a Karpenter node. Pure.
 import { UserDataError } from '../../bootstrap/additions.ts';
-import { joinToken, register } from '../../bootstrap/kubeadm.ts';
+import { register } from '../../bootstrap/kubeadm.ts';
 import { readUserData } from '../../bootstrap/userdata.ts';
 import { Blocked } from '../../contracts/blocked.ts';
 import type { Bootstrap, ShimRequest } from '../../contracts/bootstrap.ts';
@@ -30,8 +30,7 @@ export function nodeBootstrap(
     );
   }
   try {
-    const generated = readUserData(data);
-    const userData = register(generated, {
+    const userData = register(readUserData(data), {
       token: token.value,
       taints: [UNREGISTERED_TAINT],
       withoutTaints: [UNINITIALIZED_TAINT],
@@ -39,8 +38,9 @@ export function nodeBootstrap(
     });
     return {
       userData: userData.text(),
-      // Of our inputs and not of our output, so that an upgrade of the operator replaces no node.
-      stamp: digest([data.replaceAll(joinToken(generated) ?? token.value, ''), request.kubelet], 32),
+      // The name is a digest of the config. Neither our output nor Cluster API's counts, since either can be
+      // rendered again, a little differently, with no change by anyone.
+      stamp: digest([name, request.kubelet], 32),
       tokenExpiresAt: token.expiresAt,
       renewAt: token.renewAt,
       honours: (earlier) => token.knows(earlier.tokenExpiresAt ?? 0),

@@ -1,7 +1,7 @@
 import * as z from 'zod';
 import { ANNOTATIONS } from '../../api/names.ts';
 import { ShimMachinePools } from '../../api/shim-pool.ts';
-import { Blocked, orBlocked } from '../../contracts/blocked.ts';
+import { asValue, Blocked, orBlocked } from '../../contracts/blocked.ts';
 import type { Bootstraps, ShimDemand } from '../../contracts/bootstrap.ts';
 import type { ShimOptions } from '../../contracts/platform.ts';
 import type { KubeClient } from '../../kube/client.ts';
@@ -11,7 +11,7 @@ import { findCondition } from '../../kube/objects.ts';
 import { Secrets, type Ref } from '../../kube/resources.ts';
 import { ensureShimObject, poolName } from '../shared/shims.ts';
 import type { ClusterContext } from './context.ts';
-import { configSpec, shimConfig, shimPool } from './manifests.ts';
+import { configSpec, kubeadmApi, shimConfig, shimPool } from './manifests.ts';
 import { nodeBootstrap, type Generated } from './node-data.ts';
 import {
   KubeadmConfigs,
@@ -24,7 +24,6 @@ import {
 } from './objects.ts';
 import type { JoinTokens, Token } from './tokens.ts';
 
-const VERSION_MAX_AGE_MS = 10 * 60_000;
 const ServerVersion = z.object({ gitVersion: z.string().regex(/^v\d{1,4}\.\d{1,4}\.\d{1,4}\b/) });
 
 /** One cluster's zero-replica MachinePool, and the data that Cluster API generates for it. */
@@ -33,7 +32,6 @@ export class Shims {
   readonly #tokens: JoinTokens;
   readonly #secrets: NamedWatches<SecretObject>;
   readonly #templates: NamedWatches<TemplateObject>;
-  #server: { client: KubeClient; version: string; readAt: number } | undefined;
   #composed: { from: Generated; token: string; bootstraps: Bootstraps } | undefined;
 
   constructor(context: ClusterContext, tokens: JoinTokens) {
@@ -50,7 +48,9 @@ export class Shims {
       throw new Blocked('ShimPending', 'the Cluster is gone, and its shims with it');
     }
     const token = await this.#tokens.current(options.guest);
-    const generated = options.frozen ? await this.#kept() : await this.#generate(cluster, token, options);
+    const generated = options.frozen
+      ? await this.#kept()
+      : await this.#generateOrKeep(cluster, token, options);
     this.#secrets.sweep();
     this.#templates.sweep();
     return this.#compose(generated, token, demand);
@@ -79,6 +79,16 @@ export class Shims {
     return bootstraps;
   }
 
+  /** A template that is gone or broken must not stop tokens from reaching the data that there is. */
+  async #generateOrKeep(cluster: ClusterObject, token: Token, options: ShimOptions): Promise<Generated> {
+    const generated = await this.#generate(cluster, token, options).catch(asValue);
+    if (!(generated instanceof Blocked)) return generated;
+    const kept = await this.#kept().catch(asValue);
+    if (kept instanceof Blocked) throw generated;
+    options.onProblem(generated);
+    return kept;
+  }
+
   async #generate(
     cluster: ClusterObject,
     token: Token,
@@ -88,11 +98,13 @@ export class Shims {
     const template = await this.#template(settings.clusterAPI?.template?.replaceAll('${name}', clusterName));
     const ca = await this.#secrets.get({ namespace, name: `${clusterName}-ca` });
     const spec = configSpec(template, cluster, ca?.data['tls.crt']);
-    const version = settings.clusterAPI?.version ?? (await this.#serverVersion(guest.client));
+    // The nodes' images do not follow an upgrade of the control plane, so its version is read only once.
+    const version =
+      settings.clusterAPI?.version ??
+      this.#pools()[0]?.metadata.annotations[ANNOTATIONS.shim] ??
+      (await serverVersion(guest.client));
 
-    // Patch releases all give the same data.
-    const minor = version.replace(/\.\d+$/, '');
-    const name = poolName(clusterName, digest([spec, minor], 10));
+    const name = poolName(clusterName, digest([spec, kubeadmApi(version)], 10));
     const earlier = this.#pools().filter(({ metadata }) => metadata.name !== name);
     // One earlier pool stays until this one has data: a pause may still need it.
     await this.#removeExcept([name, earlier[0]?.metadata.name]);
@@ -122,7 +134,7 @@ export class Shims {
   }
 
   /** Under a pause Cluster API generates nothing, and we give the data that there is a new token. */
-  #kept(): Promise<Generated> {
+  async #kept(): Promise<Generated> {
     const [oldest] = this.#pools();
     if (!oldest) throw new Blocked('PlatformPaused', 'a paused Cluster gets no new MachinePool');
     return this.#read(oldest.metadata.name, oldest.metadata.annotations[ANNOTATIONS.shim] ?? '');
@@ -145,14 +157,6 @@ export class Shims {
     throw new Blocked('TemplateMissing', `KubeadmConfigTemplate ${namespace}/${name} does not exist`);
   }
 
-  async #serverVersion(client: KubeClient): Promise<string> {
-    if (this.#server?.client !== client || Date.now() - this.#server.readAt > VERSION_MAX_AGE_MS) {
-      const { gitVersion } = ServerVersion.parse(await client.request('GET', '/version'));
-      this.#server = { client, version: gitVersion.replace(/[-+].*/s, ''), readAt: Date.now() };
-    }
-    return this.#server.version;
-  }
-
   /** Oldest first. */
   #pools(): OurObject[] {
     return this.#context
@@ -172,4 +176,9 @@ export class Shims {
       await this.#context.applier.remove({ ...kind, metadata: ref });
     }
   }
+}
+
+async function serverVersion(client: KubeClient): Promise<string> {
+  const { gitVersion } = ServerVersion.parse(await client.request('GET', '/version'));
+  return gitVersion.replace(/[-+].*/s, '');
 }

@@ -59,6 +59,7 @@ export function describeCluster(objects: ClusterObjects, twins: Twin[]): HostedC
     controlPlaneNamespace: controlPlaneNamespace(ref),
     deletedAt: deletedAt ? Date.parse(deletedAt) : undefined,
     pausedUntil: isAbandoned ? Infinity : pauseEnd(source.spec.pausedUntil),
+    abandoned: isAbandoned,
     conflict: twinConflict(twins, record !== undefined) ?? nativeConflict(objects),
     record,
     aws: awsFacts(objects),

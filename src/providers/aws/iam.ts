@@ -63,7 +63,7 @@ export function accessPolicies(
   const settings = completeSettings(cluster, {
     aws: {
       ...given.aws,
-      roleARN: given.aws?.roleARN ?? suggestedRole(region),
+      roleARN: given.aws?.roleARN ?? (cluster.aws?.accountID && suggestedRole(region)),
       instanceProfile: given.aws?.instanceProfile ?? cluster.aws?.instanceProfile ?? '${infraID}-worker',
     },
   });

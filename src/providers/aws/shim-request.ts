@@ -24,7 +24,7 @@ const KubeletSettings = z.strictObject({
   imageGCHighThresholdPercent: Count,
   imageGCLowThresholdPercent: Count,
   cpuCFSQuota: z.boolean().optional(),
-  clusterDNS: z.never({ error: 'OpenShift does not let a node pool change it' }).optional(),
+  clusterDNS: z.never({ error: 'it is the same for all nodes of a cluster' }).optional(),
 });
 const MAX_SETTINGS_BYTES = 4096;
 

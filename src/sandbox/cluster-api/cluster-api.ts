@@ -64,7 +64,7 @@ export class ClusterApi {
   async add(guest: Cluster, { namespace = 'clusters', config = {} } = {}): Promise<ClusterApiTenant> {
     const { management, cloud } = this.#sandbox;
     const ref = { namespace, name: guest.name };
-    const infraID = infraIDOf(ref);
+    const infraID = infraIDOf(ref, endpointOf(guest));
     const scheduler = startScheduler(guest.client, reporter(this.#sandbox));
     this.#guestStops.set(keyOf(ref), async () => {
       scheduler.stop();
@@ -108,6 +108,11 @@ function reporter({ problems }: Sandbox): (message: string) => void {
   return (message) => problems.add(`cluster-api: ${message}`);
 }
 
+function endpointOf({ server }: Cluster): { host: string; port: number } {
+  const { hostname, port } = new URL(server);
+  return { host: hostname, port: Number(port) };
+}
+
 function clusterObjects(ref: ClusterApiTenant['ref'], guest: Cluster, config: object): Manifest[] {
   const named = (suffix: string): Manifest['metadata'] => ({
     namespace: ref.namespace,
@@ -116,9 +121,8 @@ function clusterObjects(ref: ClusterApiTenant['ref'], guest: Cluster, config: ob
   });
   const secret = (suffix: string, stringData: object): Manifest =>
     manifest(Secrets, named(suffix), { type: api.SECRET_TYPE, stringData });
-  const { hostname, port } = new URL(guest.server);
   const spec = {
-    controlPlaneEndpoint: { host: hostname, port: Number(port) },
+    controlPlaneEndpoint: endpointOf(guest),
     controlPlaneRef: {
       apiGroup: 'controlplane.cluster.x-k8s.io',
       kind: api.ControlPlanes.kind,
