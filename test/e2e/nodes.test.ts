@@ -1,6 +1,6 @@
 // Container nodes: the real Ignition, containerd and kubelet, launched by the real Karpenter.
 import { X509Certificate } from 'node:crypto';
-import { existsSync, readdirSync, readFileSync, readlinkSync } from 'node:fs';
+import { existsSync, readdirSync, readFileSync, readlinkSync, statSync } from 'node:fs';
 import { networkInterfaces } from 'node:os';
 import { join } from 'node:path';
 import { AssignPrivateIpAddressesCommand, DescribeInstancesCommand, EC2Client } from '@aws-sdk/client-ec2';
@@ -158,6 +158,8 @@ test("a node has namespaces of its own, and cannot write to the host's sysctls, 
       .filter((fields) => fields[5]?.startsWith('rw'))
       .map((fields) => fields[4]);
     expect(writable).toContain('/');
+    // A sticky /dev would break the node for every user but root.
+    expect(statSync(`/proc/${pid}/root/dev`).mode & 0o1777).toBe(0o755);
     expect(writable.filter((path) => /^\/(proc|sys\/|usr|opt|bin|sbin|lib)/.test(path))).toEqual([]);
   }
   expect(hostSettings()).toEqual(hostAtStart);
@@ -259,6 +261,13 @@ test('a terminated node leaves no process and no disk', async () => {
   await guest.client.delete(NodeClaims, claim.metadata);
   await expect.poll(() => existsSync(machine.disk)).toBe(false);
   expect(processesIn(network)).toEqual([]);
+});
+
+test('userdata that Ignition refuses powers the node off, with the reason in its log', async () => {
+  const node = rig.sandbox.nodes.boot('refused', identityOf(newInstance(1, { userData: 'not a config' })));
+  await expect.poll(() => node.stage).toBe('power-off');
+  expect(node.logs()).toMatch(/ignition: CRITICAL[^]*error: Ignition failed in its fetch stage/);
+  rig.sandbox.nodes.halt('refused');
 });
 
 test("a node refuses an address outside the nodes' network", async () => {

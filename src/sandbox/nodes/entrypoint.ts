@@ -1,6 +1,7 @@
 import { randomBytes } from 'node:crypto';
 import { existsSync } from 'node:fs';
 import { text } from 'node:stream/consumers';
+import { messageOf } from '../../kube/errors.ts';
 import { jsonText } from '../../kube/objects.ts';
 import { replaceFile } from '../state/records.ts';
 import { waitFor } from '../wait.ts';
@@ -14,7 +15,16 @@ import { GATEWAY, SUBNET } from './subnet.ts';
 /** A container node's first process. When it ends, the kernel ends all the others. */
 export async function runNode(): Promise<void> {
   requireOwnNamespaces({ asInit: true });
-  const boot = jsonText(Boot).parse(await text(process.stdin));
+  try {
+    await start(jsonText(Boot).parse(await text(process.stdin)));
+  } catch (error) {
+    // The command's own handler loads more of the bundle, which the node's root does not have.
+    console.error(`error: ${messageOf(error)}`);
+    process.exit(1);
+  }
+}
+
+async function start(boot: Boot): Promise<void> {
   begin('network');
   Object.assign(process.env, imageEnvironment(MOUNTED_IMAGE.debian));
   enterRoot(boot);

@@ -24,7 +24,10 @@ export function enterRoot({ disk, image, cpus }: Boot): void {
   const lend = (source: string, path = source): void => bindReadOnly(source, folder(path));
 
   execute('mount', '--bind', root, root);
-  for (const path of ['/dev', '/run', '/sys', '/tmp']) execute('mount', '-t', 'tmpfs', 'tmpfs', folder(path));
+  for (const path of ['/dev', '/run', '/sys', '/tmp']) {
+    // By default it would be sticky, and `>/dev/null` then fails for any user but the device's owner.
+    execute('mount', '-t', 'tmpfs', '-o', 'mode=755', 'tmpfs', folder(path));
+  }
   execute('mount', '-t', 'proc', '-o', 'ro,nosuid,nodev,noexec', 'proc', folder('/proc'));
   for (const device of DEVICES) {
     writeFileSync(join(root, device), '');
