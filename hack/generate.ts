@@ -8,6 +8,8 @@ import { yamlStream } from '../src/install/yaml.ts';
 import { packagePath } from '../src/kube/package-files.ts';
 import type { Manifest } from '../src/kube/resources.ts';
 import { awsCrds } from './crds/karpenter-aws.ts';
+import { azureCrds } from './crds/karpenter-azure.ts';
+import { unboundedCrds } from './crds/karpenter-unbounded.ts';
 import { dashboard } from './dashboard.ts';
 import { reference } from './docs/reference.ts';
 import { troubleshooting } from './docs/troubleshooting.ts';
@@ -17,6 +19,8 @@ type Files = Record<string, string>;
 
 const generators: (() => Files | Promise<Files>)[] = [
   () => crdFiles('karpenter-aws', awsCrds()),
+  () => crdFiles('karpenter-azure', azureCrds()),
+  () => crdFiles('karpenter-unbounded', unboundedCrds()),
   () =>
     Object.fromEntries(Object.entries(chartFiles()).map(([name, text]) => [`assets/chart/${name}`, text])),
   () => ({ 'assets/monitoring/alerts.yaml': yamlStream([alertRules()]) }),

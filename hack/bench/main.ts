@@ -6,6 +6,7 @@ import { manifest } from '../../src/kube/resources.ts';
 import { Sandbox } from '../../src/sandbox/sandbox.ts';
 import { waitFor } from '../../src/sandbox/wait.ts';
 import { idleLauncher } from '../../src/sandbox/workloads.ts';
+import { bootstrapServerRows } from './bootstrap-server.ts';
 import { csrRows } from './csrs.ts';
 import { fleetRows } from './fleet.ts';
 import { idleRows, injectionRows } from './one-cluster.ts';
@@ -16,6 +17,7 @@ const parts: Record<string, () => Promise<Row[]>> = {
   csr: async () =>
     csrRows(sandbox, served, await sandbox.addHostedCluster({ name: 'floor', controllers: false })),
   injection: () => injectionRows(served),
+  bootstrap: bootstrapServerRows,
   fleet: () => fleetRows(sandbox, operator),
 };
 const chosen = process.argv.length > 2 ? process.argv.slice(2) : Object.keys(parts);

@@ -34,9 +34,14 @@ export const REASONS = {
     "Migrate the guest's stored objects and trim the CRD's status.storedVersions, or keep the old CRDs.",
 
   RoleMissing: 'Set aws.roleARN in a policy or in the Autoprovisioner.',
+  SettingMissing: 'Set what the message names.',
   InvalidSettings: 'Correct the setting that the message names.',
   AccountChangeRefused: 'Drain the nodes first: the new role could neither see nor end them.',
   CloudCallFailed: 'Check that the role exists and has the policies that `autoprovision iam` prints.',
+  ResourceGroupShared:
+    'Give the cluster a node resource group of its own, and name or tag it after the cluster. Nodes are kept.',
+  SecurityGroupMissing: 'Leave exactly one network security group of that name in the node resource group.',
+  UnboundedCrdsMissing: 'Install Unbounded in the guest, with its MachineClass and MachineAllocation CRDs.',
 
   ShimPending: 'Nothing, unless it lasts: then look at the conditions of the object that the message names.',
   ShimInvalid:
@@ -59,6 +64,9 @@ export const REASONS = {
   NodeClassNotReady:
     "Look at the class's conditions in the guest: its subnets, security group or the role's rights are amiss.",
   TooManyShims: 'Use fewer distinct kubelet settings and version pins across the node classes.',
+  IgnitionUnsupported: 'Use a Cluster API template in the cloud-config format, or another provider.',
+  KubeletVersionMismatch:
+    "Remove clusterAPI.version, or set it to the API server's. A version with a suffix cannot be served.",
   TokenExpired: 'A rotation is held up. Check that Karpenter runs and that no upgrade has failed.',
 
   StartHeld: 'Check the nodes that the message names, then run the command in it to accept their loss.',

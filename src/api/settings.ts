@@ -3,9 +3,13 @@ import * as z from 'zod';
 const VARIABLE = String.raw`\$\{(infraID|name|namespace|accountID)\}`;
 const ACCOUNT = String.raw`([0-9]{12}|\$\{accountID\})`;
 
+function templateWord(characters: string): string {
+  return `([${characters}]|${VARIABLE})+`;
+}
+
 /** Text made of the given characters and our variables, so that the API server refuses an unknown one. */
 function template(characters: string, prefix = ''): z.ZodString {
-  const pattern = new RegExp(`^${prefix}([${characters}]|${VARIABLE})+$`);
+  const pattern = new RegExp(`^${prefix}${templateWord(characters)}$`);
   return z.string().max(1024).regex(pattern);
 }
 
@@ -60,6 +64,48 @@ const AwsSettings = z.object({
     .describe("Cluster API only: the issuer of the guest's ServiceAccount tokens, for `autoprovision iam`."),
 });
 
+const GUID = '[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}';
+const Guid = z.string().regex(new RegExp(`^${GUID}$`));
+const AZURE_NAME = '-A-Za-z0-9_.';
+
+/** The ARM id of a resource, whose group and names are each a `word`. */
+function armID(word: string, service: string, ...types: string[]): z.ZodString {
+  const path = types.map((type) => `/${type}/${word}`).join('');
+  const pattern = `^/subscriptions/${GUID}/resource[Gg]roups/${word}/providers/Microsoft\\.${service}${path}$`;
+  return z.string().max(1024).regex(new RegExp(pattern));
+}
+
+export const AzureSettings = z.object({
+  tenantID: Guid.optional().describe('The Entra tenant of the identity.'),
+  clientID: Guid.optional().describe('The identity that Karpenter and the operator use for the cluster.'),
+  subscriptionID: Guid.optional().describe('Where the VMs run.'),
+  location: z
+    .string()
+    .regex(/^[a-z0-9]{1,64}$/)
+    .optional()
+    .describe('Their region, such as westeurope.'),
+  nodeResourceGroup: template(AZURE_NAME)
+    .optional()
+    .describe('Their resource group: one for each cluster. May use ${infraID}, ${name} and ${namespace}.'),
+  subnetID: armID(templateWord(AZURE_NAME), 'Network', 'virtualNetworks', 'subnets')
+    .optional()
+    .describe('The ARM id of their subnet, unless a node class names another. May use the same variables.'),
+  sshPublicKey: z
+    .string()
+    .max(4096)
+    .regex(/^ssh-(rsa|ed25519) [A-Za-z0-9+/=]+( [ -~]*)?$/)
+    .optional()
+    .describe('For their admin user. Karpenter does not start without one.'),
+  nodeIdentities: z
+    .array(armID(`[${AZURE_NAME}]+`, 'ManagedIdentity', 'userAssignedIdentities'))
+    .min(1)
+    .max(10)
+    .optional()
+    .describe(
+      'The ARM ids of managed identities to give them. The only one of these settings that is optional.',
+    ),
+});
+
 const NodeSettings = z.object({
   release: ImageReference.optional().describe(
     "Pins nodes to a release image, or to a version in the cluster's history. Default: the newest completed.",
@@ -73,12 +119,15 @@ const NodeSettings = z.object({
 
 const KarpenterSettings = z.object({
   image: ImageReference.optional().describe(
-    "Karpenter's image. Default: the one this version was tested with.",
+    "Karpenter's image. Default: the version that the built-in CRDs are for. The unbounded provider has none.",
+  ),
+  sidecarImage: ImageReference.optional().describe(
+    "The image of Azure's bootstrap server. Default: the operator's own, from AUTOPROVISION_IMAGE.",
   ),
   crdsFrom: ObjectName.optional().describe(
     "A ConfigMap in the operator's namespace with the CRDs for that image, installed instead of the built-in ones.",
   ),
-  replicas: z.int().min(1).max(5).optional().describe('Default: 1.'),
+  replicas: z.int().min(1).max(5).optional().describe('Default: 1, and 2 for the unbounded provider.'),
   resources: z
     .object({ requests: Quantities.optional(), limits: Quantities.optional() })
     .optional()
@@ -140,13 +189,18 @@ export const OverrideSpec = z.object({
     .optional()
     .describe('What happens to nodes when a policy or override sets the gate to false. Default: Retain.'),
   aws: AwsSettings.optional().describe('Settings of the aws provider.'),
+  azure: AzureSettings.optional().describe('Settings of the azure provider.'),
   nodes: NodeSettings.optional().describe('HyperShift only: what the nodes run.'),
 });
 export type OverrideSpec = z.infer<typeof OverrideSpec>;
 
 /** What a cluster is run with, once policies and its override are merged. */
 export const Settings = OverrideSpec.omit({ featureGates: true, suspend: true }).extend({
-  provider: z.string().max(63).optional().describe("Default: from the cluster's platform."),
+  provider: z
+    .string()
+    .max(63)
+    .optional()
+    .describe("aws, azure or unbounded. Default: from the cluster's platform."),
   karpenter: KarpenterSettings.optional().describe('What runs on the management cluster.'),
   clusterAPI: ClusterApiSettings.optional().describe('Settings of the cluster-api platform.'),
   payloadStore: PayloadStoreSettings.optional().describe("Holds userdata that is above the cloud's limit."),

@@ -1,6 +1,7 @@
 import { Command, type Option, type ParseOptionsResult } from 'commander';
 import manifest from '../../package.json' with { type: 'json' };
 import { oneLine } from '../kube/text.ts';
+import type { BootstrapServerFlags } from './bootstrap-server.ts';
 import {
   booleanFlag,
   clusterArgument,
@@ -133,12 +134,32 @@ export function buildProgram(): Command {
     );
 
   command(
+    'bootstrap-server',
+    "serve Azure's node bootstrapping API; the operator runs it beside Karpenter",
+    'autoprovision bootstrap-server --data bootstrap.json --subscription $ID --resource-group demo --cluster-name demo',
+    [
+      flag('--listen <host:port>', 'a loopback address').default('127.0.0.1:8082'),
+      ...[
+        flag('--data <file>', 'the join data that the operator keeps current'),
+        flag('--subscription <id>', "Karpenter's AZURE_SUBSCRIPTION_ID"),
+        flag('--resource-group <name>', "Karpenter's ARM_RESOURCE_GROUP"),
+        flag('--cluster-name <name>', "Karpenter's CLUSTER_NAME"),
+      ].map((option) => option.makeOptionMandatory()),
+    ],
+  ).action(async (flags: BootstrapServerFlags) =>
+    (await import('./bootstrap-server.ts')).serveBootstrap(flags),
+  );
+
+  command(
     'sandbox',
     'run the operator on local clusters, and watch a node join',
     'autoprovision sandbox --once',
     [
       booleanFlag('--once', 'exit once the node has joined'),
       booleanFlag('--real', "run upstream's Karpenter against moto; needs Linux and Go"),
+      flag('--provider <name>', 'whose Karpenter to show')
+        .choices(['aws', 'azure', 'unbounded'])
+        .default('aws'),
       flag('--nodes <kind>', 'what an instance boots; real kubelets need Linux')
         .choices(['stand-in', 'kubelet'])
         .default('stand-in'),

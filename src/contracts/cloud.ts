@@ -1,3 +1,6 @@
+import type { KubeClient } from '../kube/client.ts';
+import type { Blocked } from './blocked.ts';
+
 /** The cloud's own record of a machine. */
 export interface Machine {
   id: string;
@@ -10,6 +13,13 @@ export interface Machine {
   nodeNames: string[];
   dnsNames: string[];
   addresses: string[];
+}
+
+/** A fault in how the cloud is set up. Karpenter is not started beside it. */
+export interface Obstacle {
+  problem: Blocked;
+  /** Karpenter would do harm, and not merely fail to launch. */
+  mustStop: boolean;
 }
 
 /** One cluster's machines, seen with that cluster's own credentials. Failures are Blocked. */
@@ -26,4 +36,8 @@ export interface Cloud {
   listOwned(): Promise<Machine[]>;
   /** Ends those of the machines that are `owned`. */
   terminate(machines: Machine[]): Promise<void>;
+  /** Asked before each start of Karpenter, and once a minute while it runs. */
+  obstacle?(): Promise<Obstacle | undefined>;
+  /** For a cloud that keeps its records in the guest. Undefined while that cannot be reached. */
+  useGuest?(client: KubeClient | undefined): void;
 }

@@ -14,7 +14,8 @@ import type { UserData } from './userdata.ts';
 /** What is deployed, and what a machine is. */
 export interface Provider {
   readonly name: string;
-  readonly defaultImage: string;
+  /** Without one, `completeSettings` must insist on `karpenter.image`. */
+  readonly defaultImage: string | undefined;
   /** Variables of Karpenter's that a policy may not set. */
   readonly reservedEnv: string[];
   /** What the cloud expects in a web identity token, where the platform has no convention of its own. */
@@ -27,11 +28,14 @@ export interface Provider {
   admissionPolicies(cluster: HostedCluster): Manifest[];
   /** Fills in variables. Throws Blocked if the cluster cannot be run with the result. */
   completeSettings(cluster: HostedCluster, settings: Settings): Settings;
+  /** The stored settings with the latest credentials: all that a cluster takes while it is not running. */
+  withCredentials(stored: Settings, latest: Settings): Settings;
   /** Who the settings act as. Machines in one account cannot be reached from another. */
   identity(settings: Settings): { account: string; principal: string };
   pod(cluster: HostedCluster, settings: Settings, paths: PodPaths): PodInputs;
   cloud(cluster: HostedCluster, settings: Settings, scope: CloudScope): Cloud;
-  nodeClasses(scope: NodeClassScope): NodeClasses;
+  /** Left out where others join the machines. Such a cluster gets no shim. */
+  nodeClasses?(scope: NodeClassScope): NodeClasses;
   /** What an admin must grant in the cloud, for this one cluster. Variables in `settings` are not filled in yet. */
   accessPolicies?(cluster: HostedCluster, settings: Settings, request: AccessRequest): CloudAccessPolicies;
 }
@@ -64,18 +68,35 @@ export interface ProviderCrds {
   required: string[];
   optional: string[];
   /** Lets a tenant leave out what the operator fills in. */
-  adjust(crd: Manifest): Manifest;
+  adjust?(crd: Manifest): Manifest;
 }
 
 export interface PodPaths {
   /** Where the files of PodInputs are mounted. */
   folder: string;
   cloudToken: string;
+  /** Where a sidecar finds its files. */
+  sidecarFolder: string;
 }
 
 export interface PodInputs {
   env: Record<string, string>;
+  /** Read only at start: a change restarts the pod. */
   files: Record<string, string>;
+  /** Where no policy says otherwise. */
+  defaults?: { replicas?: number; featureGates?: Record<string, boolean> };
+  spreadOverHosts?: boolean;
+  /** Karpenter does not start without the file of a ServiceAccount token. It gets one that is no credential. */
+  needsAccountToken?: boolean;
+  sidecar?: Sidecar;
+}
+
+/** A command of our own binary, run beside Karpenter. */
+export interface Sidecar {
+  name: string;
+  args: string[];
+  /** All that it sees of Karpenter's Secret. They come from `NodeClassReport.files`, and change without a restart. */
+  files: string[];
 }
 
 export interface CloudScope {
@@ -109,6 +130,12 @@ export interface NodeClassReport {
   tokenExpiresAt: number | undefined;
   subnetIDs: string[];
   againInMs: number | undefined;
+  /** Where new nodes do not get the shim's version. */
+  nodeVersion?: string;
+  /** For the sidecar. Left out to keep those that it has. */
+  files?: Record<string, string>;
+  /** No machine could join, so a Karpenter that is not running is not started. */
+  blocksLaunches?: boolean;
 }
 
 /** Keeps one guest's node classes current. */

@@ -1,6 +1,6 @@
 import * as z from 'zod';
 import type { Settings } from '../api/settings.ts';
-import { Blocked } from '../contracts/blocked.ts';
+import { Blocked, orBlocked } from '../contracts/blocked.ts';
 import type { Provider } from '../contracts/provider.ts';
 import type { Cache } from '../kube/cache.ts';
 import { messageOf } from '../kube/errors.ts';
@@ -49,7 +49,10 @@ export class AdminFiles {
     if (taken) throw new Error(`karpenter.env sets ${taken.name}, which only the operator may set`);
     this.trustedCA(settings);
     if (settings.karpenter?.crdsFrom === undefined) return;
-    for (const provider of providers) this.crds(provider, settings);
+    // Without a provider, they have to be the CRDs of one. A cluster of another gets a condition.
+    const sets = providers.map((provider) => orBlocked(() => this.crds(provider, settings)));
+    const [first] = sets;
+    if (first instanceof Blocked && sets.every((set) => set instanceof Blocked)) throw first;
   }
 
   #data(field: string, name: string): Record<string, string> {

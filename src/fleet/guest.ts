@@ -14,6 +14,7 @@ import { inlineEndpoint } from '../kube/inline-kubeconfig.ts';
 import { Identity } from '../kube/objects.ts';
 import * as kinds from '../kube/resources.ts';
 import { ClaimObject, NodeClaims } from '../providers/karpenter/claims.ts';
+import { LeaseObject, rivalAmong, type Rival } from '../providers/karpenter/rival.ts';
 import type { HasClaims } from './phase.ts';
 import { ourApplier } from './workloads.ts';
 
@@ -33,8 +34,6 @@ const MAX_LABELLED = 100;
 const COUNT_INTERVAL_MS = 500;
 /** The Lease of a Karpenter with default settings. Ours has another name. */
 const RIVAL_LEASE = 'karpenter-leader-election';
-/** One that was stopped gives its Lease up. One that only let it lapse is likely restarting. */
-const RIVAL_GRACE_MS = 30 * 60_000;
 
 const OWNED_KINDS = [
   kinds.Crds,
@@ -48,14 +47,6 @@ const OWNED_KINDS = [
 ];
 
 const Owned = z.object({ metadata: Identity.extend({ uid: z.string() }) });
-const Lease = z.object({
-  metadata: Identity,
-  spec: z.object({
-    holderIdentity: z.string().default('').transform(Boolean),
-    renewTime: z.string().max(64).default(''),
-    leaseDurationSeconds: z.number().default(0),
-  }),
-});
 
 /** One guest cluster: its connection, its watches, and the loops that run on them. */
 export class Guest {
@@ -67,7 +58,7 @@ export class Guest {
   /** What we installed, by kind. */
   readonly owned: Record<string, Cache<z.infer<typeof Owned>>>;
   readonly #options: GuestOptions;
-  readonly #rivalLeases: Cache<z.infer<typeof Lease>>;
+  readonly #rivalLeases: Cache<LeaseObject>;
   #approval: { approver: Approver; cloud: Cloud } | undefined;
   #classes: NodeClasses | undefined;
   #countTimer: NodeJS.Timeout | undefined;
@@ -93,7 +84,7 @@ export class Guest {
     });
     this.#rivalLeases = new Cache(this.client, {
       resource: kinds.Leases,
-      schema: Lease,
+      schema: LeaseObject,
       fieldSelector: `metadata.name=${RIVAL_LEASE}`,
       limit: MAX_LABELLED,
       onChange: () => this.#wakeSoon(),
@@ -131,17 +122,8 @@ export class Guest {
     return this;
   }
 
-  /** Another Karpenter that works on this guest, and until when its Lease lasts. */
-  rival(): { message: string; until: number } | undefined {
-    for (const { metadata, spec } of this.#rivalLeases.values()) {
-      const until = Date.parse(spec.renewTime) + spec.leaseDurationSeconds * 1000 + RIVAL_GRACE_MS;
-      if (!spec.holderIdentity || !(until > Date.now())) continue;
-      return {
-        message: `another Karpenter holds the guest's Lease ${kinds.keyOf(metadata)}; stop it, and delete the Lease`,
-        until,
-      };
-    }
-    return undefined;
+  rival(): Rival | undefined {
+    return rivalAmong(this.#rivalLeases.values());
   }
 
   approver(cloud: Cloud): Approver {
@@ -159,10 +141,10 @@ export class Guest {
   }
 
   /** Call once the CRDs are established. */
-  nodeClasses(provider: Provider): NodeClasses {
+  nodeClasses(provider: Provider): NodeClasses | undefined {
     const { client, claims, events } = this;
     const wake = (): void => this.#options.wake();
-    this.#classes ??= provider.nodeClasses({
+    this.#classes ??= provider.nodeClasses?.({
       client,
       claims,
       events,

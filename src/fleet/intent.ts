@@ -25,7 +25,6 @@ export function proposedSettings(
     // What runs on the management cluster is not an override's to say, nor to hold back.
     return invalid.source === 'override' && isRunning ? { ...stored, karpenter: settings.karpenter } : stored;
   }
-  const roleARN = settings.aws?.roleARN ?? stored?.aws?.roleARN;
-  const wanted = isRunning || !stored ? settings : { ...stored, aws: { ...stored.aws, roleARN } };
+  const wanted = isRunning || !stored ? settings : provider.withCredentials(stored, settings);
   return orBlocked(() => provider.completeSettings(cluster, wanted));
 }

@@ -1,8 +1,10 @@
 import { Blocked } from '../contracts/blocked.ts';
 import type { Provider } from '../contracts/provider.ts';
 import { aws } from '../providers/aws/provider.ts';
+import { azure } from '../providers/azure/provider.ts';
+import { unbounded } from '../providers/unbounded/provider.ts';
 
-export const PROVIDERS: Provider[] = [aws];
+export const PROVIDERS: Provider[] = [aws, azure, unbounded];
 
 export function providerNamed(name: string): Provider {
   const provider = PROVIDERS.find((candidate) => candidate.name === name);

@@ -83,7 +83,12 @@ function container({ namespace, image, port, args }: DeploymentOptions, tuning: 
       `--listen=:${port}`,
       ...args.map((arg) => arg.split('$').join('$$')),
     ],
-    env: [{ name: 'UNLEASH_API_TOKEN', valueFrom: { secretKeyRef: unleashToken } }, ...(tuning.env ?? [])],
+    env: [
+      // Azure's bootstrap server runs from the same image.
+      { name: 'AUTOPROVISION_IMAGE', value: image },
+      { name: 'UNLEASH_API_TOKEN', valueFrom: { secretKeyRef: unleashToken } },
+      ...(tuning.env ?? []),
+    ],
     ports: [{ name: METRICS_PORT_NAME, containerPort: port }],
     livenessProbe: { ...probe('/healthz'), failureThreshold: 6 },
     readinessProbe: { ...probe('/readyz'), periodSeconds: 5 },

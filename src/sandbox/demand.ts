@@ -1,10 +1,15 @@
 import { manifest, Pods, type Manifest } from '../kube/resources.ts';
-import { ARCH_LABEL, NodePools } from './karpenter/api.ts';
+import { ARCH_LABEL, NodeClasses, NodePools } from './karpenter/api.ts';
 
 /** A Karpenter NodePool, as a tenant would write it. */
-export function nodePool({ name = 'default', nodeClass = 'default', arch = 'amd64' } = {}): Manifest {
+export function nodePool({
+  name = 'default',
+  nodeClasses = NodeClasses,
+  nodeClass = 'default',
+  arch = 'amd64',
+} = {}): Manifest {
   const spec = {
-    nodeClassRef: { group: 'karpenter.k8s.aws', kind: 'EC2NodeClass', name: nodeClass },
+    nodeClassRef: { group: nodeClasses.apiVersion.split('/')[0], kind: nodeClasses.kind, name: nodeClass },
     requirements: [{ key: ARCH_LABEL, operator: 'In', values: [arch] }],
   };
   return manifest(NodePools, { name }, { spec: { template: { spec } } });

@@ -58,7 +58,9 @@ export class PodFiles {
     this.#namespace = namespace;
     this.#spec = spec;
     this.mounts = Object.fromEntries(
-      spec.containers[0].volumeMounts.map(({ name, mountPath }) => [mountPath, join(this.#folder, name)]),
+      spec.containers
+        .flatMap(({ volumeMounts }) => volumeMounts)
+        .map(({ name, mountPath }) => [mountPath, join(this.#folder, name)]),
     );
   }
 
@@ -71,9 +73,9 @@ export class PodFiles {
   }
 
   /** Variables that come from the pod's own fields or resources are left unset. */
-  async environment(): Promise<Record<string, string>> {
+  async environment(container = this.#spec.containers[0]): Promise<Record<string, string>> {
     const env: Record<string, string> = {};
-    for (const { name, value = '', valueFrom } of this.#spec.containers[0].env) {
+    for (const { name, value = '', valueFrom } of container.env) {
       const ref = valueFrom?.secretKeyRef ?? valueFrom?.configMapKeyRef;
       const found = ref && (await this.#read(ref.name, Boolean(valueFrom?.secretKeyRef)))?.[ref.key];
       if (!valueFrom) env[name] = this.mapPaths(value);

@@ -8,6 +8,7 @@ import { manifest, Pods, resource } from '../kube/resources.ts';
 import type { Cluster } from './cluster.ts';
 import { nodePool, pod } from './demand.ts';
 import type { Tenant } from './hypershift/tenant.ts';
+import type { Machines } from './machine.ts';
 import { Pod } from './pods.ts';
 import { scratchFolder } from './processes.ts';
 import { RealKarpenter } from './real/karpenter.ts';
@@ -16,7 +17,7 @@ import { ROLE_ARN_TEMPLATE, Sandbox, type SandboxOptions } from './sandbox.ts';
 import { ensureTools } from './tools.ts';
 import { waitFor } from './wait.ts';
 
-const Policies = resource('autoprovision.dev/v1alpha1', 'AutoprovisionPolicy');
+export const Policies = resource('autoprovision.dev/v1alpha1', 'AutoprovisionPolicy');
 const Autoprovisioners = resource('autoprovision.dev/v1alpha1', 'Autoprovisioner');
 const Autoprovisioner = z.object({
   status: z.object({ phase: z.string(), gate: z.object({ source: z.string() }), conditions: Conditions }),
@@ -24,6 +25,7 @@ const Autoprovisioner = z.object({
 
 export interface TourOptions extends Pick<SandboxOptions, 'nodes' | 'state' | 'address'> {
   once: boolean;
+  provider?: 'aws' | 'azure' | 'unbounded';
   /** Run upstream's Karpenter against moto. */
   real: boolean;
 }
@@ -41,13 +43,18 @@ function introduction({ real, nodes }: TourOptions): string {
   return `Real:      ${programs.join(', ')}.\nStand-ins: ${standIns.join(', ')}.\nNothing listens beyond loopback.\n`;
 }
 
-function say(message: string): void {
+export function say(message: string): void {
   console.log(`${process.uptime().toFixed(1).padStart(6)} s  ${message}`);
 }
 
 /** Starts a sandbox and shows the main job in it. Unless `once`, it then lasts as long as the operator. */
 export async function tour(options: TourOptions): Promise<void> {
-  const { once, real, state, address = '127.0.0.1' } = options;
+  const { once, real, state, address = '127.0.0.1', provider = 'aws' } = options;
+  if (provider !== 'aws') {
+    if (real || state !== undefined || address !== '127.0.0.1' || options.nodes === 'kubelet')
+      throw new Error(`--provider ${provider} can go only with --once`);
+    return (await import('./provider-tour.ts')).providerTour({ provider, once });
+  }
   if (real && state !== undefined)
     throw new Error('--real cannot go with --state: moto forgets its instances');
   if (real && address !== '127.0.0.1')
@@ -118,7 +125,7 @@ async function resume(sandbox: Sandbox, once: boolean, kubectl: string): Promise
   throw new Error(`the operator exited\n${sandbox.diagnosis()}`);
 }
 
-function closingWords(kubectl: string, log: string): string {
+export function closingWords(kubectl: string, log: string): string {
   return `There is a kubectl at ${kubectl}\nThe operator logs to ${log}\n\nCtrl-C stops everything.`;
 }
 
@@ -131,16 +138,21 @@ async function openGate({ management }: Sandbox, demo: Tenant, other: Tenant): P
   };
   await management.apply([manifest(Policies, { name: 'canary' }, { spec })]);
 
-  const reach = async ({ key, ref }: Tenant, phase: string): Promise<void> => {
-    const { gate } = await waitFor(`${key} to be ${phase}`, async () => {
-      const status = (await management.client.get(Autoprovisioners, ref, Autoprovisioner))?.status;
-      if (status?.phase === phase) return status;
-      throw new Error(findCondition(status?.conditions ?? [], 'Ready')?.message ?? 'it has no status');
-    });
-    say(`${key} is ${phase} (gate source: ${gate.source})`);
-  };
-  await reach(other, 'Disabled');
-  await reach(demo, 'Active');
+  await reachPhase(management, other, 'Disabled');
+  await reachPhase(management, demo, 'Active');
+}
+
+export async function reachPhase(
+  management: Cluster,
+  { key, ref }: Pick<Tenant, 'key' | 'ref'>,
+  phase: string,
+): Promise<void> {
+  const { gate } = await waitFor(`${key} to be ${phase}`, async () => {
+    const status = (await management.client.get(Autoprovisioners, ref, Autoprovisioner))?.status;
+    if (status?.phase === phase) return status;
+    throw new Error(findCondition(status?.conditions ?? [], 'Ready')?.message ?? 'it has no status');
+  });
+  say(`${key} is ${phase} (gate source: ${gate.source})`);
 }
 
 async function joinNode(
@@ -155,11 +167,7 @@ async function joinNode(
   const instance = await waitFor('an instance', () => cloud.instancesOf(infraID)[0]);
   say(`${launcher} launched ${instance.id} with the operator's userdata and ${instance.imageId}`);
 
-  const machine = await waitFor('the machine to boot', () => (nodes ?? machines).get(instance.id));
-  const client = await waitFor('its client certificate', () => machine.clientCertificate);
-  say(`The operator approved its client CSR: ${describeCertificate(client.cert, guest)}`);
-  const serving = await waitFor('its serving certificate', () => machine.servingCertificate);
-  say(`The operator approved its serving CSR: ${describeCertificate(serving.cert, guest)}`);
+  await followCertificates(nodes ?? machines, instance.id, guest);
 
   const nodeName = await waitFor('the pod to get its node', async () => {
     const current = await guest.client.get(Pods, web.metadata, Pod);
@@ -167,6 +175,18 @@ async function joinNode(
     return (nodes !== undefined || current?.status.phase === 'Running') && current?.spec.nodeName;
   });
   say(`Node ${nodeName} has joined, and pod "web" is on it`);
+}
+
+export async function followCertificates(
+  machines: NonNullable<Sandbox['nodes']> | Machines,
+  id: string,
+  guest: Cluster,
+): Promise<void> {
+  const machine = await waitFor('the machine to boot', () => machines.get(id));
+  const client = await waitFor('its client certificate', () => machine.clientCertificate);
+  say(`The operator approved its client CSR: ${describeCertificate(client.cert, guest)}`);
+  const serving = await waitFor('its serving certificate', () => machine.servingCertificate);
+  say(`The operator approved its serving CSR: ${describeCertificate(serving.cert, guest)}`);
 }
 
 function describeCertificate(pem: string, guest: Cluster): string {
@@ -178,19 +198,21 @@ function describeCertificate(pem: string, guest: Cluster): string {
   return `${names}, signed by ${certificate.issuer}`;
 }
 
+export function kubectlFor({ kubeconfig }: Cluster): string {
+  return `kubectl --kubeconfig '${kubeconfig.replaceAll("'", `'\\''`)}'`;
+}
+
 function nextSteps(management: Cluster, demo: Cluster, other: Cluster): string {
-  const kubectl = ({ kubeconfig }: Cluster): string =>
-    `kubectl --kubeconfig '${kubeconfig.replaceAll("'", `'\\''`)}'`;
   return `
 Look around, from another terminal:
-  ${kubectl(management)} get autoprovisionpolicies,autoprovisioners -A
-  ${kubectl(demo)} get nodes,nodeclaims,ec2nodeclasses,csr,pods
+  ${kubectlFor(management)} get autoprovisionpolicies,autoprovisioners -A
+  ${kubectlFor(demo)} get nodes,nodeclaims,ec2nodeclasses,csr,pods
 
 Ask for another node:
-  ${kubectl(demo)} run more --image=app --overrides='{"spec":{"containers":[{"name":"app","image":"app","resources":{"requests":{"cpu":"3"}}}]}}'
+  ${kubectlFor(demo)} run more --image=app --overrides='{"spec":{"containers":[{"name":"app","image":"app","resources":{"requests":{"cpu":"3"}}}]}}'
 
 Turn the gate on for the other cluster, and see its node class appear:
-  ${kubectl(management)} -n clusters label hostedcluster other tier=canary
-  ${kubectl(other)} get ec2nodeclasses
+  ${kubectlFor(management)} -n clusters label hostedcluster other tier=canary
+  ${kubectlFor(other)} get ec2nodeclasses
 `;
 }

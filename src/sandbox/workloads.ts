@@ -17,6 +17,8 @@ export interface Launch {
   args: string[];
   env: Record<string, string>;
   mounts: Record<string, string>;
+  /** The pod's other containers. */
+  sidecars: Pick<Launch, 'args' | 'env'>[];
   /** Aborts when the pod is no longer wanted, which may be before it is ready. */
   signal: AbortSignal;
 }
@@ -180,7 +182,7 @@ export class Workloads {
   async #prepare({ files, stop }: Revision, namespace: string, template: PodTemplate): Promise<Launch> {
     const { client } = this.#loop;
     const { serviceAccountName: name, containers } = template.spec;
-    const [{ image, args }] = containers;
+    const [{ image }] = containers;
     if (name && !(await client.get(ServiceAccounts, { namespace, name }, Identified))) {
       throw new Error(`ServiceAccount "${name}" not found`);
     }
@@ -189,11 +191,15 @@ export class Workloads {
     await client.request('POST', `${pathOf(Pods, { namespace })}?dryRun=All`, pod);
     if (this.brokenImages.has(image)) throw new Error(`cannot pull ${image}`);
     await files.sync();
+    const commandOf = async (container: (typeof containers)[0]): Promise<Launch['sidecars'][0]> => ({
+      args: container.args.map((arg) => files.mapPaths(arg)),
+      env: await files.environment(container),
+    });
     return {
       namespace,
       image,
-      args: args.map((arg) => files.mapPaths(arg)),
-      env: await files.environment(),
+      ...(await commandOf(containers[0])),
+      sidecars: await Promise.all(containers.slice(1).map(commandOf)),
       mounts: files.mounts,
       signal: stop.signal,
     };

@@ -189,6 +189,50 @@ spec:
                       description: "Cluster API only: the issuer of the guest's ServiceAccount tokens, for `autoprovision iam`."
                       type: "string"
                       maxLength: 255
+                azure:
+                  description: "Settings of the azure provider."
+                  type: "object"
+                  properties:
+                    tenantID:
+                      description: "The Entra tenant of the identity."
+                      type: "string"
+                      pattern: "^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$"
+                    clientID:
+                      description: "The identity that Karpenter and the operator use for the cluster."
+                      type: "string"
+                      pattern: "^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$"
+                    subscriptionID:
+                      description: "Where the VMs run."
+                      type: "string"
+                      pattern: "^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$"
+                    location:
+                      description: "Their region, such as westeurope."
+                      type: "string"
+                      pattern: "^[a-z0-9]{1,64}$"
+                    nodeResourceGroup:
+                      description: "Their resource group: one for each cluster. May use ${infraID}, ${name} and ${namespace}."
+                      type: "string"
+                      maxLength: 1024
+                      pattern: "^([-A-Za-z0-9_.]|\\$\\{(infraID|name|namespace|accountID)\\})+$"
+                    subnetID:
+                      description: "The ARM id of their subnet, unless a node class names another. May use the same variables."
+                      type: "string"
+                      maxLength: 1024
+                      pattern: "^\\/subscriptions\\/[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}\\/resource[Gg]roups\\/([-A-Za-z0-9_.]|\\$\\{(infraID|name|namespace|accountID)\\})+\\/providers\\/Microsoft\\.Network\\/virtualNetworks\\/([-A-Za-z0-9_.]|\\$\\{(infraID|name|namespace|accountID)\\})+\\/subnets\\/([-A-Za-z0-9_.]|\\$\\{(infraID|name|namespace|accountID)\\})+$"
+                    sshPublicKey:
+                      description: "For their admin user. Karpenter does not start without one."
+                      type: "string"
+                      maxLength: 4096
+                      pattern: "^ssh-(rsa|ed25519) [A-Za-z0-9+/=]+( [ -~]*)?$"
+                    nodeIdentities:
+                      description: "The ARM ids of managed identities to give them. The only one of these settings that is optional."
+                      minItems: 1
+                      maxItems: 10
+                      type: "array"
+                      items:
+                        type: "string"
+                        maxLength: 1024
+                        pattern: "^\\/subscriptions\\/[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}\\/resource[Gg]roups\\/[-A-Za-z0-9_.]+\\/providers\\/Microsoft\\.ManagedIdentity\\/userAssignedIdentities\\/[-A-Za-z0-9_.]+$"
                 nodes:
                   description: "HyperShift only: what the nodes run."
                   type: "object"
@@ -212,7 +256,7 @@ spec:
                         required:
                           - "name"
                 provider:
-                  description: "Default: from the cluster's platform."
+                  description: "aws, azure or unbounded. Default: from the cluster's platform."
                   type: "string"
                   maxLength: 63
                 karpenter:
@@ -220,7 +264,12 @@ spec:
                   type: "object"
                   properties:
                     image:
-                      description: "Karpenter's image. Default: the one this version was tested with."
+                      description: "Karpenter's image. Default: the version that the built-in CRDs are for. The unbounded provider has none."
+                      type: "string"
+                      maxLength: 512
+                      pattern: "^[A-Za-z0-9][-A-Za-z0-9._:/@+]*$"
+                    sidecarImage:
+                      description: "The image of Azure's bootstrap server. Default: the operator's own, from AUTOPROVISION_IMAGE."
                       type: "string"
                       maxLength: 512
                       pattern: "^[A-Za-z0-9][-A-Za-z0-9._:/@+]*$"
@@ -230,7 +279,7 @@ spec:
                       maxLength: 253
                       pattern: "^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$"
                     replicas:
-                      description: "Default: 1."
+                      description: "Default: 1, and 2 for the unbounded provider."
                       type: "integer"
                       minimum: 1
                       maximum: 5
@@ -512,6 +561,50 @@ spec:
                       description: "Cluster API only: the issuer of the guest's ServiceAccount tokens, for `autoprovision iam`."
                       type: "string"
                       maxLength: 255
+                azure:
+                  description: "Settings of the azure provider."
+                  type: "object"
+                  properties:
+                    tenantID:
+                      description: "The Entra tenant of the identity."
+                      type: "string"
+                      pattern: "^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$"
+                    clientID:
+                      description: "The identity that Karpenter and the operator use for the cluster."
+                      type: "string"
+                      pattern: "^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$"
+                    subscriptionID:
+                      description: "Where the VMs run."
+                      type: "string"
+                      pattern: "^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$"
+                    location:
+                      description: "Their region, such as westeurope."
+                      type: "string"
+                      pattern: "^[a-z0-9]{1,64}$"
+                    nodeResourceGroup:
+                      description: "Their resource group: one for each cluster. May use ${infraID}, ${name} and ${namespace}."
+                      type: "string"
+                      maxLength: 1024
+                      pattern: "^([-A-Za-z0-9_.]|\\$\\{(infraID|name|namespace|accountID)\\})+$"
+                    subnetID:
+                      description: "The ARM id of their subnet, unless a node class names another. May use the same variables."
+                      type: "string"
+                      maxLength: 1024
+                      pattern: "^\\/subscriptions\\/[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}\\/resource[Gg]roups\\/([-A-Za-z0-9_.]|\\$\\{(infraID|name|namespace|accountID)\\})+\\/providers\\/Microsoft\\.Network\\/virtualNetworks\\/([-A-Za-z0-9_.]|\\$\\{(infraID|name|namespace|accountID)\\})+\\/subnets\\/([-A-Za-z0-9_.]|\\$\\{(infraID|name|namespace|accountID)\\})+$"
+                    sshPublicKey:
+                      description: "For their admin user. Karpenter does not start without one."
+                      type: "string"
+                      maxLength: 4096
+                      pattern: "^ssh-(rsa|ed25519) [A-Za-z0-9+/=]+( [ -~]*)?$"
+                    nodeIdentities:
+                      description: "The ARM ids of managed identities to give them. The only one of these settings that is optional."
+                      minItems: 1
+                      maxItems: 10
+                      type: "array"
+                      items:
+                        type: "string"
+                        maxLength: 1024
+                        pattern: "^\\/subscriptions\\/[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}\\/resource[Gg]roups\\/[-A-Za-z0-9_.]+\\/providers\\/Microsoft\\.ManagedIdentity\\/userAssignedIdentities\\/[-A-Za-z0-9_.]+$"
                 nodes:
                   description: "HyperShift only: what the nodes run."
                   type: "object"
@@ -1218,6 +1311,8 @@ spec:
             - {{ replace "$" "$$" . | toJson }}
             {{- end }}
           env:
+            - name: "AUTOPROVISION_IMAGE"
+              value: {{ toJson .Values.image }}
             - name: "UNLEASH_API_TOKEN"
               valueFrom:
                 secretKeyRef:

@@ -16,6 +16,7 @@ export async function keepCredentials(pass: Pass): Promise<Cloud> {
   const tokens = guest && (await report.step('GuestReady', () => renew(guest)));
   report.againAt(tokens?.renewal.renewAt);
 
+  installation.clouds.cloud(provider, cluster, pass.record.settings).useGuest?.(guest?.client);
   if (installation.tokens.latest) {
     await report.step('CloudReady', () => adoptProposedSettings(pass));
     await report.step('CloudReady', () => installation.clouds.prove(provider, cluster, pass.record.settings));
@@ -61,15 +62,29 @@ export function startupFiles(
   const bundle = orBlocked(() => files.trustedCA(record.settings));
   // The ConfigMap may go with its policy; tokens must still be renewed, and Karpenter keep its trust.
   const trustedCA = bundle instanceof Blocked ? installation.storedFile(FILES.trustedCA) : bundle;
+  const pod = provider.pod(cluster, record.settings, POD_PATHS);
   return {
-    ...provider.pod(cluster, record.settings, POD_PATHS).files,
+    ...pod.files,
+    ...(pod.needsAccountToken && { [FILES.noAccountToken]: 'none' }),
     ...(trustedCA && { [FILES.trustedCA]: trustedCA }),
     [FILES.kubeconfig]: podKubeconfig(guest.access.fromPod),
   };
 }
 
-async function storeSecret(pass: Pass, guest: Guest, tokens: TokenPair): Promise<void> {
+/** The sidecar keeps its files until it is given others. */
+export async function storeSecret(
+  pass: Pass,
+  guest: Guest,
+  tokens: TokenPair,
+  sidecarFiles: Record<string, string> = {},
+): Promise<void> {
+  const { sidecar } = pass.provider.pod(pass.cluster, pass.record.settings, POD_PATHS);
+  const kept = (sidecar?.files ?? []).flatMap((name) => {
+    const text = sidecarFiles[name] ?? pass.installation.storedFile(name);
+    return text === undefined ? [] : [[name, text] as const];
+  });
   const files = {
+    ...Object.fromEntries(kept),
     ...startupFiles(pass, guest),
     [FILES.guestToken]: tokens.guest,
     [FILES.cloudToken]: tokens.cloud,

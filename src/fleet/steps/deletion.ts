@@ -4,9 +4,11 @@ import type { Cloud, Machine } from '../../contracts/cloud.ts';
 import { ignoring, messageOf } from '../../kube/errors.ts';
 import { someOf, timestamp } from '../../kube/text.ts';
 import { NodeClaims, TERMINATION_DEADLINE } from '../../providers/karpenter/claims.ts';
+import { wantedImage } from '../../providers/karpenter/workload.ts';
 import type { Guest } from '../guest.ts';
 import { keepCredentials } from './credentials.ts';
 import { grantRights } from './guest-objects.ts';
+import { findObstacle } from './obstacles.ts';
 import { amendRecord, type Pass } from './pass.ts';
 import { STOP_POLL_MS, uninstall } from './removal.ts';
 import { deployKarpenter } from './run.ts';
@@ -47,7 +49,7 @@ async function machinesAreDealtWith(pass: Pass): Promise<boolean> {
   installation.emptySince = undefined;
   if (isOverdue) return terminateDirectly(pass, cloud, machines);
   if (cluster.conflict) await installation.karpenter.stop();
-  else if (guest) await forceDrain(pass, guest);
+  else if (guest && !(await findObstacle(pass, cloud, 'removing'))) await forceDrain(pass, guest);
   if (machines instanceof Blocked) throw machines;
   report.againIn(CLOUD_POLL_MS);
   throw new Blocked(
@@ -70,7 +72,7 @@ async function forceDrain(pass: Pass, guest: Guest): Promise<void> {
   await deployKarpenter(
     pass,
     guest,
-    record.karpenter ?? { image: record.settings.karpenter?.image ?? provider.defaultImage, crds: '' },
+    record.karpenter ?? { image: wantedImage(provider, record.settings), crds: '' },
   );
 
   const deadline = timestamp(cluster.deletedAt ?? 0);

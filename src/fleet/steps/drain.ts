@@ -4,6 +4,7 @@ import { Conditions, isTrue } from '../../kube/objects.ts';
 import { Nodes } from '../../kube/resources.ts';
 import { listClaims, NODE_POOL_LABEL, NodeClaims } from '../../providers/karpenter/claims.ts';
 import type { Guest } from '../guest.ts';
+import { findObstacle } from './obstacles.ts';
 import type { Pass } from './pass.ts';
 import { deployKarpenter, upkeep } from './run.ts';
 
@@ -21,6 +22,8 @@ export async function drain(pass: Pass): Promise<void> {
   const { cloud, version } = await upkeep(pass);
   if (!guest || !version) return;
   try {
+    const obstacle = await findObstacle(pass, cloud, 'removing');
+    if (obstacle) throw obstacle;
     await deployKarpenter(pass, guest, version, cloud);
     await deleteBatch(guest);
   } catch (error) {

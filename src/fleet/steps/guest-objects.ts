@@ -3,6 +3,7 @@ import { Blocked, orBlocked } from '../../contracts/blocked.ts';
 import { Crds, type Manifest } from '../../kube/resources.ts';
 import { checkStoredVersions, isEstablished } from '../../providers/karpenter/crds.ts';
 import { guestRbac } from '../../providers/karpenter/rbac.ts';
+import { wantedImage } from '../../providers/karpenter/workload.ts';
 import type { Guest } from '../guest.ts';
 import type { Pass } from './pass.ts';
 import { versionToRun } from './upgrade.ts';
@@ -42,7 +43,7 @@ async function installCrds(pass: Pass, guest: Guest): Promise<KarpenterVersion> 
     if (record.karpenter) return record.karpenter;
     throw set;
   }
-  const wanted = { image: record.settings.karpenter?.image ?? provider.defaultImage, crds: set.digest };
+  const wanted = { image: wantedImage(provider, record.settings), crds: set.digest };
   const version = await versionToRun(pass, guest, wanted, set);
   // We no longer have the CRDs of an older version, so until its turn comes a cluster only gets missing ones.
   const due = set.crds.filter(

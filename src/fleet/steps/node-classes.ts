@@ -3,6 +3,7 @@ import { BASE_SHIM, type Bootstraps } from '../../contracts/bootstrap.ts';
 import type { NodeClassInput } from '../../contracts/provider.ts';
 import { timestamp } from '../../kube/text.ts';
 import type { Guest } from '../guest.ts';
+import { storeSecret } from './credentials.ts';
 import type { Pass } from './pass.ts';
 
 /** Keeps the shims, and injects what they give. Resolves to whether no class is still waiting for its data. */
@@ -11,6 +12,12 @@ export async function keepNodeClasses(pass: Pass, guest: Guest): Promise<boolean
   const { settings } = record;
   const frozen = cluster.pausedUntil !== undefined;
   const classes = guest.nodeClasses(pass.provider);
+  if (!classes) {
+    for (const step of ['ShimReady', 'NodeClassesReady'] as const) {
+      report.pass(step, `the ${pass.provider.name} provider needs no userdata`);
+    }
+    return true;
+  }
   const demand = await classes.demand().catch((error: unknown) => report.fail('NodeClassesReady', error));
   if (!demand) return false;
 
@@ -37,14 +44,18 @@ export async function keepNodeClasses(pass: Pass, guest: Guest): Promise<boolean
       karpenter: karpenterState(pass),
     });
     await installation.handle.publishSubnets(result.subnetIDs);
+    const tokens = installation.tokens.latest;
+    if (result.files && tokens) await storeSecret(pass, guest, tokens, result.files);
     return result;
   });
   if (!synced) return false;
   const { problems, tokenExpiresAt, againInMs } = synced;
   for (const problem of problems) report.fail('NodeClassesReady', problem);
   report.againIn(againInMs);
+  if (synced.nodeVersion) report.figures.nodeVersion = synced.nodeVersion;
   if (tokenExpiresAt !== undefined) reportExpiry(pass, tokenExpiresAt);
   return (
+    !synced.blocksLaunches &&
     !report.hasFailed('ShimReady') &&
     !problems.some(({ reason }) => ['ShimPending', 'Reconciling'].includes(reason))
   );

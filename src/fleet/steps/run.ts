@@ -6,6 +6,7 @@ import type { Guest } from '../guest.ts';
 import { keepCredentials, startupFiles } from './credentials.ts';
 import { installInGuest } from './guest-objects.ts';
 import { keepNodeClasses } from './node-classes.ts';
+import { findObstacle } from './obstacles.ts';
 import { amendRecord, type Pass } from './pass.ts';
 import { checkStartIsSafe } from './start-guard.ts';
 
@@ -37,11 +38,12 @@ export async function upkeep(pass: Pass): Promise<Upkeep> {
 export async function run(pass: Pass): Promise<void> {
   const { guest, report, installation } = pass;
   const { cloud, version, classesInjected } = await upkeep(pass);
+  const obstacle = guest && (await findObstacle(pass, cloud, 'launching'));
   const conflict = report.outcomes.get('GuestReady');
   if (installation.karpenter.isAtZero || conflict?.reason === 'Conflict')
     pass.decision = { ...pass.decision, phase: 'Pending' };
   // A Karpenter that starts on classes that we have not taken over yet would find their nodes drifted.
-  if (!guest || !version || (installation.karpenter.isAtZero && !classesInjected)) return;
+  if (!guest || !version || obstacle || (installation.karpenter.isAtZero && !classesInjected)) return;
 
   await report.step('KarpenterReady', async () => {
     await deployKarpenter(pass, guest, version, cloud);
@@ -71,11 +73,11 @@ export async function deployKarpenter(
   await installation.applier.ensure(podAccount(namespace));
   await installation.applier.ensure(
     deployment({
+      ...provider.pod(cluster, settings, POD_PATHS),
       namespace,
       image: version.image,
       settings: settings.karpenter,
       conventions: await installation.handle.podConventions(),
-      env: provider.pod(cluster, settings, POD_PATHS).env,
       files: startupFiles(pass, guest),
     }),
   );

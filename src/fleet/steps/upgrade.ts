@@ -34,8 +34,8 @@ export async function versionToRun(
     // A Karpenter that is down finishes no rotation, and the new version may be what repairs it.
     if (installation.karpenter.isServing) {
       const classes = guest.nodeClasses(pass.provider);
-      await classes.demand();
-      if (classes.isRotating())
+      await classes?.demand();
+      if (classes?.isRotating())
         throw new Blocked('UpgradeQueued', 'a token rotation is finishing', { retry: true });
     }
     await upgrades.take(cluster.key, digest(wanted));

@@ -1,10 +1,9 @@
 import pMap from 'p-map';
-import { Blocked } from '../../contracts/blocked.ts';
 import type { Cloud, Machine } from '../../contracts/cloud.ts';
 import type { CloudScope } from '../../contracts/provider.ts';
 import { messageOf } from '../../kube/errors.ts';
+import { CloudCalls, forEachDespiteErrors } from '../cloud-calls.ts';
 import { NODE_POOL_LABEL } from '../karpenter/claims.ts';
-import { cloudCalls } from '../metrics.ts';
 import { clusterTag, instanceID, toMachine } from './machine.ts';
 import type * as sdk from './sdk.ts';
 
@@ -21,16 +20,21 @@ const RENEW_SESSION_BEFORE_MS = 5 * 60_000;
 
 /** One cluster's instances, seen through its own role. */
 export class Ec2Cloud implements Cloud {
-  failure: Blocked | undefined;
   readonly machineID = instanceID;
   readonly #target: Ec2Target;
   readonly #scope: CloudScope;
+  readonly #calls: CloudCalls;
   #session: sdk.Session | undefined;
   #assuming: Promise<sdk.Session> | undefined;
 
   constructor(target: Ec2Target, scope: CloudScope) {
     this.#target = target;
     this.#scope = scope;
+    this.#calls = new CloudCalls(scope, (action, error) => this.#failed(action, error));
+  }
+
+  get failure(): Error | undefined {
+    return this.#calls.failure;
   }
 
   async probe(): Promise<void> {
@@ -40,12 +44,10 @@ export class Ec2Cloud implements Cloud {
   /** By filter, because one unknown id in InstanceIds fails the whole call. */
   async describe(ids: string[]): Promise<Machine[]> {
     const find = (batch: string[]): Promise<Machine[]> => this.#find({ 'instance-id': batch });
-    const wasFailing = this.failure !== undefined;
-    try {
-      return (await pMap(batchesOf(ids), find, { concurrency: CONCURRENT_CALLS })).flat();
-    } finally {
-      if (wasFailing !== (this.failure !== undefined)) this.#scope.onHealth();
-    }
+    const batches = await this.#calls.announcing(() =>
+      pMap(batchesOf(ids), find, { concurrency: CONCURRENT_CALLS }),
+    );
+    return batches.flat();
   }
 
   async listOwned(): Promise<Machine[]> {
@@ -61,14 +63,11 @@ export class Ec2Cloud implements Cloud {
     const ids = machines.filter(({ owned }) => owned).map(({ id }) => id);
     const terminate = (batch: string[]): Promise<void> =>
       this.#call(TERMINATE, (aws, call, session) => aws.terminateInstances(call, session, batch));
-    const options = { concurrency: CONCURRENT_CALLS, stopOnError: false };
     try {
-      await pMap(batchesOf(ids), terminate, options);
+      await forEachDespiteErrors(batchesOf(ids), terminate);
     } catch {
-      // One protected instance fails its whole batch, and must not save the others.
-      await pMap(ids, (id) => terminate([id]), options).catch((error: unknown) => {
-        throw error instanceof AggregateError ? error.errors[0] : error;
-      });
+      // One protected instance fails its whole batch.
+      await forEachDespiteErrors(ids, (id) => terminate([id]));
     }
   }
 
@@ -86,39 +85,30 @@ export class Ec2Cloud implements Cloud {
     const aws = await import('./sdk.ts');
     const call = { region: this.#target.region, signal: this.#scope.signal };
     const session = await this.#currentSession(aws, call);
-    const result = await this.#reporting(action, () => send(aws, call, session));
-    this.failure = undefined;
-    return result;
+    return this.#calls.make(action, () => send(aws, call, session));
   }
 
   async #currentSession(aws: typeof sdk, call: sdk.Call): Promise<sdk.Session> {
     if (this.#session && this.#session.expiration.getTime() - Date.now() > RENEW_SESSION_BEFORE_MS)
       return this.#session;
-    this.#assuming ??= this.#reporting('sts:AssumeRoleWithWebIdentity', () => {
-      const token = this.#scope.token();
-      if (!token) throw new Error('the guest has issued no web identity token');
-      return aws.assumeRole(call, this.#target.roleARN, token);
-    }).finally(() => (this.#assuming = undefined));
+    this.#assuming ??= this.#calls
+      .prepare('sts:AssumeRoleWithWebIdentity', () => {
+        const token = this.#scope.token();
+        if (!token) throw new Error('the guest has issued no web identity token');
+        return aws.assumeRole(call, this.#target.roleARN, token);
+      })
+      .finally(() => (this.#assuming = undefined));
     this.#session = await this.#assuming;
     return this.#session;
   }
 
-  async #reporting<T>(action: string, work: () => Promise<T>): Promise<T> {
-    try {
-      const result = await work();
-      cloudCalls.inc({ action, result: 'ok' });
-      return result;
-    } catch (error) {
-      cloudCalls.inc({ action, result: 'error' });
-      // The session may have been revoked; if so, the next read shows it.
-      if (action !== TERMINATE) this.#session = undefined;
-      const code = error instanceof Error && error.name !== 'Error' ? `${error.name}: ` : '';
-      // AWS ends a refusal with a blob that differs each time, and would rewrite the status with it.
-      const cause = messageOf(error).replace(/\s*Encoded authorization failure message.*/s, '');
-      const message = `${action} as ${this.#target.roleARN} failed: ${code}${cause}`;
-      this.failure = new Blocked('CloudCallFailed', message, { retry: true });
-      throw this.failure;
-    }
+  #failed(action: string, error: unknown): string {
+    // The session may have been revoked; if so, the next read shows it.
+    if (action !== TERMINATE) this.#session = undefined;
+    const code = error instanceof Error && error.name !== 'Error' ? `${error.name}: ` : '';
+    // AWS ends a refusal with a blob that differs each time.
+    const cause = messageOf(error).replace(/\s*Encoded authorization failure message.*/s, '');
+    return `${action} as ${this.#target.roleARN} failed: ${code}${cause}`;
   }
 }
 

@@ -37,6 +37,11 @@ export const aws: Provider = {
   completeSettings,
   accessPolicies,
 
+  withCredentials: (stored, latest) => ({
+    ...stored,
+    aws: { ...stored.aws, roleARN: latest.aws?.roleARN ?? stored.aws?.roleARN },
+  }),
+
   identity(settings) {
     const role = roleOf(settings);
     // Machines in one region cannot be seen from another either.

@@ -1,6 +1,7 @@
 import { AWS_REGION, type Settings } from '../../api/settings.ts';
 import { Blocked } from '../../contracts/blocked.ts';
 import type { HostedCluster } from '../../contracts/cluster.ts';
+import { fillIn } from '../variables.ts';
 
 // Values come from the cluster's owner, and end up in a credentials file, a host name and cloud filters.
 const SHAPES = {
@@ -40,15 +41,6 @@ export function roleOf(settings: Settings): string {
 
 export function regionOf(cluster: HostedCluster, settings: Settings): string {
   return cluster.region || (settings.aws?.region ?? '');
-}
-
-function fillIn(template: string, { infraID, name, namespace, aws }: HostedCluster): string {
-  const values = new Map(Object.entries({ infraID, name, namespace, accountID: aws?.accountID }));
-  return template.replace(/\$\{(\w+)\}/g, (variable, key: string) => {
-    const value = values.get(key);
-    if (!value) throw new Blocked('InvalidSettings', `this cluster has no value for ${variable}`);
-    return value;
-  });
 }
 
 function invalid(what: string, value: string): Blocked {

@@ -71,7 +71,8 @@ function toSet(provider: ProviderCrds, documents: unknown[]): CrdSet {
 
   const crds = files
     .sort((a, b) => (a.metadata.name < b.metadata.name ? -1 : 1))
-    .map(({ metadata, spec }) => provider.adjust(manifest(Crds, metadata, { spec })));
+    .map(({ metadata, spec }) => manifest(Crds, metadata, { spec }))
+    .map((crd) => provider.adjust?.(crd) ?? crd);
   return { crds, digest: digest(crds) };
 }
 

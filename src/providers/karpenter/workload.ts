@@ -2,8 +2,9 @@
 import { stringify } from 'yaml';
 import { ANNOTATIONS, GUEST_ACCOUNT, KARPENTER, MANAGED } from '../../api/names.ts';
 import type { Settings } from '../../api/settings.ts';
+import { Blocked } from '../../contracts/blocked.ts';
 import type { GuestAccess, PodConventions } from '../../contracts/platform.ts';
-import type { PodPaths } from '../../contracts/provider.ts';
+import type { PodInputs, PodPaths, Provider, Sidecar } from '../../contracts/provider.ts';
 import { digest } from '../../kube/digest.ts';
 import { Deployments, manifest, ServiceAccounts, type Manifest } from '../../kube/resources.ts';
 
@@ -12,14 +13,34 @@ export const FILES = {
   guestToken: 'guest-token',
   cloudToken: 'cloud-token',
   trustedCA: 'ca-bundle.crt',
+  noAccountToken: 'no-account-token',
 };
 const FOLDER = '/etc/karpenter';
-export const POD_PATHS: PodPaths = { folder: FOLDER, cloudToken: `${FOLDER}/${FILES.cloudToken}` };
+export const POD_PATHS: PodPaths = {
+  folder: FOLDER,
+  cloudToken: `${FOLDER}/${FILES.cloudToken}`,
+  sidecarFolder: '/etc/sidecar',
+};
+const ACCOUNT_FOLDER = '/var/run/secrets/kubernetes.io/serviceaccount';
 export const POD_LABELS = { app: KARPENTER };
 
 const METRICS_PORT = 8080;
 const HEALTH_PORT = 8081;
 const DEFAULT_REQUESTS = { cpu: '50m', memory: '256Mi' };
+const SIDECAR_RESOURCES = { requests: { cpu: '5m', memory: '70Mi' }, limits: { memory: '256Mi' } };
+/** Left alone, V8 grows its young generation by tens of MiB in a burst of requests. */
+export const SIDECAR_ENV = { NODE_OPTIONS: '--max-semi-space-size=1' };
+const CONFINED = {
+  allowPrivilegeEscalation: false,
+  readOnlyRootFilesystem: true,
+  capabilities: { drop: ['ALL'] },
+};
+const HOST_SPREAD = {
+  topologyKey: 'kubernetes.io/hostname',
+  maxSkew: 1,
+  whenUnsatisfiable: 'ScheduleAnyway',
+  labelSelector: { matchLabels: POD_LABELS },
+};
 
 /** Ours for every provider. The Lease has a name of its own, so that another Karpenter's shows it up. */
 export const COMMON_ENV = {
@@ -31,14 +52,20 @@ export const COMMON_ENV = {
   HEALTH_PROBE_PORT: String(HEALTH_PORT),
 };
 
-export interface Workload {
+export interface Workload extends PodInputs {
   namespace: string;
   image: string;
   settings: Settings['karpenter'];
   conventions: PodConventions;
-  env: Record<string, string>;
-  /** Those that are read only at start: a change restarts the pod. */
-  files: Record<string, string>;
+}
+
+export function wantedImage(provider: Provider, { karpenter }: Settings): string {
+  const image = karpenter?.image ?? provider.defaultImage;
+  if (image) return image;
+  throw new Blocked(
+    'SettingMissing',
+    `no policy sets karpenter.image, and the ${provider.name} provider has no default`,
+  );
 }
 
 export function podAccount(namespace: string): Manifest {
@@ -63,7 +90,7 @@ export function podKubeconfig({ server, ca }: GuestAccess['fromPod']): string {
 }
 
 export function deployment(workload: Workload): Manifest {
-  const { namespace, conventions, settings } = workload;
+  const { namespace, conventions, settings, defaults, sidecar } = workload;
   const template = {
     metadata: {
       labels: { ...conventions.labels, ...MANAGED, ...POD_LABELS },
@@ -84,10 +111,15 @@ export function deployment(workload: Workload): Manifest {
         fsGroup: conventions.runAsUser,
         seccompProfile: { type: 'RuntimeDefault' },
       },
-      containers: [container(workload)],
+      ...(workload.spreadOverHosts && { topologySpreadConstraints: [HOST_SPREAD] }),
+      containers: [container(workload), ...(sidecar ? [sidecarContainer(sidecar, settings)] : [])],
       volumes: [
         { name: 'credentials', secret: { secretName: KARPENTER, defaultMode: 0o640 } },
         { name: 'tmp', emptyDir: {} },
+        ...(workload.needsAccountToken ? [partOfSecret('account', { token: FILES.noAccountToken })] : []),
+        ...(sidecar
+          ? [partOfSecret('sidecar', Object.fromEntries(sidecar.files.map((name) => [name, name])))]
+          : []),
       ],
     },
   };
@@ -96,7 +128,7 @@ export function deployment(workload: Workload): Manifest {
     { namespace, name: KARPENTER },
     {
       spec: {
-        replicas: settings?.replicas ?? 1,
+        replicas: settings?.replicas ?? defaults?.replicas ?? 1,
         revisionHistoryLimit: 2,
         selector: { matchLabels: POD_LABELS },
         // A version that does not start leaves the old one running.
@@ -128,20 +160,41 @@ function container(workload: Workload): object {
     livenessProbe: probe('/healthz'),
     readinessProbe: probe('/readyz'),
     resources: { requests: { ...Object.fromEntries(defaults), ...requests }, limits },
-    securityContext: {
-      allowPrivilegeEscalation: false,
-      readOnlyRootFilesystem: true,
-      capabilities: { drop: ['ALL'] },
-    },
+    securityContext: CONFINED,
     volumeMounts: [
       { name: 'credentials', mountPath: FOLDER, readOnly: true },
       { name: 'tmp', mountPath: '/tmp' },
+      ...(workload.needsAccountToken ? [{ name: 'account', mountPath: ACCOUNT_FOLDER, readOnly: true }] : []),
     ],
   };
 }
 
-function environment({ settings = {}, env, files }: Workload): Record<string, string> {
-  const gates = Object.entries(settings.featureGates ?? {}).map(([name, value]) => `${name}=${value}`);
+/** It has no probe, since a kubelet cannot reach a pod's loopback. */
+function sidecarContainer({ name, args }: Sidecar, settings: Settings['karpenter']): object {
+  // The installation tells the operator which image it runs from.
+  const image = settings?.sidecarImage ?? process.env.AUTOPROVISION_IMAGE;
+  if (!image) throw new Blocked('SettingMissing', 'no policy sets karpenter.sidecarImage');
+  return {
+    name,
+    image,
+    args,
+    env: Object.entries(SIDECAR_ENV).map(([variable, value]) => ({ name: variable, value })),
+    resources: SIDECAR_RESOURCES,
+    securityContext: CONFINED,
+    volumeMounts: [{ name: 'sidecar', mountPath: POD_PATHS.sidecarFolder, readOnly: true }],
+  };
+}
+
+/** Keys of the Secret, by file name. Optional, since a Karpenter that only removes nodes may lack some. */
+function partOfSecret(name: string, keys: Record<string, string>): object {
+  const items = Object.entries(keys).map(([path, key]) => ({ key, path }));
+  return { name, secret: { secretName: KARPENTER, defaultMode: 0o640, items, optional: true } };
+}
+
+function environment({ settings = {}, defaults, env, files }: Workload): Record<string, string> {
+  const gates = Object.entries({ ...defaults?.featureGates, ...settings.featureGates }).map(
+    ([name, value]) => `${name}=${value}`,
+  );
   return {
     LOG_LEVEL: settings.logLevel ?? 'info',
     ...(gates.length > 0 && { FEATURE_GATES: gates.sort().join(',') }),

@@ -101,11 +101,14 @@ export interface Context {
   pods: Cache<Pod>;
 }
 
+/** The part that no provider's stand-in does without. */
+export type Core = Pick<Context, 'loop' | 'pools' | 'claims' | 'nodes' | 'pods'>;
+
 export function claimsOf({ claims }: Context, className: string): NodeClaim[] {
   return claims.values().filter(({ spec }) => spec.nodeClassRef.name === className);
 }
 
-export function nodeOf({ nodes }: Context, { status }: NodeClaim): Node | undefined {
+export function nodeOf({ nodes }: Core, { status }: NodeClaim): Node | undefined {
   return nodes.values().find(({ spec }) => spec.providerID && spec.providerID === status.providerID);
 }
 

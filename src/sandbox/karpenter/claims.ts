@@ -6,7 +6,7 @@ import { condition, ownerReference, withConditions } from '../loop.ts';
 import type { Node } from '../pods.ts';
 import { ARCH_LABEL, CLASS_LABEL, CURRENT_HASH_VERSION, HASH, HASH_VERSION, imageFor } from './api.ts';
 import { NodeClaim, NodeClaims, nodeOf, POOL_LABEL, TERMINATION_FINALIZER, TYPE_LABEL } from './api.ts';
-import type { Context, NodeClass } from './api.ts';
+import type { Context, Core, NodeClass } from './api.ts';
 import { hashOf, isReady } from './node-classes.ts';
 import { nodeLabels } from './provisioning.ts';
 import { terminate } from './termination.ts';
@@ -39,7 +39,7 @@ export async function reconcileClaim(context: Context, claim: NodeClaim): Promis
   return Math.max(leftMs, 100);
 }
 
-function milestones(...types: string[]): Condition[] {
+export function milestones(...types: string[]): Condition[] {
   return types.map((type) => condition(type, true, type));
 }
 
@@ -88,7 +88,7 @@ async function launch(context: Context, claim: NodeClaim): Promise<void> {
   context.claims.accept(await loop.client.patch(NodeClaims, metadata, { status }, 'status'));
 }
 
-async function register(context: Context, claim: NodeClaim, node: Node): Promise<void> {
+export async function adoptNode(context: Core, claim: NodeClaim, node: Node): Promise<void> {
   const patch = {
     metadata: {
       resourceVersion: node.metadata.resourceVersion,
@@ -104,11 +104,15 @@ async function register(context: Context, claim: NodeClaim, node: Node): Promise
     spec: {
       taints: [
         ...node.spec.taints.filter(({ key }) => key !== 'karpenter.sh/unregistered'),
-        ...claim.spec.taints,
+        ...(node.metadata.labels['karpenter.sh/do-not-sync-taints'] === 'true' ? [] : claim.spec.taints),
       ],
     },
   };
   context.nodes.accept(await context.loop.client.patch(Nodes, node.metadata, patch));
+}
+
+async function register(context: Context, claim: NodeClaim, node: Node): Promise<void> {
+  await adoptNode(context, claim, node);
   // These tags come only now, so nothing can rely on them while a machine joins.
   const tags = context.launched.get(claim.metadata.uid)?.instance.tags ?? {};
   Object.assign(tags, { Name: node.metadata.name, 'karpenter.sh/nodeclaim': claim.metadata.name });

@@ -21,19 +21,22 @@ import { collectGarbage } from './termination.ts';
 
 const COLLECTION_INTERVAL_MS = 1000;
 
-/** The settings without which Karpenter exits, or asks EKS or instance metadata. */
-const Environment = z.object({
+export const CoreEnvironment = z.object({
   KUBECONFIG: z.string(),
+  DISABLE_LEADER_ELECTION: z.string().optional(),
+  LEADER_ELECTION_NAMESPACE: z.string().optional(),
+  LEADER_ELECTION_NAME: z.string().default('karpenter-leader-election'),
+});
+type CoreEnvironment = z.infer<typeof CoreEnvironment>;
+
+/** The settings without which Karpenter exits, or asks EKS or instance metadata. */
+const Environment = CoreEnvironment.extend({
   CLUSTER_NAME: z.string().min(1),
   CLUSTER_ENDPOINT: z.url(),
   CLUSTER_CA_BUNDLE: z.string().optional(),
   AWS_REGION: z.string().min(1),
   AWS_SHARED_CREDENTIALS_FILE: z.string(),
-  DISABLE_LEADER_ELECTION: z.string().optional(),
-  LEADER_ELECTION_NAMESPACE: z.string().optional(),
-  LEADER_ELECTION_NAME: z.string().default('karpenter-leader-election'),
 });
-type Environment = z.infer<typeof Environment>;
 
 const Kubeconfig = z.object({
   clusters: z.tuple([
@@ -86,7 +89,7 @@ export function standInKarpenter(cloud: Cloud, report: Report): Launcher {
   };
 }
 
-async function readKubeconfig(path: string): Promise<{ endpoint: Endpoint; ca: string }> {
+export async function readKubeconfig(path: string): Promise<{ endpoint: Endpoint; ca: string }> {
   const { clusters, users } = Kubeconfig.parse(parse(await readFile(path, 'utf8')));
   const { server, 'certificate-authority-data': ca } = clusters[0].cluster;
   const endpoint = {
@@ -111,7 +114,11 @@ async function assumeRole(cloud: Cloud, credentialsFile: string): Promise<string
 }
 
 /** Needs the rights that leader election needs. By default the Lease is in a namespace that the guest lacks. */
-async function touchLease(client: KubeClient, env: Environment, podNamespace: string): Promise<void> {
+export async function touchLease(
+  client: KubeClient,
+  env: CoreEnvironment,
+  podNamespace: string,
+): Promise<void> {
   const ref = { namespace: env.LEADER_ELECTION_NAMESPACE ?? podNamespace, name: env.LEADER_ELECTION_NAME };
   if (!(await client.get(Leases, ref, Identified))) await client.create(manifest(Leases, ref));
   await client.patch(Leases, ref, { spec: { holderIdentity: 'stand-in' } });

@@ -5,7 +5,7 @@ import { vcpusOf } from '../aws/instances.ts';
 import { ownerReference } from '../loop.ts';
 import { place, roomOn, type Room } from '../pods.ts';
 import { allowedValues, ARCH_LABEL, CLASS_LABEL, imageFor, NodeClaims, nodeOf, NodePools } from './api.ts';
-import { POOL_LABEL, TYPE_LABEL, type Context, type NodeClaim, type NodePool } from './api.ts';
+import { POOL_LABEL, TYPE_LABEL, type Context, type Core, type NodeClaim, type NodePool } from './api.ts';
 import { isReady } from './node-classes.ts';
 
 /** The labels of the node that a claim's spec leads to. It has four vCPUs, unless the spec names a type. */
@@ -24,12 +24,19 @@ export function nodeLabels(
   };
 }
 
-function emptyRoom(labels: Record<string, string>, { taints }: NodeClaim['spec']): Room {
-  return { labels, taints, millicores: vcpusOf(labels[TYPE_LABEL] ?? '') * 1000 };
+export type Offer = Room & { pool: NodePool };
+
+export function emptyRoom(labels: Record<string, string>, { taints }: NodeClaim['spec']): Room {
+  const vcpus = CLASS_LABEL in labels ? vcpusOf(labels[TYPE_LABEL] ?? '') : 4;
+  return { labels, taints, millicores: vcpus * 1000 };
+}
+
+export function provision(context: Context): Promise<void> {
+  return provisionFrom(context, () => ec2Offers(context));
 }
 
 /** Creates a NodeClaim for each unschedulable pod that no claim has room for. */
-export async function provision(context: Context): Promise<void> {
+export async function provisionFrom(context: Core, offers: () => Offer[]): Promise<void> {
   const pods = context.pods.values();
   const pending = pods.filter(
     ({ metadata, status }) =>
@@ -48,7 +55,7 @@ export async function provision(context: Context): Promise<void> {
 
   for (const pod of pending) {
     if (place(pod, rooms)) continue;
-    const offer = place(pod, offers(context));
+    const offer = place(pod, offers());
     if (!offer) continue;
     const { metadata, spec } = offer.pool;
     const name = `${metadata.name}-${randomBytes(3).toString('hex').slice(1)}`;
@@ -64,7 +71,7 @@ export async function provision(context: Context): Promise<void> {
 }
 
 /** The new nodes that the pools could launch now. */
-function offers({ pools, classes }: Context): (Room & { pool: NodePool })[] {
+function ec2Offers({ pools, classes }: Context): Offer[] {
   return pools.values().flatMap((pool) => {
     const { metadata, spec } = pool.spec.template;
     const nodeClass = classes.get(spec.nodeClassRef.name);

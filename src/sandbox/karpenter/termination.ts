@@ -4,7 +4,7 @@ import { Nodes, pathOf, Pods } from '../../kube/resources.ts';
 import { providerIdOf } from '../aws/instances.ts';
 import type { Node } from '../pods.ts';
 import { CLASS_LABEL, instanceOf, NodeClaims, nodeOf, POOL_LABEL, TERMINATION_FINALIZER } from './api.ts';
-import type { Context, NodeClaim } from './api.ts';
+import type { Context, Core, NodeClaim } from './api.ts';
 
 const DISRUPTED = { key: 'karpenter.sh/disrupted', effect: 'NoSchedule' };
 const DEADLINE = 'karpenter.sh/nodeclaim-termination-timestamp';
@@ -13,7 +13,7 @@ const ORPHAN_AGE_MS = 30_000;
 
 /** Drains, terminates, and lets go once the cloud confirms. Resolves to when to look again. */
 export async function terminate(context: Context, claim: NodeClaim): Promise<number | undefined> {
-  const { loop, cloud } = context;
+  const { cloud } = context;
   if (!claim.metadata.finalizers.includes(TERMINATION_FINALIZER)) return undefined;
   const node = nodeOf(context, claim);
   const instance = instanceOf(context, claim) ?? context.launched.get(claim.metadata.uid)?.instance;
@@ -24,12 +24,17 @@ export async function terminate(context: Context, claim: NodeClaim): Promise<num
     cloud.terminate(instance.id);
     return POLL_MS;
   }
+  await forget(context, claim, node);
+  return undefined;
+}
+
+/** Once the machine is gone. */
+export async function forget({ loop }: Core, claim: NodeClaim, node: Node | undefined): Promise<void> {
   if (node) {
     await loop.removeFinalizer(Nodes, node.metadata, TERMINATION_FINALIZER);
     await loop.client.delete(Nodes, node.metadata);
   }
   await loop.removeFinalizer(NodeClaims, claim.metadata, TERMINATION_FINALIZER);
-  return undefined;
 }
 
 function deadlineOf({ metadata, spec }: NodeClaim): number {
@@ -40,7 +45,7 @@ function deadlineOf({ metadata, spec }: NodeClaim): number {
 }
 
 /** Resolves to whether the node is empty. */
-async function drain({ loop, pods }: Context, claim: NodeClaim, node: Node): Promise<boolean> {
+export async function drain({ loop, pods }: Core, claim: NodeClaim, node: Node): Promise<boolean> {
   const { name, resourceVersion } = node.metadata;
   if (!node.spec.taints.some(({ key }) => key === DISRUPTED.key)) {
     const taints = [...node.spec.taints, DISRUPTED];

@@ -1,0 +1,34 @@
+import { GUEST_ACCOUNT } from '../../api/names.ts';
+import type { Settings } from '../../api/settings.ts';
+import type { HostedCluster } from '../../contracts/cluster.ts';
+import type { AccessRequest, CloudAccessPolicies } from '../../contracts/provider.ts';
+import { azureOf, completeSettings, groupPath } from './settings.ts';
+
+/** The federated credential and the role assignments of one cluster's identity. */
+export function accessPolicies(
+  cluster: HostedCluster,
+  settings: Settings,
+  { audience }: AccessRequest,
+): CloudAccessPolicies {
+  const azure = azureOf(completeSettings(cluster, settings));
+  const assign = (role: string, scopes: string[]): object[] => scopes.map((scope) => ({ role, scope }));
+  const group = groupPath(azure);
+  const network = azure.subnetID.replace(/\/subnets\/[^/]+$/, '');
+  return {
+    role: azure.clientID,
+    trustPolicy: {
+      name: 'karpenter',
+      issuer: '<issuer>',
+      subject: `system:serviceaccount:${GUEST_ACCOUNT.namespace}:${GUEST_ACCOUNT.name}`,
+      audiences: [audience],
+    },
+    permissionPolicy: {
+      roleAssignments: [
+        ...assign('Virtual Machine Contributor', [group]),
+        ...assign('Network Contributor', [group, network]),
+        ...assign('Managed Identity Operator', [group, ...(azure.nodeIdentities ?? [])]),
+      ],
+    },
+    notes: ["Replace <issuer> with the public URL of the issuer of the guest's ServiceAccount tokens."],
+  };
+}

@@ -1,0 +1,76 @@
+// From the cluster's join data and one request, to what one VM boots with. Pure.
+import * as z from 'zod';
+import { UserDataError } from '../../../bootstrap/additions.ts';
+import { register } from '../../../bootstrap/kubeadm.ts';
+import type { UserData } from '../../../contracts/userdata.ts';
+import { base64 } from '../../../kube/objects.ts';
+import { checkSupported } from './honour.ts';
+import { registrationOf } from './kubelet.ts';
+import { linuxAdditions } from './linux.ts';
+import { Refusal, type ProvisionProfile } from './profile.ts';
+
+export const MAX_CUSTOM_DATA_BYTES = 65_535;
+export const KubernetesVersion = z.string().regex(/^\d{1,4}\.\d{1,4}\.\d{1,4}[-+.\w]{0,64}$/);
+
+/** For the template's own commands, which have to install this kubelet. */
+const VERSION_FILE = '/etc/autoprovision/kubernetes-version';
+/** Cluster API's data writes it after a join that worked. */
+const JOINED_FILE = '/run/cluster-api/bootstrap-success.complete';
+/** Karpenter gives up on a node after 15 minutes. */
+const JOIN_TIMEOUT_SECONDS = 840;
+
+// A failure here makes Karpenter delete the VM at once. It holds nothing from the request.
+const CSE = [
+  `timeout ${JOIN_TIMEOUT_SECONDS} cloud-init status --wait > /dev/null`,
+  `test -f ${JOINED_FILE} || { echo "kubeadm join did not succeed: see /var/log/cloud-init-output.log" >&2; exit 1; }`,
+  `test "$(kubelet --version)" = "Kubernetes v$(cat ${VERSION_FILE})" || { echo "the kubelet is not the version in ${VERSION_FILE}" >&2; exit 1; }`,
+].join('; ');
+
+export interface JoinData {
+  userData: UserData;
+  /** Of the kubelet. */
+  version: string;
+}
+
+export interface NodeBootstrapping {
+  customData: string;
+  cse: string;
+  /** The schema requires these two, and Karpenter reads neither. */
+  osImageConfig: object;
+  sigImageConfig: object;
+}
+
+/** Throws Refusal. */
+export function reply({ userData, version }: JoinData, profile: ProvisionProfile): NodeBootstrapping {
+  checkSupported(profile);
+  if (profile.orchestratorVersion !== version) {
+    const asked = JSON.stringify(profile.orchestratorVersion);
+    const cause = `new nodes get kubelet ${version}, and Karpenter would replace them for not being ${asked}`;
+    throw new Refusal(409, `provisionProfile.orchestratorVersion cannot be honoured: ${cause}`);
+  }
+  const { files = [], units } = linuxAdditions(profile);
+  const versionFile = { path: VERSION_FILE, content: `${version}\n`, mode: 0o644 };
+  const customData = fitted(registered(userData, profile).add({ files: [versionFile, ...files], units }));
+  return { customData: base64(customData), cse: CSE, osImageConfig: {}, sigImageConfig: {} };
+}
+
+function registered(userData: UserData, profile: ProvisionProfile): UserData {
+  try {
+    return register(userData, registrationOf(profile));
+  } catch (error) {
+    if (!(error instanceof UserDataError)) throw error;
+    throw new Refusal(422, `a label or taint cannot be honoured: ${error.message}`);
+  }
+}
+
+function fitted(userData: UserData): string {
+  const plain = userData.text();
+  if (Buffer.byteLength(plain) <= MAX_CUSTOM_DATA_BYTES) return plain;
+  const packed = userData.compressed('azure');
+  const size = Buffer.byteLength(packed);
+  if (size <= MAX_CUSTOM_DATA_BYTES) return packed;
+  throw new Refusal(
+    422,
+    `the custom data is ${size} bytes when compressed, and Azure takes ${MAX_CUSTOM_DATA_BYTES}`,
+  );
+}

@@ -1,0 +1,148 @@
+import * as z from 'zod';
+import { MANAGED } from '../../api/names.ts';
+import type { Settings } from '../../api/settings.ts';
+import { Blocked, orBlocked } from '../../contracts/blocked.ts';
+import { BASE_SHIM, type Bootstrap, type ShimDemand } from '../../contracts/bootstrap.ts';
+import type {
+  NodeClasses,
+  NodeClassInput,
+  NodeClassReport,
+  NodeClassScope,
+} from '../../contracts/provider.ts';
+import { Cache } from '../../kube/cache.ts';
+import { digest } from '../../kube/digest.ts';
+import { ignoring } from '../../kube/errors.ts';
+import { Identified } from '../../kube/objects.ts';
+import { manifest, resource } from '../../kube/resources.ts';
+import { KubernetesVersion } from './bootstrap/reply.ts';
+import type { Joinable, Served } from './bootstrap/source.ts';
+import { joinData } from './join-data.ts';
+import { BOOTSTRAP_FILE } from './pod.ts';
+
+const AksNodeClasses = resource('karpenter.azure.com/v1beta1', 'AKSNodeClass');
+const DEFAULT_CLASS = 'default';
+/** Only AKS's own scripts install these two. */
+const DEFAULT_SPEC = { gpu: { mode: 'None' }, artifactStreaming: { enabled: false } };
+const MAX_CLASSES = 250;
+/** No watch tells of an API server's upgrade. */
+const VERSION_MAX_AGE_MS = 60_000;
+
+const NodeClass = Identified.extend({
+  spec: z
+    .object({
+      artifactStreaming: z.object({ enabled: z.boolean().optional() }).optional(),
+      localDNS: z.object({ mode: z.string().max(32) }).optional(),
+    })
+    .default({}),
+});
+type NodeClass = z.infer<typeof NodeClass>;
+
+const ServerVersion = z.object({
+  gitVersion: z
+    .string()
+    .transform((version) => version.replace(/^v/, ''))
+    .pipe(KubernetesVersion),
+});
+
+/** An AKSNodeClass holds no userdata, so nothing is injected: the join data goes to the bootstrap server. */
+export class AzureNodeClasses implements NodeClasses {
+  readonly #scope: NodeClassScope;
+  readonly #classes: Cache<NodeClass>;
+  #server: { version: string; readAt: number } | undefined;
+  #latest: { inputs: string; served: Joinable | Blocked } | undefined;
+
+  constructor(scope: NodeClassScope) {
+    const wake = (): void => scope.wake();
+    this.#scope = scope;
+    this.#classes = new Cache(scope.client, {
+      resource: AksNodeClasses,
+      schema: NodeClass,
+      limit: MAX_CLASSES,
+      onChange: wake,
+      onHealth: wake,
+    });
+  }
+
+  /** One shim serves all classes, since their kubelet settings come with each request. */
+  demand(): Promise<ShimDemand> {
+    return Promise.resolve({ requests: [{ id: BASE_SHIM, kubelet: {} }], inUse: [] });
+  }
+
+  async sync({ bootstraps, settings }: NodeClassInput): Promise<NodeClassReport> {
+    await this.#ensureDefault();
+    const report = {
+      problems: this.#classes.values().flatMap((nodeClass) => problemOf(nodeClass) ?? []),
+      tokenExpiresAt: undefined,
+      subnetIDs: [],
+      againInMs: VERSION_MAX_AGE_MS,
+    };
+    const bootstrap = bootstraps.get(BASE_SHIM);
+    if (!bootstrap || bootstrap instanceof Blocked) return { ...report, blocksLaunches: true };
+
+    const served = this.#served(bootstrap, settings, await this.#serverVersion());
+    if (served instanceof Blocked) {
+      const files = fileOf({ refusal: served.message });
+      return { ...report, problems: [served, ...report.problems], files, blocksLaunches: true };
+    }
+    return {
+      ...report,
+      nodeVersion: served.version,
+      tokenExpiresAt: served.tokenExpiresAt,
+      files: fileOf(served),
+    };
+  }
+
+  /** What the server answers is no part of Karpenter's drift, so a new token needs no care. */
+  isRotating(): boolean {
+    return false;
+  }
+
+  isUrgent(): boolean {
+    return false;
+  }
+
+  stop(): void {
+    this.#classes.stop();
+  }
+
+  async #ensureDefault(): Promise<void> {
+    const classes = await this.#classes.current();
+    if (classes.get(DEFAULT_CLASS) || classes.unreadable.has(DEFAULT_CLASS)) return;
+    const nodeClass = manifest(
+      AksNodeClasses,
+      { name: DEFAULT_CLASS, labels: MANAGED },
+      { spec: DEFAULT_SPEC },
+    );
+    const created = await ignoring([409], this.#scope.client.create(nodeClass));
+    if (created) classes.accept(created);
+  }
+
+  #served(bootstrap: Bootstrap, settings: Settings, serverVersion: string): Joinable | Blocked {
+    const { userData, tokenExpiresAt } = bootstrap;
+    const inputs = digest([userData, tokenExpiresAt, settings, serverVersion]);
+    if (this.#latest?.inputs !== inputs) {
+      this.#latest = { inputs, served: orBlocked(() => joinData(bootstrap, settings, serverVersion)) };
+    }
+    return this.#latest.served;
+  }
+
+  async #serverVersion(): Promise<string> {
+    if (!this.#server || Date.now() - this.#server.readAt >= VERSION_MAX_AGE_MS) {
+      const { gitVersion } = ServerVersion.parse(await this.#scope.client.request('GET', '/version'));
+      this.#server = { version: gitVersion, readAt: Date.now() };
+    }
+    return this.#server.version;
+  }
+}
+
+function fileOf(served: Served): Record<string, string> {
+  return { [BOOTSTRAP_FILE]: JSON.stringify(served) };
+}
+
+/** The server would refuse each launch of such a class. */
+function problemOf({ metadata, spec }: NodeClass): Blocked | undefined {
+  const invalid = (setting: string): Blocked =>
+    new Blocked('NodeClassInvalid', `AKSNodeClass ${metadata.name}: only AKS can apply ${setting}`);
+  if (spec.artifactStreaming?.enabled) return invalid('spec.artifactStreaming.enabled');
+  return spec.localDNS?.mode === 'Required' ? invalid('spec.localDNS.mode: Required') : undefined;
+}

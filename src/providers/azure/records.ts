@@ -1,0 +1,97 @@
+// What Azure's records say about a cluster's machines and its resource group. Pure.
+import * as z from 'zod';
+import { Blocked } from '../../contracts/blocked.ts';
+import type { Machine, Obstacle } from '../../contracts/cloud.ts';
+import { StringMap } from '../../kube/objects.ts';
+import { someOf } from '../../kube/text.ts';
+
+const CLUSTER_TAG = 'karpenter.azure.com_cluster';
+const POOL_TAG = 'karpenter.sh_nodepool';
+const SECURITY_GROUP_NAME = /^aks-agentpool-\d{8}-nsg$/;
+
+/** Tag names know no case. */
+const Tags = StringMap.nullish().transform(
+  (tags) => new Map(Object.entries(tags ?? {}).map(([name, value]) => [name.toLowerCase(), value])),
+);
+
+export const VirtualMachine = z.object({
+  id: z.string(),
+  name: z.string(),
+  tags: Tags,
+  provisioningState: z.string().optional(),
+  timeCreated: z.date().optional(),
+});
+export type VirtualMachine = z.infer<typeof VirtualMachine>;
+
+export const NetworkInterface = z.object({
+  virtualMachine: z.object({ id: z.string() }).optional(),
+  ipConfigurations: z.array(z.object({ privateIPAddress: z.string().optional() })).default([]),
+});
+export type NetworkInterface = z.infer<typeof NetworkInterface>;
+
+export const SecurityGroup = z.object({ name: z.string(), tags: Tags });
+export type SecurityGroup = z.infer<typeof SecurityGroup>;
+
+const STATES = new Map<string | undefined, Machine['state']>([
+  ['Deleting', 'ending'],
+  ['Failed', 'stopped'],
+]);
+
+export function toMachines(
+  vms: VirtualMachine[],
+  interfaces: NetworkInterface[],
+  infraID: string,
+): Machine[] {
+  const addresses = new Map<string | undefined, string[]>();
+  for (const { virtualMachine, ipConfigurations } of interfaces) {
+    const vmID = virtualMachine?.id.toLowerCase();
+    const own = ipConfigurations.flatMap(({ privateIPAddress }) => privateIPAddress ?? []);
+    addresses.set(vmID, [...(addresses.get(vmID) ?? []), ...own]);
+  }
+  return vms.map((vm) => {
+    const name = vm.name.toLowerCase();
+    return {
+      id: name,
+      state: STATES.get(vm.provisioningState) ?? 'live',
+      owned: vm.tags.has(POOL_TAG) && vm.tags.get(CLUSTER_TAG) === infraID,
+      launchedAt: vm.timeCreated?.getTime() ?? 0,
+      nodeNames: [name],
+      dnsNames: [name],
+      addresses: addresses.get(vm.id.toLowerCase()) ?? [],
+    };
+  });
+}
+
+export interface ResourceGroup {
+  name: string;
+  vms: VirtualMachine[];
+  securityGroups: SecurityGroup[];
+}
+
+/** Karpenter deletes every VM of the group that has a pool tag and no claim, whichever cluster it is of. */
+export function groupObstacle(group: ResourceGroup, infraID: string): Obstacle | undefined {
+  const shared = (cause: string): Obstacle => ({
+    problem: new Blocked('ResourceGroupShared', `resource group ${group.name} ${cause}`, { retry: true }),
+    mustStop: true,
+  });
+  const foreign = group.vms.filter(({ tags }) => tags.has(POOL_TAG) && tags.get(CLUSTER_TAG) !== infraID);
+  if (foreign.length > 0) {
+    const names = someOf(foreign.map(({ name }) => name).sort());
+    return shared(`holds VMs of another Karpenter, which this one would delete: ${names}`);
+  }
+
+  const candidates = group.securityGroups.filter(({ name }) => SECURITY_GROUP_NAME.test(name));
+  const [securityGroup] = candidates;
+  if (!securityGroup || candidates.length > 1) {
+    const needed = 'one network security group named aks-agentpool-<8 digits>-nsg';
+    const message = `resource group ${group.name} must hold ${needed}, and holds ${candidates.length}`;
+    return { problem: new Blocked('SecurityGroupMissing', message, { retry: true }), mustStop: false };
+  }
+
+  // Two clusters could both start on an empty group. So it has to name its cluster, which it can do for only one.
+  const owner = securityGroup.tags.get(CLUSTER_TAG);
+  if (owner === infraID || (owner === undefined && group.name.includes(infraID))) return undefined;
+  if (owner !== undefined)
+    return shared(`is cluster ${JSON.stringify(owner)}'s, by the tag on ${securityGroup.name}`);
+  return shared(`does not say whose it is: tag ${securityGroup.name} with ${CLUSTER_TAG}=${infraID}`);
+}

@@ -1,0 +1,52 @@
+import * as z from 'zod';
+import { AzureSettings, type Settings } from '../../api/settings.ts';
+import { Blocked } from '../../contracts/blocked.ts';
+import type { HostedCluster } from '../../contracts/cluster.ts';
+import { describeIssues } from '../../kube/objects.ts';
+import { fillIn } from '../variables.ts';
+
+const Complete = AzureSettings.required().partial({ nodeIdentities: true });
+export type Azure = z.infer<typeof Complete>;
+
+const REQUIRED = Object.keys(Complete.shape).filter((field) => field !== 'nodeIdentities');
+const GROUP_NAME = /^[-\w.]{0,89}[-\w]$/;
+
+export function completeSettings(cluster: HostedCluster, settings: Settings): Settings {
+  if (cluster.platform === 'hypershift') throw ignitionGuest("HyperShift's nodes boot with Ignition");
+  if (!cluster.infraID) throw new Blocked('ControlPlaneNotReady', 'the cluster has no infraID yet');
+  const given = settings.azure ?? {};
+  const missing = REQUIRED.filter((field) => !(field in given)).map((field) => `azure.${field}`);
+  if (missing.length > 0)
+    throw new Blocked('SettingMissing', `no policy or override sets ${missing.join(', ')}`);
+  const result = Complete.safeParse(given);
+  if (!result.success) throw new Blocked('InvalidSettings', `azure: ${describeIssues(result.error)}`);
+
+  const nodeResourceGroup = fillIn(result.data.nodeResourceGroup, cluster);
+  if (!GROUP_NAME.test(nodeResourceGroup)) {
+    const name = JSON.stringify(nodeResourceGroup);
+    throw new Blocked('InvalidSettings', `azure.nodeResourceGroup is ${name}, which Azure does not allow`);
+  }
+  const subnetID = fillIn(result.data.subnetID, cluster);
+  return { ...settings, azure: { ...result.data, nodeResourceGroup, subnetID } };
+}
+
+/** Of settings that `completeSettings` gave. */
+export function azureOf(settings: Settings): Azure {
+  return Complete.parse(settings.azure);
+}
+
+/** In the spelling of Karpenter's provider ids. */
+export function groupPath({ subscriptionID, nodeResourceGroup }: Azure): string {
+  return `/subscriptions/${subscriptionID}/resourceGroups/${nodeResourceGroup.toLowerCase()}`;
+}
+
+export function providerIDPrefix(azure: Azure): string {
+  return `azure://${groupPath(azure)}/providers/Microsoft.Compute/virtualMachines/`;
+}
+
+export function ignitionGuest(cause: string): Blocked {
+  return new Blocked(
+    'IgnitionUnsupported',
+    `${cause}, and Azure's Karpenter boots only AKS images, with cloud-init`,
+  );
+}

@@ -1,0 +1,57 @@
+import pMap from 'p-map';
+import { Blocked } from '../contracts/blocked.ts';
+import type { CloudScope } from '../contracts/provider.ts';
+import { cloudCalls } from './metrics.ts';
+
+/** Counts one cluster's calls to its cloud, and keeps why the latest one failed. */
+export class CloudCalls {
+  failure: Blocked | undefined;
+  readonly #scope: CloudScope;
+  readonly #explain: (action: string, error: unknown) => string;
+
+  /** `explain` must leave out what differs from call to call, which would rewrite the status each time. */
+  constructor(scope: CloudScope, explain: (action: string, error: unknown) => string) {
+    this.#scope = scope;
+    this.#explain = explain;
+  }
+
+  /** A call whose success shows that the cloud can be used. */
+  async make<T>(action: string, work: () => Promise<T>): Promise<T> {
+    const result = await this.prepare(action, work);
+    this.failure = undefined;
+    return result;
+  }
+
+  /** A call that only leads up to another, such as signing in. */
+  async prepare<T>(action: string, work: () => Promise<T>): Promise<T> {
+    try {
+      const result = await work();
+      cloudCalls.inc({ action, result: 'ok' });
+      return result;
+    } catch (error) {
+      cloudCalls.inc({ action, result: 'error' });
+      this.failure = new Blocked('CloudCallFailed', this.#explain(action, error), { retry: true });
+      throw this.failure;
+    }
+  }
+
+  /** For calls made outside a pass: asks for one if they make `failure` appear or clear. */
+  async announcing<T>(work: () => Promise<T>): Promise<T> {
+    const wasFailing = this.failure !== undefined;
+    try {
+      return await work();
+    } finally {
+      if (wasFailing !== (this.failure !== undefined)) this.#scope.onHealth();
+    }
+  }
+}
+
+/** One machine that cannot be ended must not save the others. Throws the first failure at the end. */
+export async function forEachDespiteErrors<T>(
+  items: T[],
+  work: (item: T) => Promise<unknown>,
+): Promise<void> {
+  await pMap(items, work, { concurrency: 4, stopOnError: false }).catch((error: unknown) => {
+    throw error instanceof AggregateError ? error.errors[0] : error;
+  });
+}

@@ -1,0 +1,105 @@
+import * as z from 'zod';
+import { Blocked } from '../../contracts/blocked.ts';
+import type { Cloud, Machine, Obstacle } from '../../contracts/cloud.ts';
+import type { CloudScope } from '../../contracts/provider.ts';
+import { Cache } from '../../kube/cache.ts';
+import type { KubeClient } from '../../kube/client.ts';
+import { ignoring, messageOf } from '../../kube/errors.ts';
+import { Leases } from '../../kube/resources.ts';
+import { CloudCalls, forEachDespiteErrors } from '../cloud-calls.ts';
+import { LeaseObject, rivalAmong } from '../karpenter/rival.ts';
+import { Allocation, allocationUID, GROUP, MachineAllocations, MachineClasses } from './allocation.ts';
+
+const WATCH = { resource: MachineAllocations, schema: Allocation, limit: 25_000, optional: true };
+/** The Lease of the Karpenter that Unbounded's own manifest installs. */
+const RIVAL_LEASE = 'unbounded-karpenter';
+
+const Discovery = z.object({ resources: z.array(z.object({ name: z.string() })) });
+
+/** Unbounded's record of its machines is in the guest. Karpenter cannot write the status that we read. */
+export class AllocationCloud implements Cloud {
+  readonly machineID = allocationUID;
+  readonly #calls: CloudCalls;
+  #guest: KubeClient | undefined;
+  #allocations: Cache<Allocation> | undefined;
+
+  constructor(scope: CloudScope) {
+    this.#calls = new CloudCalls(
+      scope,
+      (action, error) => `${action} in the guest failed: ${messageOf(error)}`,
+    );
+    scope.signal.addEventListener('abort', () => this.useGuest(undefined));
+  }
+
+  get failure(): Error | undefined {
+    return this.#calls.failure;
+  }
+
+  useGuest(client: KubeClient | undefined): void {
+    if (client === this.#guest) return;
+    this.#guest = client;
+    this.#allocations?.stop();
+    this.#allocations = undefined;
+  }
+
+  async probe(): Promise<void> {
+    await this.listOwned();
+  }
+
+  /** From a watch, since a joining machine is asked for again and again until it has a name. */
+  async describe(ids: string[]): Promise<Machine[]> {
+    const watch = (guest: KubeClient): Promise<Cache<Allocation>> =>
+      (this.#allocations ??= new Cache(guest, WATCH)).current();
+    const allocations = await this.#calls.announcing(() => this.#call('unbounded:WatchAllocations', watch));
+    const wanted = new Set(ids);
+    return allocations.values().flatMap(({ machine }) => (wanted.has(machine.id) ? machine : []));
+  }
+
+  async listOwned(): Promise<Machine[]> {
+    return (await this.#owned()).map(({ machine }) => machine);
+  }
+
+  async terminate(machines: Machine[]): Promise<void> {
+    const ids = new Set(machines.map(({ id }) => id));
+    const due = (await this.#owned()).filter(({ machine }) => ids.has(machine.id));
+    await forEachDespiteErrors(due, ({ metadata, machine }) =>
+      this.#call('unbounded:ReleaseAllocation', async (guest) => {
+        const patch = { metadata: { uid: machine.id }, spec: { lifecycle: 'Released' } };
+        await ignoring([404], guest.patch(MachineAllocations, metadata, patch));
+        await guest.delete(MachineAllocations, metadata, { uid: machine.id });
+      }),
+    );
+  }
+
+  obstacle(): Promise<Obstacle | undefined> {
+    return this.#call('unbounded:CheckGuest', async (guest) => {
+      const rival = rivalAmong(
+        await guest.list(Leases, LeaseObject, { fieldSelector: `metadata.name=${RIVAL_LEASE}` }),
+      );
+      if (rival) return { problem: new Blocked('Conflict', rival.message, { retry: true }), mustStop: true };
+
+      const { apiVersion } = MachineAllocations;
+      const found = await ignoring([404], guest.request('GET', `/apis/${apiVersion}`));
+      const served = found === undefined ? [] : Discovery.parse(found).resources.map(({ name }) => name);
+      const missing = [MachineClasses, MachineAllocations].filter(({ plural }) => !served.includes(plural));
+      if (missing.length === 0) return undefined;
+      const names = missing.map(({ plural }) => `${plural}.${GROUP}`).join(' and ');
+      const message = `the guest does not serve ${names} as ${apiVersion}`;
+      return { problem: new Blocked('UnboundedCrdsMissing', message, { retry: true }), mustStop: false };
+    });
+  }
+
+  async #owned(): Promise<Allocation[]> {
+    const allocations = await this.#call('unbounded:ListAllocations', (guest) =>
+      ignoring([404], guest.list(MachineAllocations, Allocation)),
+    );
+    return (allocations ?? []).filter(({ machine }) => machine.owned && machine.state !== 'ended');
+  }
+
+  #call<T>(action: string, send: (guest: KubeClient) => Promise<T>): Promise<T> {
+    return this.#calls.make(action, () => {
+      if (!this.#guest) throw new Error('its API server cannot be reached');
+      return send(this.#guest);
+    });
+  }
+}

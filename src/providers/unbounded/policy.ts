@@ -1,0 +1,47 @@
+import { GUEST_ACCOUNT } from '../../api/names.ts';
+import { admissionPolicy, cel } from '../../kube/admission.ts';
+import type { Manifest } from '../../kube/resources.ts';
+import { CONSUMER, GROUP, MachineAllocations, NAME_PREFIX } from './allocation.ts';
+
+const USERNAME = `system:serviceaccount:${GUEST_ACCOUNT.namespace}:${GUEST_ACCOUNT.name}`;
+
+function isKarpenters(object: string): string {
+  const consumer = (field: string): string => `${object}.?spec.?consumerRef.?${field}.orValue('')`;
+  const conditions = [
+    `${consumer('apiGroup')} == ${cel(CONSUMER.apiGroup)}`,
+    `${consumer('kind')} == ${cel(CONSUMER.kind)}`,
+    `${object}.metadata.name == ${cel(NAME_PREFIX)} + ${consumer('uid')}`,
+  ];
+  return `(${object} == null || (${conditions.join(' && ')}))`;
+}
+
+/** RBAC cannot tell Karpenter's allocations from others', and a finalizer is what keeps a host from leaking. */
+export function allocationPolicy(): Manifest[] {
+  return admissionPolicy('autoprovision-machine-allocations', 'Deny', {
+    matchConstraints: {
+      resourceRules: [
+        {
+          apiGroups: [GROUP],
+          apiVersions: ['*'],
+          resources: [MachineAllocations.plural],
+          operations: ['CREATE', 'UPDATE', 'DELETE'],
+        },
+      ],
+    },
+    matchConditions: [{ name: 'karpenter', expression: `request.userInfo.username == ${cel(USERNAME)}` }],
+    validations: [
+      {
+        // Both, so that it can neither take over another's allocation nor give its own away.
+        expression: `${isKarpenters('oldObject')} && ${isKarpenters('object')}`,
+        message: `Karpenter may write only the allocation of a NodeClaim, named ${NAME_PREFIX}<its uid>`,
+        reason: 'Forbidden',
+      },
+      {
+        expression: `request.operation != 'UPDATE' ||
+          object.metadata.?finalizers.orValue([]) == oldObject.metadata.?finalizers.orValue([])`,
+        message: "Karpenter may not change an allocation's finalizers",
+        reason: 'Forbidden',
+      },
+    ],
+  });
+}
