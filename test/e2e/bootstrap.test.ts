@@ -199,7 +199,8 @@ describe('the store', () => {
 
   test("sweeps one cluster's expired payloads and no other's", async () => {
     const [ours, theirs] = [storeAt('ns/demo/'), storeAt('ns/demo-2/')];
-    for (const store of [ours, theirs]) for (const name of [payloadName(100), payloadName(300)]) await store.put(name, 'x');
+    for (const store of [ours, theirs])
+      for (const name of [payloadName(100), payloadName(300)]) await store.put(name, 'x');
     await sweep(ours, [], 200);
     expect((await ours.list()).map(({ name }) => name)).toEqual([payloadName(300)]);
     expect(await theirs.list()).toHaveLength(2);
