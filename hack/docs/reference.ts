@@ -52,7 +52,7 @@ function commandSection(command: Command): string[] {
   return [
     `### ${command.name()}`,
     `${code(usage)}: ${prose(command.description())}.`,
-    table(['Flag', 'Default', 'Meaning'], command.options.map(flagRow)),
+    table(['Flag', 'Default', 'Meaning'], command.options.filter(({ hidden }) => !hidden).map(flagRow)),
   ];
 }
 

@@ -121,7 +121,8 @@ export class KubeClient {
       }
       onEvent(type, object);
     });
-    await exchange(this.#pool, request, onChunk).catch((error: unknown) => {
+    // A server also throttles watches while it rebuilds its own cache of a kind.
+    await this.#patiently(() => exchange(this.#pool, request, onChunk)).catch((error: unknown) => {
       if (!(error instanceof ConnectionRetired)) throw error;
     });
   }
@@ -155,11 +156,17 @@ export class KubeClient {
     headers: Record<string, string> = {},
   ): Promise<unknown> {
     const timeoutMs = this.#options.timeoutMs ?? REQUEST_TIMEOUT_MS;
+    return this.#patiently(() =>
+      this.#send({ method, path, body, headers, timeoutMs, signal: this.#signal }),
+    );
+  }
+
+  /** A throttled request was not carried out, so even a write can be sent again. */
+  async #patiently<T>(send: () => Promise<T>): Promise<T> {
     for (let attempt = 1; ; attempt += 1) {
       try {
-        return await this.#send({ method, path, body, headers, timeoutMs, signal: this.#signal });
+        return await send();
       } catch (error) {
-        // A throttled request was not carried out, so even a write can be sent again.
         if (!hasCode(error, 429) || attempt === THROTTLED_ATTEMPTS) throw error;
         await sleep(backoffMs(attempt), undefined, { signal: this.#signal });
       }

@@ -60,7 +60,13 @@ export async function debianPackages(name: string, packages: string[]): Promise<
   await installOnce(folder, async () => {
     process.stderr.write(`Unpacking ${packages.join(' ')} from Debian into ${folder}\n`);
     const cwd = scratchFolder('debs');
-    await run('apt-get', ['download', ...packages], { cwd });
+    // With lists of its own, it needs neither root nor an earlier `apt-get update`.
+    const lists = scratchFolder('apt-lists');
+    const options = [`Dir::State::Lists=${lists}`, `Dir::Cache=${lists}`, 'APT::Sandbox::User=root'].flatMap(
+      (option) => ['-o', option],
+    );
+    await run('apt-get', [...options, 'update']);
+    await run('apt-get', [...options, 'download', ...packages], { cwd });
     for (const archive of await readdir(cwd)) await run('dpkg-deb', ['--extract', archive, folder], { cwd });
   });
   return folder;
