@@ -157,7 +157,7 @@ const ClusterApiSettings = z.object({
     .regex(/^v[0-9]{1,4}\.[0-9]{1,4}\.[0-9]{1,4}$/)
     .optional()
     .describe(
-      "The Kubernetes version of the nodes' images. Default: that of the API server when the gate went on.",
+      "The Kubernetes version of the nodes' images. Default: that of the API server when the gate went on; on Azure, of the moment.",
     ),
 });
 

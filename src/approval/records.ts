@@ -81,7 +81,7 @@ export class MachineRecords {
     this.#timer = undefined;
     if (this.#inFlight || this.#stopped || this.#wanted.size === 0) return;
     const spacing = this.#urgent ? URGENT_SPACING_MS : ROUTINE_SPACING_MS;
-    const dueAt = Math.max(this.#lastCallAt + spacing, this.#notBefore);
+    const dueAt = Math.max(this.#lastCallAt + Math.max(spacing, this.#cloud.spacingMs ?? 0), this.#notBefore);
     this.#timer = setTimeout(() => void this.#fetch(), Math.max(GATHER_MS, dueAt - Date.now()));
   }
 

@@ -26,6 +26,8 @@ export interface Obstacle {
 export interface Cloud {
   /** Why the latest call failed, if it did. */
   readonly failure: Error | undefined;
+  /** The least time between two calls of `describe`, where tenants share a small allowance. */
+  readonly spacingMs?: number;
   /** Undefined for a provider id that names no machine of this cloud. */
   machineID(providerID: string): string | undefined;
   /** Proves that the credentials work. */

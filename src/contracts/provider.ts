@@ -25,6 +25,8 @@ export interface Provider {
   readonly crds: ProviderCrds;
   /** Karpenter's rights in the guest, beyond those that every Karpenter has. */
   readonly guestRules: Rule[];
+  /** The Lease of this Karpenter when its own manifest installs it, if that is not the usual one. */
+  readonly rivalLease?: string;
   admissionPolicies(cluster: HostedCluster): Manifest[];
   /** Fills in variables. Throws Blocked if the cluster cannot be run with the result. */
   completeSettings(cluster: HostedCluster, settings: Settings): Settings;

@@ -59,7 +59,7 @@ export async function act(occasion: Occasion): Promise<Decision> {
     if (decision.action === 'pause') await installation.karpenter.stop();
     if (decision.action !== 'run' || !sameJson(proposed, settings)) await occasion.withdrawReady();
 
-    const guest = await report.step('GuestReady', () => installation.connect());
+    const guest = await report.step('GuestReady', () => installation.connect(provider.rivalLease));
     const cluster = withRival(occasion.cluster, guest, report);
     decision = decide(cluster, guest?.hasClaims ?? 'unknown');
     const { action } = decision;

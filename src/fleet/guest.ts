@@ -23,6 +23,7 @@ export interface GuestOptions {
   access: GuestAccess;
   bootstrapper: Bootstrapper;
   settleMs: number;
+  rivalLease: string | undefined;
   mayWrite: () => boolean;
   wake(): void;
 }
@@ -85,7 +86,7 @@ export class Guest {
     this.#rivalLeases = new Cache(this.client, {
       resource: kinds.Leases,
       schema: LeaseObject,
-      fieldSelector: `metadata.name=${RIVAL_LEASE}`,
+      fieldSelector: `metadata.name=${options.rivalLease ?? RIVAL_LEASE}`,
       limit: MAX_LABELLED,
       onChange: () => this.#wakeSoon(),
       onHealth,

@@ -72,7 +72,7 @@ export class Installation {
   }
 
   /** Follows a change of the guest's address or credentials. Throws Blocked while it cannot be reached. */
-  async connect(): Promise<Guest> {
+  async connect(rivalLease?: string): Promise<Guest> {
     const access = await this.handle.guestAccess();
     this.#abort.signal.throwIfAborted();
     if (!this.#guest || !sameJson(this.#guest.access, access)) {
@@ -84,6 +84,7 @@ export class Installation {
         access,
         bootstrapper: this.handle.bootstrapper,
         settleMs,
+        rivalLease,
         mayWrite,
         wake,
       });

@@ -59,7 +59,8 @@ export function defineCrd(definition: CrdDefinition): Manifest {
     name: version,
     served: true,
     storage: true,
-    additionalPrinterColumns: definition.columns,
+    // The server drops what is empty, and a second server-side apply would then conflict with the first.
+    ...(definition.columns.length > 0 && { additionalPrinterColumns: definition.columns }),
     subresources: { status: {}, ...definition.subresources },
     schema: { openAPIV3Schema },
   };
@@ -92,6 +93,7 @@ function makeStructural(node: JsonSchema): void {
     if (node.additionalProperties !== false) node['x-kubernetes-preserve-unknown-fields'] = true;
     delete node.additionalProperties;
   }
+  if (node.properties && Object.keys(node.properties).length === 0) delete node.properties;
   // These come from JavaScript, not from the field: the server's own integers and dates are the limit.
   if (node.minimum === Number.MIN_SAFE_INTEGER) delete node.minimum;
   if (node.maximum === Number.MAX_SAFE_INTEGER) delete node.maximum;

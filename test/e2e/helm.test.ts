@@ -73,7 +73,12 @@ test('it installs a confined operator, upgrades it, and leaves policies when uni
   await helm(['upgrade', 'autoprovision', '--namespace=scaling'], { ...pod, replicas: 3, env: [proxy] });
   expect((await cluster.client.get(Deployments, operator, z.any())).spec).toMatchObject({
     replicas: 3,
-    template: { spec: { ...pod, containers: [{ env: [{ name: 'UNLEASH_API_TOKEN' }, proxy] }] } },
+    template: {
+      spec: {
+        ...pod,
+        containers: [{ env: [{ name: 'AUTOPROVISION_IMAGE' }, { name: 'UNLEASH_API_TOKEN' }, proxy] }],
+      },
+    },
   });
 
   await cluster.apply([manifest(Policies, { name: 'kept' })]);

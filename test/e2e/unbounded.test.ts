@@ -1,5 +1,5 @@
 // The unbounded provider, on both platforms. Its Karpenter, its two CRDs and machine-ops are stand-ins.
-import { afterAll, describe, expect, test } from 'vitest';
+import { afterAll, describe, expect, onTestFinished, test } from 'vitest';
 import * as z from 'zod';
 import { Autoprovisioners } from '../../src/api/autoprovisioner.ts';
 import { KARPENTER } from '../../src/api/names.ts';
@@ -20,6 +20,7 @@ import { unboundedCrd } from '../../src/sandbox/unbounded/machine-ops.ts';
 import { idleLauncher } from '../../src/sandbox/workloads.ts';
 import { ClusterAdmin } from '../support/cluster-api.ts';
 import { useSandbox } from '../support/sandbox.ts';
+import { Served } from '../support/served.ts';
 
 const sandbox = await useSandbox({ controllers: false });
 const { management, workloads } = sandbox;
@@ -249,8 +250,6 @@ test("stands down for the Karpenter of Unbounded's own manifest", async () => {
   };
   const lease = manifest(kinds.Leases, { namespace: 'default', name: 'unbounded-karpenter' }, { spec });
   await guest.apply([lease]);
-  // The guest is otherwise checked once a minute.
-  await admin.applyPolicy({ ...policy, whenDisabled: 'Retain' });
   await expect.poll(ready).toMatchObject({ reason: 'Conflict' });
   await expect.poll(() => workloads.isRunning(karpenter.namespace)).toBe(false);
   await guest.client.delete(kinds.Leases, lease.metadata);
@@ -279,6 +278,8 @@ test('serves a HyperShift guest too, whose deletion has Karpenter release the ho
 
 test("deletion releases every host even if Karpenter does not, and nobody else's", async () => {
   const [{ hosts }] = running;
+  const { launcher } = workloads;
+  onTestFinished(() => void (workloads.launcher = launcher));
   workloads.launcher = idleLauncher;
   await workloads.restart(karpenter.namespace);
   expect(hosts.size).toBe(2);
@@ -288,4 +289,41 @@ test("deletion releases every host even if Karpenter does not, and nobody else's
   expect(hosts.size).toBe(0);
   const writes = await guest.writes({ userAgent: 'autoprovision', resource: 'machineallocations' });
   expect(new Set(writes.map(({ name }) => name))).toEqual(new Set(allocations));
+});
+
+test('hosts that cannot be listed, or that machine-ops does not free, are never taken for gone', async () => {
+  const stranded = await Served.add(sandbox, {
+    name: 'stranded',
+    namespace: 'hosted',
+    controllers: false,
+    role: false,
+  });
+  const machineOps = await MachineOps.start(stranded.tenant.guest, (problem) =>
+    sandbox.problems.add(problem),
+  );
+  await stranded.ready();
+  await stranded.tenant.guest.apply([nodePool({ nodeClasses: MachineClasses }), pod('a')]);
+  await expect.poll(() => nodeNames(stranded.tenant.guest)).toHaveLength(1);
+  const [{ metadata }] = await stranded.guest.list(MachineAllocations, z.any());
+  await machineOps.stop();
+
+  const crd = await read(stranded.tenant.guest, kinds.Crds, {
+    name: 'machineallocations.unbounded-cloud.io',
+  });
+  const serve = (served) =>
+    stranded.guest.patch(kinds.Crds, crd.metadata, {
+      spec: { versions: [{ ...crd.spec.versions[0], served }] },
+    });
+  await serve(false);
+  await expect
+    .poll(() => stranded.guest.list(MachineAllocations, z.any()).catch(({ code }) => code))
+    .toBe(404);
+  await stranded.tenant.delete();
+  expect(await stranded.shows('Ready', 'CloudCallFailed')).toContain('does not serve');
+  await serve(true);
+
+  const fieldSelector = 'reason=MachinesLeft,involvedObject.name=stranded';
+  const messages = async () =>
+    (await management.client.list(kinds.Events, z.any(), { fieldSelector })).map(({ message }) => message);
+  await expect.poll(messages).toEqual([expect.stringContaining(metadata.uid)]);
 });

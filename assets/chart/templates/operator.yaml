@@ -346,7 +346,7 @@ spec:
                       maxLength: 253
                       pattern: "^([-.a-z0-9]|\\$\\{name\\})+$"
                     version:
-                      description: "The Kubernetes version of the nodes' images. Default: that of the API server when the gate went on."
+                      description: "The Kubernetes version of the nodes' images. Default: that of the API server when the gate went on; on Azure, of the moment."
                       type: "string"
                       pattern: "^v[0-9]{1,4}\\.[0-9]{1,4}\\.[0-9]{1,4}$"
                 payloadStore:
@@ -742,7 +742,6 @@ spec:
     - name: "v1alpha1"
       served: true
       storage: true
-      additionalPrinterColumns: []
       subresources:
         status: {}
       schema:
@@ -758,7 +757,6 @@ spec:
               type: "object"
             spec:
               type: "object"
-              properties: {}
             status:
               default:
                 ready: true

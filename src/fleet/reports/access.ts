@@ -1,3 +1,4 @@
+import { Blocked, orBlocked } from '../../contracts/blocked.ts';
 import type { CloudAccessPolicies } from '../../contracts/provider.ts';
 import { providerFor } from '../intent.ts';
 import type { Session } from './session.ts';
@@ -14,9 +15,10 @@ export function accessPolicies(
   if (invalid) throw new Error(`${invalid.source} is invalid: ${invalid.message}`);
   const provider = providerFor(cluster, resolution);
   // A cluster whose policy is gone runs on with its last settings.
-  const settings = resolution.settings.aws?.roleARN
-    ? resolution.settings
-    : (cluster.record?.settings ?? resolution.settings);
+  const isComplete = !(
+    orBlocked(() => provider.completeSettings(cluster, resolution.settings)) instanceof Blocked
+  );
+  const settings = isComplete ? resolution.settings : (cluster.record?.settings ?? resolution.settings);
 
   return session.withHandle(key, ({ cloudAudience: audience = provider.tokenAudience }) => {
     if (!provider.accessPolicies) throw new Error(`the ${provider.name} provider needs no cloud policies`);

@@ -8,6 +8,7 @@ import { sameJson } from '../../kube/digest.ts';
 import { findCondition } from '../../kube/objects.ts';
 import { kubeadmApi } from '../../platforms/cluster-api/manifests.ts';
 import { proposedSettings, providerFor } from '../intent.ts';
+import { providerNamed } from '../providers.ts';
 import { decidePhase, type Decision, type HasClaims } from '../phase.ts';
 import { changedSettings, type SettingChange } from './settings.ts';
 
@@ -124,6 +125,8 @@ function nodeEffect({ cluster, status }: ForecastInput, now: Outlook, then: Outl
   }
   if (then.decision.action !== 'run') return undefined;
   if (cluster.platform === 'cluster-api') {
+    // Only userdata that node classes hold is part of drift.
+    if (cluster.record && !providerNamed(cluster.record.provider).delivery) return undefined;
     const node = ({ settings }: Outlook): unknown => [
       settings.clusterAPI?.template,
       settings.aws?.imageIDs,

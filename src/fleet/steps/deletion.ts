@@ -106,8 +106,10 @@ async function terminateDirectly(pass: Pass, cloud: Cloud, machines: Machine[] |
     return true;
   }
   pass.report.againIn(CLOUD_POLL_MS);
-  // The cloud has accepted every termination, and nothing that we could do would hasten them.
-  if (Date.now() >= giveUpAt && living?.length === 0) return true;
+  if (Date.now() >= giveUpAt && Array.isArray(machines) && living?.length === 0) {
+    await giveUp(pass, machines, 'they were asked to end, and have not');
+    return true;
+  }
   throw new Blocked(
     'Deleting',
     'the deletion timeout has passed; the operator is ending the machines itself',

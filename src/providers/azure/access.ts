@@ -25,10 +25,14 @@ export function accessPolicies(
     permissionPolicy: {
       roleAssignments: [
         ...assign('Virtual Machine Contributor', [group]),
-        ...assign('Network Contributor', [group, network]),
+        ...assign('Network Contributor', [group, azure.subnetID]),
+        ...assign('Reader', [network]),
         ...assign('Managed Identity Operator', [group, ...(azure.nodeIdentities ?? [])]),
       ],
     },
-    notes: ["Replace <issuer> with the public URL of the issuer of the guest's ServiceAccount tokens."],
+    notes: [
+      "Replace <issuer> with the public URL of the issuer of the guest's ServiceAccount tokens.",
+      "An override can name the group, the subnet and the identities: check that each scope is this cluster's.",
+    ],
   };
 }

@@ -13,6 +13,7 @@ const TRACE = /\s*(Trace ID|Correlation ID|Timestamp):\s*[-\w]+( [\d:]+Z)?/g;
 
 /** The VMs of one cluster's node resource group, seen through its own identity. */
 export class AzureCloud implements Cloud {
+  readonly spacingMs = 2000;
   readonly #azure: Azure;
   readonly #infraID: string;
   readonly #scope: CloudScope;

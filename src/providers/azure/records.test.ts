@@ -20,6 +20,7 @@ test.each([
   ["another cluster's tag, whatever the name", 'demo-1-nodes', [], [nsg(theirs)], 'ResourceGroupShared'],
   ["another Karpenter's VM", 'demo-1-nodes', [vm(theirs)], [nsg(ours)], 'ResourceGroupShared'],
   ['no security group', 'demo-1-nodes', [], [nsg({}, 'aks-agentpool-1-nsg')], 'SecurityGroupMissing'],
+  ["two of them, one another cluster's", 'demo-1-nodes', [], [nsg(), nsg(theirs)], 'ResourceGroupShared'],
   ['two of them', 'demo-1-nodes', [], [nsg(), nsg()], 'SecurityGroupMissing'],
 ])('%s', (_, name, vms, securityGroups, reason) => {
   const obstacle = groupObstacle({ name, vms, securityGroups }, 'demo-1');
@@ -44,7 +45,7 @@ test('a machine has the addresses of its own interfaces, and is owned only with 
   ];
   expect(toMachines(vms, interfaces, 'demo-1')).toMatchObject([
     { id: 'aks-a', owned: true, state: 'live', nodeNames: ['aks-a'], addresses: ['10.0.0.1'] },
-    { owned: false, state: 'stopped' },
+    { owned: false, state: 'live' },
     { owned: false },
   ]);
 });

@@ -32,11 +32,6 @@ export type NetworkInterface = z.infer<typeof NetworkInterface>;
 export const SecurityGroup = z.object({ name: z.string(), tags: Tags });
 export type SecurityGroup = z.infer<typeof SecurityGroup>;
 
-const STATES = new Map<string | undefined, Machine['state']>([
-  ['Deleting', 'ending'],
-  ['Failed', 'stopped'],
-]);
-
 export function toMachines(
   vms: VirtualMachine[],
   interfaces: NetworkInterface[],
@@ -52,7 +47,8 @@ export function toMachines(
     const name = vm.name.toLowerCase();
     return {
       id: name,
-      state: STATES.get(vm.provisioningState) ?? 'live',
+      // `Failed` tells of the last operation, such as attaching a disk, and the VM may well be running.
+      state: vm.provisioningState === 'Deleting' ? 'ending' : 'live',
       owned: vm.tags.has(POOL_TAG) && vm.tags.get(CLUSTER_TAG) === infraID,
       launchedAt: vm.timeCreated?.getTime() ?? 0,
       nodeNames: [name],
@@ -81,6 +77,11 @@ export function groupObstacle(group: ResourceGroup, infraID: string): Obstacle |
   }
 
   const candidates = group.securityGroups.filter(({ name }) => SECURITY_GROUP_NAME.test(name));
+  // Two clusters could both start on an empty group. So it has to name its cluster, which it can do for only one.
+  for (const { name, tags } of candidates) {
+    const owner = tags.get(CLUSTER_TAG) ?? infraID;
+    if (owner !== infraID) return shared(`is cluster ${JSON.stringify(owner)}'s, by the tag on ${name}`);
+  }
   const [securityGroup] = candidates;
   if (!securityGroup || candidates.length > 1) {
     const needed = 'one network security group named aks-agentpool-<8 digits>-nsg';
@@ -88,10 +89,6 @@ export function groupObstacle(group: ResourceGroup, infraID: string): Obstacle |
     return { problem: new Blocked('SecurityGroupMissing', message, { retry: true }), mustStop: false };
   }
 
-  // Two clusters could both start on an empty group. So it has to name its cluster, which it can do for only one.
-  const owner = securityGroup.tags.get(CLUSTER_TAG);
-  if (owner === infraID || (owner === undefined && group.name.includes(infraID))) return undefined;
-  if (owner !== undefined)
-    return shared(`is cluster ${JSON.stringify(owner)}'s, by the tag on ${securityGroup.name}`);
+  if (securityGroup.tags.has(CLUSTER_TAG) || group.name.includes(infraID)) return undefined;
   return shared(`does not say whose it is: tag ${securityGroup.name} with ${CLUSTER_TAG}=${infraID}`);
 }

@@ -5,14 +5,12 @@ import type { CloudScope } from '../../contracts/provider.ts';
 import { Cache } from '../../kube/cache.ts';
 import type { KubeClient } from '../../kube/client.ts';
 import { ignoring, messageOf } from '../../kube/errors.ts';
-import { Leases } from '../../kube/resources.ts';
+import { Identified } from '../../kube/objects.ts';
+import { Crds } from '../../kube/resources.ts';
 import { CloudCalls, forEachDespiteErrors } from '../cloud-calls.ts';
-import { LeaseObject, rivalAmong } from '../karpenter/rival.ts';
 import { Allocation, allocationUID, GROUP, MachineAllocations, MachineClasses } from './allocation.ts';
 
 const WATCH = { resource: MachineAllocations, schema: Allocation, limit: 25_000, optional: true };
-/** The Lease of the Karpenter that Unbounded's own manifest installs. */
-const RIVAL_LEASE = 'unbounded-karpenter';
 
 const Discovery = z.object({ resources: z.array(z.object({ name: z.string() })) });
 
@@ -73,11 +71,6 @@ export class AllocationCloud implements Cloud {
 
   obstacle(): Promise<Obstacle | undefined> {
     return this.#call('unbounded:CheckGuest', async (guest) => {
-      const rival = rivalAmong(
-        await guest.list(Leases, LeaseObject, { fieldSelector: `metadata.name=${RIVAL_LEASE}` }),
-      );
-      if (rival) return { problem: new Blocked('Conflict', rival.message, { retry: true }), mustStop: true };
-
       const { apiVersion } = MachineAllocations;
       const found = await ignoring([404], guest.request('GET', `/apis/${apiVersion}`));
       const served = found === undefined ? [] : Discovery.parse(found).resources.map(({ name }) => name);
@@ -90,9 +83,14 @@ export class AllocationCloud implements Cloud {
   }
 
   async #owned(): Promise<Allocation[]> {
-    const allocations = await this.#call('unbounded:ListAllocations', (guest) =>
-      ignoring([404], guest.list(MachineAllocations, Allocation)),
-    );
+    const allocations = await this.#call('unbounded:ListAllocations', async (guest) => {
+      const listed = await ignoring([404], guest.list(MachineAllocations, Allocation));
+      // Allocations that we cannot list are still hosts.
+      if (!listed && (await guest.get(Crds, { name: `${MachineAllocations.plural}.${GROUP}` }, Identified))) {
+        throw new Error(`its CRD does not serve ${MachineAllocations.apiVersion}`);
+      }
+      return listed;
+    });
     return (allocations ?? []).filter(({ machine }) => machine.owned && machine.state !== 'ended');
   }
 

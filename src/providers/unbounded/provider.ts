@@ -39,6 +39,7 @@ export const unbounded: Provider = {
     rule('autoscaling.k8s.io', ['verticalpodautoscalers'], READ),
     rule('autoscaling.x-k8s.io', ['capacitybuffers'], ['update', 'patch']),
   ],
+  rivalLease: 'unbounded-karpenter',
   admissionPolicies: allocationPolicy,
 
   completeSettings(_cluster, settings) {
