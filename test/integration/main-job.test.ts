@@ -57,6 +57,14 @@ test('a role that cannot be assumed is named, holds Karpenter back, and clears b
   });
 });
 
+test("the management cluster's Events tell how it got there", async () => {
+  const reasons = async () =>
+    (await management.list(kinds.Events, WholeObject, { namespace: 'clusters' })).map(({ reason }) => reason);
+  await expect
+    .poll(reasons)
+    .toEqual(expect.arrayContaining(['Pending', 'RoleMissing', 'CloudCallFailed', 'Active']));
+});
+
 test('a sound shim is never reported invalid on its way up', async () => {
   const created = await sandbox.management.writes({ userAgent: 'autoprovision', name: shim.name });
   expect(created.map(({ resource }) => resource).slice(0, 2)).toEqual(['configmaps', 'nodepools']);
