@@ -32,12 +32,8 @@ test.each([
   ['null', z.string().nullable(), { type: 'string', nullable: true }],
   ['a transform', z.string().transform(Number), { type: 'string' }],
   ['anything', z.unknown(), { 'x-kubernetes-preserve-unknown-fields': true }],
-  ['a strict object', z.strictObject({}), { type: 'object', properties: {} }],
-  [
-    'a loose object',
-    z.looseObject({}),
-    { type: 'object', properties: {}, 'x-kubernetes-preserve-unknown-fields': true },
-  ],
+  ['a strict object', z.strictObject({}), { type: 'object' }],
+  ['a loose object', z.looseObject({}), { type: 'object', 'x-kubernetes-preserve-unknown-fields': true }],
   [
     'a record',
     z.record(z.string().min(1), z.boolean()),
