@@ -79,6 +79,13 @@ export const REASONS = {
 
 export type Reason = keyof typeof REASONS;
 
+/** Problems that a tenant causes, and is told of in the guest. */
+export const TENANTS_TO_FIX: string[] = [
+  'NodeClassInvalid',
+  'TooManyShims',
+  'UnknownRelease',
+] satisfies Reason[];
+
 /** The steps of the job, in order. Ready is true when all of them are. */
 export const STEPS = [
   'GateEnabled',

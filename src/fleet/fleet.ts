@@ -63,7 +63,11 @@ export class Fleet {
     });
     this.#workloads = watchWorkloads(client, (where, name) => this.#workloadChanged(where, name), onHealth);
     this.#context = {
-      ...{ client, settleMs, deletionTimeoutMs, view: this.view, workloads: this.#workloads },
+      client,
+      settleMs,
+      deletionTimeoutMs,
+      view: this.view,
+      workloads: this.#workloads,
       upgrades: new UpgradeSlots(
         client.writingWhile(() => Boolean(this.#ownership?.heldShards().length)),
         this.view,

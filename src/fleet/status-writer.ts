@@ -4,6 +4,7 @@ import {
   type AutoprovisionerStatus,
 } from '../api/autoprovisioner.ts';
 import { MANAGED } from '../api/names.ts';
+import type { Reason } from '../api/reasons.ts';
 import type { HostedCluster } from '../contracts/cluster.ts';
 import type { Cache } from '../kube/cache.ts';
 import type { KubeClient } from '../kube/client.ts';
@@ -16,18 +17,22 @@ import { findCondition } from '../kube/objects.ts';
 import { manifest, type Ref } from '../kube/resources.ts';
 
 /** Reasons that every healthy cluster passes through. */
-const ROUTINE = [
-  ...['AsExpected', 'Waiting', 'Reconciling', 'GateDisabled', 'Suspended', 'PlatformPaused', 'NodesRetained'],
-  ...[
-    'Draining',
-    'Removing',
-    'Deleting',
-    'ControlPlaneNotReady',
-    'CrdsNotEstablished',
-    'ShimPending',
-    'KarpenterStarting',
-  ],
-];
+const ROUTINE: string[] = [
+  'AsExpected',
+  'Waiting',
+  'Reconciling',
+  'GateDisabled',
+  'Suspended',
+  'PlatformPaused',
+  'NodesRetained',
+  'Draining',
+  'Removing',
+  'Deleting',
+  'ControlPlaneNotReady',
+  'CrdsNotEstablished',
+  'ShimPending',
+  'KarpenterStarting',
+] satisfies Reason[];
 
 /** The only writer of one cluster's Autoprovisioner. */
 export class StatusWriter {

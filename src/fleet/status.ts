@@ -1,7 +1,7 @@
 // Turns a pass's findings into status. Pure.
 import type { Autoprovisioner, AutoprovisionerStatus, OperatorAnswers } from '../api/autoprovisioner.ts';
 import { toConditions, type Finding } from '../api/condition.ts';
-import { ADVISORIES, STEPS, type ConditionType } from '../api/reasons.ts';
+import { ADVISORIES, STEPS, TENANTS_TO_FIX, type ConditionType } from '../api/reasons.ts';
 import type { ClusterRecord } from '../api/record.ts';
 import type { Resolution } from '../gates/resolve.ts';
 import { findCondition } from '../kube/objects.ts';
@@ -73,9 +73,7 @@ export function guestStatus({
   tokenExpiresAt,
 }: AutoprovisionerStatus): Record<string, string> {
   const classes = findCondition(conditions, 'NodeClassesReady');
-  const isTenantsToFix = ['NodeClassInvalid', 'TooManyShims', 'UnknownRelease'].includes(
-    classes?.reason ?? '',
-  );
+  const isTenantsToFix = TENANTS_TO_FIX.includes(classes?.reason ?? '');
   return {
     phase: phase ?? '',
     ready: findCondition(conditions, 'Ready')?.status ?? 'Unknown',

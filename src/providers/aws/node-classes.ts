@@ -1,6 +1,5 @@
 import { ANNOTATIONS } from '../../api/names.ts';
-import type { Reason } from '../../api/reasons.ts';
-import { STAMP_HEADER } from '../../bootstrap/stamp.ts';
+import { TENANTS_TO_FIX } from '../../api/reasons.ts';
 import { Blocked, orBlocked } from '../../contracts/blocked.ts';
 import {
   BASE_SHIM,
@@ -16,10 +15,10 @@ import type {
   NodeClassScope,
 } from '../../contracts/provider.ts';
 import { Cache } from '../../kube/cache.ts';
-import { isConflict, messageOf } from '../../kube/errors.ts';
 import { soonest } from '../../kube/queue.ts';
+import { demandOf, requestsOf } from './class-demand.ts';
+import { toProblem } from './class-problem.ts';
 import {
-  baseSpec,
   classContent,
   defaultClassContent,
   frozenContent,
@@ -30,14 +29,10 @@ import {
 import { ClassWriter } from './class-writer.ts';
 import { DEFAULT_CLASS, NodeClass, NodeClassResource } from './node-class.ts';
 import { claimChange, nextStep } from './rotation.ts';
-import { BASE_REQUEST, shimRequest } from './shim-request.ts';
 
 const MAX_CLASSES = 250;
 const MAX_CLASS_BYTES = 8 * 1024 * 1024;
-/** Each one makes the platform generate and serve a payload. */
-export const MAX_EXTRA_SHIMS = 8;
 const RETRY_MS = 250;
-const TENANTS_TO_FIX: Reason[] = ['NodeClassInvalid', 'TooManyShims', 'UnknownRelease'];
 /** In units of the settle time: how long a rotation waits for a moment with no launch in flight. */
 const PATIENCE = 10;
 
@@ -78,19 +73,7 @@ export class Ec2NodeClasses implements NodeClasses {
   }
 
   async demand(): Promise<ShimDemand> {
-    await this.#classes.current();
-    const requests = [...this.#requests().values()].flatMap((request) =>
-      request instanceof Blocked ? [] : request,
-    );
-    const distinct = new Map([BASE_REQUEST, ...requests].map((request) => [request.id, request]));
-    return {
-      requests: [...distinct.values()],
-      // Bounded as well, since a tenant can write the annotation.
-      inUse: [...new Set(this.#classes.values().flatMap(({ injected }) => injected?.shim ?? []))].slice(
-        0,
-        MAX_EXTRA_SHIMS + 1,
-      ),
-    };
+    return demandOf((await this.#classes.current()).values());
   }
 
   async sync(input: NodeClassInput): Promise<NodeClassReport> {
@@ -117,7 +100,7 @@ export class Ec2NodeClasses implements NodeClasses {
       });
     }
     const claims = this.#claimsByClass();
-    for (const [name, request] of this.#requests()) {
+    for (const [name, request] of requestsOf(this.#classes.values())) {
       await attempt(name, () => this.#syncClass(name, request, claims.get(name) ?? [], input));
     }
 
@@ -209,28 +192,6 @@ export class Ec2NodeClasses implements NodeClasses {
     };
   }
 
-  /** By class name. The oldest classes get the shims that there are. */
-  #requests(): Map<string, ShimRequest | Blocked> {
-    const granted = new Set([BASE_SHIM]);
-    const requestOf = (nodeClass: NodeClass): ShimRequest => {
-      const request = shimRequest(baseSpec(nodeClass).kubelet, nodeClass.pinnedVersion);
-      if (!granted.has(request.id) && granted.size > MAX_EXTRA_SHIMS) {
-        throw new Blocked(
-          'TooManyShims',
-          `at most ${MAX_EXTRA_SHIMS} combinations of spec.kubelet and version are served`,
-        );
-      }
-      granted.add(request.id);
-      return request;
-    };
-    const oldestFirst = this.#living().sort(
-      (a, b) => a.createdAt - b.createdAt || (a.metadata.name < b.metadata.name ? -1 : 1),
-    );
-    return new Map(
-      oldestFirst.map((nodeClass) => [nodeClass.metadata.name, orBlocked(() => requestOf(nodeClass))]),
-    );
-  }
-
   /** Karpenter launches nothing from a class that is being deleted, and no longer hashes it. */
   #living(): NodeClass[] {
     return this.#classes.values().filter(({ deleting }) => !deleting);
@@ -275,22 +236,6 @@ export class Ec2NodeClasses implements NodeClasses {
 
 function heldBy({ spec, injected }: NodeClass): HeldUserData {
   return { userData: spec.userData ?? '', tokenExpiresAt: injected?.tokenExpiresAt };
-}
-
-function toProblem(name: string, error: unknown): Blocked {
-  const about = (cause: string): string => `EC2NodeClass ${name}: ${cause}`;
-  if (error instanceof Blocked)
-    return new Blocked(error.reason, about(error.message), { retry: error.retry });
-  if (isConflict(error)) return new Blocked('Reconciling', about('it changed meanwhile'), { retry: true });
-  return new Blocked('RequestFailed', about(withoutUserData(messageOf(error))), { retry: true });
-}
-
-/** A refusal may quote the object that we sent. */
-function withoutUserData(message: string): string {
-  return message
-    .replace(/Bearer [^\s"\\]+/g, 'Bearer ...')
-    .replace(/\{.*ignition.*\}/s, '...')
-    .replace(new RegExp(`${STAMP_HEADER}.*`, 's'), '...');
 }
 
 function classInput({ cluster, settings, bootstraps }: NodeClassInput, shim: string): ClassInput {

@@ -1,0 +1,41 @@
+// Which shims a guest's node classes get. Pure.
+import { Blocked, orBlocked } from '../../contracts/blocked.ts';
+import { BASE_SHIM, type ShimDemand, type ShimRequest } from '../../contracts/bootstrap.ts';
+import { baseSpec } from './class-spec.ts';
+import type { NodeClass } from './node-class.ts';
+import { BASE_REQUEST, shimRequest } from './shim-request.ts';
+
+/** Each one makes the platform generate and serve a payload. */
+const MAX_EXTRA_SHIMS = 8;
+
+/** By class name, for the classes that are not being deleted. The oldest get the shims that there are. */
+export function requestsOf(classes: NodeClass[]): Map<string, ShimRequest | Blocked> {
+  const granted = new Set([BASE_SHIM]);
+  const requestOf = (nodeClass: NodeClass): ShimRequest => {
+    const request = shimRequest(baseSpec(nodeClass).kubelet, nodeClass.pinnedVersion);
+    if (!granted.has(request.id) && granted.size > MAX_EXTRA_SHIMS) {
+      throw new Blocked(
+        'TooManyShims',
+        `at most ${MAX_EXTRA_SHIMS} combinations of spec.kubelet and version are served`,
+      );
+    }
+    granted.add(request.id);
+    return request;
+  };
+  const oldestFirst = classes
+    .filter(({ deleting }) => !deleting)
+    .sort((a, b) => a.createdAt - b.createdAt || (a.metadata.name < b.metadata.name ? -1 : 1));
+  return new Map(
+    oldestFirst.map((nodeClass) => [nodeClass.metadata.name, orBlocked(() => requestOf(nodeClass))]),
+  );
+}
+
+export function demandOf(classes: NodeClass[]): ShimDemand {
+  const granted = [...requestsOf(classes).values()].flatMap((request) =>
+    request instanceof Blocked ? [] : request,
+  );
+  const distinct = new Map([BASE_REQUEST, ...granted].map((request) => [request.id, request]));
+  const inUse = new Set(classes.flatMap(({ injected }) => injected?.shim ?? []));
+  // Bounded as well, since a tenant can write the annotation.
+  return { requests: [...distinct.values()], inUse: [...inUse].slice(0, MAX_EXTRA_SHIMS + 1) };
+}
