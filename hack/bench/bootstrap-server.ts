@@ -1,8 +1,8 @@
 import { askBootstrapServer, provisionValues } from '../../src/sandbox/azure/request.ts';
-import { run } from '../../src/sandbox/processes.ts';
 import { serve, serverOptions, startSidecar } from '../../test/support/azure.ts';
 import { cloudConfig, joinConfiguration, noise } from '../../test/support/kubeadm-data.ts';
 import { median, timed, type Row } from './results.ts';
+import { memoryOf } from './usage.ts';
 
 const REQUESTS = 1000;
 const SAMPLE_EVERY = 50;
@@ -31,17 +31,22 @@ export async function bootstrapServerRows(): Promise<Row[]> {
     };
     times.push(await timed(ask));
     if (index % SAMPLE_EVERY === SAMPLE_EVERY - 1) {
-      sizes.push(Number(await run('ps', ['-o', 'rss=', '-p', String(sidecar.pid)])) / 1024);
+      sizes.push(memoryOf(sidecar).residentMiB);
     }
   }
   await sidecar.stop();
   return [
-    { measure: `Bootstrap server: p50 of ${REQUESTS} requests`, ours: median(times), unit: 'ms', atMost: 5 },
+    {
+      measure: `Bootstrap server: p50 of ${REQUESTS} requests`,
+      ours: median(times),
+      unit: 'ms',
+      target: { atMost: 5 },
+    },
     {
       measure: 'Bootstrap server: most memory in that time',
       ours: Math.max(...sizes),
       unit: 'MiB',
-      atMost: 70,
+      target: { atMost: 70 },
     },
   ];
 }

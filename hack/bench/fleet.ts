@@ -1,87 +1,133 @@
+import { once } from 'node:events';
 import { setTimeout as sleep } from 'node:timers/promises';
-import pMap from 'p-map';
-import { Autoprovisioner, Autoprovisioners } from '../../src/api/autoprovisioner.ts';
 import { Policies } from '../../src/api/policy.ts';
 import { manifest } from '../../src/kube/resources.ts';
-import type { Operator } from '../../src/sandbox/operator.ts';
-import type { Sandbox } from '../../src/sandbox/sandbox.ts';
-import { Observer } from './observe.ts';
-import { residentMiB } from './one-cluster.ts';
-import { medianOf, timed, type Row } from './results.ts';
+import { timeCommand } from './commands.ts';
+import { measureRestart, type Restart } from './fleet-restart.ts';
+import { measureSuspend, type Suspension } from './fleet-suspend.ts';
+import { GuestPool, type GuestKind } from './guest-pool.ts';
+import { RECORDED } from './peer-figures.ts';
+import { note, table, timed, twiceTheFloor, type Row } from './results.ts';
+import { GATE_ON, Rig, SERVED, type Options } from './rig.ts';
+import { cpuPercentOver, memoryOf, untilQuiet, type Memory } from './usage.ts';
 
-const CLUSTERS = 500;
-const NAMESPACE = 'fleet';
-const ROUNDS = 11;
-/** Lets the writes of one round end before the next begins. */
-const QUIET_MS = 700;
+interface Figures {
+  idle: Memory & { cpuPercent: number; writes: Map<string, number> };
+  statusMs: number;
+  planMs: number;
+  restart: Restart;
+  suspension: Suspension;
+}
 
-/** The clusters are real objects on a real API server, and have no guests: these rows are about deciding. */
-export async function fleetRows(sandbox: Sandbox, operator: Operator): Promise<Row[]> {
-  const { client } = sandbox.management;
-  const names = Array.from({ length: CLUSTERS }, (_, index) => `c${index}`);
-  const add = (name: string): Promise<unknown> =>
-    sandbox.addHostedCluster({ name, namespace: NAMESPACE, labels: { name }, guest: false, workers: false });
-  await pMap(names, add, { concurrency: 8 });
-  const observer = new Observer(client, {
-    resource: Autoprovisioners,
-    schema: Autoprovisioner,
-    namespace: NAMESPACE,
+/** The size that the targets are set for. */
+export const FULL_SIZE = 500;
+/** V8 gives memory back once it has been idle for about 8 s. */
+const BASELINE_IDLE_MS = 15_000;
+
+/** Brings a fleet to Active under one operator process, and measures it. */
+export function fleetRows(options: Options, kind: GuestKind): Promise<Row[]> {
+  const { clusters } = options;
+  return Rig.use(options, async (rig) => {
+    const pool = await GuestPool.start(rig, kind);
+    await pool.growTo(1);
+    await rig.setPolicy({ ...GATE_ON, selector: { matchLabels: { name: 'c0' } } });
+    await rig.startOperator();
+    await rig.untilReady(1);
+    await sleep(BASELINE_IDLE_MS);
+    const baseline = memoryOf(rig.operator);
+
+    note(`adding ${clusters} clusters with ${kind} guests`);
+    await pool.growTo(clusters);
+    await untilQuiet(rig.operator);
+    note('turning their gate on');
+    const onboarding: Row = {
+      measure: `Gate on to Ready, ${clusters} clusters at once`,
+      ours: await timed(() => turnOn(rig)),
+      unit: 'ms',
+    };
+    const label = (row: Row): Row => ({ ...row, measure: `${row.measure} (${kind} guests)` });
+    const run = async (): Promise<Row[]> =>
+      [onboarding, ...rowsOf(await measure(rig, pool), clusters, baseline)].map(label);
+    if (options.keep) await keep(rig, run);
+    const rows = await run();
+    await pool.close();
+    return rows;
   });
-  await observer.until((cache) => cache.values().filter(({ status }) => status).length === CLUSTERS);
+}
 
-  const setPolicy = (spec: object): Promise<unknown> =>
-    client.apply(manifest(Policies, { name: 'fleet' }, { spec: { namespaces: [NAMESPACE], ...spec } }));
-  const statusWrites = async (): Promise<number> =>
-    (await sandbox.management.writes({ userAgent: 'autoprovision', resource: 'autoprovisioners/status' }))
-      .length;
-  await sleep(5 * QUIET_MS);
+async function turnOn(rig: Rig): Promise<void> {
+  await rig.setPolicy(GATE_ON);
+  await rig.untilReady(rig.options.clusters);
+}
 
-  // No pass starts until every cluster is decided, so the one write marks the end of the decision.
-  const last = `c${CLUSTERS - 1}`;
-  const writesBefore = await statusWrites();
-  const decision = await medianOf(ROUNDS, async (round) => {
-    const enabled = round % 2 === 0;
-    const ms = await timed(async () => {
-      await setPolicy({
-        selector: { matchLabels: { name: last } },
-        featureGates: { Autoprovision: enabled },
-      });
-      await observer.until((cache) => cache.get(`${NAMESPACE}/${last}`)?.status?.gate?.enabled === enabled);
-    });
-    await sleep(QUIET_MS);
-    return ms;
+/** Leaves the fleet to an operator of the user's own, until Ctrl-C. */
+async function keep(rig: Rig, run: () => Promise<Row[]>): Promise<never> {
+  for (;;) {
+    await untilQuiet(rig.operator);
+    await rig.stopOperator();
+    console.log(`The fleet is settled, and has no operator. To run one:\n  ${await rig.commandLine()}`);
+    console.log(`An admin's kubeconfig: ${rig.sandbox.management.kubeconfig}`);
+    console.log(`To measure the build that is in dist/, stop yours and run: kill -USR2 ${process.pid}`);
+    await once(process, 'SIGUSR2');
+    await rig.startOperator();
+    console.log(table((await run()).slice(1)));
+    await rig.startOperator();
+    await turnOn(rig);
+  }
+}
+
+async function measure(rig: Rig, pool: GuestPool): Promise<Figures> {
+  await untilQuiet(rig.operator);
+  note(`idling; the operator is process ${String(rig.operator.pid)}`);
+  const writesSince = await pool.countWrites();
+  const cpuPercent = await cpuPercentOver(rig.operator, rig.options.idleSeconds * 1000);
+  const idle = { cpuPercent, ...memoryOf(rig.operator), writes: await writesSince() };
+
+  const spec = { namespaces: [SERVED], featureGates: { Autoprovision: false } };
+  const stdin = JSON.stringify(manifest(Policies, { name: SERVED }, { spec }));
+  const statusMs = await timeCommand(() => rig.sandbox.spawn(['status']));
+  const planMs = await timeCommand(() => rig.sandbox.spawn(['plan', '-f', '-'], { stdin }));
+  note('restarting');
+  const restart = await measureRestart(rig, pool);
+  note('suspending');
+  const suspension = await measureSuspend(rig, pool);
+  return { idle, statusMs, planMs, restart, suspension };
+}
+
+function rowsOf(figures: Figures, clusters: number, baseline: Memory): Row[] {
+  const { idle, statusMs, planMs, restart, suspension } = figures;
+  const row = (measure: string, ours: number, unit: Row['unit'], atMost?: number): Row => ({
+    measure,
+    ours,
+    unit,
+    target: atMost !== undefined && clusters === FULL_SIZE ? { atMost } : undefined,
   });
-  const writes = ((await statusWrites()) - writesBefore) / ROUNDS;
-
-  const suspend = await timed(async () => {
-    await setPolicy({ suspend: true });
-    await observer.until((cache) => cache.values().every(({ status }) => status?.phase === 'Paused'));
-  });
-  observer.cache.stop();
-  await sleep(5 * QUIET_MS);
-
-  const command = (args: string[], stdin?: string): Promise<number> =>
-    medianOf(3, () =>
-      timed(async () => {
-        const { code, stderr } = await sandbox.cli(args, { stdin });
-        if (code !== 0) throw new Error(`${args.join(' ')} failed: ${stderr}`);
-      }),
-    );
-  const change = JSON.stringify(
-    manifest(Policies, { name: 'fleet' }, { spec: { featureGates: { Autoprovision: true } } }),
-  );
+  const writeRow = (measure: string, writes: Map<string, number>, atMost?: number): Row => {
+    note(`${measure}: ${JSON.stringify(Object.fromEntries(writes))}`);
+    const total = [...writes.values()].reduce((sum, count) => sum + count, 0);
+    return row(measure, total, 'writes', atMost);
+  };
+  const perCluster = (idle.privateMiB - baseline.privateMiB) / (clusters - 1);
+  const peerInAll = RECORDED.residentMiB + (clusters - 1) * RECORDED.privateMiB;
   return [
-    { measure: 'A policy change decided for 500 clusters, p50', ours: decision, unit: 'ms', atMost: 100 },
-    { measure: 'Status writes when it changes one of them', ours: writes, unit: 'writes', atMost: 1 },
-    { measure: 'suspend shown on 500 clusters without guests', ours: suspend, unit: 'ms' },
     {
-      measure: 'Resident memory with those, after all of the above',
-      ours: await residentMiB(operator),
-      unit: 'MiB',
+      ...row(`Private memory per further idle cluster, at ${clusters}`, perCluster, 'MiB', 0.5),
+      peer: RECORDED.privateMiB,
     },
-    { measure: 'status on 500 clusters', ours: await command(['status']), unit: 'ms' },
-    { measure: 'plan on 500 clusters', ours: await command(['plan', '-f', '-'], change), unit: 'ms' },
-    { measure: 'manifests', ours: await command(['manifests']), unit: 'ms' },
-    { measure: '--help', ours: await command(['--help']), unit: 'ms', atMost: 150 },
+    { ...row(`${clusters} idle clusters: RSS`, idle.residentMiB, 'MiB', 400), peer: peerInAll },
+    row(`${clusters} idle clusters: private memory`, idle.privateMiB, 'MiB'),
+    row(`${clusters} idle clusters: CPU`, idle.cpuPercent, '% of a core', 2),
+    writeRow(`${clusters} idle clusters: writes but Leases`, idle.writes, 0),
+    row(`Restart with ${clusters} clusters, until each has a CSR approved`, restart.ms, 'ms', 20_000),
+    row(`Restart with ${clusters} clusters: CPU time`, restart.cpuMs, 'ms'),
+    row(`Restart with ${clusters} clusters: peak RSS`, restart.peakMiB, 'MiB'),
+    writeRow(`Restart with ${clusters} clusters: other writes but Leases`, restart.writes, 0),
+    {
+      ...row(`\`suspend\` on ${clusters} clusters`, suspension.ms, 'ms'),
+      ...twiceTheFloor(suspension.floorMs),
+    },
+    { ...writeRow(`\`suspend\` on ${clusters} clusters: writes`, suspension.writes), floor: 4 * clusters },
+    row(`\`status\` on ${clusters} clusters`, statusMs, 'ms', 1500),
+    row(`\`plan\` on ${clusters} clusters`, planMs, 'ms', 1500),
   ];
 }

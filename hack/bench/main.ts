@@ -1,58 +1,44 @@
-// Measures the built binary on real API servers. `npm run bench -- csr idle` runs only those parts.
-import { cpus } from 'node:os';
-import { Autoprovisioner, Autoprovisioners } from '../../src/api/autoprovisioner.ts';
-import { isTrue } from '../../src/kube/objects.ts';
-import { manifest } from '../../src/kube/resources.ts';
-import { Sandbox } from '../../src/sandbox/sandbox.ts';
-import { waitFor } from '../../src/sandbox/wait.ts';
-import { idleLauncher } from '../../src/sandbox/workloads.ts';
+// Measures the built binary. `npm run bench -- --help` lists the parts and the options.
+import { cpus, totalmem } from 'node:os';
+import { Argument, Command } from 'commander';
+import * as z from 'zod';
+import { shutDown } from '../../src/sandbox/processes.ts';
 import { bootstrapServerRows } from './bootstrap-server.ts';
-import { csrRows } from './csrs.ts';
-import { fleetRows } from './fleet.ts';
-import { idleRows, injectionRows } from './one-cluster.ts';
-import { table, type Row } from './results.ts';
+import { commandRows } from './commands.ts';
+import { fleetRows, FULL_SIZE } from './fleet.ts';
+import { note, table, type Row } from './results.ts';
+import type { Options } from './rig.ts';
 
-const parts: Record<string, () => Promise<Row[]>> = {
-  idle: () => idleRows(sandbox, served, operator),
-  csr: async () =>
-    csrRows(sandbox, served, await sandbox.addHostedCluster({ name: 'floor', controllers: false })),
-  injection: () => injectionRows(served),
+const PARTS: Record<string, (options: Options) => Promise<Row[]>> = {
+  fleet: (options) => fleetRows(options, 'light'),
   bootstrap: bootstrapServerRows,
-  fleet: () => fleetRows(sandbox, operator),
+  commands: commandRows,
 };
-const chosen = process.argv.length > 2 ? process.argv.slice(2) : Object.keys(parts);
-const unknown = chosen.find((name) => !(name in parts));
-if (unknown) throw new Error(`there is no part "${unknown}"; there are: ${Object.keys(parts).join(', ')}`);
 
-const sandbox = await Sandbox.start({ launcher: idleLauncher, controllers: false });
-const served = await sandbox.addHostedCluster({ name: 'served', controllers: false });
-const operator = await sandbox.startOperator();
-const { client } = sandbox.management;
-const spec = { featureGates: { Autoprovision: true }, aws: { roleARN: served.roleARN } };
-await client.apply(manifest(Autoprovisioners, served.ref, { spec }));
-await waitFor('the cluster to be ready', async () => {
-  const provisioner = await client.get(Autoprovisioners, served.ref, Autoprovisioner);
-  return isTrue(provisioner?.status?.conditions ?? [], 'Ready');
+const Flags = z.object({
+  clusters: z.coerce.number().int().min(2),
+  idleSeconds: z.coerce.number().positive(),
+  nodeFlag: z.array(z.string()).default([]),
+  keep: z.boolean().default(false),
 });
-// Ready is written first, and then the guest is told.
-await waitFor('the last write', async () => {
-  const configMap = await served.guest.kubectl([
-    'get',
-    '-n',
-    'kube-system',
-    'configmap/autoprovision-status',
-    '-o=jsonpath={.data.ready}',
-  ]);
-  return configMap === 'True';
-});
+
+const program = new Command('npm run bench --')
+  .addArgument(new Argument('[parts...]', 'default: all').choices(Object.keys(PARTS)))
+  .option('--clusters <count>', 'the size of the fleet', String(FULL_SIZE))
+  .option('--idle-seconds <seconds>', 'how long the fleet is watched while idle', '60')
+  .option('--node-flag <flag...>', "for the operator's node, such as --node-flag=--cpu-prof")
+  .option('--keep', 'with "fleet": keep it running, for operators that you start')
+  .parse();
+const flags = Flags.safeParse(program.opts());
+const options = flags.success ? flags.data : program.error(z.prettifyError(flags.error));
 
 const rows: Row[] = [];
-for (const name of chosen) {
-  console.error(`Measuring: ${name}`);
-  rows.push(...((await parts[name]?.()) ?? []));
+for (const [name, part] of Object.entries(PARTS)) {
+  if (program.args.length > 0 && !program.args.includes(name)) continue;
+  note(`measuring: ${name}`);
+  rows.push(...(await part(options)));
 }
-await sandbox.close();
-console.log(
-  `${cpus().length} x ${cpus()[0]?.model ?? 'CPU'}, Node ${process.version}. Real API servers; EC2 is a stand-in at 100 ms.\n`,
-);
+await shutDown();
+const machine = `${cpus().length} x ${cpus()[0]?.model ?? 'CPU'}, ${Math.round(totalmem() / 2 ** 30)} GiB`;
+console.log(`${machine}, Node ${process.version}; the run took ${Math.round(process.uptime())} s.\n`);
 console.log(table(rows));

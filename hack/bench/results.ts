@@ -1,22 +1,42 @@
+export interface Target {
+  atMost: number;
+  /** Where the limit comes from, unless it is a fixed figure. */
+  rule?: string;
+}
+
 export interface Row {
   measure: string;
   ours: number;
-  unit: 'ms' | 'calls' | 'writes' | 'MiB';
+  unit: 'ms' | 'calls' | 'writes' | 'MiB' | '% of a core';
   /** The same API writes, made by a client that checks nothing, in the same run. */
-  floor?: number;
-  /** HyperShift's karpenter-operator, measured separately on 2 cores: see docs/performance.md. */
-  peer?: number;
-  atMost?: number;
+  floor?: number | undefined;
+  /** HyperShift's karpenter-operator. */
+  peer?: number | undefined;
+  target?: Target | undefined;
+}
+
+export function twiceTheFloor(floor: number): Pick<Row, 'floor' | 'target'> {
+  return { floor, target: { atMost: 2 * floor, rule: '2x the floor' } };
 }
 
 export function median(values: number[]): number {
   return values.toSorted((a, b) => a - b)[Math.floor(values.length / 2)] ?? NaN;
 }
 
-export async function medianOf(runs: number, run: (index: number) => Promise<number>): Promise<number> {
-  const values: number[] = [];
+/** One after the other. */
+export async function repeat<T>(runs: number, run: (index: number) => Promise<T>): Promise<T[]> {
+  const values: T[] = [];
   for (let index = 0; index < runs; index += 1) values.push(await run(index));
-  return median(values);
+  return values;
+}
+
+export async function medianOf(runs: number, run: (index: number) => Promise<number>): Promise<number> {
+  return median(await repeat(runs, run));
+}
+
+/** A floor's time at whichever concurrency suits the server best. */
+export async function atBestConcurrency(run: (concurrency: number) => Promise<number>): Promise<number> {
+  return Math.min(await run(16), await run(64));
 }
 
 export async function timed(work: () => Promise<unknown>): Promise<number> {
@@ -25,26 +45,33 @@ export async function timed(work: () => Promise<unknown>): Promise<number> {
   return performance.now() - startedAt;
 }
 
-function rounded(value: number): string {
-  return String(Number(value.toPrecision(3)));
+/** Progress goes to standard error, which leaves standard output to the tables. */
+export function note(message: string): void {
+  console.error(`[${Math.round(process.uptime())} s] ${message}`);
 }
 
-function cells({ measure, ours, unit, floor, peer, atMost }: Row): string[] {
-  const amount = (value: number): string => `${rounded(value)} ${unit}`;
+export function rounded(value: number): string {
+  return value.toLocaleString('en-US', { maximumSignificantDigits: 3 });
+}
+
+function cells({ measure, ours, unit, floor, peer, target }: Row): string[] {
+  const amount = (value: number): string => `${rounded(value)}${unit.startsWith('%') ? '' : ' '}${unit}`;
   const againstPeer = (value: number): string => (ours > 0 ? ` (${rounded(value / ours)}x ours)` : '');
   return [
     measure,
     amount(ours),
     floor === undefined ? '' : `${amount(floor)} (ours ${rounded(ours / floor)}x)`,
     peer === undefined ? '' : amount(peer) + againstPeer(peer),
-    atMost === undefined ? '' : `${amount(atMost)}: ${ours <= atMost ? 'met' : 'MISSED'}`,
+    target ? `${target.rule ?? amount(target.atMost)}: ${ours <= target.atMost ? 'met' : 'MISSED'}` : '',
   ];
 }
 
-/** A Markdown table, which also reads well in a terminal. */
 export function table(rows: Row[]): string {
-  const header = ['Measure', 'Ours', 'Floor', 'Peer', 'Target'];
-  const body = rows.map(cells);
+  return markdownTable(['Measure', 'Ours', 'Floor', 'Peer', 'Target'], rows.map(cells));
+}
+
+/** Padded, so that it also reads well in a terminal. */
+export function markdownTable(header: string[], body: string[][]): string {
   const widths = header.map((title, column) =>
     Math.max(title.length, ...body.map((row) => row[column]?.length ?? 0)),
   );
