@@ -14,6 +14,8 @@ const CONDITIONS: Record<ConditionType, string> = {
   ApprovalReady: 'Kubelet CSRs are being watched and approved.',
   NodeVersionSupported: "New nodes' version is within the supported skew. Does not affect Ready.",
   KarpenterUpToDate: 'Karpenter has the version that the policy asks for. Does not affect Ready.',
+  WithinLimits:
+    'Appears, as false, while the guest has more CSRs or NodeClaims than real use brings. Does not affect Ready.',
 };
 
 const REFUSALS: Record<Refusal['reason'], string> = {

@@ -28,6 +28,7 @@ export const REASONS = {
   KubeconfigRefused:
     'The Secret must hold an https server with an inline CA and inline credentials, and no more.',
   GuestUnreachable: "Check the guest's API server and the network path to it. Nothing changes meanwhile.",
+  LimitExceeded: 'Have the tenant remove what the message names. No other cluster is affected.',
   InvalidConfigMap: "Create or correct the ConfigMap that the message names, in the operator's namespace.",
   CrdsNotEstablished: 'Nothing, unless it lasts: then look at the status of the CRD in the guest.',
   CrdUpgradeBlocked:
@@ -98,6 +99,6 @@ export const STEPS = [
 ] as const;
 
 /** Conditions that inform, and do not count towards Ready. */
-export const ADVISORIES = ['NodeVersionSupported', 'KarpenterUpToDate'] as const;
+export const ADVISORIES = ['NodeVersionSupported', 'KarpenterUpToDate', 'WithinLimits'] as const;
 
 export type ConditionType = (typeof STEPS)[number] | (typeof ADVISORIES)[number] | 'Ready';

@@ -1,3 +1,4 @@
+import { Blocked } from '../contracts/blocked.ts';
 import type { Claim } from '../contracts/claim.ts';
 import type { Cloud } from '../contracts/cloud.ts';
 import type { Bootstrapper } from '../contracts/platform.ts';
@@ -6,13 +7,13 @@ import type { KubeClient } from '../kube/client.ts';
 import { ignoring, messageOf } from '../kube/errors.ts';
 import type { EventRecorder } from '../kube/events.ts';
 import { log } from '../kube/log.ts';
-import { MultiMap } from '../kube/multimap.ts';
 import { Identified } from '../kube/objects.ts';
 import { WorkQueue } from '../kube/queue.ts';
 import { Csrs, Nodes } from '../kube/resources.ts';
 import { timestamp } from '../kube/text.ts';
 import { NodeClaims } from '../providers/karpenter/claims.ts';
-import { approvalMessage, Csr, isPendingKubeletCsr } from './csr.ts';
+import { Backlog } from './backlog.ts';
+import { approvalMessage, type Csr } from './csr.ts';
 import { Inventory } from './inventory.ts';
 import { approvalSeconds, verdicts } from './metrics.ts';
 import { checkShape, type KubeletRequest, type Refusal } from './shape.ts';
@@ -25,7 +26,7 @@ export interface ApproverOptions {
   cloud: Cloud;
   bootstrapper: Bootstrapper;
   events: EventRecorder;
-  /** Called when `error` changes. */
+  /** Called when the outcome of `check`, or `overflow`, changes. */
   onHealth(): void;
 }
 
@@ -38,8 +39,6 @@ interface Pending {
   reported?: Refusal['reason'];
 }
 
-const MAX_PENDING_CSRS = 25_000;
-const MAX_PENDING_BYTES = 24 * 1024 * 1024;
 const MAX_NODES = 25_000;
 const CONCURRENT_APPROVALS = 64;
 /** The machines of ordinary NodePools have no claim, and their own approver needs a moment. */
@@ -56,12 +55,11 @@ const RECORD_DEPENDENT: Refusal['reason'][] = [
 /** Approves one guest's kubelet CSRs. It never denies: a request may be another approver's. */
 export class Approver {
   readonly #options: ApproverOptions;
-  readonly #csrs: Cache<Csr>;
+  readonly #backlog: Backlog;
   readonly #nodes: Cache<Identified>;
   readonly #inventory: Inventory;
   readonly #queue: WorkQueue;
   readonly #pending = new Map<string, Pending>();
-  readonly #pendingByNodeName = new MultiMap();
   /** By CSR name, until its approval goes through. */
   readonly #failures = new Map<string, string>();
 
@@ -74,36 +72,40 @@ export class Approver {
     this.#options = options;
     this.#queue = new WorkQueue({
       concurrency: CONCURRENT_APPROVALS,
-      work: (name) => this.#examine(name),
+      work: (name) => client.paced(() => this.#examine(name)),
       onError: (error, name) => this.#setFailure(name, `cannot approve ${name}: ${messageOf(error)}`),
     });
-    this.#inventory = new Inventory(claims, cloud, (nodeName) => this.#lookAgainAt(nodeName));
+    this.#inventory = new Inventory(claims, cloud, (nodeName) => this.#backlog.noteNews(nodeName));
+    this.#backlog = new Backlog({
+      client,
+      inventory: this.#inventory,
+      onDue: (name) => this.#queue.add(name),
+      onGone: (name) => this.#forget(name),
+      onHealth,
+    });
+    for (const claim of claims.values()) this.claimChanged(claim, undefined);
     this.#nodes = new Cache(client, {
       resource: Nodes,
       schema: Identified,
       metadataOnly: true,
       limit: MAX_NODES,
       onChange: (node, _previous, name) => {
-        if (!node) this.#lookAgainAt(name);
+        if (!node) this.#backlog.noteNews(name);
       },
-      onHealth,
-    });
-    this.#csrs = new Cache(client, {
-      resource: Csrs,
-      schema: Csr,
-      keep: isPendingKubeletCsr,
-      limit: MAX_PENDING_CSRS,
-      byteLimit: MAX_PENDING_BYTES,
-      onChange: (csr, _previous, name) => (csr ? this.#queue.add(name) : this.#forget(name)),
       onHealth,
     });
   }
 
-  /** Why requests are not being approved, once the first lists are in. */
-  async error(): Promise<string | undefined> {
-    await Promise.all([this.#csrs.attempted, this.#nodes.attempted]);
+  /** The limit for which requests have been left out, if any have. */
+  get overflow(): string | undefined {
+    return this.#backlog.csrs.overflow;
+  }
+
+  /** Throws why requests are not being approved, once the first lists are in. */
+  async check(): Promise<void> {
+    await Promise.all([this.#backlog.csrs.current(), this.#nodes.current()]);
     const [failure] = this.#failures.values();
-    return this.#csrs.error ?? this.#nodes.error ?? failure;
+    if (failure) throw new Blocked('RequestFailed', failure);
   }
 
   /** When the oldest pending request for one of our machines was made. Others' requests are not our backlog. */
@@ -119,18 +121,18 @@ export class Approver {
   }
 
   lookAgain(): void {
-    for (const { metadata } of this.#csrs.values()) this.#queue.add(metadata.name);
+    this.#backlog.lookAgain();
   }
 
   stop(): void {
     this.#queue.stop();
     this.#inventory.stop();
-    this.#csrs.stop();
+    this.#backlog.stop();
     this.#nodes.stop();
   }
 
   async #examine(name: string): Promise<number | undefined> {
-    const csr = this.#csrs.get(name);
+    const csr = this.#backlog.csrs.get(name);
     // Without current lists, "no such Node" would be a guess.
     if (!csr || this.#nodes.error || this.#options.claims.error) return undefined;
     const pending = this.#track(csr);
@@ -178,7 +180,7 @@ export class Approver {
     };
     const answer = await ignoring([404, 409], this.#options.client.patch(Csrs, metadata, patch, 'approval'));
     if (!answer) return false;
-    this.#csrs.accept(answer);
+    this.#backlog.csrs.accept(answer);
     log.info(
       { cluster: this.#options.cluster, csr: metadata.name, claim: claim.metadata.name },
       'approved a CSR',
@@ -215,22 +217,15 @@ export class Approver {
     const { name, uid } = csr.metadata;
     const known = this.#pending.get(name);
     if (known?.uid === uid) return known;
-    this.#forget(name);
     const pending = { uid, shape: checkShape(csr, this.#options.bootstrapper), seenAt: Date.now() };
     this.#pending.set(name, pending);
-    if ('nodeName' in pending.shape) this.#pendingByNodeName.add(pending.shape.nodeName, name);
     return pending;
   }
 
   #forget(name: string): void {
-    const shape = this.#pending.get(name)?.shape;
-    if (shape && 'nodeName' in shape) this.#pendingByNodeName.delete(shape.nodeName, name);
+    this.#queue.remove(name);
     this.#pending.delete(name);
     this.#setFailure(name, undefined);
-  }
-
-  #lookAgainAt(nodeName: string): void {
-    for (const name of this.#pendingByNodeName.get(nodeName)) this.#queue.add(name);
   }
 
   #setFailure(name: string, failure: string | undefined): void {

@@ -6,6 +6,8 @@ import { MachineRecords } from './records.ts';
 import { JOIN_WINDOW_MS, MAX_RECORD_AGE_MS, type Candidate } from './verdict.ts';
 
 const TICK_MS = 1000;
+/** Karpenter makes one claim for a machine, or for a name; a guest's admin can make any number. */
+const MOST_CLAIMS = 8;
 const REFRESH_AFTER_MS = MAX_RECORD_AGE_MS * 0.75;
 
 /**
@@ -32,7 +34,6 @@ export class Inventory {
       this.#keepTicking();
       for (const id of ids) this.#announce(id);
     });
-    for (const claim of claims.values()) this.claimChanged(claim, undefined);
   }
 
   claimChanged(claim: Claim | undefined, previous: Claim | undefined): void {
@@ -45,13 +46,18 @@ export class Inventory {
   }
 
   knows(nodeName: string): boolean {
-    return this.#claimsByNodeName.get(nodeName).length > 0 || this.candidates(nodeName).length > 0;
+    return (
+      this.#claimsByNodeName.has(nodeName) ||
+      this.#records.idsNamed(nodeName).some((id) => this.#claimsByMachine.has(id))
+    );
   }
 
   candidates(nodeName: string): Candidate[] {
     return this.#records.idsNamed(nodeName).flatMap((id) => {
       const { machine, fetchedAt = 0 } = this.#records.get(id) ?? {};
-      const claims = this.#claimsByMachine.get(id).flatMap((name) => this.#claims.get(name) ?? []);
+      const claims = this.#claimsByMachine
+        .get(id, MOST_CLAIMS)
+        .flatMap((name) => this.#claims.get(name) ?? []);
       return machine ? claims.map((claim) => ({ claim, machine, fetchedAt })) : [];
     });
   }
@@ -59,7 +65,7 @@ export class Inventory {
   /** Fetches the records that may bear on a node, unless they date from after `since`. Returns whether any must be. */
   refresh(nodeName: string, since: number): boolean {
     const registered = this.#claimsByNodeName
-      .get(nodeName)
+      .get(nodeName, MOST_CLAIMS)
       .flatMap((name) => this.#machineOf(this.#claims.get(name)) ?? []);
     const outdated = [...registered, ...this.#records.idsNamed(nodeName)].filter(
       (id) => (this.#records.get(id)?.fetchedAt ?? 0) < since,
@@ -67,6 +73,10 @@ export class Inventory {
     for (const id of outdated) this.#records.want(id);
     this.#records.hurry();
     return outdated.length > 0;
+  }
+
+  hurry(): void {
+    this.#records.hurry();
   }
 
   stop(): void {
@@ -98,6 +108,7 @@ export class Inventory {
     const { name } = claim.metadata;
     const id = this.#machineOf(claim);
     if (id) this.#claimsByMachine.delete(id, name);
+    if (id && !this.#claimsByMachine.has(id)) this.#records.stopWanting(id);
     if (claim.nodeName) this.#claimsByNodeName.delete(claim.nodeName, name);
     this.#joining.delete(name);
   }
@@ -118,8 +129,9 @@ export class Inventory {
     const joining = [...this.#joining.values()];
     const due = joining.filter(({ id, since }) => this.#isDue(id, since, now));
     // Refreshing all at once keeps their ages in step, and so the calls few.
-    const agedOut = due.some(({ id }) => this.#records.get(id)?.machine?.nodeNames.length);
-    for (const { id } of agedOut ? joining : due) this.#records.want(id);
+    const isNamed = ({ id }: { id: string }): boolean => this.#isNamed(id);
+    const inStep = due.some(isNamed) ? joining.filter(isNamed) : [];
+    for (const { id } of [...due, ...inStep]) this.#records.want(id);
 
     this.#records.forgetOld();
     if (this.#joining.size + this.#records.size === 0) {
@@ -128,12 +140,15 @@ export class Inventory {
     }
   }
 
+  #isNamed(id: string): boolean {
+    return Boolean(this.#records.get(id)?.machine?.nodeNames.length);
+  }
+
   /** A machine that the cloud does not show yet is asked for again soon, then less and less often. */
   #isDue(id: string, since: number, now: number): boolean {
     const record = this.#records.get(id);
     if (!record) return true;
-    const hasName = record.machine !== undefined && record.machine.nodeNames.length > 0;
-    const patience = hasName ? REFRESH_AFTER_MS : Math.min(REFRESH_AFTER_MS, (now - since) / 4);
+    const patience = this.#isNamed(id) ? REFRESH_AFTER_MS : Math.min(REFRESH_AFTER_MS, (now - since) / 4);
     return now - record.fetchedAt >= patience;
   }
 }

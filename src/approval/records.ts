@@ -1,4 +1,5 @@
 import type { Cloud, Machine } from '../contracts/cloud.ts';
+import { Allowance } from '../kube/allowance.ts';
 import { backoffMs } from '../kube/backoff.ts';
 import { MultiMap } from '../kube/multimap.ts';
 import { MAX_RECORD_AGE_MS } from './verdict.ts';
@@ -13,6 +14,8 @@ export interface MachineRecord {
 const URGENT_SPACING_MS = 100;
 const ROUTINE_SPACING_MS = 1000;
 const GATHER_MS = 5;
+/** A guest's admin can make up claims without end. The burst covers 5,000 machines, twice. */
+const CALLS = { burst: 60, perSecond: 1, inOneBatch: 5 };
 
 /** Recent cloud records of one cluster's machines, fetched in batches, one call at a time. */
 export class MachineRecords {
@@ -20,7 +23,11 @@ export class MachineRecords {
   readonly #onFetched: (ids: string[]) => void;
   readonly #records = new Map<string, MachineRecord>();
   readonly #idsByNodeName = new MultiMap();
+  /** Served newest first, so that a flood does not hold up the claims that follow it. */
   readonly #wanted = new Set<string>();
+  /** Wanted too, but the cloud did not know them last time. Served in turn, with the room that is left. */
+  readonly #doubtful = new Set<string>();
+  readonly #calls = new Allowance(CALLS.burst, CALLS.perSecond);
   #inFlight: Set<string> | undefined;
   #timer: NodeJS.Timeout | undefined;
   #urgent = false;
@@ -43,14 +50,21 @@ export class MachineRecords {
   }
 
   want(id: string): void {
-    if (this.#inFlight?.has(id) || this.#wanted.has(id)) return;
-    this.#wanted.add(id);
+    if (this.#inFlight?.has(id)) return;
+    const record = this.#records.get(id);
+    const isDoubtful = this.#doubtful.has(id) || (record !== undefined && !record.machine);
+    (isDoubtful ? this.#doubtful : this.#wanted).add(id);
     if (!this.#timer) this.#schedule();
+  }
+
+  stopWanting(id: string): void {
+    this.#wanted.delete(id);
+    this.#doubtful.delete(id);
   }
 
   /** A request is waiting, perhaps for a record that is wanted. */
   hurry(): void {
-    if (this.#urgent || this.#wanted.size === 0) return;
+    if (this.#urgent || this.#isIdle) return;
     this.#urgent = true;
     this.#schedule();
   }
@@ -76,22 +90,35 @@ export class MachineRecords {
     clearTimeout(this.#timer);
   }
 
+  get #isIdle(): boolean {
+    return this.#wanted.size + this.#doubtful.size === 0;
+  }
+
   #schedule(): void {
     clearTimeout(this.#timer);
     this.#timer = undefined;
-    if (this.#inFlight || this.#stopped || this.#wanted.size === 0) return;
+    if (this.#inFlight || this.#stopped || this.#isIdle) return;
     const spacing = this.#urgent ? URGENT_SPACING_MS : ROUTINE_SPACING_MS;
     const dueAt = Math.max(this.#lastCallAt + Math.max(spacing, this.#cloud.spacingMs ?? 0), this.#notBefore);
-    this.#timer = setTimeout(() => void this.#fetch(), Math.max(GATHER_MS, dueAt - Date.now()));
+    const waitMs = Math.max(GATHER_MS, dueAt - Date.now(), this.#calls.waitMs());
+    this.#timer = setTimeout(() => void this.#fetch(), waitMs);
+  }
+
+  #takeBatch(): string[] {
+    const { idsPerCall = Infinity } = this.#cloud;
+    const ids = [...[...this.#wanted].reverse(), ...this.#doubtful].slice(0, CALLS.inOneBatch * idsPerCall);
+    for (const id of ids) this.stopWanting(id);
+    this.#calls.spend(Math.max(1, Math.ceil(ids.length / idsPerCall)));
+    return ids;
   }
 
   async #fetch(): Promise<void> {
-    const ids = [...this.#wanted];
-    const fetchedAt = Date.now();
     this.#timer = undefined;
+    if (this.#isIdle) return;
+    const ids = this.#takeBatch();
+    const fetchedAt = Date.now();
     this.#inFlight = new Set(ids);
-    this.#wanted.clear();
-    this.#urgent = false;
+    this.#urgent &&= this.#wanted.size > 0;
     this.#lastCallAt = fetchedAt;
 
     // The cloud reports its own failure, as a condition.
@@ -105,7 +132,7 @@ export class MachineRecords {
     } else {
       this.#failures += 1;
       this.#notBefore = Date.now() + backoffMs(this.#failures);
-      for (const id of ids) this.#wanted.add(id);
+      for (const id of ids.reverse()) this.want(id);
     }
     this.#schedule();
   }

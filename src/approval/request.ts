@@ -10,6 +10,7 @@ export interface RequestedIdentity {
   addresses: string[];
 }
 
+export const NODE_PREFIX = 'system:node:';
 const COMMON_NAME = '2.5.4.3';
 const ORGANIZATION = '2.5.4.10';
 const EXTENSION_REQUEST = '1.2.840.113549.1.9.14';
@@ -40,6 +41,16 @@ export function parseRequest(pem: string): RequestedIdentity {
     throw new Error('its subject is not one organization and one common name');
   }
   return { commonName, organization, ...alternativeNames(info) };
+}
+
+/** The node that a request seems to be for, at a hundredth of the cost of parsing it. It decides turns, never a verdict. */
+export function apparentNodeName(pem: string): string {
+  const der = Buffer.from(ONE_PEM_BLOCK.exec(pem)?.[1] ?? '', 'base64');
+  const start = der.indexOf(NODE_PREFIX);
+  // The byte before a DER string is its length.
+  return start < 1
+    ? ''
+    : der.toString('latin1', start + NODE_PREFIX.length, start + der.readUInt8(start - 1));
 }
 
 function alternativeNames({

@@ -28,6 +28,8 @@ export interface Cloud {
   readonly failure: Error | undefined;
   /** The least time between two calls of `describe`, where tenants share a small allowance. */
   readonly spacingMs?: number;
+  /** How many ids `describe` can ask about in one call to the cloud, if not any number. */
+  readonly idsPerCall?: number;
   /** Undefined for a provider id that names no machine of this cloud. */
   machineID(providerID: string): string | undefined;
   /** Proves that the credentials work. */

@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { OperatorAnswers } from '../api/autoprovisioner.ts';
 import { UPGRADES_CONFIGMAP } from '../api/names.ts';
-import { Blocked, orBlocked } from '../contracts/blocked.ts';
+import { orBlocked } from '../contracts/blocked.ts';
 import type { HostedCluster } from '../contracts/cluster.ts';
 import { AUTOPROVISION, type GateValues, type Registry } from '../gates/registry.ts';
 import type { UnleashSource } from '../gates/unleash.ts';
@@ -30,6 +30,8 @@ export interface FleetOptions {
   settleMs: number;
 }
 
+/** A start would otherwise hold every guest's answers in memory at once. Slow guests give up their place. */
+const PASSES = { concurrency: 32, slowAfterMs: 2000 };
 const POLICY_STATUS = 'policy status';
 /** A rollout changes many clusters; their policy's counts follow in a few writes. */
 const POLICY_STATUS_DELAY_MS = 300;
@@ -41,9 +43,8 @@ export class Fleet {
   readonly #workloads: Workloads;
   readonly #context: TenantContext;
   readonly #tenants = new Map<string, Tenant>();
-  // No limit, so that slow guests cannot keep the others waiting; each has at most one pass running.
   readonly #queue = new WorkQueue({
-    concurrency: Infinity,
+    ...PASSES,
     work: (key) => (key === POLICY_STATUS ? this.#writePolicyStatuses() : this.#reconcile(key)),
     onError: (error, key) => log[isConflict(error) ? 'debug' : 'error']({ cluster: key }, messageOf(error)),
   });
@@ -120,8 +121,8 @@ export class Fleet {
   /** Decides every cluster again, and starts a pass only where the answer differs. */
   sourcesChanged(): void {
     for (const [key, { inputs }] of this.#tenants) {
-      const cluster = orBlocked(() => this.view.platform.cluster(key));
-      if (!cluster || cluster instanceof Blocked) continue;
+      const cluster = this.view.readableCluster(key);
+      if (!cluster) continue;
       const operatorAnswers = this.#operatorAnswers(cluster);
       if (!sameJson(inputs, { operatorAnswers, resolution: this.view.resolve(cluster, operatorAnswers) }))
         this.#clusterChanged(key);

@@ -6,9 +6,12 @@ import type { Claim } from '../contracts/claim.ts';
 import type { Cloud } from '../contracts/cloud.ts';
 import type { Bootstrapper, GuestAccess } from '../contracts/platform.ts';
 import type { NodeClasses, Provider } from '../contracts/provider.ts';
+import { Allowance } from '../kube/allowance.ts';
 import type { Applier } from '../kube/apply.ts';
-import { Cache } from '../kube/cache.ts';
+import { Cache, firstFailure } from '../kube/cache.ts';
 import { KubeClient } from '../kube/client.ts';
+import { CpuShare } from '../kube/cpu-share.ts';
+import { LimitExceeded } from '../kube/errors.ts';
 import { EventRecorder } from '../kube/events.ts';
 import { inlineEndpoint } from '../kube/inline-kubeconfig.ts';
 import { Identity } from '../kube/objects.ts';
@@ -25,12 +28,17 @@ export interface GuestOptions {
   settleMs: number;
   rivalLease: string | undefined;
   mayWrite: () => boolean;
-  wake(): void;
+  wake: () => void;
 }
 
+/** Kubernetes supports 5,000 nodes, and some of those are being replaced. */
+const USUAL_MAX_CLAIMS = 7500;
 const MAX_CLAIMS = 20_000;
 const MAX_CLAIM_BYTES = 16 * 1024 * 1024;
 const MAX_LABELLED = 100;
+const CPU = { burstMs: 20_000, msPerSecond: 200 };
+/** Passes that the guest's own changes start. Each may write to the management cluster. */
+const PASSES = { burst: 100, perSecond: 2 };
 /** Counts in the status follow claims at most this often. */
 const COUNT_INTERVAL_MS = 500;
 /** The Lease of a Karpenter with default settings. Ours has another name. */
@@ -62,17 +70,22 @@ export class Guest {
   readonly #rivalLeases: Cache<LeaseObject>;
   #approval: { approver: Approver; cloud: Cloud } | undefined;
   #classes: NodeClasses | undefined;
-  #countTimer: NodeJS.Timeout | undefined;
+  readonly #passes = new Allowance(PASSES.burst, PASSES.perSecond);
+  #hasAskedForPass = false;
+  #wakeTimer: NodeJS.Timeout | undefined;
 
   constructor(options: GuestOptions) {
-    const wake = (): void => options.wake();
+    const wake = (): void => this.#wake();
     const onHealth = (): void => {
       this.#approval?.approver.lookAgain();
       wake();
     };
     this.#options = options;
     this.access = options.access;
-    this.client = new KubeClient(inlineEndpoint(options.access.operator), { mayWrite: options.mayWrite });
+    this.client = new KubeClient(inlineEndpoint(options.access.operator), {
+      mayWrite: options.mayWrite,
+      share: new CpuShare(CPU.burstMs, CPU.msPerSecond),
+    });
     this.events = new EventRecorder(this.client);
     this.claims = new Cache(this.client, {
       resource: NodeClaims,
@@ -88,7 +101,7 @@ export class Guest {
       schema: LeaseObject,
       fieldSelector: `metadata.name=${options.rivalLease ?? RIVAL_LEASE}`,
       limit: MAX_LABELLED,
-      onChange: () => this.#wakeSoon(),
+      onChange: () => this.#wake(COUNT_INTERVAL_MS),
       onHealth,
     });
     const labelled = {
@@ -115,12 +128,24 @@ export class Guest {
     return this.claims.size + this.claims.unreadable.size > 0 ? 'yes' : 'no';
   }
 
-  /** Throws unless the watches follow the server. */
+  /** What the guest has too much of. It is still served, but more slowly. */
+  get excess(): string | undefined {
+    const overflow = this.#approval?.approver.overflow;
+    if (overflow) return `pending kubelet CSRs: ${overflow}; those that name no claimed machine are left out`;
+    if (this.claims.size <= USUAL_MAX_CLAIMS) return undefined;
+    return `NodeClaims: there are more than ${USUAL_MAX_CLAIMS}; past ${MAX_CLAIMS} the guest is no longer served`;
+  }
+
+  /** Begins a pass. Throws unless the watches follow the server. */
   async reachable(): Promise<this> {
-    await Promise.all(this.#caches.map((cache) => cache.attempted));
-    const error = this.#caches.find((cache) => cache.error)?.error;
-    if (error) throw new Blocked('GuestUnreachable', error);
-    return this;
+    if (this.#hasAskedForPass) this.#passes.spend();
+    this.#hasAskedForPass = false;
+    const failure = await firstFailure(this.#caches);
+    if (!failure) return this;
+    throw new Blocked(
+      failure instanceof LimitExceeded ? 'LimitExceeded' : 'GuestUnreachable',
+      failure.message,
+    );
   }
 
   rival(): Rival | undefined {
@@ -132,7 +157,7 @@ export class Guest {
       this.#approval?.approver.stop();
       const { cluster, bootstrapper } = this.#options;
       const { client, claims, events } = this;
-      const onHealth = (): void => this.#options.wake();
+      const onHealth = (): void => this.#wake();
       this.#approval = {
         cloud,
         approver: new Approver({ cluster, client, claims, cloud, bootstrapper, events, onHealth }),
@@ -144,7 +169,7 @@ export class Guest {
   /** Call once the CRDs are established. */
   nodeClasses(provider: Provider): NodeClasses | undefined {
     const { client, claims, events } = this;
-    const wake = (): void => this.#options.wake();
+    const wake = (): void => this.#wake();
     this.#classes ??= provider.nodeClasses?.({
       client,
       claims,
@@ -156,14 +181,14 @@ export class Guest {
   }
 
   close(): void {
-    clearTimeout(this.#countTimer);
+    clearTimeout(this.#wakeTimer);
     this.#approval?.approver.stop();
     this.#classes?.stop();
     for (const cache of this.#caches) cache.stop();
     this.client.close();
   }
 
-  get #caches(): Pick<Cache<never>, 'attempted' | 'error' | 'stop'>[] {
+  get #caches(): Pick<Cache<never>, 'attempted' | 'failure' | 'stop'>[] {
     return [this.claims, this.#rivalLeases, ...Object.values(this.owned)];
   }
 
@@ -171,14 +196,20 @@ export class Guest {
     this.#approval?.approver.claimChanged(claim, previous);
     const counted = (of?: Claim): string =>
       of ? [of.nodeName, of.providerID, of.deleting, of.vCPUs].join() : '';
-    if (claim && this.#classes?.isUrgent(claim)) this.#options.wake();
-    else if (!claim || counted(claim) !== counted(previous)) this.#wakeSoon();
+    if (claim && this.#classes?.isUrgent(claim)) this.#wake();
+    else if (!claim || counted(claim) !== counted(previous)) this.#wake(COUNT_INTERVAL_MS);
   }
 
-  #wakeSoon(): void {
-    this.#countTimer ??= setTimeout(() => {
-      this.#countTimer = undefined;
+  #wake(afterMs = 0): void {
+    this.#hasAskedForPass = true;
+    const waitMs = Math.max(afterMs, this.#passes.waitMs());
+    if (waitMs === 0) {
       this.#options.wake();
-    }, COUNT_INTERVAL_MS);
+      return;
+    }
+    this.#wakeTimer ??= setTimeout(() => {
+      this.#wakeTimer = undefined;
+      this.#options.wake();
+    }, waitMs);
   }
 }

@@ -21,7 +21,7 @@ export interface InstallationOptions {
   workloads: Workloads;
   settleMs: number;
   mayWrite?: () => boolean;
-  wake(): void;
+  wake: () => void;
 }
 
 /** All that is open for a cluster that has, or is getting, a Karpenter. It holds nothing that a restart would lose. */
@@ -44,10 +44,9 @@ export class Installation {
   #guest: Guest | undefined;
 
   constructor(cluster: HostedCluster, options: InstallationOptions) {
-    const { view, workloads } = options;
+    const { view, workloads, wake } = options;
     const { signal } = this.#abort;
     const client = options.client.until(signal);
-    const wake = (): void => options.wake();
     const ref = { namespace: cluster.controlPlaneNamespace, name: KARPENTER };
     this.infraID = cluster.infraID;
     this.isRemoving = cluster.record?.removing ?? false;
@@ -77,8 +76,7 @@ export class Installation {
     this.#abort.signal.throwIfAborted();
     if (!this.#guest || !sameJson(this.#guest.access, access)) {
       this.#guest?.close();
-      const { settleMs, mayWrite = () => true } = this.#options;
-      const wake = (): void => this.#options.wake();
+      const { settleMs, wake, mayWrite = () => true } = this.#options;
       this.#guest = new Guest({
         cluster: this.#key,
         access,

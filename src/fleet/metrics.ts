@@ -3,7 +3,6 @@ import { Gauge } from 'prom-client';
 import type { AutoprovisionerStatus } from '../api/autoprovisioner.ts';
 import type { Gate, GateValues } from '../gates/registry.ts';
 import type { UnleashSource } from '../gates/unleash.ts';
-import { orBlocked } from '../contracts/blocked.ts';
 import { isTrue } from '../kube/objects.ts';
 import type { Fleet } from './fleet.ts';
 import type { Ownership } from './ownership.ts';
@@ -71,8 +70,7 @@ gauge(
   ['hosted_cluster'],
   ({ fleet }) =>
     [...fleet.tenants.keys()].flatMap((key): Sample[] => {
-      const cluster = orBlocked(() => fleet.view.platform.cluster(key));
-      return cluster && 'abandoned' in cluster && cluster.abandoned ? [[1, { hosted_cluster: key }]] : [];
+      return fleet.view.readableCluster(key)?.abandoned ? [[1, { hosted_cluster: key }]] : [];
     }),
 );
 clusterGauge(

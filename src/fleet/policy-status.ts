@@ -1,6 +1,5 @@
 import { toConditions } from '../api/condition.ts';
 import { Policies, type PolicyStatus } from '../api/policy.ts';
-import { Blocked, orBlocked } from '../contracts/blocked.ts';
 import { applies } from '../gates/resolve.ts';
 import type { KubeClient } from '../kube/client.ts';
 import { sameJson } from '../kube/digest.ts';
@@ -10,10 +9,7 @@ import type { FleetView } from './view.ts';
 
 /** Writes each policy's counts and validity, where they changed. */
 export async function writePolicyStatuses(client: KubeClient, view: FleetView): Promise<void> {
-  const clusters = view.platform.keys().flatMap((key) => {
-    const cluster = orBlocked(() => view.platform.cluster(key));
-    return cluster && !(cluster instanceof Blocked) ? [cluster] : [];
-  });
+  const clusters = view.platform.keys().flatMap((key) => view.readableCluster(key) ?? []);
   const isReady = (key: string): boolean =>
     isTrue(view.provisioners.get(key)?.status?.conditions ?? [], 'Ready');
 

@@ -1,7 +1,7 @@
 import type { AutoprovisionerStatus } from '../api/autoprovisioner.ts';
 import type { ConditionType, Reason } from '../api/reasons.ts';
 import { Blocked } from '../contracts/blocked.ts';
-import { isConflict, messageOf } from '../kube/errors.ts';
+import { isConflict, LimitExceeded, messageOf } from '../kube/errors.ts';
 import { soonest } from '../kube/queue.ts';
 
 export interface Outcome {
@@ -64,5 +64,6 @@ export class Report {
 
 function toBlocked(error: unknown): Blocked {
   if (error instanceof Blocked) return error;
+  if (error instanceof LimitExceeded) return new Blocked('LimitExceeded', error.message, { retry: true });
   return new Blocked(isConflict(error) ? 'Reconciling' : 'RequestFailed', messageOf(error), { retry: true });
 }

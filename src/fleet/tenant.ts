@@ -116,8 +116,8 @@ export class Tenant {
   preemptIfUrgent(): void {
     const running = this.#running;
     const { view } = this.#context;
-    const cluster = running && orBlocked(() => view.platform.cluster(this.#key));
-    if (!running || !cluster || cluster instanceof Blocked) return;
+    const cluster = running && view.readableCluster(this.#key);
+    if (!running || !cluster) return;
     const resolution = view.resolve(cluster, this.#context.operatorAnswers(cluster));
     const isReleased = cluster.record?.removing === true && this.#installation?.isRemoving === false;
     if (!isReleased && urgentInputs(cluster, resolution) === running.urgent) return;

@@ -2,6 +2,7 @@ import { Autoprovisioner, Autoprovisioners, type OperatorAnswers } from '../api/
 import { UPGRADES_CONFIGMAP } from '../api/names.ts';
 import { Policies, Policy, type PolicySpec } from '../api/policy.ts';
 import type { OverrideSpec } from '../api/settings.ts';
+import { Blocked, orBlocked } from '../contracts/blocked.ts';
 import type { HostedCluster } from '../contracts/cluster.ts';
 import type { Platform } from '../contracts/platform.ts';
 import { overrideLayer, policyLayers, type PolicyLayer } from '../gates/layers.ts';
@@ -98,12 +99,10 @@ export class FleetView {
     return [this.provisioners, this.policies, this.configMaps, ...Object.values(this.platform.caches)];
   }
 
-  /** Waits for the first lists, and throws unless all succeeded. */
-  async current(): Promise<this> {
-    await Promise.all(this.caches.map((cache) => cache.attempted));
-    const error = this.caches.find((cache) => cache.error)?.error;
-    if (error) throw new Error(error);
-    return this;
+  /** Undefined for a cluster that does not exist, or cannot be read. */
+  readableCluster(key: string): HostedCluster | undefined {
+    const cluster = orBlocked(() => this.platform.cluster(key));
+    return cluster instanceof Blocked ? undefined : cluster;
   }
 
   /** Weakest first. */

@@ -162,7 +162,7 @@ function mergeFields(a: Record<string, unknown>, b: Record<string, unknown>): Re
 }
 
 /** Whether `live` holds all of `wanted`. The server adds defaults, and drops empty values. */
-export function covers(live: unknown, wanted: unknown): boolean {
+function covers(live: unknown, wanted: unknown): boolean {
   if (wanted === undefined) return true;
   if (Array.isArray(wanted)) {
     const items: unknown = live ?? [];

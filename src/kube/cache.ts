@@ -1,53 +1,46 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import type * as z from 'zod';
 import { backoffMs } from './backoff.ts';
 import type { KubeClient, Selection } from './client.ts';
-import { hasCode, messageOf } from './errors.ts';
+import { hasCode, LimitExceeded, messageOf } from './errors.ts';
 import { log } from './log.ts';
 import { failingWatches, watchFailures } from './metrics.ts';
-import { describeIssues, Identified } from './objects.ts';
+import { Identified } from './objects.ts';
 import { keyOf, type Ref, type Resource } from './resources.ts';
-import { oneLine } from './text.ts';
+import { Store, type StoreOptions } from './store.ts';
 
-export interface CacheOptions<T> extends Selection {
+export interface CacheOptions<T> extends Selection, StoreOptions<T> {
   resource: Resource;
-  /** Keeps the fields in use, and drops the rest. */
-  schema: z.ZodType<T>;
-  /** Objects that fail this are treated as absent. */
-  keep?: (object: T) => boolean;
-  /** With more objects than this, the cache fails instead of growing. */
-  limit?: number;
-  /** The same for the size of what is kept, as JSON. */
-  byteLimit?: number;
   /** The resource may not be served yet; until it is, the cache is empty. */
   optional?: boolean;
   onChange?: (current: T | undefined, previous: T | undefined, key: string) => void;
-  /** Called when `error` appears or clears. */
+  /** Called when `error` or `overflow` changes. */
   onHealth?: () => void;
 }
 
 // A watch that ends sooner than this counts as a failure, so that it is not reopened in a tight loop.
 const HEALTHY_WATCH_MS = 1000;
+const NOT_LISTED = new Error('not listed yet');
+const STOPPED = new Error('stopped');
+
+const Bookmark = Identified.extend({ metadata: Identified.shape.metadata.pick({ resourceVersion: true }) });
 
 /** A local copy of a set of objects: listed, then watched, and listed again when the watch cannot resume. */
 export class Cache<T extends Identified> {
-  /** Objects that do not fit the schema, with the cause. They affect no other object. */
-  readonly unreadable = new Map<string, string>();
   readonly #client: KubeClient;
   readonly #options: CacheOptions<T>;
-  readonly #stop = new AbortController();
-  #objects = new Map<string, T>();
+  #store: Store<T>;
   #version: string | undefined;
-  #error: string | undefined = 'not listed yet';
+  #failure: Error | undefined = NOT_LISTED;
+  /** Ends the running list, watch or backoff. */
+  #interrupt = new AbortController();
+  #isBackingOff = false;
   #markAttempted: () => void = () => undefined;
   #attempted = this.#nextAttempt();
-  #bytes = 0;
-  #failing = false;
-  #pause: AbortController | undefined;
 
   constructor(client: KubeClient, options: CacheOptions<T>) {
-    this.#client = client.until(this.#stop.signal);
+    this.#client = client;
     this.#options = options;
+    this.#store = new Store(options);
     void this.#run();
   }
 
@@ -57,26 +50,40 @@ export class Cache<T extends Identified> {
   }
 
   /** Why the copy may be out of date; undefined while it follows the server. */
+  get failure(): Error | undefined {
+    return this.#failure;
+  }
+
   get error(): string | undefined {
-    return this.#error;
+    return this.#failure?.message;
+  }
+
+  /** The limit for which objects have been left out since the last list, if any have. */
+  get overflow(): string | undefined {
+    return this.#store.overflow;
+  }
+
+  /** Objects that do not fit the schema, with the cause. They affect no other object. */
+  get unreadable(): ReadonlyMap<string, string> {
+    return this.#store.unreadable;
   }
 
   get size(): number {
-    return this.#objects.size;
+    return this.#store.objects.size;
   }
 
   get(ref: Ref | string): T | undefined {
-    return this.#objects.get(typeof ref === 'string' ? ref : keyOf(ref));
+    return this.#store.objects.get(typeof ref === 'string' ? ref : keyOf(ref));
   }
 
   values(): T[] {
-    return [...this.#objects.values()];
+    return [...this.#store.objects.values()];
   }
 
   /** Waits for the first list, and throws unless the copy follows the server. */
   async current(): Promise<this> {
     await this.attempted;
-    if (this.#error) throw new Error(this.#error);
+    if (this.#failure) throw this.#failure;
     return this;
   }
 
@@ -90,43 +97,59 @@ export class Cache<T extends Identified> {
 
   /** Cuts a backoff short, for a caller who knows that the cause is gone. `current()` then waits for the list. */
   retryNow(): void {
-    if (!this.#pause) return;
+    if (!this.#isBackingOff) return;
+    this.#isBackingOff = false;
     this.#version = undefined;
     this.#attempted = this.#nextAttempt();
-    this.#pause.abort();
-    this.#pause = undefined;
+    this.#interrupt.abort();
+  }
+
+  /** Lists again, unless a list is under way or due. */
+  relist(): void {
+    if (this.#version === undefined) return;
+    this.#version = undefined;
+    this.#interrupt.abort();
   }
 
   stop(): void {
-    this.#stop.abort();
-    this.#pause?.abort();
-    this.#pause = undefined;
-    this.#error = 'stopped';
-    this.#countFailing(false);
+    this.#countFailing(STOPPED);
+    this.#failure = STOPPED;
+    this.#isBackingOff = false;
+    this.#interrupt.abort();
     this.#markAttempted();
   }
 
   async #run(): Promise<void> {
-    const { signal } = this.#stop;
     let failures = 0;
-    for (;;) {
-      const startedAt = Date.now();
-      try {
-        this.#version ??= await this.#list();
-        await this.#watch(this.#version);
-      } catch (error) {
-        if (signal.aborted) return;
-        this.#recoverFrom(error);
-      }
-      failures = Date.now() - startedAt >= HEALTHY_WATCH_MS ? 0 : failures + 1;
-      if (failures > 0 && !signal.aborted) await this.#backOff(failures);
+    while (this.#failure !== STOPPED) {
+      if (this.#interrupt.signal.aborted) this.#interrupt = new AbortController();
+      const { signal } = this.#interrupt;
+      const watchedMs = await this.#follow(signal);
+      if (signal.aborted) continue;
+      failures = watchedMs >= HEALTHY_WATCH_MS ? 0 : failures + 1;
+      if (failures === 0) continue;
+      this.#isBackingOff = true;
+      await sleep(backoffMs(failures), undefined, { signal }).catch(() => undefined);
+      this.#isBackingOff = false;
     }
   }
 
-  async #backOff(failures: number): Promise<void> {
-    this.#pause = new AbortController();
-    await sleep(backoffMs(failures), undefined, { signal: this.#pause.signal }).catch(() => undefined);
-    this.#pause = undefined;
+  /** Resolves to how long the watch lasted. A list that is slow to fail has earned no quicker retry. */
+  async #follow(signal: AbortSignal): Promise<number> {
+    const client = this.#client.until(signal);
+    let watchingSince = Infinity;
+    try {
+      const from = this.#version ?? (await this.#list(client, signal));
+      watchingSince = Date.now();
+      await this.#watch(client, from);
+    } catch (error) {
+      if (signal.aborted) return 0;
+      // A watch that is too old to resume is no failure.
+      if (hasCode(error, 410) && this.#version !== undefined) this.#version = undefined;
+      else this.#recoverFrom(error);
+      if (error instanceof LimitExceeded) return 0;
+    }
+    return Date.now() - watchingSince;
   }
 
   #nextAttempt(): Promise<void> {
@@ -134,125 +157,114 @@ export class Cache<T extends Identified> {
   }
 
   #recoverFrom(error: unknown): void {
+    const { resource, optional } = this.#options;
     // A server restored from a backup reuses versions, so only a fresh list can be trusted after a failure.
     this.#version = undefined;
-    if (hasCode(error, 410)) return;
-    if (this.#options.optional && hasCode(error, 404)) {
-      this.#replace(new Map());
+    if (optional && hasCode(error, 404)) {
+      this.#replace(new Store(this.#options));
       return;
     }
-    watchFailures.inc({ resource: this.#options.resource.plural });
-    this.#setError(`cannot watch ${this.#options.resource.plural}: ${messageOf(error)}`);
+    watchFailures.inc({ resource: resource.plural });
+    const message = `cannot watch ${resource.plural}: ${messageOf(error)}`;
+    this.#setFailure(error instanceof LimitExceeded ? new LimitExceeded(message) : new Error(message));
   }
 
-  async #list(): Promise<string> {
-    const listed = new Map<string, T>();
-    let bytes = 0;
-    this.unreadable.clear();
-    const version = await this.#client.listEach(this.#options.resource, this.#options, (item) => {
-      const key = keyOf(Identified.parse(item).metadata);
-      const object = this.#read(key, item);
-      if (object) listed.set(key, object);
-      bytes += this.#sizeOf(object);
-      this.#checkLimits(listed.size, bytes);
+  async #list(client: KubeClient, signal: AbortSignal): Promise<string> {
+    const listed = new Store(this.#options);
+    const version = await client.listEach(this.#options.resource, this.#options, (item) => {
+      listed.set(keyOf(Identified.parse(item).metadata), item);
+      listed.enforceLimits();
     });
+    signal.throwIfAborted();
+    this.#version = version;
     this.#replace(listed);
     return version;
   }
 
-  #replace(listed: Map<string, T>): void {
-    const previous = this.#objects;
-    this.#objects = listed;
-    this.#bytes = [...listed.values()].reduce((sum, object) => sum + this.#sizeOf(object), 0);
-    this.#setError(undefined);
-    for (const [key, object] of previous) {
-      if (!listed.has(key)) this.#notify(undefined, object, key);
+  #replace(listed: Store<T>): void {
+    const previous = this.#store;
+    this.#store = listed;
+    this.#setFailure(undefined);
+    const stores = [previous, listed];
+    for (const key of new Set(
+      stores.flatMap((store) => [...store.objects.keys(), ...store.unreadable.keys()]),
+    )) {
+      const [before, now] = stores.map((store) => store.objects.get(key));
+      const isSame =
+        before?.metadata.resourceVersion === now?.metadata.resourceVersion &&
+        previous.unreadable.get(key) === listed.unreadable.get(key);
+      if (!isSame) this.#notify(now, before, key);
     }
-    for (const [key, object] of listed) {
-      const old = previous.get(key);
-      if (old?.metadata.resourceVersion !== object.metadata.resourceVersion) this.#notify(object, old, key);
-    }
+    if (previous.overflow !== listed.overflow) this.#announceHealth();
   }
 
-  #watch(from: string): Promise<void> {
-    return this.#client.watch(this.#options.resource, this.#options, from, (type, object) => {
+  #watch(client: KubeClient, from: string): Promise<void> {
+    return client.watch(this.#options.resource, this.#options, from, (type, object) => {
       if (type === 'BOOKMARK') {
         this.#version = Bookmark.parse(object).metadata.resourceVersion;
         return;
       }
       const { metadata } = Identified.parse(object);
+      const { overflow } = this;
       this.#version = metadata.resourceVersion;
       this.#update(metadata, type === 'DELETED' ? undefined : object);
-      this.#checkLimits(this.#objects.size, this.#bytes);
+      this.#store.enforceLimits((leftOut, key) => this.#notify(undefined, leftOut, key));
+      if (overflow !== this.overflow) this.#announceHealth();
     });
   }
 
   #update(metadata: Identified['metadata'], raw: unknown): void {
     const key = keyOf(metadata);
-    const previous = this.#objects.get(key);
+    const previous = this.get(key);
     const known = previous?.metadata.resourceVersion;
     if (known !== undefined && isAfter(known, metadata.resourceVersion)) return;
     if (known === metadata.resourceVersion && raw !== undefined) return;
 
-    const wasUnreadable = this.unreadable.delete(key);
-    const current = raw === undefined ? undefined : this.#read(key, raw);
-    this.#bytes += this.#sizeOf(current) - this.#sizeOf(previous);
-    if (current) this.#objects.set(key, current);
-    else this.#objects.delete(key);
-    if (current || previous || wasUnreadable || this.unreadable.has(key))
+    const wasUnreadable = this.unreadable.has(key);
+    const current = this.#store.set(key, raw);
+    if (current || previous || wasUnreadable || this.unreadable.has(key)) {
       this.#notify(current, previous, key);
-  }
-
-  #read(key: string, raw: unknown): T | undefined {
-    const { schema, keep } = this.#options;
-    const result = schema.safeParse(raw);
-    if (!result.success) {
-      this.unreadable.set(key, oneLine(describeIssues(result.error), 300));
-      return undefined;
     }
-    return !keep || keep(result.data) ? result.data : undefined;
-  }
-
-  #sizeOf(object: T | undefined): number {
-    return object && this.#options.byteLimit ? JSON.stringify(object).length : 0;
-  }
-
-  #checkLimits(count: number, bytes: number): void {
-    const { limit = Infinity, byteLimit = Infinity } = this.#options;
-    if (count + this.unreadable.size > limit) throw new Error(`there are more than ${limit}`);
-    if (bytes > byteLimit) throw new Error(`together they are larger than ${byteLimit} bytes`);
   }
 
   #notify(current: T | undefined, previous: T | undefined, key: string): void {
     this.#callHandler(() => this.#options.onChange?.(current, previous, key), key);
   }
 
+  #announceHealth(): void {
+    this.#callHandler(() => this.#options.onHealth?.());
+  }
+
   #callHandler(handler: () => void, key?: string): void {
     try {
       handler();
     } catch (error) {
-      log.error(
-        { resource: this.#options.resource.plural, key },
-        `a watch handler failed: ${messageOf(error)}`,
-      );
+      const resource = this.#options.resource.plural;
+      log.error({ resource, key }, `a watch handler failed: ${messageOf(error)}`);
     }
   }
 
-  #setError(error: string | undefined): void {
-    const changed = error !== this.#error;
-    this.#error = error;
-    this.#countFailing(error !== undefined);
+  #setFailure(failure: Error | undefined): void {
+    const changed = failure?.message !== this.error;
+    this.#countFailing(failure);
+    this.#failure = failure;
     this.#markAttempted();
-    if (changed) this.#callHandler(() => this.#options.onHealth?.());
+    if (changed) this.#announceHealth();
   }
 
-  #countFailing(failing: boolean): void {
-    failingWatches.inc({ resource: this.#options.resource.plural }, Number(failing) - Number(this.#failing));
-    this.#failing = failing;
+  #countFailing(next: Error | undefined): void {
+    const count = (failure?: Error): number => (failure && ![NOT_LISTED, STOPPED].includes(failure) ? 1 : 0);
+    failingWatches.inc({ resource: this.#options.resource.plural }, count(next) - count(this.#failure));
   }
 }
 
-const Bookmark = Identified.extend({ metadata: Identified.shape.metadata.pick({ resourceVersion: true }) });
+/** Waits for the first lists. Resolves to why one of the caches does not follow its server, if any. */
+export async function firstFailure(
+  caches: Pick<Cache<never>, 'attempted' | 'failure'>[],
+): Promise<Error | undefined> {
+  await Promise.all(caches.map((cache) => cache.attempted));
+  return caches.find((cache) => cache.failure)?.failure;
+}
 
 /** Resource versions of one resource are increasing integers, too long for a number. */
 function isAfter(version: string, other: string): boolean {

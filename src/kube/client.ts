@@ -2,8 +2,9 @@ import { setMaxListeners } from 'node:events';
 import { setTimeout as sleep } from 'node:timers/promises';
 import * as z from 'zod';
 import { backoffMs } from './backoff.ts';
-import { ConnectionPool, ConnectionRetired, type Endpoint } from './connections.ts';
-import { ApiError, hasCode, ignoring } from './errors.ts';
+import { ConnectionPool, ConnectionRetired, RequestRefused, type Endpoint } from './connections.ts';
+import type { CpuShare } from './cpu-share.ts';
+import { ApiError, ignoring, LimitExceeded } from './errors.ts';
 import { exchange, lineSplitter, parseAnswer, type Request } from './exchange.ts';
 import { pathOf, resourceOf, type Manifest, type Ref, type Resource } from './resources.ts';
 
@@ -13,6 +14,8 @@ export interface ClientOptions {
   pingIntervalMs?: number;
   /** Asked before each write: a process that was frozen may have lost its Lease without having noticed yet. */
   mayWrite?: () => boolean;
+  /** For a server that is not trusted to keep its traffic small. */
+  share?: CpuShare;
 }
 
 export interface Selection {
@@ -26,16 +29,21 @@ export interface Selection {
 export type WatchHandler = (type: 'ADDED' | 'MODIFIED' | 'DELETED' | 'BOOKMARK', object: unknown) => void;
 
 const REQUEST_TIMEOUT_MS = 15_000;
-const THROTTLED_ATTEMPTS = 4;
-const PAGE_SIZE = 500;
-const MAX_ANSWER_BYTES = 64 * 1024 * 1024;
+const ATTEMPTS = 4;
+const LONGEST_RETRY_AFTER_MS = 8000;
 // etcd stores at most 1.5 MiB an object, and JSON is larger than what is stored.
-const MAX_EVENT_BYTES = 8 * 1024 * 1024;
+const MAX_ANSWER_BYTES = 8 * 1024 * 1024;
+const PAGE = { firstItems: 250, mostItems: 500, bytes: 2 * 1024 * 1024 };
+const MAX_PAGES = 1000;
+const MAX_LISTED = 50_000;
 const WATCH_SECONDS = 300;
 
 const Page = z.object({
   metadata: z.object({ resourceVersion: z.string(), continue: z.string().optional() }),
-  items: z.array(z.unknown()).nullable(),
+  items: z
+    .array(z.unknown())
+    .nullable()
+    .transform((items) => items ?? []),
 });
 const WatchEvent = z.object({
   type: z.enum(['ADDED', 'MODIFIED', 'DELETED', 'BOOKMARK', 'ERROR']),
@@ -69,6 +77,12 @@ export class KubeClient {
     return new KubeClient(this.#pool, { ...this.#options, mayWrite }, this.#signal);
   }
 
+  /** Runs work whose amount this server decides, within its share of the process. */
+  async paced<T>(work: () => T): Promise<Awaited<T>> {
+    const { share } = this.#options;
+    return share ? share.run(work) : await work();
+  }
+
   close(): void {
     this.#pool.close();
   }
@@ -81,21 +95,36 @@ export class KubeClient {
 
   async list<T>(resource: Resource, schema: z.ZodType<T>, selection: Selection = {}): Promise<T[]> {
     const objects: T[] = [];
-    await this.listEach(resource, selection, (item) => objects.push(schema.parse(item)));
+    await this.listEach(resource, selection, (item) => {
+      if (objects.push(schema.parse(item)) <= MAX_LISTED) return;
+      throw new LimitExceeded(`there are more than ${MAX_LISTED} ${resource.plural}`);
+    });
     return objects;
   }
 
   /** Lists page by page, and resolves to the version that a watch continues from. */
   async listEach(resource: Resource, selection: Selection, onItem: (item: unknown) => void): Promise<string> {
     const headers = acceptFor(selection, 'PartialObjectMetadataList');
+    let limit = PAGE.firstItems;
     let next: string | undefined;
-    for (;;) {
-      const path = collectionPath(resource, selection, { limit: String(PAGE_SIZE), continue: next });
-      const page = Page.parse(await this.request('GET', path, undefined, headers));
-      for (const item of page.items ?? []) onItem(item);
-      next = page.metadata.continue;
-      if (!next) return page.metadata.resourceVersion;
+    for (let page = 0; page < MAX_PAGES; page += 1) {
+      const path = collectionPath(resource, selection, { limit: String(limit), continue: next });
+      const answer = await this.#send({ method: 'GET', path, headers }).catch((error: unknown) => {
+        if (!(error instanceof LimitExceeded) || limit === 1) throw error;
+      });
+      // A server counts a page in objects, however large, so the count follows their size.
+      if (!answer) {
+        limit = Math.ceil(limit / 8);
+        continue;
+      }
+      const { metadata, items } = Page.parse(await this.#parse(answer));
+      for (const item of items) await this.paced(() => onItem(item));
+      next = metadata.continue;
+      if (!next) return metadata.resourceVersion;
+      const itemBytes = answer.length / Math.max(1, items.length);
+      limit = Math.min(PAGE.mostItems, Math.ceil(PAGE.bytes / itemBytes));
     }
+    throw new LimitExceeded(`the list has more than ${MAX_PAGES} pages`);
   }
 
   /** Resolves when the server ends the watch, which it is asked to do every few minutes. */
@@ -110,10 +139,12 @@ export class KubeClient {
         timeoutSeconds: String(seconds),
       }),
       headers: acceptFor(selection, 'PartialObjectMetadata'),
-      timeoutMs: (seconds + 5) * 1000,
+      timeoutMs: this.#timeoutMs,
+      lifetimeMs: (seconds + 5) * 1000,
+      share: this.#options.share,
       signal: this.#signal,
     };
-    const onChunk = lineSplitter(MAX_EVENT_BYTES, (line) => {
+    const onChunk = lineSplitter(MAX_ANSWER_BYTES, (line) => {
       const { type, object } = WatchEvent.parse(parseAnswer(line));
       if (type === 'ERROR') {
         const { code, message } = WatchFailure.parse(object);
@@ -155,36 +186,49 @@ export class KubeClient {
     body?: unknown,
     headers: Record<string, string> = {},
   ): Promise<unknown> {
-    const timeoutMs = this.#options.timeoutMs ?? REQUEST_TIMEOUT_MS;
-    return this.#patiently(() =>
-      this.#send({ method, path, body, headers, timeoutMs, signal: this.#signal }),
-    );
+    return this.#parse(await this.#send({ method, path, body, headers }));
   }
 
-  /** A throttled request was not carried out, so even a write can be sent again. */
+  get #timeoutMs(): number {
+    return this.#options.timeoutMs ?? REQUEST_TIMEOUT_MS;
+  }
+
+  /** A throttled or refused request was not carried out, so even a write can be sent again. */
   async #patiently<T>(send: () => Promise<T>): Promise<T> {
     for (let attempt = 1; ; attempt += 1) {
       try {
         return await send();
       } catch (error) {
-        if (!hasCode(error, 429) || attempt === THROTTLED_ATTEMPTS) throw error;
-        await sleep(backoffMs(attempt), undefined, { signal: this.#signal });
+        if (attempt === ATTEMPTS) throw error;
+        if (error instanceof RequestRefused) continue;
+        if (!(error instanceof ApiError) || error.code !== 429) throw error;
+        // A kind that has just been defined is throttled for a moment only, so the first retry is quick.
+        const askedMs = attempt === 1 ? 0 : Math.min(error.retryAfterMs, LONGEST_RETRY_AFTER_MS);
+        await sleep(askedMs + backoffMs(attempt), undefined, { signal: this.#signal });
       }
     }
   }
 
-  async #send(request: Request): Promise<unknown> {
-    if (request.method !== 'GET' && this.#options.mayWrite?.() === false) {
-      throw new Error('this replica no longer holds the Lease');
-    }
-    const chunks: Buffer[] = [];
-    let size = 0;
-    await exchange(this.#pool, request, (chunk) => {
-      size += chunk.length;
-      if (size > MAX_ANSWER_BYTES) throw new Error(`the answer is larger than ${MAX_ANSWER_BYTES} bytes`);
-      chunks.push(chunk);
+  #send(parts: Pick<Request, 'method' | 'path' | 'body' | 'headers'>): Promise<Buffer> {
+    const request = { ...parts, timeoutMs: this.#timeoutMs, signal: this.#signal };
+    return this.#patiently(async () => {
+      if (request.method !== 'GET' && this.#options.mayWrite?.() === false) {
+        throw new Error('this replica no longer holds the Lease');
+      }
+      const chunks: Buffer[] = [];
+      let size = 0;
+      await exchange(this.#pool, request, (chunk) => {
+        size += chunk.length;
+        if (size > MAX_ANSWER_BYTES)
+          throw new LimitExceeded(`an answer is larger than ${MAX_ANSWER_BYTES} bytes`);
+        chunks.push(chunk);
+      });
+      return Buffer.concat(chunks);
     });
-    return parseAnswer(Buffer.concat(chunks).toString());
+  }
+
+  #parse(answer: Buffer): Promise<unknown> {
+    return this.paced(() => parseAnswer(answer.toString()));
   }
 
   #asManager(path: string): string {

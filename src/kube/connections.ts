@@ -28,9 +28,13 @@ const RECEIVE_WINDOW_BYTES = 4 * 1024 * 1024;
 /** Ends the watches of a connection that the server has asked us to leave. Nothing is wrong, and they can resume. */
 export class ConnectionRetired extends Error {}
 
+/** The server turned a request away unread, as it does with those that cross its GOAWAY. */
+export class RequestRefused extends Error {}
+
 interface Connection {
   session: http2.ClientHttp2Session;
   streams: number;
+  cert: string;
 }
 
 /** HTTP/2 connections to one server, opened as streams need them and dropped when they go silent. */
@@ -54,7 +58,7 @@ export class ConnectionPool {
   ): Promise<http2.ClientHttp2Stream> {
     const credentials = await this.#endpoint.credentials();
     if (this.#closed) throw new Error('the client is closed');
-    const connection = this.#withRoom() ?? this.#connect(credentials.tls);
+    const connection = this.#withRoom(credentials.tls) ?? this.#connect(credentials.tls);
     const stream = connection.session.request(
       {
         ':method': method,
@@ -74,9 +78,11 @@ export class ConnectionPool {
     for (const { session } of this.#connections) session.destroy();
   }
 
-  #withRoom(): Connection | undefined {
+  #withRoom({ cert = '' }: TlsSettings): Connection | undefined {
     for (const connection of this.#connections) {
       const { session, streams } = connection;
+      // The server checks the certificate at each request, and a connection cannot change its own.
+      if (connection.cert !== cert.toString()) session.close();
       if (streams < STREAMS_PER_CONNECTION && !session.closed && !session.destroyed) return connection;
     }
     return undefined;
@@ -87,7 +93,7 @@ export class ConnectionPool {
       ...tls,
       settings: { enablePush: false, initialWindowSize: RECEIVE_WINDOW_BYTES / 4 },
     });
-    const connection = { session, streams: 0 };
+    const connection = { session, streams: 0, cert: tls.cert?.toString() ?? '' };
     this.#connections.add(connection);
     const stopPinging = this.#pingWhileOpen(session);
     session.once('connect', () => {

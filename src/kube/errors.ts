@@ -4,13 +4,19 @@ import { describeIssues } from './objects.ts';
 /** The API server answered, and refused. */
 export class ApiError extends Error {
   readonly code: number;
+  /** How long the server asked us to wait. */
+  readonly retryAfterMs: number;
 
-  constructor(code: number, message: string) {
+  constructor(code: number, message: string, retryAfterMs = 0) {
     super(message);
     this.name = 'ApiError';
     this.code = code;
+    this.retryAfterMs = retryAfterMs;
   }
 }
+
+/** A server has more objects, or larger ones, than we accept of it. */
+export class LimitExceeded extends Error {}
 
 export function hasCode(error: unknown, ...codes: number[]): boolean {
   return error instanceof ApiError && codes.includes(error.code);

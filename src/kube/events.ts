@@ -1,3 +1,4 @@
+import { Allowance } from './allowance.ts';
 import type { KubeClient } from './client.ts';
 import { digest } from './digest.ts';
 import { ignoring, messageOf } from './errors.ts';
@@ -21,13 +22,12 @@ export interface Notice {
 }
 
 const BURST = 50;
-const REFILL_MS = 2000;
+const PER_SECOND = 0.5;
 
 /** Writes Events at a bounded rate. They are advice: one that is dropped or fails stops nothing. */
 export class EventRecorder {
   readonly #client: KubeClient;
-  #allowance = BURST;
-  #countedAt = Date.now();
+  readonly #allowance = new Allowance(BURST, PER_SECOND);
 
   constructor(client: KubeClient) {
     this.#client = client;
@@ -35,7 +35,8 @@ export class EventRecorder {
 
   /** Resolves to whether the Event is now stored. */
   async record(subject: EventSubject, notice: Notice): Promise<boolean> {
-    if (!this.#takeAllowance()) return false;
+    if (this.#allowance.waitMs() > 0) return false;
+    this.#allowance.spend();
     const { type, reason, message, related } = notice;
     const now = new Date().toISOString();
     // Named by content, so that a restart does not repeat it.
@@ -62,14 +63,5 @@ export class EventRecorder {
       log.debug({ reason }, `cannot write an Event: ${messageOf(error)}`);
       return false;
     }
-  }
-
-  #takeAllowance(): boolean {
-    const now = Date.now();
-    this.#allowance = Math.min(BURST, this.#allowance + (now - this.#countedAt) / REFILL_MS);
-    this.#countedAt = now;
-    if (this.#allowance < 1) return false;
-    this.#allowance -= 1;
-    return true;
   }
 }

@@ -1,7 +1,8 @@
 import http2 from 'node:http2';
 import * as z from 'zod';
-import type { ConnectionPool } from './connections.ts';
-import { ApiError } from './errors.ts';
+import { RequestRefused, type ConnectionPool } from './connections.ts';
+import type { CpuShare } from './cpu-share.ts';
+import { ApiError, LimitExceeded } from './errors.ts';
 import { jsonText } from './objects.ts';
 
 export interface Request {
@@ -9,7 +10,12 @@ export interface Request {
   path: string;
   headers?: Record<string, string>;
   body?: unknown;
+  /** Until the answer is complete. */
   timeoutMs: number;
+  /** For a stream: how long it may last once it has begun within `timeoutMs`. */
+  lifetimeMs?: number;
+  /** For a stream: is charged for reading it, and holds it back through HTTP/2's flow control. */
+  share?: CpuShare | undefined;
   signal?: AbortSignal | undefined;
 }
 
@@ -25,7 +31,7 @@ export async function exchange(
   request: Request,
   onChunk: (chunk: Buffer) => void,
 ): Promise<void> {
-  const { method, path, body, signal, timeoutMs } = request;
+  const { method, path, body, signal, timeoutMs, lifetimeMs, share } = request;
   signal?.throwIfAborted();
   const stream = await pool.open(method, path, {
     accept: 'application/json',
@@ -37,6 +43,7 @@ export async function exchange(
   return new Promise((resolve, reject) => {
     let status = 0;
     let refusal = '';
+    let retryAfterMs = 0;
     let failed = false;
     const succeeded = (): boolean => status >= 200 && status < 300;
     const fail = (error: unknown): void => {
@@ -45,7 +52,7 @@ export async function exchange(
       stream.close(http2.constants.NGHTTP2_CANCEL);
     };
     const abort = (): void => fail(signal?.reason);
-    const timer = setTimeout(() => fail(new Error(`no answer within ${timeoutMs / 1000} s`)), timeoutMs);
+    let timer = setTimeout(() => fail(new Error(`no answer within ${timeoutMs / 1000} s`)), timeoutMs);
     signal?.addEventListener('abort', abort);
 
     const onData = (chunk: Buffer): void => {
@@ -53,30 +60,47 @@ export async function exchange(
         if (refusal.length < MAX_ERROR_BYTES) refusal += chunk.toString();
         return;
       }
+      if (failed) return;
       try {
-        if (!failed) onChunk(chunk);
+        if (share) share.runNow(() => onChunk(chunk));
+        else onChunk(chunk);
       } catch (error) {
         fail(error);
       }
+      if (!share?.rest) return;
+      stream.pause();
+      void share.rest.then(() => stream.resume());
     };
     // Node can emit 'data' ahead of 'response', so the body is read only once its status is known.
     stream.on('response', (headers) => {
       status = headers[':status'] ?? 0;
+      retryAfterMs = Number(headers['retry-after']) * 1000 || 0;
+      if (lifetimeMs && succeeded()) {
+        clearTimeout(timer);
+        timer = setTimeout(() => fail(new Error('the server did not end the stream in time')), lifetimeMs);
+      }
       stream.on('data', onData);
     });
     // A stream that never left wraps the connection's own error, which names the cause.
-    stream.on('error', (error: Error) => fail(error.cause ?? error));
+    stream.on('error', (error: Error) => {
+      const isUnread = status === 0 && stream.rstCode === http2.constants.NGHTTP2_REFUSED_STREAM;
+      fail(isUnread ? new RequestRefused('the server refused the request') : (error.cause ?? error));
+    });
     stream.on('close', () => {
       clearTimeout(timer);
       signal?.removeEventListener('abort', abort);
       if (status === 0 || stream.rstCode !== 0) reject(new Error('the connection closed before the answer'));
       else if (succeeded()) resolve();
-      else reject(new ApiError(status, Status.safeParse(refusal).data?.message ?? `HTTP status ${status}`));
+      else reject(new ApiError(status, causeIn(refusal) ?? `HTTP status ${status}`, retryAfterMs));
     });
 
     if (signal?.aborted) abort();
     else if (method !== 'GET') stream.end(body === undefined ? undefined : JSON.stringify(body));
   });
+}
+
+function causeIn(refusal: string): string | undefined {
+  return Status.safeParse(refusal).data?.message;
 }
 
 /** Collects chunks into lines, and refuses a line that never ends. */
@@ -95,7 +119,7 @@ export function lineSplitter(maxBytes: number, onLine: (line: string) => void): 
     if (start === chunk.length) return;
     parts.push(chunk.subarray(start));
     size += chunk.length - start;
-    if (size > maxBytes) throw new Error(`a watch event is larger than ${maxBytes} bytes`);
+    if (size > maxBytes) throw new LimitExceeded(`a watch event is larger than ${maxBytes} bytes`);
   };
 }
 

@@ -2,8 +2,16 @@
 export class MultiMap {
   readonly #sets = new Map<string, Set<string>>();
 
-  get(key: string): string[] {
-    return [...(this.#sets.get(key) ?? [])];
+  has(key: string): boolean {
+    return this.#sets.has(key);
+  }
+
+  get(key: string, most = Infinity): string[] {
+    const values: string[] = [];
+    for (const value of this.#sets.get(key) ?? []) {
+      if (values.push(value) === most) break;
+    }
+    return values;
   }
 
   add(key: string, value: string): void {

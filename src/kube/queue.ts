@@ -2,6 +2,8 @@ import { backoffMs } from './backoff.ts';
 
 export interface QueueOptions {
   concurrency: number;
+  /** Work that takes longer than this no longer counts against `concurrency`, so that it cannot hold up the rest. */
+  slowAfterMs?: number;
   /** Resolves to the milliseconds after which the key should run again, if it should. */
   work(key: string): Promise<number | undefined>;
   onError(error: unknown, key: string): void;
@@ -18,6 +20,7 @@ export class WorkQueue {
   readonly #options: QueueOptions;
   readonly #waiting = new Set<string>();
   readonly #running = new Set<string>();
+  readonly #slow = new Set<string>();
   readonly #askedWhileRunning = new Set<string>();
   readonly #timers = new Map<string, NodeJS.Timeout>();
   readonly #failures = new Map<string, number>();
@@ -34,8 +37,7 @@ export class WorkQueue {
 
   add(key: string): void {
     if (this.#stopped) return;
-    clearTimeout(this.#timers.get(key));
-    this.#timers.delete(key);
+    this.#cancelTimer(key);
     if (this.#running.has(key)) {
       this.#askedWhileRunning.add(key);
       return;
@@ -44,10 +46,22 @@ export class WorkQueue {
     this.#scheduleDispatch();
   }
 
+  /** Forgets a key that is not running. */
+  remove(key: string): void {
+    this.#cancelTimer(key);
+    this.#waiting.delete(key);
+    this.#failures.delete(key);
+  }
+
   stop(): void {
     this.#stopped = true;
     this.#waiting.clear();
     for (const timer of this.#timers.values()) clearTimeout(timer);
+  }
+
+  #cancelTimer(key: string): void {
+    clearTimeout(this.#timers.get(key));
+    this.#timers.delete(key);
   }
 
   /** Dispatching between I/O turns merges a burst of events, and lets other queues run. */
@@ -57,7 +71,7 @@ export class WorkQueue {
     setImmediate(() => {
       this.#dispatchScheduled = false;
       for (const key of this.#waiting) {
-        if (this.#running.size >= this.#options.concurrency) break;
+        if (this.#running.size - this.#slow.size >= this.#options.concurrency) break;
         this.#waiting.delete(key);
         void this.#run(key);
       }
@@ -66,7 +80,12 @@ export class WorkQueue {
 
   async #run(key: string): Promise<void> {
     this.#running.add(key);
+    const { slowAfterMs } = this.#options;
+    const slowTimer =
+      slowAfterMs === undefined ? undefined : setTimeout(() => this.#markSlow(key), slowAfterMs);
     const againInMs = await this.#attempt(key);
+    clearTimeout(slowTimer);
+    this.#slow.delete(key);
     this.#running.delete(key);
     if (this.#stopped) return;
 
@@ -77,6 +96,11 @@ export class WorkQueue {
       this.#timers.set(key, timer);
     }
     if (this.#waiting.size > 0) this.#scheduleDispatch();
+  }
+
+  #markSlow(key: string): void {
+    this.#slow.add(key);
+    this.#scheduleDispatch();
   }
 
   async #attempt(key: string): Promise<number | undefined> {

@@ -28,10 +28,8 @@ export async function keepCredentials(pass: Pass): Promise<Cloud> {
   const cloud = installation.clouds.cloud(provider, cluster, pass.record.settings);
   if (!guest) return cloud;
 
-  await report.step('ApprovalReady', async () => {
-    const error = await guest.approver(cloud).error();
-    if (error) throw new Blocked('RequestFailed', error);
-  });
+  await report.step('ApprovalReady', () => guest.approver(cloud).check());
+  if (guest.excess) report.fail('WithinLimits', new Blocked('LimitExceeded', guest.excess));
   if (tokens) {
     await storeSecret(pass, guest, tokens).catch((error: unknown) => report.fail('KarpenterReady', error));
   }

@@ -11,10 +11,12 @@ import { deployKarpenter, upkeep } from './run.ts';
 /** Karpenter's own default disruption budget. */
 const BATCH_SHARE = 0.1;
 
-const NodeHealth = z.object({
-  spec: z.object({ unschedulable: z.boolean().optional() }).default({}),
-  status: z.object({ conditions: Conditions }).prefault({}),
-});
+const TakesPods = z
+  .object({
+    spec: z.object({ unschedulable: z.boolean().optional() }).default({}),
+    status: z.object({ conditions: Conditions }).prefault({}),
+  })
+  .transform(({ spec, status }) => !spec.unschedulable && isTrue(status.conditions, 'Ready'));
 
 /** Deletes claims a batch at a time. Karpenter, which can no longer launch, evicts their pods and ends the machines. */
 export async function drain(pass: Pass): Promise<void> {
@@ -37,8 +39,8 @@ async function deleteBatch(guest: Guest): Promise<void> {
   const room = Math.ceil(claims.length * BATCH_SHARE) - (claims.length - remaining.length);
   if (room <= 0 || remaining.length === 0) return;
 
-  const others = await guest.client.list(Nodes, NodeHealth, { labelSelector: `!${NODE_POOL_LABEL}` });
-  if (!others.some(({ spec, status }) => !spec.unschedulable && isTrue(status.conditions, 'Ready'))) {
+  const others = await guest.client.list(Nodes, TakesPods, { labelSelector: `!${NODE_POOL_LABEL}` });
+  if (!others.includes(true)) {
     throw new Blocked('NoOtherNode', 'the drain waits for a Ready node that Karpenter does not own', {
       retry: true,
     });

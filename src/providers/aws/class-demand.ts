@@ -9,7 +9,10 @@ import { BASE_REQUEST, shimRequest } from './shim-request.ts';
 const MAX_EXTRA_SHIMS = 8;
 
 /** By class name, for the classes that are not being deleted. The oldest get the shims that there are. */
-export function requestsOf(classes: NodeClass[]): Map<string, ShimRequest | Blocked> {
+export function requestsOf(
+  classes: NodeClass[],
+  mayHave: (shim: string) => boolean,
+): Map<string, ShimRequest | Blocked> {
   const granted = new Set([BASE_SHIM]);
   const requestOf = (nodeClass: NodeClass): ShimRequest => {
     const request = shimRequest(baseSpec(nodeClass).kubelet, nodeClass.pinnedVersion);
@@ -18,6 +21,11 @@ export function requestsOf(classes: NodeClass[]): Map<string, ShimRequest | Bloc
         'TooManyShims',
         `at most ${MAX_EXTRA_SHIMS} combinations of spec.kubelet and version are served`,
       );
+    }
+    if (!granted.has(request.id) && !mayHave(request.id)) {
+      const message =
+        'spec.kubelet and versions have changed too often; one new combination is served a minute';
+      throw new Blocked('TooManyShims', message, { retry: true });
     }
     granted.add(request.id);
     return request;
@@ -30,8 +38,8 @@ export function requestsOf(classes: NodeClass[]): Map<string, ShimRequest | Bloc
   );
 }
 
-export function demandOf(classes: NodeClass[]): ShimDemand {
-  const granted = [...requestsOf(classes).values()].flatMap((request) =>
+export function demandOf(classes: NodeClass[], mayHave: (shim: string) => boolean): ShimDemand {
+  const granted = [...requestsOf(classes, mayHave).values()].flatMap((request) =>
     request instanceof Blocked ? [] : request,
   );
   const distinct = new Map([BASE_REQUEST, ...granted].map((request) => [request.id, request]));

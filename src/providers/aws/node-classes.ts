@@ -14,6 +14,7 @@ import type {
   NodeClassReport,
   NodeClassScope,
 } from '../../contracts/provider.ts';
+import { Allowance } from '../../kube/allowance.ts';
 import { Cache } from '../../kube/cache.ts';
 import { soonest } from '../../kube/queue.ts';
 import { demandOf, requestsOf } from './class-demand.ts';
@@ -32,6 +33,8 @@ import { claimChange, nextStep } from './rotation.ts';
 
 const MAX_CLASSES = 250;
 const MAX_CLASS_BYTES = 8 * 1024 * 1024;
+/** Each new shim has the management cluster build a payload, which a tenant must not be able to keep it at. */
+const NEW_SHIMS = { burst: 24, perSecond: 1 / 60 };
 const RETRY_MS = 250;
 /** In units of the settle time: how long a rotation waits for a moment with no launch in flight. */
 const PATIENCE = 10;
@@ -55,6 +58,8 @@ export class Ec2NodeClasses implements NodeClasses {
   readonly #classes: Cache<NodeClass>;
   readonly #writer: ClassWriter;
   readonly #stillness = new Map<string, Stillness>();
+  readonly #newShims = new Allowance(NEW_SHIMS.burst, NEW_SHIMS.perSecond);
+  #shims = new Set<string>();
 
   constructor(scope: NodeClassScope) {
     this.#scope = scope;
@@ -73,7 +78,10 @@ export class Ec2NodeClasses implements NodeClasses {
   }
 
   async demand(): Promise<ShimDemand> {
-    return demandOf((await this.#classes.current()).values());
+    const classes = (await this.#classes.current()).values();
+    const demand = demandOf(classes, (shim) => this.#mayHave(shim));
+    this.#shims = new Set(demand.requests.map(({ id }) => id));
+    return demand;
   }
 
   async sync(input: NodeClassInput): Promise<NodeClassReport> {
@@ -83,7 +91,7 @@ export class Ec2NodeClasses implements NodeClasses {
     let againInMs: number | undefined;
     const attempt = async (name: string, work: () => Promise<Progress>): Promise<void> => {
       try {
-        const progress = await work();
+        const progress = await this.#scope.client.paced(work);
         againInMs = soonest(againInMs, progress.againInMs);
         if (progress.problem) throw progress.problem;
       } catch (error) {
@@ -100,7 +108,7 @@ export class Ec2NodeClasses implements NodeClasses {
       });
     }
     const claims = this.#claimsByClass();
-    for (const [name, request] of requestsOf(this.#classes.values())) {
+    for (const [name, request] of requestsOf(this.#classes.values(), (shim) => this.#mayHave(shim))) {
       await attempt(name, () => this.#syncClass(name, request, claims.get(name) ?? [], input));
     }
 
@@ -190,6 +198,14 @@ export class Ec2NodeClasses implements NodeClasses {
       againInMs,
       problem: refusal === undefined ? undefined : new Blocked('NodeClassNotReady', refusal),
     };
+  }
+
+  #mayHave(shim: string): boolean {
+    if (this.#shims.has(shim)) return true;
+    if (this.#newShims.waitMs() > 0) return false;
+    this.#newShims.spend();
+    this.#shims.add(shim);
+    return true;
   }
 
   /** Karpenter launches nothing from a class that is being deleted, and no longer hashes it. */

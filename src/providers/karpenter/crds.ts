@@ -28,10 +28,10 @@ const CrdStatus = z.object({
 });
 
 // Every cluster shares the parsed set, for as long as its source lives.
-const sets = new WeakMap<object, CrdSet>();
+const sets = new WeakMap<object, Map<ProviderCrds, CrdSet>>();
 
 export function builtInCrds(provider: ProviderCrds): CrdSet {
-  return remembered(provider, () => {
+  return remembered(provider, provider, () => {
     const folder = packagePath(join('assets', 'crds', provider.folder));
     const documents = readdirSync(folder).map(
       (file) => JSON.parse(readFileSync(join(folder, file), 'utf8')) as unknown,
@@ -42,7 +42,7 @@ export function builtInCrds(provider: ProviderCrds): CrdSet {
 
 /** The CRDs in a ConfigMap's values. Throws with the cause unless they are the ones that the provider expects. */
 export function crdsFrom(provider: ProviderCrds, data: Record<string, string>): CrdSet {
-  return remembered(data, () => {
+  return remembered(provider, data, () => {
     const documents = Object.entries(data).flatMap(([key, text]) => {
       try {
         return readYamlDocuments(text);
@@ -54,9 +54,10 @@ export function crdsFrom(provider: ProviderCrds, data: Record<string, string>): 
   });
 }
 
-function remembered(source: object, read: () => CrdSet): CrdSet {
-  const set = sets.get(source) ?? read();
-  sets.set(source, set);
+function remembered(provider: ProviderCrds, source: object, read: () => CrdSet): CrdSet {
+  const byProvider = sets.get(source) ?? new Map<ProviderCrds, CrdSet>();
+  const set = byProvider.get(provider) ?? read();
+  sets.set(source, byProvider.set(provider, set));
   return set;
 }
 

@@ -1,0 +1,136 @@
+import { Allowance } from '../kube/allowance.ts';
+import { Cache } from '../kube/cache.ts';
+import type { KubeClient } from '../kube/client.ts';
+import { MultiMap } from '../kube/multimap.ts';
+import { Csrs } from '../kube/resources.ts';
+import { Csr, isPendingKubeletCsr } from './csr.ts';
+import type { Inventory } from './inventory.ts';
+import { apparentNodeName } from './request.ts';
+
+export interface BacklogOptions {
+  client: KubeClient;
+  inventory: Inventory;
+  onDue(name: string): void;
+  onGone(name: string): void;
+  onHealth(): void;
+}
+
+const MAX_PENDING_CSRS = 7500;
+const MAX_PENDING_BYTES = 24 * 1024 * 1024;
+const STRANGERS = { burst: 200, perSecond: 20, everyMs: 50 };
+const RELIST_MS = { first: 5000, longest: 5 * 60_000 };
+
+/**
+ * One guest's pending kubelet CSRs. Anyone can send junk, so a request that names none of our machines
+ * is examined at a slow rate, and is the first to be left out when there are too many.
+ */
+export class Backlog {
+  readonly csrs: Cache<Csr>;
+  readonly #options: BacklogOptions;
+  readonly #byNodeName = new MultiMap();
+  readonly #allowance = new Allowance(STRANGERS.burst, STRANGERS.perSecond);
+  readonly #strangers = new Set<string>();
+  readonly #news = new Set<string>();
+  #admitting: NodeJS.Timeout | undefined;
+  #relisting: NodeJS.Timeout | undefined;
+
+  constructor(options: BacklogOptions) {
+    this.#options = options;
+    this.csrs = new Cache(options.client, {
+      resource: Csrs,
+      schema: Csr,
+      keep: isPendingKubeletCsr,
+      limit: MAX_PENDING_CSRS,
+      byteLimit: MAX_PENDING_BYTES,
+      isExpendable: (csr) => !options.inventory.knows(nodeNameOf(csr)),
+      onChange: (csr, previous, name) => this.#changed(name, csr, previous),
+      onHealth: () => {
+        this.#relistWhileOverflowing();
+        options.onHealth();
+      },
+    });
+  }
+
+  /** The evidence on a node has changed. */
+  noteNews(nodeName: string): void {
+    if (!this.#byNodeName.has(nodeName)) return;
+    // Many claims can name one node, and are then news only once.
+    if (this.#news.size === 0) queueMicrotask(() => this.#takeInNews());
+    this.#news.add(nodeName);
+  }
+
+  lookAgain(): void {
+    for (const csr of this.csrs.values()) this.#schedule(csr.metadata.name, nodeNameOf(csr));
+  }
+
+  stop(): void {
+    this.csrs.stop();
+    this.#news.clear();
+    clearTimeout(this.#admitting);
+    clearInterval(this.#relisting);
+  }
+
+  #changed(name: string, csr: Csr | undefined, previous: Csr | undefined): void {
+    if (previous) this.#byNodeName.delete(nodeNameOf(previous), name);
+    if (!csr) {
+      this.#strangers.delete(name);
+      this.#options.onGone(name);
+      return;
+    }
+    const nodeName = nodeNameOf(csr);
+    this.#byNodeName.add(nodeName, name);
+    this.#schedule(name, nodeName);
+  }
+
+  #schedule(name: string, nodeName: string): void {
+    const { inventory } = this.#options;
+    if (inventory.knows(nodeName)) {
+      this.#strangers.delete(name);
+      this.#options.onDue(name);
+      return;
+    }
+    this.#strangers.add(name);
+    this.#admitting ??= setTimeout(() => this.#admitStrangers(), STRANGERS.everyMs);
+    // It may be from a machine whose record is about to be fetched.
+    inventory.hurry();
+  }
+
+  #takeInNews(): void {
+    for (const nodeName of this.#news) {
+      for (const name of this.#byNodeName.get(nodeName)) this.#schedule(name, nodeName);
+    }
+    this.#news.clear();
+  }
+
+  #admitStrangers(): void {
+    for (const name of this.#strangers) {
+      if (this.#allowance.waitMs() > 0) break;
+      this.#allowance.spend();
+      this.#strangers.delete(name);
+      this.#options.onDue(name);
+    }
+    if (this.#strangers.size > 0) this.#admitting?.refresh();
+    else this.#admitting = undefined;
+  }
+
+  /** A request that was left out may be one of ours. It is looked for less and less often, or when room is made. */
+  #relistWhileOverflowing(): void {
+    if (!this.csrs.overflow) {
+      clearInterval(this.#relisting);
+      this.#relisting = undefined;
+      return;
+    }
+    const since = Date.now();
+    let last = { at: since, size: this.csrs.size };
+    this.#relisting ??= setInterval(() => {
+      const isDue = Date.now() - last.at >= Math.min(RELIST_MS.longest, last.at - since);
+      if (!isDue && this.csrs.size >= last.size / 2) return;
+      last = { at: Date.now(), size: this.csrs.size };
+      this.csrs.relist();
+    }, RELIST_MS.first);
+  }
+}
+
+function nodeNameOf(csr: Csr): string {
+  return apparentNodeName(csr.spec.request);
+}

@@ -1,0 +1,47 @@
+import { setImmediate as nextTurn, setTimeout as sleep } from 'node:timers/promises';
+import { Allowance } from './allowance.ts';
+
+const SLICE_MS = 1;
+
+/** Keeps one source of work from holding up the process: it runs in short slices, and rests once past its allowance. */
+export class CpuShare {
+  readonly #allowance: Allowance;
+  #sliceMs = 0;
+  #rest: Promise<void> | undefined;
+
+  constructor(burstMs: number, msPerSecond: number) {
+    this.#allowance = new Allowance(burstMs, msPerSecond);
+  }
+
+  /** Set while it is others' turn. */
+  get rest(): Promise<void> | undefined {
+    return this.#rest;
+  }
+
+  /** Waits for its turn. Only the synchronous part of the work is counted. */
+  async run<T>(work: () => T): Promise<Awaited<T>> {
+    while (this.#rest) await this.#rest;
+    return await this.runNow(work);
+  }
+
+  /** For work that cannot wait. The caller holds back the next until `rest` is over. */
+  runNow<T>(work: () => T): T {
+    const startedAt = performance.now();
+    try {
+      return work();
+    } finally {
+      this.#charge(performance.now() - startedAt);
+    }
+  }
+
+  #charge(ms: number): void {
+    this.#allowance.spend(ms);
+    this.#sliceMs += ms;
+    if (this.#rest || this.#sliceMs < SLICE_MS) return;
+    const owedMs = this.#allowance.waitMs(0);
+    this.#rest = (owedMs > 0 ? sleep(owedMs) : nextTurn()).then(() => {
+      this.#sliceMs = 0;
+      this.#rest = undefined;
+    });
+  }
+}
