@@ -80,3 +80,15 @@ test.each([
 ])('refuses input %#, naming the cause', (input, cause) => {
   expect(() => policies(input)).toThrow(cause);
 });
+
+test.each([
+  ['eu-west-1', 'aws'],
+  ['cn-north-1', 'aws-cn'],
+  ['us-gov-west-1', 'aws-us-gov'],
+  ['eusc-de-east-1', 'aws-eusc'],
+  ['us-iso-east-1', 'aws-iso'],
+  ['us-isob-east-1', 'aws-iso-b'],
+])('every ARN for %s is in partition %s', (region, partition) => {
+  const named = JSON.stringify(policies({ cluster: { region } })).match(/arn:[^:]+/g);
+  expect(new Set(named)).toEqual(new Set([`arn:${partition}`]));
+});

@@ -1,9 +1,9 @@
 // The IAM policies of one cluster's role: what Karpenter calls, and what the operator does in sdk.ts. Pure.
-import { GUEST_ACCOUNT } from '../../api/names.ts';
 import type { Settings } from '../../api/settings.ts';
 import type { HostedCluster } from '../../contracts/cluster.ts';
 import type { AccessRequest, CloudAccessPolicies } from '../../contracts/provider.ts';
 import { NODE_POOL_LABEL } from '../karpenter/claims.ts';
+import { GUEST_USERNAME } from '../karpenter/rbac.ts';
 import { clusterTag } from './machine.ts';
 import { completeSettings, regionOf, roleOf } from './settings.ts';
 
@@ -31,6 +31,17 @@ const VERSION = '2012-10-17';
 const ISSUER = /^https:\/\/([-\w.~/]{1,247})$/;
 const ROLE = /^(arn:aws[-a-z]*:iam::\d{12}:role\/)?[-\w+=,.@/]{1,576}$/;
 
+/** By how their regions' names start. Every other region is in `aws`. */
+const PARTITIONS = {
+  'cn-': 'aws-cn',
+  'eu-isoe-': 'aws-iso-e',
+  'eusc-': 'aws-eusc',
+  'us-gov-': 'aws-us-gov',
+  'us-iso-': 'aws-iso',
+  'us-isob-': 'aws-iso-b',
+  'us-isof-': 'aws-iso-f',
+};
+
 const LAUNCH = ['ec2:CreateFleet', 'ec2:RunInstances'];
 const CREATE = ['CreateFleet', 'CreateLaunchTemplate', 'RunInstances'];
 const CREATED = [
@@ -43,15 +54,17 @@ const CREATED = [
 ];
 const LAUNCHED_INTO = ['capacity-reservation', 'placement-group', 'security-group', 'subnet'];
 const DESCRIBED = [
-  ...[
-    'CapacityReservations',
-    'Images',
-    'Instances',
-    'InstanceStatus',
-    'InstanceTypeOfferings',
-    'InstanceTypes',
-  ],
-  ...['LaunchTemplates', 'PlacementGroups', 'SecurityGroups', 'SpotPriceHistory', 'Subnets'],
+  'CapacityReservations',
+  'Images',
+  'Instances',
+  'InstanceStatus',
+  'InstanceTypeOfferings',
+  'InstanceTypes',
+  'LaunchTemplates',
+  'PlacementGroups',
+  'SecurityGroups',
+  'SpotPriceHistory',
+  'Subnets',
 ];
 
 export function accessPolicies(
@@ -100,9 +113,7 @@ export function accessPolicies(
 }
 
 function suggestedRole(region: string): string {
-  let partition = 'aws';
-  if (region.startsWith('cn-')) partition = 'aws-cn';
-  if (region.startsWith('us-gov-')) partition = 'aws-us-gov';
+  const partition = Object.entries(PARTITIONS).find(([prefix]) => region.startsWith(prefix))?.[1] ?? 'aws';
   return `arn:${partition}:iam::\${accountID}:role/\${infraID}-karpenter`;
 }
 
@@ -111,12 +122,11 @@ function trustPolicy({ partition, account }: Scope, issuerURL: string | undefine
   if (!issuer || issuer === 'kubernetes.default.svc') {
     throw new Error(`the cluster's issuerURL is ${JSON.stringify(issuerURL ?? '')}, which IAM cannot trust`);
   }
-  const subject = `system:serviceaccount:${GUEST_ACCOUNT.namespace}:${GUEST_ACCOUNT.name}`;
   const statement = {
     Effect: 'Allow',
     Principal: { Federated: `arn:${partition}:iam::${account}:oidc-provider/${issuer}` },
     Action: 'sts:AssumeRoleWithWebIdentity',
-    Condition: { StringEquals: { [`${issuer}:aud`]: audience, [`${issuer}:sub`]: subject } },
+    Condition: { StringEquals: { [`${issuer}:aud`]: audience, [`${issuer}:sub`]: GUEST_USERNAME } },
   };
   return { Version: VERSION, Statement: [statement] };
 }
