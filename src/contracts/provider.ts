@@ -138,6 +138,8 @@ export interface NodeClassReport {
   files?: Record<string, string>;
   /** No machine could join, so a Karpenter that is not running is not started. */
   blocksLaunches?: boolean;
+  /** That will last, and a Karpenter that runs would go on removing nodes that it cannot replace. */
+  mustStop?: boolean;
 }
 
 /** Keeps one guest's node classes current. */

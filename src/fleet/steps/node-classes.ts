@@ -49,6 +49,8 @@ export async function keepNodeClasses(pass: Pass, guest: Guest): Promise<boolean
     return result;
   });
   if (!synced) return false;
+  // A drain means to remove nodes, and a paused platform allows no change of replicas.
+  if (synced.mustStop && pass.decision.action === 'run') await installation.karpenter.stop();
   const { problems, tokenExpiresAt, againInMs } = synced;
   for (const problem of problems) report.fail('NodeClassesReady', problem);
   report.againIn(againInMs);

@@ -21,6 +21,7 @@ const RENEW_SESSION_BEFORE_MS = 5 * 60_000;
 /** One cluster's instances, seen through its own role. */
 export class Ec2Cloud implements Cloud {
   readonly machineID = instanceID;
+  readonly idsPerCall = MAX_FILTER_VALUES;
   readonly #target: Ec2Target;
   readonly #scope: CloudScope;
   readonly #calls: CloudCalls;

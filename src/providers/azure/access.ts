@@ -1,7 +1,7 @@
-import { GUEST_ACCOUNT } from '../../api/names.ts';
 import type { Settings } from '../../api/settings.ts';
 import type { HostedCluster } from '../../contracts/cluster.ts';
 import type { AccessRequest, CloudAccessPolicies } from '../../contracts/provider.ts';
+import { GUEST_USERNAME } from '../karpenter/rbac.ts';
 import { azureOf, completeSettings, groupPath } from './settings.ts';
 
 /** The federated credential and the role assignments of one cluster's identity. */
@@ -19,7 +19,7 @@ export function accessPolicies(
     trustPolicy: {
       name: 'karpenter',
       issuer: '<issuer>',
-      subject: `system:serviceaccount:${GUEST_ACCOUNT.namespace}:${GUEST_ACCOUNT.name}`,
+      subject: GUEST_USERNAME,
       audiences: [audience],
     },
     permissionPolicy: {

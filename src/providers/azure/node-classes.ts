@@ -82,7 +82,8 @@ export class AzureNodeClasses implements NodeClasses {
     const served = this.#served(bootstrap, settings, await this.#serverVersion());
     if (served instanceof Blocked) {
       const files = fileOf({ refusal: served.message });
-      return { ...report, problems: [served, ...report.problems], files, blocksLaunches: true };
+      const problems = [served, ...report.problems];
+      return { ...report, problems, files, blocksLaunches: true, mustStop: true };
     }
     return {
       ...report,

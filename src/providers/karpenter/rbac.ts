@@ -4,6 +4,9 @@ import { manifest, ServiceAccounts, type Manifest } from '../../kube/resources.t
 
 const EDIT = ['update', 'patch'];
 
+/** How the API server, and a cloud that trusts it, name Karpenter. */
+export const GUEST_USERNAME = `system:serviceaccount:${GUEST_ACCOUNT.namespace}:${GUEST_ACCOUNT.name}`;
+
 export const guestAccount = manifest(ServiceAccounts, GUEST_ACCOUNT, { automountServiceAccountToken: false });
 
 /** Karpenter's rights in the guest. It can read no Secret; without `mayLaunch` it can only remove nodes. */

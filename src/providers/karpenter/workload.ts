@@ -3,9 +3,11 @@ import { stringify } from 'yaml';
 import { ANNOTATIONS, GUEST_ACCOUNT, KARPENTER, MANAGED } from '../../api/names.ts';
 import type { Settings } from '../../api/settings.ts';
 import { Blocked } from '../../contracts/blocked.ts';
+import type { HostedCluster } from '../../contracts/cluster.ts';
 import type { GuestAccess, PodConventions } from '../../contracts/platform.ts';
 import type { PodInputs, PodPaths, Provider, Sidecar } from '../../contracts/provider.ts';
 import { digest } from '../../kube/digest.ts';
+import { base64 } from '../../kube/objects.ts';
 import { Deployments, manifest, ServiceAccounts, type Manifest } from '../../kube/resources.ts';
 
 export const FILES = {
@@ -55,6 +57,8 @@ export const COMMON_ENV = {
 export interface Workload extends PodInputs {
   namespace: string;
   image: string;
+  /** Left out where the cluster's record names none. */
+  sidecarImage?: string | undefined;
   settings: Settings['karpenter'];
   conventions: PodConventions;
 }
@@ -66,6 +70,22 @@ export function wantedImage(provider: Provider, { karpenter }: Settings): string
     'SettingMissing',
     `no policy sets karpenter.image, and the ${provider.name} provider has no default`,
   );
+}
+
+/** Every image of the pod, since a change of any of them waits for an upgrade slot. */
+export function wantedImages(
+  provider: Provider,
+  cluster: HostedCluster,
+  settings: Settings,
+): Pick<Workload, 'image' | 'sidecarImage'> {
+  const { sidecar } = provider.pod(cluster, settings, POD_PATHS);
+  const sidecarImage = sidecar && wantedSidecarImage(settings.karpenter);
+  return { image: wantedImage(provider, settings), ...(sidecarImage && { sidecarImage }) };
+}
+
+/** The installation tells the operator which image it runs from. */
+function wantedSidecarImage(settings: Settings['karpenter']): string | undefined {
+  return settings?.sidecarImage ?? process.env.AUTOPROVISION_IMAGE;
 }
 
 export function podAccount(namespace: string): Manifest {
@@ -82,7 +102,7 @@ export function podKubeconfig({ server, ca }: GuestAccess['fromPod']): string {
     clusters: [
       {
         name: 'guest',
-        cluster: { server, 'certificate-authority-data': Buffer.from(ca).toString('base64') },
+        cluster: { server, 'certificate-authority-data': base64(ca) },
       },
     ],
     users: [{ name: 'karpenter', user: { tokenFile: `${FOLDER}/${FILES.guestToken}` } }],
@@ -112,7 +132,7 @@ export function deployment(workload: Workload): Manifest {
         seccompProfile: { type: 'RuntimeDefault' },
       },
       ...(workload.spreadOverHosts && { topologySpreadConstraints: [HOST_SPREAD] }),
-      containers: [container(workload), ...(sidecar ? [sidecarContainer(sidecar, settings)] : [])],
+      containers: [container(workload), ...(sidecar ? [sidecarContainer(sidecar, workload)] : [])],
       volumes: [
         { name: 'credentials', secret: { secretName: KARPENTER, defaultMode: 0o640 } },
         { name: 'tmp', emptyDir: {} },
@@ -170,9 +190,8 @@ function container(workload: Workload): object {
 }
 
 /** It has no probe, since a kubelet cannot reach a pod's loopback. */
-function sidecarContainer({ name, args }: Sidecar, settings: Settings['karpenter']): object {
-  // The installation tells the operator which image it runs from.
-  const image = settings?.sidecarImage ?? process.env.AUTOPROVISION_IMAGE;
+function sidecarContainer({ name, args }: Sidecar, { sidecarImage, settings }: Workload): object {
+  const image = sidecarImage ?? wantedSidecarImage(settings);
   if (!image) throw new Blocked('SettingMissing', 'no policy sets karpenter.sidecarImage');
   return {
     name,

@@ -1,9 +1,7 @@
-import { GUEST_ACCOUNT } from '../../api/names.ts';
 import { admissionPolicy, cel } from '../../kube/admission.ts';
 import type { Manifest } from '../../kube/resources.ts';
+import { GUEST_USERNAME } from '../karpenter/rbac.ts';
 import { CONSUMER, GROUP, MachineAllocations, NAME_PREFIX } from './allocation.ts';
-
-const USERNAME = `system:serviceaccount:${GUEST_ACCOUNT.namespace}:${GUEST_ACCOUNT.name}`;
 
 function isKarpenters(object: string): string {
   const consumer = (field: string): string => `${object}.?spec.?consumerRef.?${field}.orValue('')`;
@@ -28,7 +26,9 @@ export function allocationPolicy(): Manifest[] {
         },
       ],
     },
-    matchConditions: [{ name: 'karpenter', expression: `request.userInfo.username == ${cel(USERNAME)}` }],
+    matchConditions: [
+      { name: 'karpenter', expression: `request.userInfo.username == ${cel(GUEST_USERNAME)}` },
+    ],
     validations: [
       {
         // Both, so that it can neither take over another's allocation nor give its own away.
