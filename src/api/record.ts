@@ -6,6 +6,8 @@ export const KarpenterVersion = z.object({
   image: z.string(),
   /** A digest of the CRDs that go with the image. */
   crds: z.string(),
+  /** Of our own binary, where the provider runs it beside Karpenter. */
+  sidecarImage: z.string().optional(),
 });
 export type KarpenterVersion = z.infer<typeof KarpenterVersion>;
 

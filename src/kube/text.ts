@@ -1,7 +1,8 @@
 /** Makes others' text safe for a status, an Event or a terminal: no control characters, and a bounded length. */
 export function oneLine(text: string, maxLength = 1000): string {
   const cut = text.length > maxLength ? `${text.slice(0, maxLength - 3)}...` : text;
-  return cut.replace(/[\p{Cc}\p{Cf}]+/gu, ' ').trim();
+  // The API server would store half of a surrogate pair as another character, and our status never equal its own.
+  return cut.replace(/[\p{Cc}\p{Cf}\p{Cs}\p{Zl}\p{Zp}]+/gu, ' ').trim();
 }
 
 /** "a, b, c and 4 more" */
