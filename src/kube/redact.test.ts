@@ -1,0 +1,41 @@
+import { expect, test } from 'vitest';
+import { base64 } from './objects.ts';
+import { secretsOfRequest, withoutSecrets } from './redact.ts';
+
+const token = 'eyJhbGciOiJSUzI1NiJ9.cGF5bG9hZC1wYXlsb2Fk.c2lnbmF0dXJl+c2ln/mF0dXJl==';
+const userData = '#cloud-config\npassword: "hunter2"\ntoken: abcdef.0123456789abcdef\n';
+
+test.each([
+  ['as it is', `token=${token}.`, 'token=(hidden).'],
+  ['in base64', `got ${base64(token)}`, 'got (hidden)'],
+  ['in a query', `?t=${encodeURIComponent(token)}&a=b`, '?t=(hidden)&a=b'],
+  ['escaped', `Invalid value: ${JSON.stringify(userData)}: too long`, 'Invalid value: "(hidden)": too long'],
+  ['cut short', `bad ${token.slice(0, 38)}...`, 'bad (hidden).(hidden)...'],
+  ['in part', 'abcdef.0123456789abcdef is no token', 'abcdef.(hidden) is no token'],
+])('hides a secret that is quoted %s', (_how, message, expected) => {
+  expect(withoutSecrets(message, [token, userData])).toBe(expected);
+});
+
+test('leaves a message alone that quotes none', () => {
+  const message = 'ValidatingAdmissionPolicy denied the request: enabled must be true';
+  expect(withoutSecrets(message, [token, 'true', '', undefined])).toBe(message);
+});
+
+test.each([
+  ['/secrets/a?fieldManager=b', { data: { file: base64('hunter2') } }, [base64('hunter2'), 'hunter2']],
+  ['/configmaps/a', { data: { file: 'public' } }, []],
+  ['/classes/a', { spec: { userData: 'script', role: 'public' } }, ['script']],
+  [
+    '/configs/a',
+    { spec: { files: [{ path: '/key', content: 'pem' }], join: { token: 't.t' } } },
+    ['pem', 't.t'],
+  ],
+  ['/pods/own', { env: ['own', 'hunter2'].map((value) => ({ name: 'A', value })) }, ['hunter2']],
+  [
+    '/pods/a',
+    { annotations: { last: '{"env": [{"name": "A", "value": "hunter2"}]}', odd: '{' } },
+    ['hunter2'],
+  ],
+])('finds the secrets of a write to %s', (path, body, secrets) => {
+  expect(secretsOfRequest(path, body, 'Bearer credential')).toEqual(['credential', ...secrets]);
+});
