@@ -9,7 +9,7 @@ export const DEFAULT_CLASS = 'default';
 
 /** Karpenter's hash of a class's spec, on the class and on each claim launched from it. A difference is drift. */
 export const HASH = 'karpenter.k8s.aws/ec2nodeclass-hash';
-const HASH_VERSION = 'karpenter.k8s.aws/ec2nodeclass-hash-version';
+export const HASH_VERSION = 'karpenter.k8s.aws/ec2nodeclass-hash-version';
 export const LAST_APPLIED = 'kubectl.kubernetes.io/last-applied-configuration';
 
 export const OWNED_FIELDS = ['userData', 'amiFamily', 'amiSelectorTerms'] as const;
