@@ -111,7 +111,9 @@ export class StatusWriter {
         occurrence,
       });
     }
-    if (!ROUTINE.includes(reason) && reason !== findCondition(previous?.conditions ?? [], 'Ready')?.reason) {
+    // After a deletion, the Autoprovisioner outlives its cluster for a moment.
+    const isRoutine = ROUTINE.includes(reason) || (reason === 'ClusterNotFound' && phase === 'Deleting');
+    if (!isRoutine && reason !== findCondition(previous?.conditions ?? [], 'Ready')?.reason) {
       void this.notify(metadata, { type: 'Warning', reason, message, occurrence });
     }
   }

@@ -5,7 +5,8 @@ import { backoffMs } from './backoff.ts';
 import { ConnectionPool, ConnectionRetired, RequestRefused, type Endpoint } from './connections.ts';
 import type { CpuShare } from './cpu-share.ts';
 import { ApiError, ignoring, LimitExceeded } from './errors.ts';
-import { exchange, lineSplitter, parseAnswer, type Request } from './exchange.ts';
+import { exchange, parseAnswer, type Request } from './exchange.ts';
+import { Gatherer } from './gatherer.ts';
 import { pathOf, resourceOf, type Manifest, type Ref, type Resource } from './resources.ts';
 
 export interface ClientOptions {
@@ -31,8 +32,6 @@ export type WatchHandler = (type: 'ADDED' | 'MODIFIED' | 'DELETED' | 'BOOKMARK',
 const REQUEST_TIMEOUT_MS = 15_000;
 const ATTEMPTS = 4;
 const LONGEST_RETRY_AFTER_MS = 8000;
-// etcd stores at most 1.5 MiB an object, and JSON is larger than what is stored.
-const MAX_ANSWER_BYTES = 8 * 1024 * 1024;
 const PAGE = { firstItems: 250, mostItems: 500, bytes: 2 * 1024 * 1024 };
 const MAX_PAGES = 1000;
 const MAX_LISTED = 50_000;
@@ -144,16 +143,19 @@ export class KubeClient {
       share: this.#options.share,
       signal: this.#signal,
     };
-    const onChunk = lineSplitter(MAX_ANSWER_BYTES, (line) => {
+    const lines = new Gatherer('a watch event', this.#pool.room);
+    const onLine = (line: string): void => {
       const { type, object } = WatchEvent.parse(parseAnswer(line));
       if (type === 'ERROR') {
         const { code, message } = WatchFailure.parse(object);
         throw new ApiError(code, message);
       }
       onEvent(type, object);
-    });
+    };
+    const follow = (): Promise<void> =>
+      exchange(this.#pool, request, (chunk) => lines.addLines(chunk, onLine)).finally(() => lines.take());
     // A server also throttles watches while it rebuilds its own cache of a kind.
-    await this.#patiently(() => exchange(this.#pool, request, onChunk)).catch((error: unknown) => {
+    await this.#patiently(follow).catch((error: unknown) => {
       if (!(error instanceof ConnectionRetired)) throw error;
     });
   }
@@ -215,15 +217,13 @@ export class KubeClient {
       if (request.method !== 'GET' && this.#options.mayWrite?.() === false) {
         throw new Error('this replica no longer holds the Lease');
       }
-      const chunks: Buffer[] = [];
-      let size = 0;
-      await exchange(this.#pool, request, (chunk) => {
-        size += chunk.length;
-        if (size > MAX_ANSWER_BYTES)
-          throw new LimitExceeded(`an answer is larger than ${MAX_ANSWER_BYTES} bytes`);
-        chunks.push(chunk);
-      });
-      return Buffer.concat(chunks);
+      const answer = new Gatherer('an answer', this.#pool.room);
+      try {
+        await exchange(this.#pool, request, (chunk) => answer.add(chunk));
+        return answer.take();
+      } finally {
+        answer.take();
+      }
     });
   }
 

@@ -1,4 +1,5 @@
 import http2 from 'node:http2';
+import type { Room } from './gatherer.ts';
 
 export interface TlsSettings {
   ca?: string | Buffer | undefined;
@@ -23,6 +24,8 @@ export interface Endpoint {
 // The lowest limit that API servers advertise; past it, streams would queue behind watches.
 const STREAMS_PER_CONNECTION = 100;
 const PING_INTERVAL_MS = 15_000;
+// etcd stores at most 1.5 MiB an object, and JSON is larger than what is stored.
+const MAX_ANSWER_BYTES = 8 * 1024 * 1024;
 const RECEIVE_WINDOW_BYTES = 4 * 1024 * 1024;
 
 /** Ends the watches of a connection that the server has asked us to leave. Nothing is wrong, and they can resume. */
@@ -39,6 +42,7 @@ interface Connection {
 
 /** HTTP/2 connections to one server, opened as streams need them and dropped when they go silent. */
 export class ConnectionPool {
+  readonly room: Room = { eachBytes: MAX_ANSWER_BYTES, freeBytes: 2 * MAX_ANSWER_BYTES };
   readonly #endpoint: Endpoint;
   readonly #url: URL;
   readonly #pingIntervalMs: number;

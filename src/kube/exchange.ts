@@ -2,7 +2,7 @@ import http2 from 'node:http2';
 import * as z from 'zod';
 import { RequestRefused, type ConnectionPool } from './connections.ts';
 import type { CpuShare } from './cpu-share.ts';
-import { ApiError, LimitExceeded } from './errors.ts';
+import { ApiError } from './errors.ts';
 import { jsonText } from './objects.ts';
 
 export interface Request {
@@ -101,26 +101,6 @@ export async function exchange(
 
 function causeIn(refusal: string): string | undefined {
   return Status.safeParse(refusal).data?.message;
-}
-
-/** Collects chunks into lines, and refuses a line that never ends. */
-export function lineSplitter(maxBytes: number, onLine: (line: string) => void): (chunk: Buffer) => void {
-  let parts: Buffer[] = [];
-  let size = 0;
-  return (chunk) => {
-    let start = 0;
-    for (let end = chunk.indexOf('\n'); end >= 0; end = chunk.indexOf('\n', start)) {
-      const line = Buffer.concat([...parts, chunk.subarray(start, end)]).toString();
-      parts = [];
-      size = 0;
-      start = end + 1;
-      if (line) onLine(line);
-    }
-    if (start === chunk.length) return;
-    parts.push(chunk.subarray(start));
-    size += chunk.length - start;
-    if (size > maxBytes) throw new LimitExceeded(`a watch event is larger than ${maxBytes} bytes`);
-  };
 }
 
 /** JSON.parse quotes the text that it fails on, which may be part of a Secret. */

@@ -1,6 +1,12 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
-import { lineSplitter, parseAnswer } from './exchange.ts';
+import { parseAnswer } from './exchange.ts';
+import { Gatherer } from './gatherer.ts';
+
+function lineSplitter(eachBytes, onLine) {
+  const lines = new Gatherer('a line', { eachBytes, freeBytes: Infinity });
+  return (chunk) => lines.addLines(chunk, onLine);
+}
 
 test('lines come out whole wherever the chunks break, even inside a character', () => {
   const lines = fc.array(
@@ -22,6 +28,19 @@ test('the limit is on one line, not on the stream', () => {
   for (const chunk of ['12345', '6\n\n123', '456\n', '12345']) onChunk(Buffer.from(chunk));
   expect(received).toEqual(['123456', '123456']);
   expect(() => onChunk(Buffer.from('6789'))).toThrow('larger than 8 bytes');
+});
+
+test('large answers share their room, and leave small ones theirs', () => {
+  const megabyte = Buffer.alloc(1_000_000);
+  const room = { eachBytes: 2_000_000, freeBytes: 1_000_000 };
+  const [first, second] = [new Gatherer('one', room), new Gatherer('two', room)];
+  first.add(megabyte);
+  second.add(Buffer.from('small'));
+  expect(() => second.add(megabyte)).toThrow('two is larger than');
+  expect(second.take().toString()).toBe('small');
+  first.take();
+  second.add(megabyte);
+  expect(second.take()).toHaveLength(1_000_000);
 });
 
 test('an answer that is not JSON is not quoted', () => {
