@@ -6,7 +6,7 @@ import { timeCommand } from './commands.ts';
 import { measureRestart, type Restart } from './fleet-restart.ts';
 import { measureSuspend, type Suspension } from './fleet-suspend.ts';
 import { GuestPool, type GuestKind } from './guest-pool.ts';
-import { RECORDED } from './peer-figures.ts';
+import { RECORDED } from './peer/recorded.ts';
 import { note, table, timed, twiceTheFloor, type Row } from './results.ts';
 import { GATE_ON, Rig, SERVED, type Options } from './rig.ts';
 import { cpuPercentOver, memoryOf, untilQuiet, type Memory } from './usage.ts';
@@ -21,6 +21,8 @@ interface Figures {
 
 /** The size that the targets are set for. */
 export const FULL_SIZE = 500;
+/** Each takes about 260 MiB. */
+const REAL_GUESTS = 40;
 /** V8 gives memory back once it has been idle for about 8 s. */
 const BASELINE_IDLE_MS = 15_000;
 
@@ -41,7 +43,7 @@ export function fleetRows(options: Options, kind: GuestKind): Promise<Row[]> {
     await untilQuiet(rig.operator);
     note('turning their gate on');
     const onboarding: Row = {
-      measure: `Gate on to Ready, ${clusters} clusters at once`,
+      measure: `Gate on to Ready, ${clusters} clusters${options.wave ? `, ${options.wave} at a time` : ' at once'}`,
       ours: await timed(() => turnOn(rig)),
       unit: 'ms',
     };
@@ -55,9 +57,31 @@ export function fleetRows(options: Options, kind: GuestKind): Promise<Row[]> {
   });
 }
 
+/** The same fleet on light and on real guests, which also shows how each figure grows up to the full size. */
+export async function calibrationRows(options: Options): Promise<Row[]> {
+  const small = {
+    ...options,
+    clusters: Math.min(options.clusters, REAL_GUESTS),
+    idleSeconds: 15,
+    keep: false,
+  };
+  const light = await fleetRows(small, 'light');
+  const real = await fleetRows(small, 'real');
+  return light.flatMap((row, index) => [row, ...real.slice(index, index + 1)]);
+}
+
 async function turnOn(rig: Rig): Promise<void> {
+  const { clusters, wave = clusters } = rig.options;
+  for (let count = wave; count < clusters; count += wave) {
+    const values = Array.from({ length: count }, (_, index) => `c${index}`);
+    await rig.setPolicy({
+      ...GATE_ON,
+      selector: { matchExpressions: [{ key: 'name', operator: 'In', values }] },
+    });
+    await rig.untilReady(count);
+  }
   await rig.setPolicy(GATE_ON);
-  await rig.untilReady(rig.options.clusters);
+  await rig.untilReady(clusters);
 }
 
 /** Leaves the fleet to an operator of the user's own, until Ctrl-C. */

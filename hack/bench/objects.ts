@@ -3,11 +3,11 @@ import { CLIENT_SIGNER, SERVING_SIGNER } from '../../src/approval/csr.ts';
 import { base64 } from '../../src/kube/objects.ts';
 import { Csrs, manifest, Nodes, type Manifest } from '../../src/kube/resources.ts';
 import { timestamp } from '../../src/kube/text.ts';
-import { HASH, HASH_VERSION } from '../../src/providers/aws/node-class.ts';
 import { NodeClaims } from '../../src/providers/karpenter/claims.ts';
 import { identityOf, providerIdOf, type Instance } from '../../src/sandbox/aws/instances.ts';
 import { BOOTSTRAPPER } from '../../src/sandbox/csr.ts';
 import { digest } from '../../src/sandbox/digest.ts';
+import { HASH, HASH_VERSION } from '../../src/sandbox/karpenter/api.ts';
 import { buildCsr } from '../../src/sandbox/pki.ts';
 
 export type CsrKind = 'client' | 'serving';

@@ -1,7 +1,8 @@
 import { EventEmitter, once } from 'node:events';
 import { Cache, type CacheOptions } from '../../src/kube/cache.ts';
 import type { KubeClient } from '../../src/kube/client.ts';
-import type { Identified } from '../../src/kube/objects.ts';
+import { WholeObject, type Identified } from '../../src/kube/objects.ts';
+import type { Ref, Resource } from '../../src/kube/resources.ts';
 
 /** A wait fails once nothing has changed for this long. */
 const PATIENCE_MS = 120_000;
@@ -50,4 +51,15 @@ export class Observer<T extends Identified> {
   stop(): void {
     this.cache.stop();
   }
+}
+
+export async function untilExists(
+  client: KubeClient,
+  resource: Resource,
+  { namespace, name }: Ref,
+  passes: (object: WholeObject) => boolean = () => true,
+): Promise<void> {
+  const fieldSelector = `metadata.name=${name}`;
+  const observer = new Observer(client, { resource, schema: WholeObject, namespace, fieldSelector });
+  await observer.untilCount(1, passes).finally(() => observer.stop());
 }

@@ -11,10 +11,13 @@ import { freePort, Program } from '../../src/sandbox/processes.ts';
 import { ROLE_ARN_TEMPLATE, Sandbox } from '../../src/sandbox/sandbox.ts';
 import { idleLauncher } from '../../src/sandbox/workloads.ts';
 import { Observer } from './observe.ts';
+import { startPeer, type Peer } from './peer/peer.ts';
 import { untilQuiet } from './usage.ts';
 
 export interface Options {
   clusters: number;
+  /** How many clusters have their gate turned on at a time. Default: all. */
+  wave?: number | undefined;
   idleSeconds: number;
   /** For the operator's `node`. */
   nodeFlag: string[];
@@ -40,6 +43,7 @@ export class Rig {
   readonly provisioners: Observer<Autoprovisioner>;
   readonly #env: Record<string, string>;
   #operator: Program | undefined;
+  #peer: Peer | undefined;
 
   private constructor(sandbox: Sandbox, options: Options, env: Record<string, string>) {
     this.sandbox = sandbox;
@@ -68,6 +72,7 @@ export class Rig {
     } finally {
       rig.provisioners.stop();
       await rig.stopOperator();
+      await rig.#peer?.stop();
       await sandbox.close();
     }
   }
@@ -78,8 +83,15 @@ export class Rig {
   }
 
   /** Returns as soon as the process exists, so that its start can be timed. */
-  async startOperator(): Promise<void> {
-    this.#operator = new Program(process.execPath, await this.#args(), { name: 'operator', env: this.#env });
+  async startOperator(flags: string[] = []): Promise<void> {
+    const args = [...(await this.#args()), ...flags];
+    this.#operator = new Program(process.execPath, args, { name: 'operator', env: this.#env });
+  }
+
+  /** Resolves to undefined unless the benchmark was given the peer's binary. */
+  async startPeer(): Promise<Peer | undefined> {
+    if (this.options.peer) this.#peer = await startPeer(this.sandbox, this.options.peer);
+    return this.#peer;
   }
 
   /** In order, so that it releases its Lease and writes any profile. */

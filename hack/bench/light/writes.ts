@@ -46,7 +46,7 @@ export function remove(collection: Collection, live: Stored): Stored {
 }
 
 /** These are much of an object's size, even in answers that hold only metadata. */
-function managedFields({ apiVersion, kind, ...content }: Stored, writer: Writer): Writer {
+function managedFields({ apiVersion, kind, ...content }: Stored, writer: Writer): { manager: string } {
   const { labels, annotations } = content.metadata;
   const fieldsV1 = fieldSet({ ...content, metadata: { labels, annotations } });
   const entry = { ...writer, apiVersion, time: timestamp(Date.now()), fieldsType: 'FieldsV1', fieldsV1 };

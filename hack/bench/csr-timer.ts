@@ -1,0 +1,115 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import pMap from 'p-map';
+import { Csr, isPendingKubeletCsr } from '../../src/approval/csr.ts';
+import { messageOf } from '../../src/kube/errors.ts';
+import { WorkQueue } from '../../src/kube/queue.ts';
+import { Csrs, pathOf } from '../../src/kube/resources.ts';
+import { timestamp } from '../../src/kube/text.ts';
+import { NodeClaims } from '../../src/providers/karpenter/claims.ts';
+import type { Cloud } from '../../src/sandbox/aws/cloud.ts';
+import type { Tenant } from '../../src/sandbox/hypershift/tenant.ts';
+import { addClaim, launch, submit } from './machines.ts';
+import { csrOf, type CsrKind, type CsrRequest } from './objects.ts';
+import { Observer } from './observe.ts';
+import { median, note, timed } from './results.ts';
+
+export interface Sample {
+  ms: number;
+  /** To EC2, from the launch of the machines on. */
+  calls: number;
+}
+
+const CONCURRENT_REQUESTS = 200;
+/** A real machine takes a minute or more from its launch to its first request. */
+const BOOT_MS = 1500;
+/** Keeps single requests below the peer's limit of five writes a second. */
+const PAUSE_MS = 220;
+
+/** Times one guest's requests, from the creation of the first to the approval of the last. */
+export class CsrTimer {
+  readonly #cloud: Cloud;
+  readonly #tenant: Tenant;
+  readonly #approved = new Set<string>();
+  readonly #observer: Observer<Csr>;
+  #bareApprover: WorkQueue | undefined;
+
+  constructor(cloud: Cloud, tenant: Tenant) {
+    this.#cloud = cloud;
+    this.#tenant = tenant;
+    this.#observer = new Observer(tenant.guest.client, {
+      resource: Csrs,
+      schema: Csr,
+      onChange: (csr, _previous, name) => {
+        if (csr && isPendingKubeletCsr(csr)) this.#bareApprover?.add(name);
+        else if (csr) this.#approved.add(name);
+      },
+    });
+  }
+
+  /** For a guest that no operator serves: from now on, this client approves every request, and needs no claims. */
+  approveUnchecked(concurrency: number): this {
+    this.#bareApprover?.stop();
+    this.#bareApprover = new WorkQueue({
+      concurrency,
+      work: async (name) => {
+        const conditions = [{ type: 'Approved', status: 'True', lastUpdateTime: timestamp(Date.now()) }];
+        await this.#tenant.guest.client.patch(Csrs, { name }, { status: { conditions } }, 'approval');
+        return undefined;
+      },
+      onError: (error) => note(`the floor cannot approve: ${messageOf(error)}`),
+    });
+    return this;
+  }
+
+  burst(kind: CsrKind, count: number): Promise<Sample> {
+    return this.#withMachines(kind, count, (requests) => this.#time(requests));
+  }
+
+  oneByOne(count: number): Promise<Sample> {
+    const timeOne = (request: CsrRequest): Promise<number> =>
+      sleep(PAUSE_MS).then(() => this.#time([request]));
+    return this.#withMachines('client', count, async (requests) =>
+      median(await pMap(requests, timeOne, { concurrency: 1 })),
+    );
+  }
+
+  /** Deletes what the runs so far have left. */
+  async clear(): Promise<void> {
+    for (const resource of this.#bareApprover ? [Csrs] : [Csrs, NodeClaims]) {
+      await this.#tenant.guest.client.request('DELETE', pathOf(resource));
+    }
+    await this.#observer.until(({ size }) => size === 0);
+  }
+
+  stop(): void {
+    this.#bareApprover?.stop();
+    this.#observer.stop();
+  }
+
+  async #withMachines(
+    kind: CsrKind,
+    count: number,
+    time: (requests: CsrRequest[]) => Promise<number>,
+  ): Promise<Sample> {
+    await this.clear();
+    const guest = this.#tenant.guest.client;
+    const callsBefore = this.#cloud.callCount('DescribeInstances');
+    const instances = Array.from({ length: count }, () => launch(this.#cloud, this.#tenant));
+    const requests = await pMap(instances, (instance) => csrOf(instance, kind));
+    if (!this.#bareApprover) {
+      await pMap(instances, (instance) => addClaim(guest, instance, kind === 'serving'), { concurrency: 50 });
+      await sleep(BOOT_MS);
+    }
+    const ms = await time(requests);
+    return { ms, calls: this.#cloud.callCount('DescribeInstances') - callsBefore };
+  }
+
+  #time(requests: CsrRequest[]): Promise<number> {
+    const expected = this.#approved.size + requests.length;
+    const guest = this.#tenant.guest.client;
+    return timed(async () => {
+      await pMap(requests, (request) => submit(guest, request), { concurrency: CONCURRENT_REQUESTS });
+      await this.#observer.until(() => this.#approved.size >= expected);
+    });
+  }
+}

@@ -1,0 +1,130 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import * as z from 'zod';
+import { OPERATOR } from '../../src/api/names.ts';
+import type { KubeClient } from '../../src/kube/client.ts';
+import { inlineEndpoint } from '../../src/kube/inline-kubeconfig.ts';
+import { base64, Base64Text, Identity } from '../../src/kube/objects.ts';
+import { Secrets, type Ref } from '../../src/kube/resources.ts';
+import { NodeClass, NodeClassResource } from '../../src/providers/aws/node-class.ts';
+import { namedClient } from '../../src/sandbox/clients.ts';
+import type { Tenant } from '../../src/sandbox/hypershift/tenant.ts';
+import { Observer } from './observe.ts';
+import { RECORDED } from './peer/recorded.ts';
+import { medianOf, timed, twiceTheFloor, type Row } from './results.ts';
+import { Rig, writesTo, type Options } from './rig.ts';
+import { memoryOf } from './usage.ts';
+
+const IDLE_MS = 20_000;
+const ROUNDS = 21;
+const PAUSE_MS = 100;
+
+const UserData = z.object({ metadata: Identity, data: z.object({ value: Base64Text }) });
+const Ignition = z.looseObject({ ignition: z.looseObject({}) });
+
+export function oneClusterRows(options: Options): Promise<Row[]> {
+  return Rig.use(options, async (rig) => {
+    const { management } = rig.sandbox;
+    const tenant = await rig.serveOne();
+    const peer = await rig.startPeer();
+    const writes = async (): Promise<number> =>
+      (await writesTo(management)).length + (await writesTo(tenant.guest)).length;
+    const writesBefore = await writes();
+    await sleep(IDLE_MS);
+    const memory = memoryOf(rig.operator);
+    const peerMemory = peer ? memoryOf(peer.program) : RECORDED;
+    const idleWrites = (await writes()) - writesBefore;
+
+    const secret = await shimUserData(management.client, tenant);
+    const injection = await timeInjection(management.client, secret, tenant);
+    const peerInjection = peer && (await timeInjection(management.client, peer.userDataSecret, peer.tenant));
+    const tagging = await timeClassChange(tenant, (value) =>
+      tenant.patch({ spec: { platform: { aws: { resourceTags: [{ key: 'round', value }] } } } }),
+    );
+    await rig.stopOperator();
+    const floor = await timeBareInjection(management.client, secret, tenant);
+    return [
+      {
+        measure: 'One cluster: RSS',
+        ours: memory.residentMiB,
+        unit: 'MiB',
+        peer: peerMemory.residentMiB,
+        target: { atMost: 110 },
+      },
+      {
+        measure: 'One cluster: private memory',
+        ours: memory.privateMiB,
+        unit: 'MiB',
+        peer: peerMemory.privateMiB,
+      },
+      {
+        measure: 'One idle cluster: writes but Leases',
+        ours: idleWrites,
+        unit: 'writes',
+        target: { atMost: 0 },
+      },
+      {
+        measure: 'Changed userdata to updated class, p50',
+        ours: injection,
+        unit: 'ms',
+        peer: peerInjection ?? RECORDED.injectionMs,
+        ...twiceTheFloor(floor),
+      },
+      { measure: "A cluster's new tag to its updated class, p50", ours: tagging, unit: 'ms' },
+    ];
+  });
+}
+
+async function shimUserData(management: KubeClient, tenant: Tenant): Promise<Ref> {
+  const named = z.object({ metadata: Identity });
+  const secrets = await management.list(Secrets, named, { namespace: tenant.controlPlaneNamespace });
+  const secret = secrets.find(({ metadata }) =>
+    metadata.name.startsWith(`user-data-${tenant.name}-autoprovision`),
+  );
+  if (!secret) throw new Error(`the shim of ${tenant.key} has no userdata`);
+  return secret.metadata;
+}
+
+/** From the start of a change to the event of the class that holds its marker. */
+async function timeClassChange(
+  tenant: Tenant,
+  change: (marker: string) => Promise<unknown>,
+): Promise<number> {
+  const classes = new Observer(tenant.guest.client, { resource: NodeClassResource, schema: NodeClass });
+  await classes.cache.current();
+  const ms = await medianOf(ROUNDS, async () => {
+    await sleep(PAUSE_MS);
+    const marker = `marker-${Date.now()}`;
+    const holdsMarker = ({ spec }: NodeClass): boolean => JSON.stringify(spec).includes(marker);
+    return timed(() => Promise.all([change(marker), classes.untilCount(1, holdsMarker)]));
+  });
+  classes.stop();
+  return ms;
+}
+
+async function timeInjection(management: KubeClient, secret: Ref, tenant: Tenant): Promise<number> {
+  const original = await management.get(Secrets, secret, UserData);
+  const { ignition } = Ignition.parse(JSON.parse(original?.data.value ?? ''));
+  return timeClassChange(tenant, (marker) => {
+    const value = base64(JSON.stringify({ ignition: { ...ignition, proxy: { noProxy: [marker] } } }));
+    return management.patch(Secrets, secret, { data: { value } });
+  });
+}
+
+/** A client that copies the Secret into the class on each event. */
+async function timeBareInjection(management: KubeClient, secret: Ref, tenant: Tenant): Promise<number> {
+  // The guest's admission policy lets only the operator's field manager change userdata.
+  const guest = namedClient(OPERATOR, inlineEndpoint(tenant.guest.access));
+  const copier = new Observer(management, {
+    resource: Secrets,
+    schema: UserData,
+    namespace: secret.namespace,
+    fieldSelector: `metadata.name=${secret.name}`,
+    onChange: (current) =>
+      void guest.patch(NodeClassResource, { name: 'default' }, { spec: { userData: current?.data.value } }),
+  });
+  const ms = await timeInjection(management, secret, tenant);
+  await sleep(PAUSE_MS);
+  copier.stop();
+  guest.close();
+  return ms;
+}
