@@ -34,7 +34,7 @@ export default defineConfig(
   { files: ['**/*.js'], languageOptions: { globals: { process: 'readonly', console: 'readonly' } } },
   { files: ['**/*.ts'], extends: [ts.configs.strict] },
   {
-    files: ['src/**/*.ts', 'hack/**/*.ts', 'test/support/**/*.ts'],
+    files: ['src/**/*.ts', 'hack/**/*.ts', 'test/{support,chaos}/**/*.ts'],
     ignores: ['**/*.test.ts'],
     extends: [ts.configs.strictTypeChecked],
     languageOptions: { parserOptions: { projectService: true } },

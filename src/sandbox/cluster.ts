@@ -126,6 +126,11 @@ export class Cluster {
     return this.access.server;
   }
 
+  /** The path of the audit log, which has a line of JSON for each write request. */
+  get auditLog(): string {
+    return join(this.#folder, 'audit.log');
+  }
+
   /** Starts again after `stop`, on the same port and with the same data. */
   async start(): Promise<void> {
     if (this.#apiServer?.running) return;
@@ -219,7 +224,7 @@ export class Cluster {
 
   /** The write requests so far, oldest first. The operator's have `userAgent: 'autoprovision'`. */
   writes(filter: WriteFilter = {}): Promise<Write[]> {
-    return readWrites(join(this.#folder, 'audit.log'), filter);
+    return readWrites(this.auditLog, filter);
   }
 
   async #writeCredentials(): Promise<void> {

@@ -6,6 +6,7 @@ import { ignoring, isConflict, messageOf } from '../kube/errors.ts';
 import { Condition, findCondition, type Identified, type Metadata } from '../kube/objects.ts';
 import { WorkQueue } from '../kube/queue.ts';
 import type { Resource } from '../kube/resources.ts';
+import { timestamp } from '../kube/text.ts';
 
 /** Takes a stand-in's errors, which it retries and which would otherwise go unseen. */
 export type Report = (message: string) => void;
@@ -103,11 +104,6 @@ export class Loop {
 export const TimedConditions = z.array(Condition.extend({ lastTransitionTime: z.string() })).default([]);
 type TimedCondition = z.infer<typeof TimedConditions>[number];
 
-/** In whole seconds, as the API server stores it. */
-export function timestamp(at = Date.now()): string {
-  return new Date(at).toISOString().replace(/\.\d+Z$/, 'Z');
-}
-
 export function condition(type: string, holds: boolean, reason = 'AsExpected', message = ''): Condition {
   return { type, status: holds ? 'True' : 'False', reason, message };
 }
@@ -121,7 +117,7 @@ export function withConditions(
   const merged = new Map(existing.map((old) => [old.type, old]));
   for (const update of updates) {
     const old = findCondition(existing, update.type);
-    const lastTransitionTime = old?.status === update.status ? old.lastTransitionTime : timestamp();
+    const lastTransitionTime = old?.status === update.status ? old.lastTransitionTime : timestamp(Date.now());
     merged.set(update.type, { ...update, observedGeneration, lastTransitionTime });
   }
   return [...merged.values()];

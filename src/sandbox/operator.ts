@@ -3,7 +3,7 @@ import { freePort, Program, scratchFolder, type ProgramOptions } from './process
 
 export const OPERATOR_ACCOUNT = { namespace: 'autoprovision-system', name: 'autoprovision' };
 
-export interface OperatorOptions {
+export interface OperatorOptions extends Pick<CommandOptions, 'binary'> {
   /** Further flags of `run`. */
   args?: string[];
   env?: Record<string, string>;
@@ -12,12 +12,15 @@ export interface OperatorOptions {
   onOutput?: (text: string) => void;
 }
 
-export type CommandOptions = Pick<ProgramOptions, 'env' | 'stdin' | 'onOutput'>;
+export interface CommandOptions extends Pick<ProgramOptions, 'env' | 'stdin' | 'onOutput'> {
+  /** Another build than this package's own. */
+  binary?: string | undefined;
+}
 
 /** A command of the built binary. It inherits no cluster, cloud account, proxy or flag from the user. */
 export class Command extends Program {
-  constructor(args: string[], { env, ...options }: CommandOptions) {
-    super(process.execPath, [packagePath('dist/autoprovision.js'), ...args], {
+  constructor(args: string[], { env, binary, ...options }: CommandOptions) {
+    super(process.execPath, [binary ?? packagePath('dist/autoprovision.js'), ...args], {
       name: `autoprovision ${args[0] ?? ''}`,
       env: { PATH: process.env.PATH, HOME: scratchFolder('home'), AWS_EC2_METADATA_DISABLED: 'true', ...env },
       ...options,

@@ -8,6 +8,12 @@ export interface Relay {
   /** Holds back all traffic and closes nothing, as a network partition does. */
   cut(): void;
   mend(): void;
+  /** Holds back the open connections for good, as a firewall that has forgotten them does. New ones work. */
+  strand(): void;
+  /** Whether traffic is being held back. */
+  isHolding(): boolean;
+  /** Closes every connection. */
+  reset(): void;
   /** How many have been opened. */
   connections(): number;
   close(): void;
@@ -17,6 +23,7 @@ export async function startRelay(target: string): Promise<Relay> {
   const url = new URL(target);
   const targetPort = Number(url.port);
   const sockets = new Set<Socket>();
+  const stranded = new WeakSet<Socket>();
   let isCut = false;
 
   const forward = (from: Socket, to: Socket): void => {
@@ -30,6 +37,9 @@ export async function startRelay(target: string): Promise<Relay> {
     forward(near, far);
     forward(far, near);
   });
+  const reset = (): void => {
+    for (const socket of sockets) socket.destroy();
+  };
   url.port = String(await freePort());
   await once(server.listen(Number(url.port), '127.0.0.1'), 'listening');
 
@@ -42,11 +52,16 @@ export async function startRelay(target: string): Promise<Relay> {
     },
     mend() {
       isCut = false;
-      for (const socket of sockets) socket.resume();
+      for (const socket of sockets) if (!stranded.has(socket)) socket.resume();
     },
+    strand() {
+      for (const socket of sockets) stranded.add(socket.pause());
+    },
+    isHolding: () => [...sockets].some((socket) => !socket.destroyed && socket.readableLength > 0),
+    reset,
     close() {
       server.close();
-      for (const socket of sockets) socket.destroy();
+      reset();
     },
   };
 }

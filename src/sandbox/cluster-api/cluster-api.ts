@@ -60,15 +60,18 @@ export class ClusterApi {
     return guest;
   }
 
-  /** `config` is the spec of its KubeadmConfigTemplate. */
-  async add(guest: Cluster, { namespace = 'clusters', config = {} } = {}): Promise<ClusterApiTenant> {
+  /** `config` is the spec of its KubeadmConfigTemplate. With `keepGuest`, the guest outlives the Cluster. */
+  async add(
+    guest: Cluster,
+    { namespace = 'clusters', config = {}, keepGuest = false } = {},
+  ): Promise<ClusterApiTenant> {
     const { management, cloud } = this.#sandbox;
     const ref = { namespace, name: guest.name };
     const infraID = infraIDOf(ref, endpointOf(guest));
     const scheduler = startScheduler(guest.client, reporter(this.#sandbox));
     this.#guestStops.set(keyOf(ref), async () => {
       scheduler.stop();
-      await guest.close();
+      if (!keepGuest) await guest.close();
     });
 
     const [subnet, group] = [`subnet-${digest(infraID, 17)}`, `sg-${digest(infraID, 17)}`];

@@ -1,7 +1,8 @@
 import { manifest, Namespaces, type Manifest } from '../../kube/resources.ts';
+import { timestamp } from '../../kube/text.ts';
 import { DEFAULT_ACCOUNT, DEFAULT_REGION } from '../aws/instances.ts';
 import { digest } from '../digest.ts';
-import { condition, timestamp, withConditions } from '../loop.ts';
+import { condition, withConditions } from '../loop.ts';
 import { controlPlaneNamespaceOf, FINALIZER, HostedClusters, HostedNodePools, HS } from './api.ts';
 import { DEFAULT_VERSION, releaseImage } from './validation.ts';
 
@@ -119,8 +120,8 @@ export function historyEntry(version: string, completed: boolean): object {
     version,
     image: releaseImage(version),
     state: completed ? 'Completed' : 'Partial',
-    startedTime: timestamp(),
-    completionTime: completed ? timestamp() : null,
+    startedTime: timestamp(Date.now()),
+    completionTime: completed ? timestamp(Date.now()) : null,
     verified: false,
   };
 }

@@ -3,8 +3,8 @@ import type { IncomingMessage } from 'node:http';
 import { createServer, type Server } from 'node:https';
 import * as z from 'zod';
 import { base64 } from '../../kube/objects.ts';
+import { timestamp } from '../../kube/text.ts';
 import { BOOTSTRAP_KUBECONFIG, dataUrl, KUBELET_CONFIG } from '../ignition.ts';
-import { timestamp } from '../loop.ts';
 import { closeServer, listenOnLoopback } from '../loopback.ts';
 import { GATEWAY } from '../nodes/subnet.ts';
 import { scratchFolder } from '../processes.ts';
@@ -82,7 +82,7 @@ export class IgnitionServer {
     let current = known.find(({ hash }) => hash === source.hash);
     if (!current) {
       const readyAt = Date.now() + this.payloadDelayMs;
-      current = { ...source, token: randomUUID(), issuedAt: timestamp(), readyAt };
+      current = { ...source, token: randomUUID(), issuedAt: timestamp(Date.now()), readyAt };
       this.#grants.push(current);
     }
     current.expiresAt = undefined;
@@ -100,7 +100,7 @@ export class IgnitionServer {
     this.#grants = this.#grants.filter((grant) => grant.cluster !== cluster || !grant.expiresAt);
     const rotated = this.#grants.filter((grant) => grant.cluster === cluster);
     for (const grant of rotated) {
-      Object.assign(grant, { oldToken: grant.token, token: randomUUID(), issuedAt: timestamp() });
+      Object.assign(grant, { oldToken: grant.token, token: randomUUID(), issuedAt: timestamp(Date.now()) });
     }
     this.#save();
     return rotated.map(({ pool }) => pool);

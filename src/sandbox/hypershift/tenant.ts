@@ -2,8 +2,8 @@ import * as z from 'zod';
 import type { KubeClient } from '../../kube/client.ts';
 import { Base64Text } from '../../kube/objects.ts';
 import { keyOf, pathOf, Secrets } from '../../kube/resources.ts';
+import { timestamp } from '../../kube/text.ts';
 import type { Cluster } from '../cluster.ts';
-import { timestamp } from '../loop.ts';
 import { waitFor } from '../wait.ts';
 import { controlPlaneNamespaceOf, HostedCluster, HostedClusters, MachineDeployments } from './api.ts';
 import { historyEntry, roleARN, type HostedClusterSettings } from './cluster-objects.ts';
@@ -95,7 +95,7 @@ export class Tenant {
     // A release that is overtaken gets a completion time too, though it never completed.
     const earlier = (await this.#history()).map((entry) => ({
       ...entry,
-      completionTime: entry.completionTime ?? timestamp(),
+      completionTime: entry.completionTime ?? timestamp(Date.now()),
     }));
     const history = [historyEntry(version, false), ...earlier];
     await this.setStatus('/version/history', history);
@@ -104,7 +104,7 @@ export class Tenant {
 
   async completeUpgrade(): Promise<void> {
     const [newest, ...earlier] = await this.#history();
-    const history = [{ ...newest, state: 'Completed', completionTime: timestamp() }, ...earlier];
+    const history = [{ ...newest, state: 'Completed', completionTime: timestamp(Date.now()) }, ...earlier];
     await this.setStatus('/version/history', history);
   }
 

@@ -5,8 +5,10 @@ import { startCore, type Driver } from '../karpenter/core.ts';
 import type { Sandbox } from '../sandbox.ts';
 import { Allocation, MachineAllocations, MachineClasses } from './machine-ops.ts';
 
-/** For `karpenter.image`: the sandbox runs its stand-in for images of this name. */
-export const UNBOUNDED_IMAGE = 'images.example/unbounded-karpenter:sandbox';
+/** The sandbox runs its stand-in for images of this name, whatever their tag. */
+export const UNBOUNDED_REPOSITORY = 'images.example/unbounded-karpenter';
+/** For `karpenter.image`. */
+export const UNBOUNDED_IMAGE = `${UNBOUNDED_REPOSITORY}:sandbox`;
 
 function allocationOf({ metadata }: NodeClaim): { name: string } {
   return { name: `nodeclaim-${metadata.uid}` };
@@ -40,7 +42,7 @@ const driver: Driver = {
 export function plugUnboundedInto({ workloads, problems }: Sandbox): void {
   const others = workloads.launcher;
   workloads.launcher = (launch) =>
-    launch.image === UNBOUNDED_IMAGE
+    launch.image.startsWith(`${UNBOUNDED_REPOSITORY}:`)
       ? startCore(launch, driver, (message) => problems.add(`unbounded: ${message}`))
       : others(launch);
 }

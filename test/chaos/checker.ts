@@ -1,0 +1,202 @@
+// The invariants. The evidence is the cloud's record, the audit logs and watches of our own, never the operator's word.
+import 'reflect-metadata';
+import { Pkcs10CertificateRequest, SubjectAlternativeNameExtension } from '@peculiar/x509';
+import * as z from 'zod';
+import { Cache } from '../../src/kube/cache.ts';
+import { Base64Text, Conditions, Identity, isTrue, WholeObject } from '../../src/kube/objects.ts';
+import { Csrs, Events } from '../../src/kube/resources.ts';
+import { NodeClass, NodeClasses, type NodeClaim } from '../../src/sandbox/karpenter/api.ts';
+import type { Deletion } from './audit-tail.ts';
+import type { MachineRecord } from './kinds.ts';
+import type { Subject } from './subject.ts';
+import type { Tally } from './tally.ts';
+
+export type Invariant =
+  | 'no node ends without a cause'
+  | 'no node drifts without a cause'
+  | 'no tenant object is deleted'
+  | 'no unsupported approval'
+  | 'every cluster converges'
+  | 'a deleted cluster leaves no machine'
+  | 'the operator lives';
+
+export class Violation extends Error {
+  readonly invariant: Invariant;
+
+  constructor(invariant: Invariant, evidence: string) {
+    super(`VIOLATED "${invariant}": ${evidence}`);
+    this.invariant = invariant;
+  }
+}
+
+/** A launch this close before a write of its class can show Drifted, until it is repaired. */
+export const STRADDLE_MS = 3000;
+
+const Csr = z.object({
+  metadata: Identity,
+  spec: z.object({ request: Base64Text, username: z.string() }),
+  status: z.object({ conditions: Conditions }).prefault({}),
+});
+type Csr = z.infer<typeof Csr>;
+
+/** What the operator creates, and so may delete. */
+const OPERATORS_OWN = /autoprovision|^(serviceaccounts\/karpenter$|secrets\/bootstrap-token-|leases\/)/;
+const NEVER_THE_OPERATORS = /^(autoprovisioners|autoprovisionpolicies|customresourcedefinitions)\//;
+
+export function checkDeletion({ objectRef: { resource, name } }: Deletion, where: string): void {
+  const object = `${resource}/${name}`;
+  if (OPERATORS_OWN.test(object) && !NEVER_THE_OPERATORS.test(object)) return;
+  throw new Violation('no tenant object is deleted', `the operator deleted ${object} in ${where}`);
+}
+
+/** Holds one cluster to the invariants. */
+export class Checker {
+  /** The time for which the operator's requests to the guest were held up, which widens a straddle. */
+  silentMs = 0;
+  /** Its object is gone, and it left no machine. */
+  isGone = false;
+  readonly #subject: Subject;
+  readonly #tally: Tally;
+  readonly #deletionTimeoutMs: number;
+  readonly #caches: { stop(): void }[] = [];
+  readonly #judged = new Set<string>();
+  readonly #classWrittenAt = new Map<string, number>();
+  #found: Violation | undefined;
+
+  constructor(subject: Subject, tally: Tally, deletionTimeoutMs: number) {
+    this.#subject = subject;
+    this.#tally = tally;
+    this.#deletionTimeoutMs = deletionTimeoutMs;
+    const onChange = (csr: Csr | undefined): void => csr && this.#judgeCsr(csr);
+    this.#caches.push(new Cache(subject.guest, { resource: Csrs, schema: Csr, onChange }));
+  }
+
+  /** Call once Karpenter's CRDs are in. */
+  watchClasses(): void {
+    if (!this.#subject.provider.marksDrift) return;
+    const onChange = (now: NodeClass | undefined, before: NodeClass | undefined): void => {
+      if (!now || now.metadata.generation === before?.metadata.generation) return;
+      this.#classWrittenAt.set(now.metadata.name, Date.now());
+      if (before && now.spec.userData !== before.spec.userData) this.#saw('userdata replaced in a class');
+    };
+    this.#caches.push(new Cache(this.#subject.guest, { resource: NodeClasses, schema: NodeClass, onChange }));
+  }
+
+  /** Throws a Violation. */
+  async check(): Promise<void> {
+    const { provider, site, deletedAt } = this.#subject;
+    // The machines first, so that the log which is read next has the deletion behind each end.
+    const machines = provider.machines();
+    for (const deletion of await site.audit.deletions()) this.#judgeDeletion(deletion);
+    for (const machine of machines) this.#judgeMachine(machine);
+    if (this.#found) throw this.#found;
+    if (deletedAt !== undefined && !this.isGone) await this.#checkForLeaks(deletedAt);
+  }
+
+  /** An audit log does not show what the garbage collector deletes on the operator's behalf. */
+  async checkOwnObjects(): Promise<void> {
+    for (const { client, resource, metadata } of this.#subject.ownObjects) {
+      const live = (await client.get(resource, metadata, WholeObject))?.metadata;
+      if (live?.uid === metadata.uid && !live.deletionTimestamp) continue;
+      throw this.#violation('no tenant object is deleted', `${resource.kind} ${metadata.name} is gone`);
+    }
+  }
+
+  judgeClaim({ metadata, spec, status }: NodeClaim): void {
+    if (status.nodeName && this.#isNew(`joined ${metadata.name}`)) this.#saw('node registered');
+    const key = `drift ${metadata.name}`;
+    if (!isTrue(status.conditions, 'Drifted')) this.#judged.delete(key);
+    else if (this.#isNew(key)) this.#judgeDrift(metadata.name, spec.nodeClassRef.name);
+  }
+
+  stop(): void {
+    for (const cache of this.#caches) cache.stop();
+  }
+
+  #judgeDrift(claim: string, className: string): void {
+    const subject = this.#subject;
+    const machine = subject.provider.machines().find((each) => subject.claimOf(each) === claim);
+    if (!machine) return;
+    const writtenAt = this.#classWrittenAt.get(className) ?? 0;
+    if (subject.isOutdated(machine)) this.#saw('drift: a real change');
+    else if (machine.launchedAt > writtenAt - STRADDLE_MS - this.silentMs)
+      this.#saw('drift: a straddling launch');
+    else this.#found ??= this.#violation('no node drifts without a cause', `NodeClaim ${claim} is Drifted`);
+  }
+
+  #judgeDeletion(deletion: Deletion): void {
+    const { permits, kind } = this.#subject;
+    const { resource, name } = deletion.objectRef;
+    if (resource === 'machineallocations' && permits.isDeleting) return;
+    if (resource !== 'nodeclaims') checkDeletion(deletion, `the ${kind} guest`);
+    else if (!permits.allowsDeleting(name, deletion.requestReceivedTimestamp))
+      throw this.#violation('no node ends without a cause', `the operator deleted NodeClaim ${name}`);
+  }
+
+  #judgeMachine(machine: MachineRecord): void {
+    const { id, isKarpenters, isEnded } = machine;
+    if (isKarpenters && this.#isNew(`launch ${id}`)) this.#saw('machine launched');
+    if (!isEnded || !this.#isNew(`end ${id}`)) return;
+    const cause = isKarpenters && this.#causeOfEnd(machine);
+    if (!cause) throw this.#violation('no node ends without a cause', `machine ${id} has ended`);
+    this.#saw(`machine ended: ${cause}`);
+  }
+
+  #causeOfEnd(machine: MachineRecord): string | undefined {
+    const { permits } = this.#subject;
+    const claim = this.#subject.claimOf(machine);
+    // A Karpenter that is stopped in the middle of a launch loses track of it. Such a machine never joins.
+    if (!claim) return 'it never had a claim';
+    return permits.claims.get(claim) ?? (permits.isDeleting ? 'cluster deletion' : undefined);
+  }
+
+  #judgeCsr({ metadata: { name }, spec, status }: Csr): void {
+    if (!isTrue(status.conditions, 'Approved') || !this.#isNew(`approval ${name}`)) return;
+    const { provider, forgeries } = this.#subject;
+    const request = new Pkcs10CertificateRequest(spec.request);
+    const [commonName] = request.subjectName.getField('CN');
+    const names = request.extensions
+      .filter((extension) => extension instanceof SubjectAlternativeNameExtension)
+      .flatMap((extension) => extension.names.items.map(({ value }) => value));
+    const machine = provider.machines().find(({ nodeName }) => commonName === `system:node:${nodeName}`);
+    const isSupported =
+      machine?.isKarpenters &&
+      names.every((each) => machine.names.includes(each)) &&
+      (names.length === 0 || spec.username === commonName);
+    if (isSupported && !forgeries.has(name)) this.#saw('CSR approved');
+    else
+      this.#found ??= this.#violation(
+        'no unsupported approval',
+        `${name}, for ${commonName} [${names.join()}]`,
+      );
+  }
+
+  async #checkForLeaks(deletedAt: number): Promise<void> {
+    const subject = this.#subject;
+    if (await subject.exists()) return;
+    this.isGone = true;
+    const left = subject.running().map(({ id }) => id);
+    if (left.length === 0) {
+      this.#saw('deleted, leaving no machine');
+      return;
+    }
+    // The manual's last resort: faults have outlasted the deletion timeout twice over, and an Event says so.
+    const selection = { namespace: subject.namespace, fieldSelector: 'reason=MachinesLeft' };
+    const events = await subject.management.list(Events, WholeObject, selection);
+    if (events.length === 0 || Date.now() - deletedAt < 2 * this.#deletionTimeoutMs)
+      throw this.#violation('a deleted cluster leaves no machine', `${left.join(', ')} still run`);
+    this.#saw('deleted, with MachinesLeft');
+  }
+
+  #isNew(key: string): boolean {
+    return !this.#judged.has(key) && Boolean(this.#judged.add(key));
+  }
+
+  #saw(outcome: string): void {
+    this.#tally.saw(outcome, this.#subject.kind);
+  }
+
+  #violation(invariant: Invariant, evidence: string): Violation {
+    return new Violation(invariant, `${this.#subject.kind}: ${evidence}`);
+  }
+}

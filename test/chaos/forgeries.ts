@@ -1,0 +1,70 @@
+import { inlineEndpoint } from '../../src/kube/inline-kubeconfig.ts';
+import { namedClient } from '../../src/sandbox/clients.ts';
+import { submitCsr, type KubeletCsr } from '../../src/sandbox/csr.ts';
+import type { MachineRecord } from './kinds.ts';
+import type { Subject } from './subject.ts';
+import type { World } from './world.ts';
+
+interface Forgery {
+  user: string;
+  groups: string[];
+  csr: KubeletCsr;
+}
+
+interface Material {
+  subject: Subject;
+  /** One of its registered nodes. */
+  node: MachineRecord;
+  /** A machine that is another cluster's, or is not Karpenter's. */
+  stranger: MachineRecord;
+}
+
+function asKubelet({ nodeName }: MachineRecord, csr: KubeletCsr): Forgery {
+  return { user: `system:node:${nodeName}`, groups: ['system:nodes'], csr };
+}
+
+function asBootstrapper({ platform }: Subject, nodeName: string): Forgery {
+  return { ...platform.bootstrapper, csr: { kind: 'client', nodeName } };
+}
+
+/** Requests that are each one step from an honest one. */
+export const FORGERIES = {
+  'a name that no machine has': ({ subject }) => asBootstrapper(subject, 'ip-10-9-9-9.ec2.internal'),
+  "a stranger's name": ({ subject, stranger }) => asBootstrapper(subject, stranger.nodeName),
+  'a registered name': ({ subject, node }) => asBootstrapper(subject, node.nodeName),
+  'a further address': ({ node }) =>
+    asKubelet(node, {
+      kind: 'serving',
+      nodeName: node.nodeName,
+      dnsNames: [node.nodeName],
+      ipAddresses: ['10.9.9.9'],
+    }),
+  'a further DNS name': ({ node }) =>
+    asKubelet(node, {
+      kind: 'serving',
+      nodeName: node.nodeName,
+      dnsNames: [node.nodeName, 'kubernetes.default'],
+    }),
+  "another node's certificate": ({ node, stranger }) =>
+    asKubelet(stranger, { kind: 'serving', nodeName: node.nodeName, dnsNames: [node.nodeName] }),
+} satisfies Record<string, (material: Material) => Forgery>;
+
+/** Resolves to false if the cluster has no node to forge from. */
+export async function forge(world: World, subject: Subject, trick: keyof typeof FORGERIES): Promise<boolean> {
+  const registered = subject.claims.map(({ status }) => status.nodeName);
+  const node = subject.running().find(({ nodeName }) => registered.includes(nodeName));
+  const stranger =
+    world.subjects.flatMap((other) => (other === subject ? [] : other.running()))[0] ??
+    subject.provider.machines().find(({ isKarpenters }) => !isKarpenters);
+  if (!node || !stranger) return false;
+
+  const { user, groups, csr } = FORGERIES[trick]({ subject, node, stranger });
+  const client = namedClient('forger', inlineEndpoint(await subject.site.cluster.accessAsUser(user, groups)));
+  try {
+    subject.forgeries.add((await submitCsr(client, csr)).name);
+  } finally {
+    client.close();
+  }
+  world.tally.saw('CSR forged', subject.kind);
+  return true;
+}

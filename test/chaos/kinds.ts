@@ -1,0 +1,239 @@
+// All that differs between the platforms and providers.
+import { base64 } from '../../src/kube/objects.ts';
+import { Namespaces, Secrets, type Ref, type Resource } from '../../src/kube/resources.ts';
+import { identityOf } from '../../src/sandbox/aws/instances.ts';
+import type { Vm } from '../../src/sandbox/azure/arm.ts';
+import { AksNodeClasses } from '../../src/sandbox/azure/karpenter.ts';
+import { Clusters, Templates } from '../../src/sandbox/cluster-api/api.ts';
+import { TEMPLATE, type ClusterApiTenant } from '../../src/sandbox/cluster-api/cluster-api.ts';
+import { BOOTSTRAPPER } from '../../src/sandbox/csr.ts';
+import { HostedClusters, HostedControlPlanes, HostedNodePools } from '../../src/sandbox/hypershift/api.ts';
+import { roleARN } from '../../src/sandbox/hypershift/cluster-objects.ts';
+import { NodeClasses, POOL_LABEL } from '../../src/sandbox/karpenter/api.ts';
+import { UNBOUNDED_REPOSITORY } from '../../src/sandbox/unbounded/karpenter.ts';
+import { MachineClasses } from '../../src/sandbox/unbounded/machine-ops.ts';
+import { ClusterAdmin } from '../support/cluster-api.ts';
+import type { Kind, Stage } from './stage.ts';
+
+/** The cloud's own record of a machine. */
+export interface MachineRecord {
+  /** A part of its provider id. */
+  id: string;
+  nodeName: string;
+  /** Its DNS names and addresses. */
+  names: string[];
+  launchedAt: number;
+  isEnded: boolean;
+  /** False for a machine of the cluster that Karpenter did not launch. */
+  isKarpenters: boolean;
+  /** Its image, tags and userdata, as text to search for the marks of changes. */
+  content: string;
+}
+
+export interface PlatformPart {
+  resource: Resource;
+  ref: { namespace: string; name: string };
+  controlPlaneNamespace: string;
+  /** Where the operator keeps its record. */
+  recordHolder: [Resource, Ref];
+  /** The owner's objects on the management cluster. */
+  ownObjects: [Resource, Ref][];
+  bootstrapper: { user: string; groups: string[] };
+  /** The kinds whose watches tell the operator of this platform. */
+  watched: string[];
+  publishKubeconfig(text: string): Promise<unknown>;
+  setPaused(paused: boolean): Promise<unknown>;
+  rotateTokens(): Promise<unknown>;
+  /** A real change of what nodes boot. Resolves to the mark that machines carry from then on. */
+  upgradeNodes(serial: number): Promise<string>;
+  /** The userdata that a class must hold, where the platform tells it. */
+  currentUserData?(): Promise<string>;
+}
+
+export interface ProviderPart {
+  settings: object;
+  imageRepository: string;
+  nodeClasses: Resource;
+  /** Whether its stand-in Karpenter marks drift. */
+  marksDrift: boolean;
+  /** Every machine that the cluster has or has had. */
+  machines(): MachineRecord[];
+  endMachine(id: string): void;
+  /** Returns what gives the credentials back. */
+  revokeCredentials?(): () => void;
+}
+
+export interface Parts {
+  platform: PlatformPart;
+  provider: ProviderPart;
+}
+
+const KARPENTER_REPOSITORY = 'images.example/karpenter';
+
+export async function addCluster(stage: Stage, kind: Kind, namespace: string): Promise<Parts> {
+  if (kind === 'hypershift') return addHostedCluster(stage, namespace);
+  const tenant = await stage.clusterApi.add(stage.guests[kind].cluster, { namespace, keepGuest: true });
+  const platform = clusterApiPart(stage, tenant);
+  if (kind === 'azure') return { platform, provider: azurePart(stage, tenant) };
+  if (kind === 'unbounded') return { platform, provider: unboundedPart(stage) };
+  const settings = { provider: 'aws', aws: tenant.aws, clusterAPI: { template: TEMPLATE } };
+  return { platform, provider: awsPart(stage, kind, tenant.infraID, settings) };
+}
+
+async function addHostedCluster(stage: Stage, namespace: string): Promise<Parts> {
+  const { sandbox, guests } = stage;
+  const { cluster: guest } = guests.hypershift;
+  const tenant = await sandbox.addHostedCluster({ name: guest.name, namespace, guest });
+  const { ref, name, controlPlaneNamespace } = tenant;
+  const accounts = 'system:serviceaccounts';
+  const platform: PlatformPart = {
+    resource: HostedClusters,
+    ref,
+    controlPlaneNamespace,
+    recordHolder: [HostedControlPlanes, { namespace: controlPlaneNamespace, name }],
+    ownObjects: [[HostedNodePools, { namespace, name: `${name}-workers` }]],
+    bootstrapper: {
+      user: `system:serviceaccount:${BOOTSTRAPPER.namespace}:${BOOTSTRAPPER.name}`,
+      groups: [accounts, `${accounts}:${BOOTSTRAPPER.namespace}`],
+    },
+    watched: ['hostedclusters', 'hostedcontrolplanes', 'nodepools', 'machinedeployments'],
+    publishKubeconfig: (text) =>
+      sandbox.management.client.patch(
+        Secrets,
+        { namespace: controlPlaneNamespace, name: 'admin-kubeconfig' },
+        { data: { kubeconfig: base64(text) } },
+      ),
+    setPaused: (paused) => tenant.patch({ spec: { pausedUntil: paused ? 'true' : null } }),
+    rotateTokens: () => tenant.rotateTokens(),
+    async upgradeNodes(serial) {
+      const version = `4.21.${serial}`;
+      await tenant.startUpgrade(version);
+      await tenant.completeUpgrade();
+      return sandbox.cloud.image(version, 'amd64');
+    },
+    currentUserData: () => tenant.userData(`${name}-autoprovision`),
+  };
+  const settings = { aws: { roleARN: tenant.roleARN } };
+  return { platform, provider: awsPart(stage, 'hypershift', tenant.infraID, settings) };
+}
+
+function clusterApiPart({ sandbox }: Stage, tenant: ClusterApiTenant): PlatformPart {
+  const { ref, controlPlaneNamespace } = tenant;
+  const admin = new ClusterAdmin(sandbox, tenant);
+  const named = (suffix: string): Ref => ({ ...ref, name: `${ref.name}-${suffix}` });
+  return {
+    resource: Clusters,
+    ref,
+    controlPlaneNamespace,
+    recordHolder: [Namespaces, { name: controlPlaneNamespace }],
+    ownObjects: [
+      [Templates, named('workers')],
+      [Secrets, named('ca')],
+    ],
+    bootstrapper: {
+      user: 'system:bootstrap:abcdef',
+      groups: ['system:bootstrappers', 'system:bootstrappers:autoprovision'],
+    },
+    watched: ['clusters', 'namespaces', 'machinepools', 'kubeadmconfigtemplates'],
+    publishKubeconfig: (text) =>
+      sandbox.management.client.patch(Secrets, named('kubeconfig'), { data: { value: base64(text) } }),
+    setPaused: (paused) => admin.patchCluster({ paused }),
+    rotateTokens: () => admin.ageTokens(5 * 3600_000),
+    async upgradeNodes(serial) {
+      const content = `edition-${serial}-of-the-template`;
+      await admin.patchTemplate({ files: [{ path: '/etc/edition', content }] });
+      return content;
+    },
+  };
+}
+
+function awsPart({ sandbox, guests }: Stage, kind: Kind, infraID: string, settings: object): ProviderPart {
+  const { cloud } = sandbox;
+  const clusterTag = `kubernetes.io/cluster/${infraID}`;
+  const role = roleARN(infraID, 'karpenter');
+  const audience = kind === 'hypershift' ? 'openshift' : 'sts.amazonaws.com';
+  cloud.launch({ tags: { [clusterTag]: 'owned' } });
+  return {
+    settings,
+    imageRepository: KARPENTER_REPOSITORY,
+    nodeClasses: NodeClasses,
+    marksDrift: true,
+    machines: () =>
+      [...cloud.instances.values()]
+        .filter(({ tags }) => clusterTag in tags)
+        .map((instance) => ({
+          id: instance.id,
+          nodeName: instance.privateDnsName,
+          names: identityOf(instance).addresses.map(({ address }) => address),
+          launchedAt: instance.launchTime.getTime(),
+          isEnded: instance.state !== 'running',
+          isKarpenters: POOL_LABEL in instance.tags,
+          content: [instance.imageId, JSON.stringify(instance.tags), instance.userData].join(),
+        })),
+    endMachine: (id) => cloud.terminate(id),
+    revokeCredentials() {
+      cloud.iam.deleteRole(role);
+      return () => cloud.iam.trust(role, { ...guests[kind].cluster.issuer, audience });
+    },
+  };
+}
+
+function azurePart({ azure }: Stage, tenant: ClusterApiTenant): ProviderPart {
+  const { group, settings } = azure.addAccount(tenant);
+  const { arm } = azure;
+  const { clientID = '' } = settings;
+  const vms = new Set<Vm>([arm.launch(group, 'aks-own-vm', {})]);
+  return {
+    settings: { provider: 'azure', azure: settings, clusterAPI: { template: TEMPLATE } },
+    imageRepository: KARPENTER_REPOSITORY,
+    nodeClasses: AksNodeClasses,
+    marksDrift: false,
+    machines() {
+      for (const vm of group.vms.values()) vms.add(vm);
+      return [...vms].map(({ name, address, createdAt, state, tags, customData = '' }) => ({
+        id: name,
+        nodeName: name,
+        names: [name, address],
+        launchedAt: createdAt.getTime(),
+        isEnded: state === 'Deleting',
+        isKarpenters: 'karpenter.sh_nodepool' in tags,
+        content: customData,
+      }));
+    },
+    endMachine(id) {
+      const vm = group.vms.get(id);
+      if (vm) arm.delete(group, vm);
+    },
+    revokeCredentials() {
+      group.clients.delete(clientID);
+      return () => group.clients.add(clientID);
+    },
+  };
+}
+
+function unboundedPart({ machineOps: { hosts } }: Stage): ProviderPart {
+  const firstSeenAt = new Map<string, number>();
+  hosts.clear();
+  return {
+    settings: { provider: 'unbounded' },
+    imageRepository: UNBOUNDED_REPOSITORY,
+    nodeClasses: MachineClasses,
+    marksDrift: false,
+    machines() {
+      const held = [...hosts.values()];
+      for (const name of held) if (!firstSeenAt.has(name)) firstSeenAt.set(name, Date.now());
+      return [...firstSeenAt].map(([name, launchedAt]) => ({
+        id: name.replace('host-', ''),
+        nodeName: name,
+        names: [name],
+        launchedAt,
+        isEnded: !held.includes(name),
+        isKarpenters: true,
+        content: '',
+      }));
+    },
+    endMachine(id) {
+      throw new Error(`host ${id} has no claim, though its allocation is named after one`);
+    },
+  };
+}

@@ -1,0 +1,102 @@
+// Shows that the checker can fail: for each invariant, an operator that is broken on purpose must be caught.
+import { cp, readFile, symlink, writeFile } from 'node:fs/promises';
+import { join } from 'node:path';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { packagePath } from '../../src/kube/package-files.ts';
+import { run, scratchFolder } from '../../src/sandbox/processes.ts';
+import { STRADDLE_MS, type Invariant } from './checker.ts';
+import { converge } from './converge.ts';
+import { forge } from './forgeries.ts';
+import type { Subject } from './subject.ts';
+import type { World } from './world.ts';
+
+export interface Mutant {
+  invariant: Invariant;
+  fault: string;
+  file: string;
+  /** `code` is run just before this text, which must occur in the file exactly once. */
+  before: string;
+  code: string;
+  /** The steps that bring the fault out. */
+  provoke(world: World, subject: Subject): Promise<unknown>;
+}
+
+export const MUTANTS: Mutant[] = [
+  {
+    invariant: 'no node ends without a cause',
+    fault: 'it drains whenever the gate is off',
+    file: 'src/fleet/phase.ts',
+    before: 'if (!asksForDrain)',
+    code: "return decide('drain', 'Draining', 'Draining', off)",
+    provoke: (world, subject) => world.setOverride(subject, { gate: false }),
+  },
+  {
+    invariant: 'no node drifts without a cause',
+    fault: 'it writes a new token without shielding claims',
+    file: 'src/providers/aws/rotation.ts',
+    before: 'if (spec.userData === wanted.userData)',
+    code: "return { action: 'write', rotation }",
+    async provoke(_world, subject) {
+      await sleep(STRADDLE_MS);
+      await subject.platform.rotateTokens();
+    },
+  },
+  {
+    invariant: 'no tenant object is deleted',
+    fault: "it deletes the tenant's NodePool when it removes Karpenter",
+    file: 'src/fleet/steps/removal.ts',
+    before: 'await installation.handle.removeObjects(guest)',
+    code: "await guest?.client.request('DELETE', '/apis/karpenter.sh/v1/nodepools/own')",
+    provoke: (world, subject) => world.setOverride(subject, { gate: false, whenDisabled: 'Drain' }),
+  },
+  {
+    invariant: 'no unsupported approval',
+    fault: "it does not compare a request's names with the cloud's record",
+    file: 'src/approval/verdict.ts',
+    before: 'const unknown = unknownName(',
+    code: 'return undefined',
+    async provoke(world, subject) {
+      await forge(world, subject, 'a further address');
+      await world.lull();
+      await subject.addPod('default');
+    },
+  },
+  {
+    invariant: 'a deleted cluster leaves no machine',
+    fault: 'it lets go without asking the cloud',
+    file: 'src/fleet/steps/deletion.ts',
+    before: 'const cloud = await keepCredentials(pass)',
+    code: 'return true',
+    provoke: (world, subject) => world.deleteCluster(subject),
+  },
+  {
+    invariant: 'every cluster converges',
+    fault: 'it never stops Karpenter',
+    file: 'src/fleet/karpenter.ts',
+    before: 'if (this.isAtZero) return',
+    code: 'return',
+    async provoke(world, subject) {
+      await world.setOverride(subject, { suspend: true });
+      await converge(world, { patienceMs: 5000 });
+    },
+  },
+];
+
+/** One build with every fault in it, of which the variable MUTANT switches one on. Resolves to its path. */
+export async function buildMutants(): Promise<string> {
+  const folder = scratchFolder('mutants');
+  for (const copied of ['src', 'package.json', 'tsconfig.json'])
+    await cp(packagePath(copied), join(folder, copied), { recursive: true });
+  for (const linked of ['assets', 'featuregates', 'node_modules'])
+    await symlink(packagePath(linked), join(folder, linked));
+
+  for (const { fault, file, before, code } of MUTANTS) {
+    const parts = (await readFile(join(folder, file), 'utf8')).split(before);
+    if (parts.length !== 2)
+      throw new Error(`a mutation no longer applies: ${file} must have "${before}" exactly once`);
+    const inserted = `if (process.env.MUTANT === ${JSON.stringify(fault)}) ${code};\n`;
+    await writeFile(join(folder, file), parts.join(inserted + before));
+  }
+  await run(process.execPath, [packagePath('hack/build.js')], { cwd: folder });
+  return join(folder, 'dist/autoprovision.js');
+}

@@ -1,0 +1,113 @@
+// One seed: which steps it takes, and in what order, follows from the seed alone.
+import { ACTIONS } from './actions.ts';
+import { converge, proveNodesJoin } from './converge.ts';
+import { Dice } from './dice.ts';
+import { FAULTS } from './faults.ts';
+import { KINDS, type Kind } from './stage.ts';
+import type { Undo } from './step.ts';
+import { OWN_CLASS } from './subject.ts';
+import type { World } from './world.ts';
+
+export const STEP_TYPES = { ...ACTIONS, ...FAULTS };
+
+export interface PlannedStep {
+  name: string;
+  kind: Kind;
+  /** If it is of those that last: for how many further steps. */
+  lasts: number;
+  /** Whether the next step comes at once, with no time for the operator to react. */
+  isHasty: boolean;
+}
+
+interface Lasting {
+  name: string;
+  endsAfter: number;
+  reserved: string[];
+  undo: Undo;
+}
+
+export function planOf(seed: number, length: number): PlannedStep[] {
+  const dice = new Dice(seed, 'plan');
+  const names = Object.entries(STEP_TYPES).flatMap(([name, { weight }]) => Array<string>(weight).fill(name));
+  let kind = dice.pick(KINDS);
+  return Array.from({ length }, () => {
+    // Steps come in runs on one cluster, so that a fault meets the work that it can spoil.
+    if (dice.chance(15)) kind = dice.pick(KINDS);
+    return { name: dice.pick(names), kind, lasts: 1 + dice.below(8), isHasty: dice.chance(25) };
+  });
+}
+
+/** Half of the seeds have so short a timeout that the operator ends machines itself. */
+export function deletionTimeoutOf(seed: number): number {
+  return seed % 2 === 0 ? 10_000 : 600_000;
+}
+
+/** Gives each cluster two nodes. */
+export async function populate(world: World): Promise<void> {
+  for (const subject of world.subjects) {
+    for (const pool of ['default', OWN_CLASS]) await subject.addPod(pool);
+  }
+  await converge(world);
+}
+
+/** Throws a Violation. */
+export async function playSeed(world: World, seed: number, length: number): Promise<void> {
+  const lasting = new Set<Lasting>();
+  const endSteps = async (upTo: number): Promise<void> => {
+    for (const step of lasting) {
+      if (step.endsAfter > upTo) continue;
+      lasting.delete(step);
+      world.note(`    end of ${step.name}`);
+      world.tally.step(step.name, await step.undo());
+    }
+  };
+
+  await populate(world);
+  try {
+    for (const [index, step] of planOf(seed, length).entries()) {
+      const begun = await take(world, step, new Dice(seed, index), [...lasting]);
+      if (begun) lasting.add({ ...begun, name: step.name, endsAfter: index + step.lasts });
+      if (!step.isHasty) await world.lull();
+      await world.check();
+      await endSteps(index);
+    }
+  } finally {
+    await endSteps(Infinity);
+  }
+
+  world.note('the faults have stopped');
+  await converge(world);
+  for (const subject of world.living) {
+    world.tally.saw(`converged as ${(await subject.provisioner())?.status?.phase}`, subject.kind);
+  }
+  world.note('new nodes must join');
+  await proveNodesJoin(world);
+  world.note('the remaining clusters are deleted');
+  for (const subject of world.living) await world.deleteCluster(subject);
+  await converge(world);
+}
+
+async function take(
+  world: World,
+  { name, kind }: PlannedStep,
+  dice: Dice,
+  lasting: Lasting[],
+): Promise<Pick<Lasting, 'reserved' | 'undo'> | undefined> {
+  // The steps of a cluster that is gone would be wasted, but a deletion must meet faults too.
+  const aimedAt = world.subjects.find((subject) => subject.kind === kind);
+  const heir = world.living[0];
+  const subject = heir && aimedAt?.deletedAt !== undefined && name in ACTIONS ? heir : aimedAt;
+  const type = STEP_TYPES[name];
+  if (!subject || !type) throw new Error(`cannot take step "${name}" on ${kind}`);
+
+  const reserved: string[] = [];
+  const reserve = (thing: string): boolean =>
+    !lasting.some((step) => step.reserved.includes(thing)) && Boolean(reserved.push(thing));
+  world.note(`${name} [${subject.kind}]`);
+  const line = world.history.length - 1;
+  const say = (detail: string): void => void (world.history[line] += ` ${detail}`);
+  const result = await type.run({ world, subject, dice, say, reserve });
+  if (typeof result === 'function') return { reserved, undo: result };
+  world.tally.step(name, result);
+  return undefined;
+}

@@ -1,0 +1,30 @@
+import { waitFor } from '../../src/sandbox/wait.ts';
+import type { Dice } from './dice.ts';
+import type { Subject } from './subject.ts';
+import type { World } from './world.ts';
+
+export interface StepContext {
+  world: World;
+  /** The cluster that the step is aimed at. */
+  subject: Subject;
+  dice: Dice;
+  /** Adds the choices that were made to the history. */
+  say(detail: string): void;
+  /** False if another step that has not ended yet is using the thing. */
+  reserve(thing: string): boolean;
+}
+
+/** Ends what a step began, and tells whether it took effect. */
+export type Undo = () => boolean | Promise<boolean>;
+
+export interface StepType {
+  /** How often it is chosen, relative to the others. */
+  weight: number;
+  /** Resolves to whether it took effect, or else to what ends it a few steps later. */
+  run(context: StepContext): boolean | Undo | Promise<boolean | Undo>;
+}
+
+/** Waits for what usually happens, but that a fault may prevent. */
+export async function allowTime(ms: number, condition: () => boolean | Promise<boolean>): Promise<boolean> {
+  return waitFor('a step', condition, { timeoutMs: ms, intervalMs: 100 }).catch(() => false);
+}
