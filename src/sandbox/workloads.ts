@@ -6,7 +6,7 @@ import type { KubeClient } from '../kube/client.ts';
 import { messageOf } from '../kube/errors.ts';
 import { Identified, Metadata } from '../kube/objects.ts';
 import { Deployments, pathOf, Pods, Secrets, ServiceAccounts } from '../kube/resources.ts';
-import { digest } from './digest.ts';
+import { digest } from '../kube/digest.ts';
 import { condition, Loop, TimedConditions, withConditions, type Report } from './loop.ts';
 import { PodFiles, PodTemplate } from './pod-files.ts';
 

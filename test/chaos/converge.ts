@@ -90,8 +90,8 @@ async function clearLostLaunches({ stage }: World, subject: Subject): Promise<vo
 async function gapOf(world: World, subject: Subject): Promise<string | undefined> {
   if (world.checkers.get(subject)?.isGone) return undefined;
   const { metadata, status = {} } = (await subject.provisioner()) ?? {};
-  const ready = findCondition(status.conditions ?? [], 'Ready');
-  const shown = `it shows ${status.phase} (${ready?.reason}: ${ready?.message})`;
+  const { reason, message } = findCondition(status.conditions ?? [], 'Ready') ?? {};
+  const shown = `it shows ${status.phase} (${reason}: ${message})`;
   if (subject.deletedAt !== undefined) return `it is not gone; ${shown}`;
 
   const { gate, suspended, drain } = world.wishOf(subject);
@@ -101,17 +101,16 @@ async function gapOf(world: World, subject: Subject): Promise<string | undefined
   const shouldRun = gate.enabled && !suspended;
   if (world.stage.sandbox.workloads.isRunning(controlPlaneNamespace) !== shouldRun)
     return `Karpenter should ${shouldRun ? 'run' : 'have stopped'}; ${shown}`;
-  if (shouldRun) return ready?.status === 'True' ? gapOfActive(world, subject, status) : shown;
-  if (suspended) return ready?.reason === 'Suspended' ? undefined : shown;
-  if (subject.claims.length > 0)
-    return ready?.reason === 'NodesRetained' && !(drain && subject.mustDrain) ? undefined : shown;
+  if (shouldRun) return reason === 'AsExpected' ? gapOfActive(world, subject, status) : shown;
+  if (suspended) return reason === 'Suspended' ? undefined : shown;
+  if (subject.claims.length === 0) return status.phase === 'Disabled' ? leftover(subject) : shown;
+  return reason === 'NodesRetained' && !(drain && subject.mustDrain) ? undefined : shown;
+}
 
-  const deployment = await subject.management.get(
-    Deployments,
-    { namespace: controlPlaneNamespace, name: KARPENTER },
-    Identified,
-  );
-  return status.phase === 'Disabled' && !deployment && subject.running().length === 0 ? undefined : shown;
+async function leftover(subject: Subject): Promise<string | undefined> {
+  const karpenter = { namespace: subject.platform.controlPlaneNamespace, name: KARPENTER };
+  if (await subject.management.get(Deployments, karpenter, Identified)) return "Karpenter's Deployment is left";
+  return subject.running().length > 0 ? 'it is Disabled, and has machines' : undefined;
 }
 
 async function gapOfActive(

@@ -36,7 +36,7 @@ export const MUTANTS: Mutant[] = [
     file: 'src/providers/aws/rotation.ts',
     before: 'if (spec.userData === wanted.userData)',
     code: "return { action: 'write', rotation }",
-    async provoke(_world, subject) {
+    provoke: async (_world, subject) => {
       await sleep(STRADDLE_MS);
       await subject.platform.rotateTokens();
     },
@@ -55,7 +55,7 @@ export const MUTANTS: Mutant[] = [
     file: 'src/approval/verdict.ts',
     before: 'const unknown = unknownName(',
     code: 'return undefined',
-    async provoke(world, subject) {
+    provoke: async (world, subject) => {
       await forge(world, subject, 'a further address');
       await world.lull();
       await subject.addPod('default');
@@ -75,7 +75,7 @@ export const MUTANTS: Mutant[] = [
     file: 'src/fleet/karpenter.ts',
     before: 'if (this.isAtZero) return',
     code: 'return',
-    async provoke(world, subject) {
+    provoke: async (world, subject) => {
       await world.setOverride(subject, { suspend: true });
       await converge(world, { patienceMs: 5000 });
     },

@@ -104,8 +104,7 @@ async function take(
   const reserve = (thing: string): boolean =>
     !lasting.some((step) => step.reserved.includes(thing)) && Boolean(reserved.push(thing));
   world.note(`${name} [${subject.kind}]`);
-  const line = world.history.length - 1;
-  const say = (detail: string): void => void (world.history[line] += ` ${detail}`);
+  const say = (detail: string): void => world.note(`    ${detail}`);
   const result = await type.run({ world, subject, dice, say, reserve });
   if (typeof result === 'function') return { reserved, undo: result };
   world.tally.step(name, result);

@@ -9,9 +9,9 @@ export interface StepContext {
   subject: Subject;
   dice: Dice;
   /** Adds the choices that were made to the history. */
-  say(detail: string): void;
+  say: (detail: string) => void;
   /** False if another step that has not ended yet is using the thing. */
-  reserve(thing: string): boolean;
+  reserve: (thing: string) => boolean;
 }
 
 /** Ends what a step began, and tells whether it took effect. */
@@ -21,7 +21,7 @@ export interface StepType {
   /** How often it is chosen, relative to the others. */
   weight: number;
   /** Resolves to whether it took effect, or else to what ends it a few steps later. */
-  run(context: StepContext): boolean | Undo | Promise<boolean | Undo>;
+  run: (context: StepContext) => boolean | Undo | Promise<boolean | Undo>;
 }
 
 /** Waits for what usually happens, but that a fault may prevent. */

@@ -6,7 +6,7 @@ import { homeNamespace, infraIDOf } from '../../platforms/cluster-api/cluster.ts
 import { DEFAULT_REGION } from '../aws/instances.ts';
 import { kubeconfigText } from '../clients.ts';
 import { Cluster } from '../cluster.ts';
-import { digest } from '../digest.ts';
+import { digest } from '../../kube/digest.ts';
 import { roleARN } from '../hypershift/cluster-objects.ts';
 import { Loop } from '../loop.ts';
 import type { Sandbox } from '../sandbox.ts';

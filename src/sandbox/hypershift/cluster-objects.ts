@@ -1,7 +1,7 @@
 import { manifest, Namespaces, type Manifest } from '../../kube/resources.ts';
 import { timestamp } from '../../kube/text.ts';
 import { DEFAULT_ACCOUNT, DEFAULT_REGION } from '../aws/instances.ts';
-import { digest } from '../digest.ts';
+import { digest } from '../../kube/digest.ts';
 import { condition, withConditions } from '../loop.ts';
 import { controlPlaneNamespaceOf, FINALIZER, HostedClusters, HostedNodePools, HS } from './api.ts';
 import { DEFAULT_VERSION, releaseImage } from './validation.ts';

@@ -5,7 +5,7 @@ import type { KubeClient } from '../../kube/client.ts';
 import { messageOf } from '../../kube/errors.ts';
 import { Metadata, StringMap, type Condition } from '../../kube/objects.ts';
 import { ConfigMaps, keyOf, resourceOf, Secrets, type Manifest } from '../../kube/resources.ts';
-import { digest } from '../digest.ts';
+import { digest } from '../../kube/digest.ts';
 import { condition, Loop, ownerReference, withConditions, type Report } from '../loop.ts';
 import { waitFor } from '../wait.ts';
 import { FINALIZER, HostedCluster, HostedClusters, HostedNodePool, HostedNodePools } from './api.ts';

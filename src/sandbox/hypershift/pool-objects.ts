@@ -1,6 +1,6 @@
 import { base64 } from '../../kube/objects.ts';
 import { keyOf, manifest, Secrets, type Manifest } from '../../kube/resources.ts';
-import { digest } from '../digest.ts';
+import { digest } from '../../kube/digest.ts';
 import { dataUrl } from '../ignition.ts';
 import { AwsMachineTemplates, controlPlaneNamespaceOf, HS, MachineDeployments } from './api.ts';
 import type { HostedCluster, HostedNodePool } from './api.ts';

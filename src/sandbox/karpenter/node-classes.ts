@@ -1,6 +1,6 @@
 import { findCondition } from '../../kube/objects.ts';
 import type { Cloud, Tagged } from '../aws/cloud.ts';
-import { digest } from '../digest.ts';
+import { digest } from '../../kube/digest.ts';
 import { condition, withConditions } from '../loop.ts';
 import { ARCH_LABEL, claimsOf, CURRENT_HASH_VERSION, HASH, HASH_VERSION, NodeClaims } from './api.ts';
 import { NodeClasses, type Context, type NodeClass, type Terms } from './api.ts';
