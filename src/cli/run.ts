@@ -17,7 +17,8 @@ export type RunFlags = ClusterFlags & OperatorFlags;
 export async function run(flags: RunFlags): Promise<void> {
   log.level = flags.logLevel;
   const gates = checkOperatorFlags(flags);
-  const client = new KubeClient(loadEndpoint(flags));
+  const endpoint = loadEndpoint(flags);
+  const client = new KubeClient(endpoint);
   const stopSignal = Promise.race([once(process, 'SIGTERM'), once(process, 'SIGINT')]);
 
   let ownership: Ownership | undefined;
@@ -39,8 +40,9 @@ export async function run(flags: RunFlags): Promise<void> {
     const { namespace, shards } = flags;
     const identity = `${hostname()}-${randomUUID().slice(0, 8)}`;
     const onChange = (): void => ownership && fleet.own(ownership);
+    // On a connection of their own, Leases do not queue behind the fleet's traffic.
     ownership = flags.leaderElect
-      ? electOwnership({ client, namespace, shards, identity, onChange })
+      ? electOwnership({ client: new KubeClient(endpoint), namespace, shards, identity, onChange })
       : soleOwnership();
     fleet.own(ownership);
     log.info({ clusters: fleet.view.platform.keys().length }, 'started');

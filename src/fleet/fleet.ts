@@ -31,7 +31,7 @@ export interface FleetOptions {
 }
 
 /** A start would otherwise hold every guest's answers in memory at once. Slow guests give up their place. */
-const PASSES = { concurrency: 32, slowAfterMs: 2000 };
+const PASSES = { concurrency: 16, slowAfterMs: 250 };
 const POLICY_STATUS = 'policy status';
 /** A rollout changes many clusters; their policy's counts follow in a few writes. */
 const POLICY_STATUS_DELAY_MS = 300;

@@ -1,14 +1,16 @@
+import { performance } from 'node:perf_hooks';
 import { backoffMs } from './backoff.ts';
 
 export interface QueueOptions {
   concurrency: number;
-  /** Work that takes longer than this no longer counts against `concurrency`, so that it cannot hold up the rest. */
+  /** Work that waits this long, while the process has time to spare, no longer counts against `concurrency`. */
   slowAfterMs?: number;
   /** Resolves to the milliseconds after which the key should run again, if it should. */
   work(key: string): Promise<number | undefined>;
   onError(error: unknown, key: string): void;
 }
 
+const SPARE_TIME_BELOW = 0.3;
 // setTimeout fires at once past this.
 const LONGEST_TIMER_MS = 2 ** 31 - 1;
 
@@ -80,11 +82,9 @@ export class WorkQueue {
 
   async #run(key: string): Promise<void> {
     this.#running.add(key);
-    const { slowAfterMs } = this.#options;
-    const slowTimer =
-      slowAfterMs === undefined ? undefined : setTimeout(() => this.#markSlow(key), slowAfterMs);
+    const slowTimer = this.#watchForSlowness(key);
     const againInMs = await this.#attempt(key);
-    clearTimeout(slowTimer);
+    clearInterval(slowTimer);
     this.#slow.delete(key);
     this.#running.delete(key);
     if (this.#stopped) return;
@@ -98,9 +98,18 @@ export class WorkQueue {
     if (this.#waiting.size > 0) this.#scheduleDispatch();
   }
 
-  #markSlow(key: string): void {
-    this.#slow.add(key);
-    this.#scheduleDispatch();
+  /** In a busy process all work is slow, and more of it at once would only delay the renewal of Leases. */
+  #watchForSlowness(key: string): NodeJS.Timeout | undefined {
+    const { slowAfterMs } = this.#options;
+    if (slowAfterMs === undefined) return undefined;
+    let before = performance.eventLoopUtilization();
+    return setInterval(() => {
+      const { utilization } = performance.eventLoopUtilization(before);
+      before = performance.eventLoopUtilization();
+      if (utilization > SPARE_TIME_BELOW) return;
+      this.#slow.add(key);
+      this.#scheduleDispatch();
+    }, slowAfterMs);
   }
 
   async #attempt(key: string): Promise<number | undefined> {
