@@ -1,17 +1,19 @@
 // `sandbox --provider`: the main job on one Cluster API cluster, with a provider other than aws.
-import { appendFileSync } from 'node:fs';
-import { join } from 'node:path';
-import { messageOf } from '../kube/errors.ts';
-import { manifest, Pods, type Resource } from '../kube/resources.ts';
+import { Policies } from '../api/policy.ts';
+import { manifest, type Resource } from '../kube/resources.ts';
 import { Azure } from './azure/azure.ts';
 import { AksNodeClasses } from './azure/karpenter.ts';
 import { ClusterApi, TEMPLATE, type ClusterApiTenant } from './cluster-api/cluster-api.ts';
-import { nodePool, pod } from './demand.ts';
-import { Pod } from './pods.ts';
-import { scratchFolder } from './processes.ts';
 import { Sandbox } from './sandbox.ts';
-import { ensureTools } from './tools.ts';
-import { closingWords, followCertificates, kubectlFor, Policies, reachPhase, say } from './tour.ts';
+import {
+  followCertificates,
+  joinNode,
+  kubectlFor,
+  reachPhase,
+  say,
+  startOperator,
+  tell,
+} from './tour-steps.ts';
 import { plugUnboundedInto, UNBOUNDED_IMAGE } from './unbounded/karpenter.ts';
 import { MachineClasses, MachineOps } from './unbounded/machine-ops.ts';
 import { waitFor } from './wait.ts';
@@ -22,7 +24,7 @@ interface Stage {
   /** Of the policy. */
   settings: object;
   nodeClasses: Resource;
-  followLaunch(): Promise<void>;
+  followLaunch: () => Promise<void>;
 }
 
 const TOURS = {
@@ -38,14 +40,13 @@ const TOURS = {
   },
 };
 
-export interface ProviderTourOptions {
+interface ProviderTourOptions {
   provider: keyof typeof TOURS;
   once: boolean;
 }
 
 export async function providerTour({ provider, once }: ProviderTourOptions): Promise<void> {
   const { real, standIns, setUp } = TOURS[provider];
-  const { kubectl } = await ensureTools();
   console.log(`Real:      ${real}, etcd, kube-apiserver and kube-controller-manager, all on 127.0.0.1.`);
   console.log(`Stand-ins: Cluster API, ${standIns}, the scheduler and the machines.\n`);
   say('Starting the management cluster, a hosted cluster and the operator');
@@ -56,46 +57,18 @@ export async function providerTour({ provider, once }: ProviderTourOptions): Pro
   ]);
   const tenant = await capi.add(guest);
   const stage = await setUp(sandbox, tenant);
-  const log = join(scratchFolder('operator'), 'operator.log');
-  const onOutput = (text: string): void => appendFileSync(log, text);
-  const operator = await sandbox.startOperator({ env: stage.operatorEnv, onOutput });
-  const crashed = operator.exited.then(() => Promise.reject(new Error('the operator exited')));
-
-  try {
-    await Promise.race([crashed, joinNode(sandbox, tenant, provider, stage)]);
-    if (once) return;
-    console.log(`
+  await tell(sandbox, await startOperator(sandbox, stage.operatorEnv), once, async () => {
+    say(`Applying policy "${provider}", which turns the Autoprovision gate on with that provider`);
+    const spec = { featureGates: { Autoprovision: true }, provider, ...stage.settings };
+    await sandbox.management.apply([manifest(Policies, { name: provider }, { spec })]);
+    await reachPhase(sandbox.management, tenant, 'Active');
+    await joinNode(tenant, stage.followLaunch, stage.nodeClasses);
+    return `
 Look around, from another terminal:
   ${kubectlFor(sandbox.management)} get autoprovisionpolicies,autoprovisioners,deployments -A
   ${kubectlFor(guest)} get nodes,nodeclaims,${stage.nodeClasses.plural},csr,pods
-
-${closingWords(kubectl, log)}`);
-    await crashed;
-  } catch (error) {
-    throw new Error(`${messageOf(error)}\n${sandbox.diagnosis()}`, { cause: error });
-  }
-}
-
-async function joinNode(
-  { management }: Sandbox,
-  tenant: ClusterApiTenant,
-  provider: string,
-  stage: Stage,
-): Promise<void> {
-  say(`Applying policy "${provider}", which turns the Autoprovision gate on with that provider`);
-  const spec = { featureGates: { Autoprovision: true }, provider, ...stage.settings };
-  await management.apply([manifest(Policies, { name: provider }, { spec })]);
-  await reachPhase(management, tenant, 'Active');
-
-  const web = pod('web');
-  await tenant.guest.apply([nodePool({ nodeClasses: stage.nodeClasses }), web]);
-  say(`Created a Karpenter NodePool in ${tenant.key}, and pod "web", which is pending: there is no node`);
-  await stage.followLaunch();
-  const nodeName = await waitFor(
-    'the pod to get its node',
-    async () => (await tenant.guest.client.get(Pods, web.metadata, Pod))?.spec.nodeName,
-  );
-  say(`Node ${nodeName} has joined, and pod "web" is on it`);
+`;
+  });
 }
 
 async function setUpAzure(sandbox: Sandbox, tenant: ClusterApiTenant): Promise<Stage> {
@@ -108,7 +81,7 @@ async function setUpAzure(sandbox: Sandbox, tenant: ClusterApiTenant): Promise<S
     async followLaunch() {
       const { name, customData = '' } = await waitFor('a VM', () => [...group.vms.values()][0]);
       say(`Stand-in Karpenter launched ${name} with ${customData.length} bytes from the bootstrap server`);
-      await followCertificates(sandbox.machines, name, tenant.guest);
+      await followCertificates(sandbox, name, tenant.guest);
     },
   };
 }

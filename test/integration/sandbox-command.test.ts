@@ -51,6 +51,8 @@ test('joins a node, prints commands that work, and leaves nothing behind on Ctrl
   );
   expect(fleet()).toContain('Active');
   expect(nodes().match(/Approved,Issued/g)).toHaveLength(2);
+  const status = /^ {2}(node .*)$/m.exec(program.logs())[1];
+  expect(execFileSync('/bin/sh', ['-c', status], { encoding: 'utf8' })).toMatch(/clusters\/demo +Active/);
   addPod();
   addLabel();
   await expect.poll(() => nodes().match(/Approved,Issued/g), { interval: 300 }).toHaveLength(4);
