@@ -67,6 +67,13 @@ export const ALERTS: Alert[] = [
     summary: `${CLUSTER} has been draining for two hours.`,
   },
   {
+    name: 'AutoprovisionClusterAbandoned',
+    severity: 'warning',
+    expr: perCluster('autoprovision_cluster_abandoned'),
+    for: '1h',
+    summary: `${CLUSTER} went without a deletion, and its machines may still be running.`,
+  },
+  {
     name: 'AutoprovisionUpgradeHalted',
     severity: 'warning',
     expr: `count(${failsWith('UpgradeHalted')})`,

@@ -87,6 +87,11 @@ const CASES = {
     quiet: [{ [of('phase', 'phase="Deleting"')]: '_x160 1+0x20' }],
   },
   AutoprovisionDrainStuck: { fires: [inPhase('Draining')], quiet: [inPhase('Paused')] },
+  AutoprovisionClusterAbandoned: {
+    fires: [{ [of('abandoned')]: 1 }],
+    // A move that was released in time, and one that is still young.
+    quiet: [{ [of('abandoned')]: '_x100 1+0x30 stale' }, { [of('abandoned')]: '_x150 1+0x30' }],
+  },
   AutoprovisionUpgradeHalted: { fires: [failing('UpgradeHalted')], quiet: [failing('UpgradeQueued')] },
   AutoprovisionPolicyInvalid: {
     fires: [{ 'autoprovision_policy_valid{policy="a"}': 0, 'autoprovision_policy_valid{policy="b"}': 1 }],

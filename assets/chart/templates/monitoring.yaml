@@ -96,6 +96,14 @@ spec:
           annotations:
             summary: "{{ "{{" }} $labels.hosted_cluster }} has been draining for two hours."
             runbook: "docs/operations.md#autoprovisiondrainstuck"
+        - alert: "AutoprovisionClusterAbandoned"
+          expr: "max by (hosted_cluster) (autoprovision_cluster_abandoned)"
+          for: "1h"
+          labels:
+            severity: "warning"
+          annotations:
+            summary: "{{ "{{" }} $labels.hosted_cluster }} went without a deletion, and its machines may still be running."
+            runbook: "docs/operations.md#autoprovisionclusterabandoned"
         - alert: "AutoprovisionUpgradeHalted"
           expr: "count(autoprovision_cluster_condition_failing{reason=\"UpgradeHalted\"})"
           for: "15m"
