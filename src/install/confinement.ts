@@ -22,8 +22,6 @@ import {
 import { PLATFORM_ACCESS } from './platforms.ts';
 import { CONFINED_RULES } from './rbac.ts';
 
-export const CONFINEMENT = `${OPERATOR}-confinement`;
-
 interface Limit {
   /** Which requests it is about. */
   when: string;
@@ -114,8 +112,7 @@ const LIMITS: Limit[] = [
 
 export function confinement(namespace: string): Manifest[] {
   const written = CONFINED_RULES.filter(({ verbs }) => verbs.some((verb) => !READ.includes(verb)));
-  const username = `system:serviceaccount:${namespace}:${OPERATOR}`;
-  return admissionPolicy(CONFINEMENT, 'Deny', {
+  return admissionPolicy(`${OPERATOR}-confinement`, 'Deny', {
     matchConstraints: {
       resourceRules: written.map(({ apiGroups, resources }) => ({
         apiGroups,
@@ -124,7 +121,7 @@ export function confinement(namespace: string): Manifest[] {
         operations: ['CREATE', 'UPDATE', 'DELETE'],
       })),
     },
-    matchConditions: [{ name: 'operator', expression: `request.userInfo.username == ${cel(username)}` }],
+    matchConditions: [{ name: 'operator', expression: isOperator(namespace) }],
     variables: Object.entries(variables(namespace)).map(([name, expression]) => ({ name, expression })),
     validations: LIMITS.map(({ when, require, message }) => ({
       expression: `!(${when}) || (${require})`,
@@ -132,6 +129,11 @@ export function confinement(namespace: string): Manifest[] {
       reason: 'Forbidden',
     })),
   });
+}
+
+/** In CEL: the request comes from the operator's ServiceAccount. */
+export function isOperator(namespace: string): string {
+  return `request.userInfo.username == ${cel(`system:serviceaccount:${namespace}:${OPERATOR}`)}`;
 }
 
 function variables(namespace: string): Record<string, string> {

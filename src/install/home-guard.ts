@@ -2,6 +2,7 @@ import { ANNOTATIONS, GROUP, HOME_LABEL, OPERATOR } from '../api/names.ts';
 import { Policies } from '../api/policy.ts';
 import { admissionPolicy, cel } from '../kube/admission.ts';
 import type { Manifest } from '../kube/resources.ts';
+import { isOperator } from './confinement.ts';
 
 /**
  * A cluster's home namespace gets its tokens, and its record picks the image that runs there. Its name
@@ -14,7 +15,7 @@ export function homeGuard(namespace: string): Manifest[] {
   );
   const allowed = [
     `(oldObject != null && ${[`labels[?${cel(HOME_LABEL)}]`, ...ours].map(same).join(' && ')})`,
-    `request.userInfo.username == ${cel(`system:serviceaccount:${namespace}:${OPERATOR}`)}`,
+    isOperator(namespace),
     `authorizer.group(${cel(GROUP)}).resource(${cel(Policies.plural)}).check('update').allowed()`,
   ];
   return admissionPolicy(`${OPERATOR}-home-namespaces`, 'Deny', {

@@ -1,10 +1,11 @@
-import { mkdirSync, readdirSync, renameSync, rmSync, writeFileSync } from 'node:fs';
-import { dirname, join } from 'node:path';
+import { mkdirSync, readdirSync, rmSync } from 'node:fs';
+import { join } from 'node:path';
 import * as z from 'zod';
 import type { KubeClient } from '../kube/client.ts';
 import { Base64Text, StringMap } from '../kube/objects.ts';
 import { ConfigMaps, Secrets, type Ref } from '../kube/resources.ts';
 import { scratchFolder } from './processes.ts';
+import { replaceFile } from './state/records.ts';
 
 const Source = z.looseObject({
   items: z.array(z.object({ key: z.string(), path: z.string() })).optional(),
@@ -94,20 +95,12 @@ export class PodFiles {
       const data = await this.#read(source.name, Boolean(secret));
       if (!data && !source.optional) throw new Error(`volume ${name}: "${source.name}" not found`);
       const items = source.items ?? Object.keys(data ?? {}).map((key) => ({ key, path: key }));
-      for (const { key, path } of items) this.#replace(join(folder, path), data?.[key] ?? '');
+      for (const { key, path } of items) replaceFile(join(folder, path), this.mapPaths(data?.[key] ?? ''));
       for (const file of readdirSync(folder)) {
         if (!items.some(({ path }) => path.split('/')[0] === file))
           rmSync(join(folder, file), { recursive: true });
       }
     }
-  }
-
-  /** In one step, so that a reader never sees half a token. */
-  #replace(path: string, content: string): void {
-    const draft = join(this.#folder, '.draft');
-    mkdirSync(dirname(path), { recursive: true });
-    writeFileSync(draft, this.mapPaths(content), { mode: 0o600 });
-    renameSync(draft, path);
   }
 
   async #read(name: string, isSecret: boolean): Promise<Record<string, string> | undefined> {

@@ -11,7 +11,7 @@ import { Network } from './network.ts';
 import { isNodeAddress, SUBNET } from './subnet.ts';
 
 /** A real kubelet and containerd in namespaces of their own, seen from outside. */
-export class ContainerNode {
+class ContainerNode {
   /** The node's root folder. */
   readonly disk: string;
   #program: Program | undefined;
