@@ -6,7 +6,7 @@ import { timestamp } from '../../src/kube/text.ts';
 import { NodeClaims } from '../../src/providers/karpenter/claims.ts';
 import { identityOf, providerIdOf, type Instance } from '../../src/sandbox/aws/instances.ts';
 import { BOOTSTRAPPER } from '../../src/sandbox/csr.ts';
-import { digest } from '../../src/sandbox/digest.ts';
+import { digest } from '../../src/kube/digest.ts';
 import { HASH, HASH_VERSION } from '../../src/sandbox/karpenter/api.ts';
 import { buildCsr } from '../../src/sandbox/pki.ts';
 

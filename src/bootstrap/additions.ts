@@ -1,18 +1,7 @@
 // What can be added to userdata of either format.
 import * as z from 'zod';
 import type { Additions } from '../contracts/userdata.ts';
-import { describeIssues } from '../kube/objects.ts';
-
-/** Userdata or an addition cannot be used. The message names the field, and never quotes content. */
-export class UserDataError extends Error {
-  override name = 'UserDataError';
-}
-
-export function checked<T>(what: string, schema: z.ZodType<T>, value: unknown): T {
-  const result = schema.safeParse(value);
-  if (!result.success) throw new UserDataError(`${what}: ${describeIssues(result.error)}`);
-  return result.data;
-}
+import { checked } from './errors.ts';
 
 const Path = z
   .string()
@@ -45,12 +34,4 @@ export function checkAdditions(additions: Additions): Additions {
 /** Later items replace earlier ones of the same key, in the earlier one's place. */
 export function lastByKey<T>(items: T[], keyOf: (item: T) => string): T[] {
   return [...new Map(items.map((item) => [keyOf(item), item])).values()];
-}
-
-/** Many times a real JoinConfiguration. */
-const MAX_YAML_BYTES = 32 * 1024;
-
-/** A cluster's owner writes what we parse, and the parser, which blocks every other cluster, takes seconds a megabyte. */
-export function checkYamlSize(what: string, text: string): void {
-  if (text.length > MAX_YAML_BYTES) throw new UserDataError(`${what}: larger than ${MAX_YAML_BYTES} bytes`);
 }

@@ -2,7 +2,8 @@ import { isScalar, parseDocument } from 'yaml';
 import * as z from 'zod';
 import type { Additions, File, Unit, UserData } from '../contracts/userdata.ts';
 import { base64 } from '../kube/objects.ts';
-import { checkYamlSize, checkAdditions, UserDataError } from './additions.ts';
+import { checkAdditions } from './additions.ts';
+import { checkYamlSize, UserDataError } from './errors.ts';
 import { DETECTED, writeParts, type Part } from './mime.ts';
 import { STAMP_HEADER } from './stamp.ts';
 

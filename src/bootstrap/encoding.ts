@@ -1,7 +1,7 @@
 import { createHash } from 'node:crypto';
 import { unescapeBuffer } from 'node:querystring';
 import { gunzipSync, gzipSync } from 'node:zlib';
-import { UserDataError } from './additions.ts';
+import { UserDataError } from './errors.ts';
 
 /** Twice what a Secret can hold. */
 const MAX_UNPACKED_BYTES = 2 * 1024 * 1024;

@@ -1,5 +1,6 @@
 import { posix } from 'node:path';
-import { checked, lastByKey, UserDataError } from './additions.ts';
+import { lastByKey } from './additions.ts';
+import { checked, UserDataError } from './errors.ts';
 import { dataUrl } from './encoding.ts';
 import { Config, IGNITION_VERSION } from './ignition-config.ts';
 import { ConfigV2 } from './ignition-v2.ts';

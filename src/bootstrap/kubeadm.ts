@@ -3,7 +3,7 @@ import { isMap, isScalar, isSeq, parseAllDocuments, type Document, type YAMLSeq 
 import * as z from 'zod';
 import type { UserData } from '../contracts/userdata.ts';
 import { canonicalJson } from '../kube/digest.ts';
-import { checked, checkYamlSize, UserDataError } from './additions.ts';
+import { checked, checkYamlSize, UserDataError } from './errors.ts';
 
 /** Where Cluster API puts the JoinConfiguration. */
 export const JOIN_FILES = {

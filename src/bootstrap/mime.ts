@@ -1,6 +1,6 @@
 // Multipart userdata, as far as cloud-init reads it.
 import { isAscii } from 'node:buffer';
-import { UserDataError } from './additions.ts';
+import { UserDataError } from './errors.ts';
 import { gunzip, gzip } from './encoding.ts';
 
 export interface Part {

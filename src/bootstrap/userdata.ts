@@ -1,7 +1,7 @@
 import * as z from 'zod';
 import type { UserData } from '../contracts/userdata.ts';
 import { jsonText } from '../kube/objects.ts';
-import { checked, UserDataError } from './additions.ts';
+import { checked, UserDataError } from './errors.ts';
 import { CloudInit } from './cloud-init.ts';
 import { Config, Ignition } from './ignition-config.ts';
 import { translate } from './ignition-translate.ts';

@@ -1,6 +1,6 @@
 import * as z from 'zod';
 import type { Settings } from '../api/settings.ts';
-import { UserDataError } from '../bootstrap/additions.ts';
+import { UserDataError } from '../bootstrap/errors.ts';
 import { pack, sweep, TooLarge, type Packed } from '../bootstrap/pack.ts';
 import type { PayloadStore } from '../bootstrap/store.ts';
 import { readUserData } from '../bootstrap/userdata.ts';

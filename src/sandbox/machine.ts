@@ -1,7 +1,7 @@
 import { isIP } from 'node:net';
 import { setTimeout as sleep } from 'node:timers/promises';
 import * as z from 'zod';
-import { bearerToken } from '../bootstrap/ignition.ts';
+import { bearerToken } from '../bootstrap/token.ts';
 import type { KubeClient } from '../kube/client.ts';
 import { ignoring, messageOf } from '../kube/errors.ts';
 import { inlineEndpoint, parseInlineKubeconfig, type InlineKubeconfig } from '../kube/inline-kubeconfig.ts';

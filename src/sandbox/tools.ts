@@ -1,9 +1,11 @@
-import { accessSync, constants, existsSync } from 'node:fs';
+import { createHash } from 'node:crypto';
+import { accessSync, constants, existsSync, readFileSync } from 'node:fs';
 import { mkdir, readdir, rm, writeFile } from 'node:fs/promises';
 import { homedir } from 'node:os';
 import { delimiter, join } from 'node:path';
 import { lock } from 'proper-lockfile';
 import { messageOf } from '../kube/errors.ts';
+import { packagePath } from '../kube/package-files.ts';
 import { run, scratchFolder } from './processes.ts';
 
 const TOOL_NAMES = ['etcd', 'kube-apiserver', 'kube-controller-manager', 'kubectl'] as const;
@@ -68,6 +70,29 @@ export async function debianPackages(name: string, packages: string[]): Promise<
     await run('apt-get', [...options, 'update']);
     await run('apt-get', [...options, 'download', ...packages], { cwd });
     for (const archive of await readdir(cwd)) await run('dpkg-deb', ['--extract', archive, folder], { cwd });
+  });
+  return folder;
+}
+
+/** Builds packages that `hack/<name>/go.mod` pins, by binary name, once per user. Resolves to their folder. */
+export async function buildGoTools(name: string, packages: Record<string, string>): Promise<string> {
+  const cwd = packagePath(join('hack', name));
+  const pins = createHash('sha256')
+    .update(readFileSync(join(cwd, 'go.mod')))
+    .digest('hex');
+  const folder = join(cacheFolder(), `${name}-${pins.slice(0, 12)}`);
+  await installOnce(folder, async () => {
+    process.stderr.write(`Building ${name} into ${folder}. This takes a few minutes, once.\n`);
+    try {
+      for (const [binary, source] of Object.entries(packages)) {
+        const args = ['build', '-trimpath', '-ldflags=-s -w', '-o', join(folder, binary), source];
+        await run('go', args, { cwd, env: { ...process.env, CGO_ENABLED: '0' } });
+      }
+    } catch (error) {
+      throw new Error(`cannot build ${name}, which needs Go 1.26.6 or later: ${messageOf(error)}`, {
+        cause: error,
+      });
+    }
   });
   return folder;
 }

@@ -8,7 +8,7 @@ import { ProvisionValues } from '../../src/providers/azure/bootstrap/profile.ts'
 import { askBootstrapServer, provisionValues } from '../../src/sandbox/azure/request.ts';
 import { Command } from '../../src/sandbox/operator.ts';
 import { Program, scratchFolder } from '../../src/sandbox/processes.ts';
-import { buildGoTools } from '../../src/sandbox/real/programs.ts';
+import { buildGoTools } from '../../src/sandbox/tools.ts';
 import { ARM_TOKEN, filesAfterBoot, serve, serverOptions, startSidecar } from '../support/azure.ts';
 import { TOKEN } from '../support/kubeadm-data.ts';
 import { upstreamFile } from './karpenter/parity.ts';

@@ -1,6 +1,6 @@
 // What the operator does when a token, a node class or a whole cluster goes away under it.
 import { expect, test } from 'vitest';
-import { bearerToken } from '../../src/bootstrap/ignition.ts';
+import { bearerToken } from '../../src/bootstrap/token.ts';
 import { base64, isTrue, WholeObject } from '../../src/kube/objects.ts';
 import { manifest, Pods, Secrets } from '../../src/kube/resources.ts';
 import { timestamp } from '../../src/kube/text.ts';

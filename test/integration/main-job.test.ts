@@ -1,7 +1,7 @@
 import { X509Certificate } from 'node:crypto';
 import { expect, test } from 'vitest';
 import { Policies } from '../../src/api/policy.ts';
-import { bearerToken } from '../../src/bootstrap/ignition.ts';
+import { bearerToken } from '../../src/bootstrap/token.ts';
 import { base64, WholeObject } from '../../src/kube/objects.ts';
 import * as kinds from '../../src/kube/resources.ts';
 import { NodePools } from '../../src/platforms/hypershift/objects.ts';

@@ -1,5 +1,5 @@
 // From Cluster API's worker data to that of a Karpenter node. Pure.
-import { UserDataError } from '../../bootstrap/additions.ts';
+import { UserDataError } from '../../bootstrap/errors.ts';
 import { register } from '../../bootstrap/kubeadm.ts';
 import { readUserData } from '../../bootstrap/userdata.ts';
 import { Blocked } from '../../contracts/blocked.ts';

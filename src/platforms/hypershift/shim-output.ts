@@ -1,4 +1,4 @@
-import { bearerToken } from '../../bootstrap/ignition.ts';
+import { bearerToken } from '../../bootstrap/token.ts';
 import { Blocked } from '../../contracts/blocked.ts';
 import { findCondition } from '../../kube/objects.ts';
 import type { HyperShiftCaches } from './caches.ts';

@@ -1,7 +1,7 @@
 // What a node class should hold. Pure.
 import * as z from 'zod';
 import type { Settings } from '../../api/settings.ts';
-import { withoutToken } from '../../bootstrap/ignition.ts';
+import { withoutToken } from '../../bootstrap/token.ts';
 import { Blocked } from '../../contracts/blocked.ts';
 import type { Bootstrap } from '../../contracts/bootstrap.ts';
 import type { AwsFacts, HostedCluster } from '../../contracts/cluster.ts';

@@ -1,6 +1,6 @@
 // What the bootstrap server is given to serve, or why nothing may launch. Pure.
 import type { Settings } from '../../api/settings.ts';
-import { UserDataError } from '../../bootstrap/additions.ts';
+import { UserDataError } from '../../bootstrap/errors.ts';
 import { register } from '../../bootstrap/kubeadm.ts';
 import { readUserData } from '../../bootstrap/userdata.ts';
 import { Blocked } from '../../contracts/blocked.ts';

@@ -7,7 +7,8 @@ import { READ, rule } from '../../kube/rbac.ts';
 import { ClusterRoleBindings, ClusterRoles, manifest, type Manifest } from '../../kube/resources.ts';
 import { parseManifests, type Cluster } from '../cluster.ts';
 import { freePort, Program, run, scratchFolder } from '../processes.ts';
-import { buildGoTools, ensurePython, isolated } from '../real/programs.ts';
+import { ensurePython, isolated } from '../real/programs.ts';
+import { buildGoTools } from '../tools.ts';
 import { ControlPlanes, withContract } from './api.ts';
 
 const MODULE = 'sigs.k8s.io/cluster-api';

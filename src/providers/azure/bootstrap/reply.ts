@@ -1,6 +1,6 @@
 // From the cluster's join data and one request, to what one VM boots with. Pure.
 import * as z from 'zod';
-import { UserDataError } from '../../../bootstrap/additions.ts';
+import { UserDataError } from '../../../bootstrap/errors.ts';
 import { register } from '../../../bootstrap/kubeadm.ts';
 import type { UserData } from '../../../contracts/userdata.ts';
 import { base64 } from '../../../kube/objects.ts';

@@ -1,6 +1,6 @@
 // Each request carries a live ARM token. Of its headers only the content type is read, and its path is never repeated.
 import { createServer, type IncomingMessage, type Server, type ServerResponse } from 'node:http';
-import { UserDataError } from '../../../bootstrap/additions.ts';
+import { UserDataError } from '../../../bootstrap/errors.ts';
 import { log } from '../../../kube/log.ts';
 import { describeIssues } from '../../../kube/objects.ts';
 import { oneLine } from '../../../kube/text.ts';

@@ -1,3 +1,4 @@
+// The token in userdata, which changes while all else stays.
 import * as z from 'zod';
 import { jsonText } from '../kube/objects.ts';
 import { stampOf } from './stamp.ts';
