@@ -9,7 +9,7 @@ import {
   UPGRADES_CONFIGMAP,
 } from '../api/names.ts';
 import { admissionPolicy, cel } from '../kube/admission.ts';
-import { READ } from '../kube/rbac.ts';
+import { READ, usernameOf } from '../kube/rbac.ts';
 import {
   ConfigMaps,
   Deployments,
@@ -133,7 +133,7 @@ export function confinement(namespace: string): Manifest[] {
 
 /** In CEL: the request comes from the operator's ServiceAccount. */
 export function isOperator(namespace: string): string {
-  return `request.userInfo.username == ${cel(`system:serviceaccount:${namespace}:${OPERATOR}`)}`;
+  return `request.userInfo.username == ${cel(usernameOf({ namespace, name: OPERATOR }))}`;
 }
 
 function variables(namespace: string): Record<string, string> {

@@ -1,4 +1,5 @@
 import { OPERATOR } from '../api/names.ts';
+import { CONFINED, literal, spreadOver } from '../kube/pod.ts';
 import { Deployments, manifest, resource, type Manifest } from '../kube/resources.ts';
 
 const DisruptionBudgets = resource('policy/v1', 'PodDisruptionBudget');
@@ -31,19 +32,15 @@ interface Tuning {
 
 export function operatorDeployment(options: DeploymentOptions, tuning: Tuning = {}): Manifest {
   const selector = { matchLabels: OPERATOR_LABELS };
-  const spreadOver = (topologyKey: string): object => ({
-    topologyKey,
-    maxSkew: 1,
-    whenUnsatisfiable: 'ScheduleAnyway',
-    labelSelector: selector,
-  });
   const pod = {
     serviceAccountName: OPERATOR,
     // A Service named autoprovision-* would otherwise set variables that look like our flags.
     enableServiceLinks: false,
     // No user ID: the image has one, and OpenShift assigns its own.
     securityContext: { runAsNonRoot: true, seccompProfile: { type: 'RuntimeDefault' } },
-    topologySpreadConstraints: ['kubernetes.io/hostname', 'topology.kubernetes.io/zone'].map(spreadOver),
+    topologySpreadConstraints: ['kubernetes.io/hostname', 'topology.kubernetes.io/zone'].map((key) =>
+      spreadOver(key, OPERATOR_LABELS),
+    ),
     containers: [container(options, tuning)],
     ...tuning.pod,
   };
@@ -76,13 +73,7 @@ function container({ namespace, image, port, args }: DeploymentOptions, tuning: 
   return {
     name: 'operator',
     image,
-    // Kubernetes expands $(NAME) in arguments, and reads $$ as $.
-    args: [
-      'run',
-      `--namespace=${namespace}`,
-      `--listen=:${port}`,
-      ...args.map((arg) => arg.split('$').join('$$')),
-    ],
+    args: ['run', `--namespace=${namespace}`, `--listen=:${port}`, ...args.map(literal)],
     env: [
       // Azure's bootstrap server runs from the same image.
       { name: 'AUTOPROVISION_IMAGE', value: image },
@@ -93,11 +84,7 @@ function container({ namespace, image, port, args }: DeploymentOptions, tuning: 
     livenessProbe: { ...probe('/healthz'), failureThreshold: 6 },
     readinessProbe: { ...probe('/readyz'), periodSeconds: 5 },
     resources: tuning.resources ?? OPERATOR_RESOURCES,
-    securityContext: {
-      allowPrivilegeEscalation: false,
-      readOnlyRootFilesystem: true,
-      capabilities: { drop: ['ALL'] },
-    },
+    securityContext: CONFINED,
     terminationMessagePolicy: 'FallbackToLogsOnError',
   };
 }

@@ -20,6 +20,11 @@ export function rule(group: string, resources: string[], verbs: string[], resour
   return { apiGroups: [group], resources, verbs, resourceNames };
 }
 
+/** Who a ServiceAccount is, to an API server and as the subject of its tokens. */
+export function usernameOf(account: { namespace: string; name: string }): string {
+  return `system:serviceaccount:${account.namespace}:${account.name}`;
+}
+
 /** A role and its binding to a ServiceAccount or a group: in one namespace, or without one, in all. */
 export function grant(
   to: { namespace: string; name: string } | { group: string },
