@@ -1,6 +1,6 @@
 // The product as users get it, outside the checkout.
 import { execFileSync, spawn } from 'node:child_process';
-import { cpSync, mkdtempSync, readFileSync, rmSync, symlinkSync, writeFileSync } from 'node:fs';
+import { cpSync, mkdtempSync, readdirSync, readFileSync, rmSync, symlinkSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join, resolve } from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
@@ -50,6 +50,9 @@ test.each([
   const cwd = scratchFolder('project');
   writeFileSync(join(cwd, 'package.json'), '{}');
   await run('npm', ['install', '--no-audit', '--no-fund', '--prefer-offline', await source()], { cwd });
+  expect(readdirSync(join(cwd, 'node_modules')).filter((name) => !name.startsWith('.'))).toEqual([
+    'autoprovision',
+  ]);
   const output = await run(join(cwd, 'node_modules/.bin/autoprovision'), ['sandbox', '--once'], { cwd });
   expect(output).toContain('has joined');
   const notices = readFileSync(join(cwd, 'node_modules/autoprovision/dist/THIRD-PARTY-NOTICES.txt'), 'utf8');
