@@ -8,6 +8,9 @@ function modifiedAt(path) {
 
 if (modifiedAt('node_modules/.package-lock.json') < modifiedAt('package-lock.json')) {
   console.error('Installing npm packages');
-  execFileSync('npm', ['ci', '--include=dev', '--ignore-scripts'], { stdio: 'inherit' });
+  // The only warnings are from ESLint's cache, which asks for Node 22 and which we do not use.
+  execFileSync('npm', ['ci', '--include=dev', '--ignore-scripts', '--no-fund', '--loglevel=error'], {
+    stdio: 'inherit',
+  });
 }
 await import('./build.js');
