@@ -46,7 +46,7 @@ async function start(respond) {
 }
 
 describe.concurrent.each([
-  ...[401, 403, 404, 429, 503].map((code) => [`status ${code}`, status(code), `HTTP status ${code}`]),
+  ...[301, 401, 403, 404, 429, 503].map((code) => [`status ${code}`, status(code), `HTTP status ${code}`]),
   ['an empty list', listing([]), 'the list is empty'],
   ['a broken flag', flag('yes'), 'enabled: '],
   ['a web page', (_, response) => response.setHeader('content-type', 'text/html').end('<p>'), 'ends in /api'],
@@ -108,6 +108,17 @@ test('only reads, with the token and an ETag, and ignores changes to other flags
   );
   expect(new Set(seen)).toEqual(new Set([`GET /api/client/features ${TOKEN}`]));
   expect(unleash.requests[1].headers).toHaveProperty('if-none-match');
+});
+
+test('stays away for as long as a 429 asks, and then polls as before', async () => {
+  const times = [];
+  const unleash = await start((request, response) => {
+    if (times.push(performance.now()) > 1) flag(true)(request, response);
+    else response.writeHead(429, { 'retry-after': '1' }).end();
+  });
+  await unleash.morePolls(12);
+  expect(times[1] - times[0]).toBeGreaterThan(950);
+  expect(unleash.source.answer(cluster)).toBe('on');
 });
 
 test('stop ends a request in flight', async () => {

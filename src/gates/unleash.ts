@@ -1,11 +1,10 @@
-import http from 'node:http';
-import https from 'node:https';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { buildHeaders, getDefaultAgent } from 'unleash-client/lib/request.js';
 import * as z from 'zod';
 import { messageOf } from '../kube/errors.ts';
 import { parseAnswer } from '../kube/exchange.ts';
 import { log } from '../kube/log.ts';
+import { askWeb, retryAfterMs, type WebAnswer } from '../providers/web.ts';
 import { AUTOPROVISION } from './registry.ts';
 import {
   evaluatorOf,
@@ -37,9 +36,11 @@ interface Fetched {
 
 const FIRST_ATTEMPT_MS = 1800;
 const REQUEST_TIMEOUT_MS = 5000;
-const MAX_ANSWER_BYTES = 64 * 1024 * 1024;
 const CLIENT_SPEC_VERSION = '5.2.0';
+const REDIRECTED = ': give the URL that it redirects to';
 const HINTS: Record<number, string> = {
+  301: REDIRECTED,
+  308: REDIRECTED,
   401: ': check UNLEASH_API_TOKEN',
   403: ': check that the URL ends in /api, and that UNLEASH_API_TOKEN is a backend token',
   404: ': check that the URL ends in /api',
@@ -61,6 +62,8 @@ export class UnleashSource {
   #current: { fingerprint: string; evaluate: Evaluator } | undefined;
   #answeredAt: number | undefined;
   #error: string | undefined;
+  /** How long the latest answer asked us to stay away. */
+  #retryAfterMs = 0;
 
   constructor(options: UnleashOptions) {
     if (!z.url({ protocol: /^https?$/ }).safeParse(options.url).success) {
@@ -94,12 +97,19 @@ export class UnleashSource {
 
   async #keepPolling(): Promise<void> {
     const { signal } = this.#stop;
-    while (await sleep(this.#options.intervalMs, true, { signal }).catch(() => false)) await this.#poll();
+    while (!signal.aborted) {
+      const waitMs = Math.max(this.#options.intervalMs, this.#retryAfterMs);
+      await sleep(waitMs, undefined, { signal }).catch(() => undefined);
+      await this.#poll();
+    }
   }
 
   async #poll(): Promise<void> {
     try {
-      this.#fetched = await this.#fetch();
+      this.#retryAfterMs = 0;
+      const answer = await this.#request();
+      this.#retryAfterMs = retryAfterMs(answer.headers['retry-after']) ?? 0;
+      this.#fetched = this.#read(answer);
       this.#answeredAt = performance.now();
       await this.#adopt(this.#fetched.definition);
       if (this.#error) log.info('Unleash answers again');
@@ -125,17 +135,7 @@ export class UnleashSource {
     if (!this.#stop.signal.aborted) this.#options.onChange();
   }
 
-  async #fetch(): Promise<Fetched> {
-    const timeout = AbortSignal.timeout(REQUEST_TIMEOUT_MS);
-    try {
-      return await this.#read(await this.#request(timeout));
-    } catch (error) {
-      if (!timeout.aborted) throw error;
-      throw new Error(`no answer within ${REQUEST_TIMEOUT_MS / 1000} s`, { cause: error });
-    }
-  }
-
-  #request(timeout: AbortSignal): Promise<http.IncomingMessage> {
+  #request(): Promise<WebAnswer> {
     // A token that came from a file ends in a newline.
     const token = this.#options.token?.trim();
     const headers = buildHeaders({
@@ -145,32 +145,20 @@ export class UnleashSource {
       specVersionSupported: CLIENT_SPEC_VERSION,
       custom: token ? { authorization: token } : {},
     });
-    const { get } = this.#url.protocol === 'https:' ? https : http;
-    return new Promise((resolve, reject) => {
-      const options = { headers, agent: getDefaultAgent(this.#url), signal: this.#stop.signal };
-      const request = get(this.#url, options, resolve).on('error', reject);
-      timeout.addEventListener('abort', () => request.destroy());
+    return askWeb({
+      url: this.#url,
+      headers,
+      agent: getDefaultAgent(this.#url),
+      timeoutMs: REQUEST_TIMEOUT_MS,
+      signal: this.#stop.signal,
     });
   }
 
-  async #read(response: http.IncomingMessage): Promise<Fetched> {
-    const body = await readBody(response);
-    const { statusCode = 0, headers } = response;
-    if (statusCode === 304 && this.#fetched) return this.#fetched;
+  #read({ status, headers, text }: WebAnswer): Fetched {
+    if (status === 304 && this.#fetched) return this.#fetched;
     // The body of a refusal stays out of the log: a proxy may echo the token in it.
-    if (statusCode !== 200) throw new Error(`HTTP status ${statusCode}${HINTS[statusCode] ?? ''}`);
+    if (status !== 200) throw new Error(`HTTP status ${status}${HINTS[status] ?? ''}`);
     if (headers['content-type']?.startsWith('text/html')) throw new Error(`got a web page${HINTS[404]}`);
-    return { definition: pickFlag(parseAnswer(body), AUTOPROVISION), etag: headers.etag };
+    return { definition: pickFlag(parseAnswer(text), AUTOPROVISION), etag: headers.etag };
   }
-}
-
-async function readBody(response: AsyncIterable<Buffer>): Promise<string> {
-  const chunks: Buffer[] = [];
-  let size = 0;
-  for await (const chunk of response) {
-    size += chunk.length;
-    if (size > MAX_ANSWER_BYTES) throw new Error(`the answer is larger than ${MAX_ANSWER_BYTES} bytes`);
-    chunks.push(chunk);
-  }
-  return Buffer.concat(chunks).toString();
 }

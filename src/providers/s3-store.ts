@@ -1,9 +1,12 @@
-import { AwsClient } from 'aws4fetch';
+import { AwsV4Signer } from 'aws4fetch';
 import { XMLParser } from 'fast-xml-parser';
+import { HttpsProxyAgent } from 'https-proxy-agent';
+import { getProxyForUrl } from 'proxy-from-env';
 import * as z from 'zod';
 import type { PayloadStore } from '../bootstrap/store.ts';
 import { digest } from '../kube/digest.ts';
 import { messageOf } from '../kube/errors.ts';
+import { askWeb, type WebAnswer, type WebRequest } from './web.ts';
 
 export interface S3Options {
   /** Of the bucket, in either style: https://bucket.host or https://host/bucket. */
@@ -20,7 +23,12 @@ const TIMEOUT_MS = 15_000;
 /** A link is dated back from its expiry by this much, so that it does not depend on when it is made. */
 const LINK_SECONDS = 24 * 3600;
 const PROBE = 'privacy-probe';
+/** How services refuse a read without a signature. Any other failure says nothing of who may read. */
+const REFUSALS = [400, 401, 403, 404];
 
+type SignerOptions = ConstructorParameters<typeof AwsV4Signer>[0];
+
+const Region = z.string().regex(/^[-a-z0-9]{1,32}$/);
 const xml = new XMLParser({ parseTagValue: false, isArray: (name) => name === 'Contents' });
 const Listing = z.object({
   ListBucketResult: z.object({
@@ -34,34 +42,23 @@ export class S3Store implements PayloadStore {
   readonly id: string;
   readonly #options: S3Options;
   readonly #bucket: string;
-  readonly #signer: AwsClient;
 
   constructor(options: S3Options) {
-    const { url, region, accessKeyID: accessKeyId, secretAccessKey, prefix } = options;
-    this.id = digest([url, region, accessKeyId, secretAccessKey, prefix]);
+    const { url, region, accessKeyID, secretAccessKey, prefix } = options;
+    this.id = digest([url, region, accessKeyID, secretAccessKey, prefix]);
     this.#options = options;
     this.#bucket = url.replace(/\/$/, '');
-    this.#signer = new AwsClient({ accessKeyId, secretAccessKey, region, service: 's3' });
   }
 
   async put(name: string, payload: string): Promise<void> {
-    // With something harmless, so that a payload is not public even for a moment.
-    await this.#signed('PUT', this.#url(PROBE), PROBE);
-    const anonymous = await this.#send(new Request(this.#url(PROBE)));
-    await this.delete(PROBE);
-    if (anonymous.ok) throw new Error(`anyone can read from ${this.#bucket}; make the bucket private`);
-    if (![400, 401, 403, 404].includes(anonymous.status)) {
-      throw new Error(
-        `cannot tell whether ${this.#bucket} is private: an anonymous read got status ${anonymous.status}`,
-      );
-    }
+    await this.#checkIsPrivate();
     await this.#signed('PUT', this.#url(name), payload);
   }
 
   async link(name: string, expiresAt: number): Promise<string> {
     const datetime = new Date(expiresAt - LINK_SECONDS * 1000).toISOString().replace(/[-:]|\.\d+/g, '');
     const url = `${this.#url(name)}?X-Amz-Expires=${LINK_SECONDS}`;
-    return (await this.#signer.sign(url, { aws: { signQuery: true, datetime } })).url;
+    return (await this.#sign({ url, signQuery: true, datetime })).url.href;
   }
 
   async list(): Promise<{ name: string; storedAt: number }[]> {
@@ -89,23 +86,57 @@ export class S3Store implements PayloadStore {
     return `${this.#bucket}/${this.#options.prefix}${encodeURIComponent(name)}`;
   }
 
-  async #signed(method: string, url: string, body?: string): Promise<string> {
-    const { ok, status, text } = await this.#send(await this.#signer.sign(url, { method, body }));
-    if (ok) return text;
-    // The rest of an error can quote the signed request.
-    const code = /<Code>(\w+)<\/Code>/.exec(text)?.[1] ?? '';
-    throw new Error(`${this.#bucket} answers ${method} with ${status} ${code}`.trim());
+  /** With something harmless, so that a payload is not public even for a moment. */
+  async #checkIsPrivate(): Promise<void> {
+    const url = this.#url(PROBE);
+    await this.#signed('PUT', url, PROBE);
+    const { status } = await this.#send({ url: new URL(url) });
+    await this.delete(PROBE);
+    if (REFUSALS.includes(status)) return;
+    if (isSuccess(status)) throw new Error(`anyone can read from ${this.#bucket}; make the bucket private`);
+    throw new Error(`cannot tell whether ${this.#bucket} is private: an anonymous read got status ${status}`);
   }
 
-  async #send(request: Request): Promise<{ ok: boolean; status: number; text: string }> {
-    const { signal: stop } = this.#options;
-    const signal = AbortSignal.any([AbortSignal.timeout(TIMEOUT_MS), ...(stop ? [stop] : [])]);
+  #sign(
+    request: Pick<SignerOptions, 'url' | 'method' | 'signQuery' | 'datetime'>,
+  ): ReturnType<AwsV4Signer['sign']> {
+    const { region, accessKeyID: accessKeyId, secretAccessKey } = this.#options;
+    return new AwsV4Signer({ ...request, accessKeyId, secretAccessKey, region, service: 's3' }).sign();
+  }
+
+  async #signed(method: string, url: string, body?: string): Promise<string> {
+    const signed = await this.#sign({ url, method });
+    const answer = await this.#send({
+      url: signed.url,
+      method,
+      headers: Object.fromEntries(signed.headers),
+      body,
+    });
+    if (isSuccess(answer.status)) return answer.text;
+    throw new Error(`${this.#bucket} answers ${method} with ${this.#explain(answer)}`);
+  }
+
+  /** The rest of an error can quote the signed request. */
+  #explain({ status, headers, text }: WebAnswer): string {
+    const code = /<Code>(\w+)<\/Code>/.exec(text)?.[1] ?? '';
+    const region = Region.safeParse(headers['x-amz-bucket-region']).data;
+    const isElsewhere = region && (status === 301 || region !== this.#options.region);
+    const advice = isElsewhere ? `: the bucket is in ${region}, so name that in the url and the region` : '';
+    return `${status} ${code}`.trim() + advice;
+  }
+
+  async #send(request: Pick<WebRequest, 'url' | 'method' | 'headers' | 'body'>): Promise<WebAnswer> {
+    // Only a store on loopback may use plain HTTP.
+    const proxy = request.url.protocol === 'https:' && getProxyForUrl(request.url.href);
+    const agent = proxy ? new HttpsProxyAgent(proxy) : undefined;
     try {
-      const response = await fetch(request, { signal, redirect: 'manual' });
-      return { ok: response.ok, status: response.status, text: await response.text() };
+      return await askWeb({ ...request, agent, timeoutMs: TIMEOUT_MS, signal: this.#options.signal });
     } catch (error) {
-      const cause = error instanceof Error ? (error.cause ?? error) : error;
-      throw new Error(`cannot reach ${this.#bucket}: ${messageOf(cause)}`, { cause: error });
+      throw new Error(`cannot reach ${this.#bucket}: ${messageOf(error)}`, { cause: error });
     }
   }
+}
+
+function isSuccess(status: number): boolean {
+  return status >= 200 && status < 300;
 }

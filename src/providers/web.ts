@@ -1,0 +1,54 @@
+// Plain HTTP, for services that we use without an SDK. Not `fetch`, which takes no proxy on Node 20.
+import { once } from 'node:events';
+import http from 'node:http';
+import https from 'node:https';
+import { withDeadline } from './deadline.ts';
+
+export interface WebRequest {
+  url: URL;
+  method?: string;
+  headers?: http.OutgoingHttpHeaders;
+  body?: string | undefined;
+  agent?: http.Agent | undefined;
+  timeoutMs: number;
+  signal?: AbortSignal | undefined;
+}
+
+export interface WebAnswer {
+  status: number;
+  headers: http.IncomingHttpHeaders;
+  text: string;
+}
+
+const MAX_ANSWER_BYTES = 64 * 1024 * 1024;
+
+/** Follows no redirect, which would take the credentials elsewhere. The timeout covers the body too. */
+export function askWeb({ url, body, timeoutMs, signal: stop, ...options }: WebRequest): Promise<WebAnswer> {
+  return withDeadline(timeoutMs, stop, async (signal) => {
+    const { request } = url.protocol === 'https:' ? https : http;
+    const call = request(url, { ...options, signal });
+    // Once there is a response, reading its body reports the same error.
+    call.on('error', () => undefined).end(body);
+    const [response] = (await once(call, 'response')) as [http.IncomingMessage];
+    return { status: response.statusCode ?? 0, headers: response.headers, text: await readText(response) };
+  });
+}
+
+async function readText(response: AsyncIterable<Buffer>): Promise<string> {
+  const chunks: Buffer[] = [];
+  let size = 0;
+  for await (const chunk of response) {
+    size += chunk.length;
+    if (size > MAX_ANSWER_BYTES) throw new Error(`the answer is larger than ${MAX_ANSWER_BYTES} bytes`);
+    chunks.push(chunk);
+  }
+  return Buffer.concat(chunks).toString();
+}
+
+const LONGEST_RETRY_AFTER_MS = 5 * 60_000;
+
+/** The wait that a Retry-After header asks for, in seconds or as a date. Capped, so that a wrong one does not last. */
+export function retryAfterMs(header = ''): number | undefined {
+  const ms = /^\d+$/.test(header) ? Number(header) * 1000 : Date.parse(header) - Date.now();
+  return ms > 0 ? Math.min(ms, LONGEST_RETRY_AFTER_MS) : undefined;
+}
