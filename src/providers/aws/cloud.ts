@@ -2,7 +2,9 @@ import pMap from 'p-map';
 import type { Cloud, Machine } from '../../contracts/cloud.ts';
 import type { CloudScope } from '../../contracts/provider.ts';
 import { messageOf } from '../../kube/errors.ts';
+import { Allowance } from '../allowance.ts';
 import { CloudCalls, forEachDespiteErrors } from '../cloud-calls.ts';
+import { hiding } from '../hiding.ts';
 import { NODE_POOL_LABEL } from '../karpenter/claims.ts';
 import { clusterTag, instanceID, toMachine } from './machine.ts';
 import type * as sdk from './sdk.ts';
@@ -17,6 +19,14 @@ const TERMINATE = 'ec2:TerminateInstances';
 const MAX_FILTER_VALUES = 200;
 const CONCURRENT_CALLS = 4;
 const RENEW_SESSION_BEFORE_MS = 5 * 60_000;
+/** EC2 gives an account 100 reads in a region, and then 20 a second. The approver keeps a budget of its own. */
+export const LIST_RATE = { burst: 20, refillMs: 1000 };
+/** One instance can cause these, and EC2 then spares the rest of its batch, or of its zone. */
+const INSTANCE_ERRORS = ['OperationNotPermitted', 'InvalidInstanceID.NotFound', 'UnauthorizedOperation'];
+/** A read gets these once its session has expired or been revoked. */
+const SESSION_ERRORS = ['AuthFailure', 'ExpiredToken', 'RequestExpired', 'UnauthorizedOperation'];
+/** What differs each time in a refusal: EC2's encoded reason, and the time at which STS saw an expired token. */
+const VARYING = /\s*Encoded authorization failure message.*|: current date\/time.*/s;
 
 /** One cluster's instances, seen through its own role. */
 export class Ec2Cloud implements Cloud {
@@ -25,6 +35,7 @@ export class Ec2Cloud implements Cloud {
   readonly #target: Ec2Target;
   readonly #scope: CloudScope;
   readonly #calls: CloudCalls;
+  readonly #lists: Allowance;
   #session: sdk.Session | undefined;
   #assuming: Promise<sdk.Session> | undefined;
 
@@ -32,6 +43,7 @@ export class Ec2Cloud implements Cloud {
     this.#target = target;
     this.#scope = scope;
     this.#calls = new CloudCalls(scope, (action, error) => this.#failed(action, error));
+    this.#lists = new Allowance(LIST_RATE, scope.signal);
   }
 
   get failure(): Error | undefined {
@@ -52,6 +64,7 @@ export class Ec2Cloud implements Cloud {
   }
 
   async listOwned(): Promise<Machine[]> {
+    await this.#lists.take();
     const machines = await this.#find({
       [`tag:${clusterTag(this.#target.infraID)}`]: ['owned'],
       'tag-key': [NODE_POOL_LABEL],
@@ -62,13 +75,23 @@ export class Ec2Cloud implements Cloud {
 
   async terminate(machines: Machine[]): Promise<void> {
     const ids = machines.filter(({ owned }) => owned).map(({ id }) => id);
-    const terminate = (batch: string[]): Promise<void> =>
-      this.#call(TERMINATE, (aws, call, session) => aws.terminateInstances(call, session, batch));
+    await forEachDespiteErrors(batchesOf(ids), (batch) => this.#terminateBatch(batch));
+  }
+
+  /** Halves a batch until the instances that EC2 refuses stand alone. Throttling only gets worse with more calls. */
+  async #terminateBatch(ids: string[]): Promise<void> {
+    let code = '';
     try {
-      await forEachDespiteErrors(batchesOf(ids), terminate);
-    } catch {
-      // One protected instance fails its whole batch.
-      await forEachDespiteErrors(ids, (id) => terminate([id]));
+      await this.#call(TERMINATE, (aws, call, session) =>
+        aws.terminateInstances(call, session, ids).catch((error: unknown) => {
+          code = codeOf(error);
+          throw error;
+        }),
+      );
+    } catch (failure) {
+      if (ids.length === 1 || !INSTANCE_ERRORS.includes(code)) throw failure;
+      const halves = batchesOf(ids, Math.ceil(ids.length / 2));
+      await forEachDespiteErrors(halves, (half) => this.#terminateBatch(half));
     }
   }
 
@@ -86,7 +109,9 @@ export class Ec2Cloud implements Cloud {
     const aws = await import('./sdk.ts');
     const call = { region: this.#target.region, signal: this.#scope.signal };
     const session = await this.#currentSession(aws, call);
-    return this.#calls.make(action, () => send(aws, call, session));
+    return this.#calls.make(action, () =>
+      hiding([session.sessionToken, session.secretAccessKey], send(aws, call, session)),
+    );
   }
 
   async #currentSession(aws: typeof sdk, call: sdk.Call): Promise<sdk.Session> {
@@ -96,7 +121,7 @@ export class Ec2Cloud implements Cloud {
       .prepare('sts:AssumeRoleWithWebIdentity', () => {
         const token = this.#scope.token();
         if (!token) throw new Error('the guest has issued no web identity token');
-        return aws.assumeRole(call, this.#target.roleARN, token);
+        return hiding([token], aws.assumeRole(call, this.#target.roleARN, token));
       })
       .finally(() => (this.#assuming = undefined));
     this.#session = await this.#assuming;
@@ -104,19 +129,21 @@ export class Ec2Cloud implements Cloud {
   }
 
   #failed(action: string, error: unknown): string {
-    // The session may have been revoked; if so, the next read shows it.
-    if (action !== TERMINATE) this.#session = undefined;
-    const code = error instanceof Error && error.name !== 'Error' ? `${error.name}: ` : '';
-    // AWS ends a refusal with a blob that differs each time.
-    const cause = messageOf(error).replace(/\s*Encoded authorization failure message.*/s, '');
-    return `${action} as ${this.#target.roleARN} failed: ${code}${cause}`;
+    const code = codeOf(error);
+    if (action !== TERMINATE && SESSION_ERRORS.includes(code)) this.#session = undefined;
+    const cause = messageOf(error).replace(VARYING, '');
+    return `${action} as ${this.#target.roleARN} failed: ${code && `${code}: `}${cause}`;
   }
 }
 
-function batchesOf(ids: string[]): string[][] {
+function codeOf(error: unknown): string {
+  return error instanceof Error && error.name !== 'Error' ? error.name : '';
+}
+
+function batchesOf(ids: string[], size = MAX_FILTER_VALUES): string[][] {
   const batches: string[][] = [];
-  for (let start = 0; start < ids.length; start += MAX_FILTER_VALUES) {
-    batches.push(ids.slice(start, start + MAX_FILTER_VALUES));
+  for (let start = 0; start < ids.length; start += size) {
+    batches.push(ids.slice(start, start + size));
   }
   return batches;
 }

@@ -28,34 +28,52 @@ const Assumed = z.object({
   Expiration: z.date(),
 });
 
-// Clients are cheap and hold a tenant's credentials, so each call makes its own; only connections are shared.
+// Clients are cheap and hold a tenant's credentials, so each call makes its own. They share the connections, by
+// proxy, and what the SDK has learnt of our clock's error.
 const handlers = new Map<string, NodeHttpHandler>();
+let systemClockOffset = 0;
 
-function clientSettings(region: string): {
-  region: string;
-  requestHandler: NodeHttpHandler;
-  defaultsMode: 'standard';
-} {
-  const proxy = getProxyForUrl(process.env.AWS_ENDPOINT_URL ?? `https://ec2.${region}.amazonaws.com`);
+/** Chooses by the request, since only the SDK knows the host for a service, a partition and the endpoint settings. */
+const requestHandler: Pick<NodeHttpHandler, 'handle'> = {
+  handle(request, options) {
+    const { protocol, hostname, port } = request;
+    const proxy = getProxyForUrl(`${protocol}//${hostname}${port ? `:${port}` : ''}`);
+    const handler = handlers.get(proxy) ?? newHandler(proxy);
+    handlers.set(proxy, handler);
+    return handler.handle(request, options);
+  },
+};
+
+// A fixed mode, since "auto" would ask the instance metadata service.
+const CLIENT_SETTINGS = { requestHandler, defaultsMode: 'standard' } as const;
+
+function newHandler(proxy: string): NodeHttpHandler {
   // Unbounded sockets: one tenant's slow calls must not queue another's.
   const pooling = { keepAlive: true, maxSockets: Infinity, maxFreeSockets: 8 };
-  const requestHandler =
-    handlers.get(proxy) ??
-    new NodeHttpHandler({
-      connectionTimeout: 5000,
-      requestTimeout: 15_000,
-      throwOnRequestTimeout: true,
-      httpAgent: pooling,
-      httpsAgent: proxy ? new HttpsProxyAgent(proxy, pooling) : new Agent(pooling),
-    });
-  handlers.set(proxy, requestHandler);
-  // A fixed mode, since "auto" would ask the instance metadata service.
-  return { region, requestHandler, defaultsMode: 'standard' };
+  return new NodeHttpHandler({
+    connectionTimeout: 5000,
+    requestTimeout: 15_000,
+    throwOnRequestTimeout: true,
+    httpAgent: pooling,
+    httpsAgent: proxy ? new HttpsProxyAgent(proxy, pooling) : new Agent(pooling),
+  });
+}
+
+async function withEc2<T>(
+  region: string,
+  credentials: Session,
+  work: (client: EC2Client) => Promise<T>,
+): Promise<T> {
+  const client = new EC2Client({ ...CLIENT_SETTINGS, region, credentials, systemClockOffset });
+  const result = await work(client);
+  systemClockOffset = client.config.systemClockOffset;
+  return result;
 }
 
 export async function assumeRole({ region, signal }: Call, roleARN: string, token: string): Promise<Session> {
   const client = new STSClient({
-    ...clientSettings(region),
+    ...CLIENT_SETTINGS,
+    region,
     // The call is unsigned. This keeps the SDK's default chain, and so the operator's own identity, out of reach.
     credentials: () => Promise.reject(new Error('only web identity may be used')),
   });
@@ -78,13 +96,14 @@ export async function describeInstances(
   credentials: Session,
   filters: Record<string, string[]>,
 ): Promise<unknown[]> {
-  const client = new EC2Client({ ...clientSettings(region), credentials });
   const Filters = Object.entries(filters).map(([Name, Values]) => ({ Name, Values }));
   const instances: unknown[] = [];
   let NextToken: string | undefined;
   do {
     const command = new DescribeInstancesCommand({ Filters, MaxResults: PAGE_SIZE, NextToken });
-    const page = await client.send(command, { abortSignal: signal });
+    const page = await withEc2(region, credentials, (client) =>
+      client.send(command, { abortSignal: signal }),
+    );
     instances.push(...(page.Reservations ?? []).flatMap((reservation) => reservation.Instances ?? []));
     NextToken = page.NextToken;
   } while (NextToken);
@@ -96,6 +115,6 @@ export async function terminateInstances(
   credentials: Session,
   ids: string[],
 ): Promise<void> {
-  const client = new EC2Client({ ...clientSettings(region), credentials });
-  await client.send(new TerminateInstancesCommand({ InstanceIds: ids }), { abortSignal: signal });
+  const command = new TerminateInstancesCommand({ InstanceIds: ids });
+  await withEc2(region, credentials, (client) => client.send(command, { abortSignal: signal }));
 }

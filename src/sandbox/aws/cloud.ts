@@ -7,12 +7,13 @@ import XmlBuilder from 'fast-xml-builder';
 import { digest } from '../../kube/digest.ts';
 import { messageOf } from '../../kube/errors.ts';
 import { closeServer, listenOnLoopback } from '../loopback.ts';
-import { describeInstances, instancesById, listParameter, stateXml } from './ec2.ts';
+import { describeInstances, terminateInstances } from './ec2.ts';
 import { AwsError, Iam, TRUSTED_SUBJECT } from './iam.ts';
 import { newInstance, regionOf, type Instance } from './instances.ts';
 
 const ASSUME_ROLE = 'AssumeRoleWithWebIdentity';
 const SHUTDOWN_MS = 100;
+const MAX_CLOCK_SKEW_MS = 15 * 60_000;
 
 export type Action = typeof ASSUME_ROLE | 'DescribeInstances' | 'TerminateInstances';
 
@@ -23,6 +24,13 @@ export interface Failure {
   /** How many calls fail. Default: all, until `recover`. */
   times?: number;
 }
+
+/** For `fail`: the account has used up its calls. */
+export const THROTTLED: Failure = {
+  code: 'RequestLimitExceeded',
+  message: 'Request limit exceeded.',
+  status: 503,
+};
 
 /** A subnet or a security group. */
 export interface Tagged {
@@ -46,11 +54,17 @@ export class Cloud extends EventEmitter<{ launch: [Instance]; terminate: [Instan
   /** How long a new instance stays out of reads. */
   visibilityDelayMs = 0;
   pageSize = 1000;
+  emptyPages = false;
+  /** How far the cloud's clock is ahead of this machine's, for signatures. */
+  clockOffsetMs = 0;
   url = '';
   readonly #failures = new Map<string, Required<Failure>>();
   readonly #server = createServer((request, response) => {
     this.#answer(request).then(
-      ([status, body]) => response.writeHead(status, { 'content-type': 'text/xml' }).end(xml.build(body)),
+      ([status, body]) => {
+        const date = new Date(Date.now() + this.clockOffsetMs).toUTCString();
+        response.writeHead(status, { 'content-type': 'text/xml', date }).end(xml.build(body));
+      },
       () => response.destroy(),
     );
   });
@@ -157,6 +171,10 @@ export class Cloud extends EventEmitter<{ launch: [Instance]; terminate: [Instan
   #ec2(action: string, query: Map<string, string>, { headers }: IncomingMessage): object {
     const [, accessKeyId = '', region] =
       /Credential=(\w+)\/\d+\/([\w-]+)\//.exec(headers.authorization ?? '') ?? [];
+    const signedAt = String(headers['x-amz-date']).replace(/(....)(..)(..T..)(..)/, '$1-$2-$3:$4:');
+    if (Math.abs(Date.parse(signedAt) - Date.now() - this.clockOffsetMs) > MAX_CLOCK_SKEW_MS) {
+      throw new AwsError('RequestExpired', 'Request has expired');
+    }
     const { account } = this.iam.authenticate(accessKeyId, headers['x-amz-security-token']);
     const visible = [...this.instances.values()].filter(
       (instance) =>
@@ -164,16 +182,9 @@ export class Cloud extends EventEmitter<{ launch: [Instance]; terminate: [Instan
         regionOf(instance.zone) === region &&
         instance.visibleAt <= Date.now(),
     );
-    if (action === 'DescribeInstances') return describeInstances(query, visible, this.pageSize);
-    if (action !== 'TerminateInstances') throw new AwsError('InvalidAction', `The sandbox lacks ${action}`);
-
-    const ids = listParameter(query, 'InstanceId');
-    if (ids.length === 0) throw new AwsError('InvalidParameterCombination', 'No instances specified');
-    const item = instancesById(ids, visible).map((instance) => {
-      const previousState = stateXml(instance.state);
-      this.terminate(instance.id);
-      return { instanceId: instance.id, previousState, currentState: stateXml(instance.state) };
-    });
-    return { instancesSet: { item } };
+    if (action === 'DescribeInstances') return describeInstances(query, visible, this);
+    if (action === 'TerminateInstances')
+      return terminateInstances(query, visible, (id) => this.terminate(id));
+    throw new AwsError('InvalidAction', `The sandbox lacks ${action}`);
   }
 }

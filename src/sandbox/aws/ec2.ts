@@ -2,9 +2,16 @@ import { AwsError } from './iam.ts';
 import { STATE_CODES, vcpusOf, type Instance } from './instances.ts';
 
 const MAX_FILTER_VALUES = 200;
+const MAX_TERMINATED = 1000;
+
+export interface Paging {
+  pageSize: number;
+  /** Each page is preceded by one that holds nothing but a token, as a filtered read can be. */
+  emptyPages: boolean;
+}
 
 /** The members of a list parameter: `InstanceId.1`, `InstanceId.2` and so on. */
-export function listParameter(query: Map<string, string>, prefix: string, suffix = ''): string[] {
+function listParameter(query: Map<string, string>, prefix: string, suffix = ''): string[] {
   const values: string[] = [];
   for (;;) {
     const value = query.get(`${prefix}.${values.length + 1}${suffix}`);
@@ -14,7 +21,7 @@ export function listParameter(query: Map<string, string>, prefix: string, suffix
 }
 
 /** One bad id fails the whole call. */
-export function instancesById(ids: string[], instances: Instance[]): Instance[] {
+function instancesById(ids: string[], instances: Instance[]): Instance[] {
   return ids.map((id) => {
     if (!/^i-([0-9a-f]{8}|[0-9a-f]{17})$/.test(id)) {
       throw new AwsError('InvalidInstanceID.Malformed', `Invalid id: "${id}"`);
@@ -25,7 +32,7 @@ export function instancesById(ids: string[], instances: Instance[]): Instance[] 
   });
 }
 
-export function describeInstances(query: Map<string, string>, visible: Instance[], pageSize: number): object {
+export function describeInstances(query: Map<string, string>, visible: Instance[], paging: Paging): object {
   const ids = listParameter(query, 'InstanceId');
   const maxResults = query.get('MaxResults');
   if (maxResults !== undefined && ids.length > 0) {
@@ -39,12 +46,39 @@ export function describeInstances(query: Map<string, string>, visible: Instance[
   const matching = (ids.length > 0 ? instancesById(ids, visible) : visible).filter((instance) =>
     filters.every((passes) => passes(instance)),
   );
-  const start = Number(query.get('NextToken') ?? 0);
-  const end = start + Math.min(pageSize, Number(maxResults ?? Infinity));
+  const [, offset, afterEmpty] = /^(\d+)(\+)?$/.exec(query.get('NextToken') ?? '0') ?? [];
+  if (!offset) throw new AwsError('InvalidPaginationToken', 'The token is not valid');
+  if (paging.emptyPages && !afterEmpty) return { reservationSet: '', nextToken: `${offset}+` };
+  const start = Number(offset);
+  const end = start + Math.min(paging.pageSize, Number(maxResults ?? Infinity));
   return {
     reservationSet: { item: matching.slice(start, end).map(reservationXml) },
     nextToken: end < matching.length ? end : undefined,
   };
+}
+
+export function terminateInstances(
+  query: Map<string, string>,
+  visible: Instance[],
+  end: (id: string) => void,
+): object {
+  const ids = listParameter(query, 'InstanceId');
+  if (ids.length === 0) throw new AwsError('InvalidParameterCombination', 'No instances specified');
+  if (ids.length > MAX_TERMINATED) {
+    throw new AwsError('InvalidParameterValue', `A call ends at most ${MAX_TERMINATED} instances`);
+  }
+  const instances = instancesById(ids, visible);
+  const refused = instances.filter(({ terminationProtected }) => terminationProtected);
+  const item = instances
+    .filter(({ zone }) => !refused.some((other) => other.zone === zone))
+    .map((instance) => {
+      const previousState = stateXml(instance.state);
+      end(instance.id);
+      return { instanceId: instance.id, previousState, currentState: stateXml(instance.state) };
+    });
+  const [first] = refused;
+  if (first) throw new AwsError('OperationNotPermitted', `The instance '${first.id}' may not be terminated`);
+  return { instancesSet: { item } };
 }
 
 function readFilters(query: Map<string, string>): ((instance: Instance) => boolean)[] {
@@ -78,7 +112,7 @@ function filterField(name: string): (instance: Instance) => (string | undefined)
   throw new AwsError('InvalidParameterValue', `The filter '${name}' is invalid`);
 }
 
-export function stateXml(state: Instance['state']): object {
+function stateXml(state: Instance['state']): object {
   return { code: STATE_CODES[state], name: state };
 }
 

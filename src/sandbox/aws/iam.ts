@@ -87,7 +87,10 @@ export class Iam {
       if (!key) throw new Error('the account has no OpenID Connect provider for its issuer');
       return (await jwtVerify(token, key, { audience })).payload;
     } catch (error) {
-      if (error instanceof errors.JWTExpired) throw new AwsError('ExpiredTokenException', 'Token expired');
+      if (error instanceof errors.JWTExpired) {
+        const times = `current date/time ${Math.floor(Date.now() / 1000)}, expiration ${error.payload.exp ?? 0}`;
+        throw new AwsError('ExpiredTokenException', `Token expired: ${times}`);
+      }
       throw new AwsError('InvalidIdentityToken', `The web identity token is not valid: ${String(error)}`);
     }
   }

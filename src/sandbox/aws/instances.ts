@@ -33,6 +33,8 @@ export interface Instance {
   publicIp?: string;
   publicDnsName?: string;
   tags: Record<string, string>;
+  /** TerminateInstances then fails, and spares every instance of the call in this one's zone. */
+  terminationProtected?: boolean;
   /** Not encoded. An instance without it boots no machine. */
   userData?: string | undefined;
 }
