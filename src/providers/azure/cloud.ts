@@ -2,14 +2,17 @@ import * as z from 'zod';
 import type { Cloud, Machine, Obstacle } from '../../contracts/cloud.ts';
 import type { CloudScope } from '../../contracts/provider.ts';
 import { messageOf } from '../../kube/errors.ts';
+import { Allowance } from '../allowance.ts';
 import { CloudCalls, forEachDespiteErrors } from '../cloud-calls.ts';
 import { groupObstacle, NetworkInterface, SecurityGroup, toMachines, VirtualMachine } from './records.ts';
 import type { Arm } from './sdk.ts';
 import { providerIDPrefix, type Azure } from './settings.ts';
 
+/** All clusters of a subscription share 300 lists of VMs a minute in a region. */
+export const VM_LIST_RATE = { burst: 20, refillMs: 5000 };
 const VM_NAME = /^aks-[-.a-z0-9]{1,60}$/;
-/** Entra ends a refusal with ids and a time that differ with each call. */
-const TRACE = /\s*(Trace ID|Correlation ID|Timestamp):\s*[-\w]+( [\d:]+Z)?/g;
+/** Entra's refusals hold ids and times that differ with each call. */
+const TRACE = /\s*(Trace ID|Correlation ID|Timestamp):\s*[-\w]+( [\d:]+Z)?|\s*Current time: \S+/g;
 
 /** The VMs of one cluster's node resource group, seen through its own identity. */
 export class AzureCloud implements Cloud {
@@ -18,12 +21,14 @@ export class AzureCloud implements Cloud {
   readonly #infraID: string;
   readonly #scope: CloudScope;
   readonly #calls: CloudCalls;
+  readonly #vmLists: Allowance;
   #arm: Promise<Arm> | undefined;
 
   constructor(azure: Azure, infraID: string, scope: CloudScope) {
     this.#azure = azure;
     this.#infraID = infraID;
     this.#scope = scope;
+    this.#vmLists = new Allowance(VM_LIST_RATE, scope.signal);
     this.#calls = new CloudCalls(
       scope,
       (action, error) =>
@@ -44,16 +49,24 @@ export class AzureCloud implements Cloud {
   }
 
   async probe(): Promise<void> {
-    await this.#machines();
+    await this.#call('azure:ListMachines', (arm) =>
+      Promise.all([this.#listVms(arm), arm.networkInterfaces()]),
+    );
   }
 
-  async describe(ids: string[]): Promise<Machine[]> {
+  /** Two lists at most, however many machines are joining. */
+  describe(ids: string[]): Promise<Machine[]> {
     const wanted = new Set(ids);
-    return (await this.#calls.announcing(() => this.#machines())).filter(({ id }) => wanted.has(id));
+    const list = async (arm: Arm): Promise<Machine[]> => {
+      const vms = (await this.#listVms(arm)).filter(({ name }) => wanted.has(name.toLowerCase()));
+      if (vms.length === 0) return [];
+      return toMachines(vms, z.array(NetworkInterface).parse(await arm.networkInterfaces()), this.#infraID);
+    };
+    return this.#calls.announcing(() => this.#call('azure:ListMachines', list));
   }
 
   async listOwned(): Promise<Machine[]> {
-    const vms = await this.#call('azure:ListVirtualMachines', listVms);
+    const vms = await this.#call('azure:ListVirtualMachines', (arm) => this.#listVms(arm));
     return toMachines(vms, [], this.#infraID).filter(({ owned }) => owned);
   }
 
@@ -66,18 +79,15 @@ export class AzureCloud implements Cloud {
 
   obstacle(): Promise<Obstacle | undefined> {
     return this.#call('azure:ListResourceGroup', async (arm) => {
-      const [vms, groups] = await Promise.all([listVms(arm), arm.securityGroups()]);
+      const [vms, groups] = await Promise.all([this.#listVms(arm), arm.securityGroups()]);
       const securityGroups = z.array(SecurityGroup).parse(groups);
       return groupObstacle({ name: this.#azure.nodeResourceGroup, vms, securityGroups }, this.#infraID);
     });
   }
 
-  /** Two lists, however many machines are joining. */
-  #machines(): Promise<Machine[]> {
-    return this.#call('azure:ListMachines', async (arm) => {
-      const [vms, interfaces] = await Promise.all([listVms(arm), arm.networkInterfaces()]);
-      return toMachines(vms, z.array(NetworkInterface).parse(interfaces), this.#infraID);
-    });
+  async #listVms(arm: Arm): Promise<VirtualMachine[]> {
+    await this.#vmLists.take();
+    return z.array(VirtualMachine).parse(await arm.virtualMachines());
   }
 
   #call<T>(action: string, send: (arm: Arm) => Promise<T>): Promise<T> {
@@ -91,8 +101,4 @@ export class AzureCloud implements Cloud {
     ));
     return this.#calls.make(action, async () => send(await arm));
   }
-}
-
-async function listVms(arm: Arm): Promise<VirtualMachine[]> {
-  return z.array(VirtualMachine).parse(await arm.virtualMachines());
 }

@@ -1,24 +1,36 @@
 // Every call that we make to Azure. Loaded on first use, since the SDK is large.
-import { ComputeManagementClient } from '@azure/arm-compute';
+import { ComputeManagementClient, type ComputeManagementClientOptionalParams } from '@azure/arm-compute';
 import { NetworkManagementClient } from '@azure/arm-network';
-import { ClientAssertionCredential } from '@azure/identity';
+import { ClientAssertionCredential, type AccessToken } from '@azure/identity';
 import * as z from 'zod';
+import { withDeadline } from '../deadline.ts';
+import { hiding } from '../hiding.ts';
+import { retryAfterMs } from '../web.ts';
 import type { Azure } from './settings.ts';
+
+type AddedPolicy = NonNullable<ComputeManagementClientOptionalParams['additionalPolicies']>[number];
 
 const PUBLIC_ARM = 'https://management.azure.com';
 const CALL_TIMEOUT_MS = 60_000;
+/** After a 429 that names no time. */
+const USUAL_HOLD_MS = 5000;
+const RETRIES = { maxRetries: 1 };
 
 const GroupNotFound = z.object({ code: z.literal('ResourceGroupNotFound') });
 
 /** One resource group, reached with one cluster's federated token and no other credential. */
 export class Arm {
+  readonly #endpoint = process.env.AZURE_RESOURCE_MANAGER_URL ?? PUBLIC_ARM;
+  readonly #entra: ClientAssertionCredential;
   readonly #compute: ComputeManagementClient;
   readonly #network: NetworkManagementClient;
   readonly #group: string;
   readonly #signal: AbortSignal;
+  readonly #token: () => string;
+  #accessToken: AccessToken | null = null;
 
   constructor(azure: Azure, token: () => string, signal: AbortSignal) {
-    const credential = new ClientAssertionCredential(
+    this.#entra = new ClientAssertionCredential(
       azure.tenantID,
       azure.clientID,
       () => Promise.resolve(token()),
@@ -26,15 +38,22 @@ export class Arm {
         authorityHost: process.env.AZURE_AUTHORITY_HOST,
         // It would ask the public cloud about any other authority.
         disableInstanceDiscovery: true,
-        retryOptions: { maxRetries: 1 },
+        retryOptions: RETRIES,
       },
     );
-    const endpoint = process.env.AZURE_RESOURCE_MANAGER_URL ?? PUBLIC_ARM;
-    const options = { endpoint, retryOptions: { maxRetries: 1 } };
+    // The clients renew tokens in the background, where a failure is an unhandled rejection and ends the process.
+    // So `#call` signs in, and they get a credential that cannot fail.
+    const credential = { getToken: () => Promise.resolve(this.#accessToken) };
+    const options = {
+      endpoint: this.#endpoint,
+      retryOptions: RETRIES,
+      additionalPolicies: [holdWhileThrottled()],
+    };
     this.#compute = new ComputeManagementClient(credential, azure.subscriptionID, options);
     this.#network = new NetworkManagementClient(credential, azure.subscriptionID, options);
     this.#group = azure.nodeResourceGroup;
     this.#signal = signal;
+    this.#token = token;
   }
 
   virtualMachines(): Promise<unknown[]> {
@@ -69,18 +88,28 @@ export class Arm {
     });
   }
 
-  /** Not AbortSignal.any: Node 20 keeps each signal made from a long-lived one. */
-  async #call<T>(send: (options: { abortSignal: AbortSignal }) => Promise<T>): Promise<T> {
-    this.#signal.throwIfAborted();
-    const call = new AbortController();
-    const abort = (): void => call.abort();
-    const timer = setTimeout(abort, CALL_TIMEOUT_MS);
-    this.#signal.addEventListener('abort', abort);
-    try {
-      return await send({ abortSignal: call.signal });
-    } finally {
-      clearTimeout(timer);
-      this.#signal.removeEventListener('abort', abort);
-    }
+  #call<T>(send: (options: { abortSignal: AbortSignal }) => Promise<T>): Promise<T> {
+    return withDeadline(CALL_TIMEOUT_MS, this.#signal, async (abortSignal) => {
+      // From the credential's cache, until shortly before it expires.
+      const scope = `${this.#endpoint}/.default`;
+      this.#accessToken = await hiding([this.#token()], this.#entra.getToken(scope, { abortSignal }));
+      return hiding([this.#accessToken.token], send({ abortSignal }));
+    });
   }
+}
+
+/** The SDK would sleep through Retry-After inside a pass, and forget it by the next call. */
+function holdWhileThrottled(): AddedPolicy {
+  // ARM counts reads and deletes apart.
+  const heldUntil = new Map<string, number>();
+  const sendRequest: AddedPolicy['policy']['sendRequest'] = async (request, next) => {
+    if (Date.now() >= (heldUntil.get(request.method) ?? 0)) {
+      const response = await next(request);
+      if (response.status !== 429) return response;
+      const holdMs = retryAfterMs(response.headers.get('retry-after')) ?? USUAL_HOLD_MS;
+      heldUntil.set(request.method, Date.now() + holdMs);
+    }
+    throw new Error('Azure is throttling calls; they resume when it allows');
+  };
+  return { policy: { name: 'holdWhileThrottled', sendRequest }, position: 'perRetry' };
 }

@@ -9,6 +9,7 @@ const Complete = AzureSettings.required().partial({ nodeIdentities: true });
 export type Azure = z.infer<typeof Complete>;
 
 const REQUIRED = Object.keys(Complete.shape).filter((field) => field !== 'nodeIdentities');
+const SUBNET_NAMES = /\/virtualNetworks\/[^/]{1,64}\/subnets\/[^/]{1,80}$/i;
 const GROUP_NAME = /^[-\w.]{0,89}[-\w]$/;
 
 export function completeSettings(cluster: HostedCluster, settings: Settings): Settings {
@@ -21,12 +22,16 @@ export function completeSettings(cluster: HostedCluster, settings: Settings): Se
   const result = Complete.safeParse(given);
   if (!result.success) throw new Blocked('InvalidSettings', `azure: ${describeIssues(result.error)}`);
 
-  const nodeResourceGroup = fillIn(result.data.nodeResourceGroup, cluster);
-  if (!GROUP_NAME.test(nodeResourceGroup)) {
-    const name = JSON.stringify(nodeResourceGroup);
-    throw new Blocked('InvalidSettings', `azure.nodeResourceGroup is ${name}, which Azure does not allow`);
-  }
-  const subnetID = fillIn(result.data.subnetID, cluster);
+  const filled = (field: 'nodeResourceGroup' | 'subnetID', allowed: RegExp): string => {
+    const value = fillIn(result.data[field], cluster);
+    if (allowed.test(value)) return value;
+    throw new Blocked(
+      'InvalidSettings',
+      `azure.${field} is ${JSON.stringify(value)}, which Azure does not allow`,
+    );
+  };
+  const nodeResourceGroup = filled('nodeResourceGroup', GROUP_NAME);
+  const subnetID = filled('subnetID', SUBNET_NAMES);
   return { ...settings, azure: { ...result.data, nodeResourceGroup, subnetID } };
 }
 

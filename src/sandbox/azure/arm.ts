@@ -6,7 +6,7 @@ import type { IncomingMessage } from 'node:http';
 import { createServer, type Server } from 'node:https';
 import { join } from 'node:path';
 import { text } from 'node:stream/consumers';
-import { jwtVerify } from 'jose';
+import { errors, jwtVerify } from 'jose';
 import { TRUSTED_SUBJECT, type Issuer } from '../aws/iam.ts';
 import { closeServer, listenOnLoopback } from '../loopback.ts';
 import { Authority } from '../pki.ts';
@@ -49,6 +49,13 @@ export class Arm extends EventEmitter<{ launch: [Vm]; delete: [Vm] }> {
   readonly tokens = new Map<string, string>();
   /** The federated credential of each client id. */
   readonly identities = new Map<string, Issuer>();
+  /** Every call to ARM over HTTP, oldest first. The stand-in Karpenter makes none. */
+  readonly calls: { method: string; path: string }[] = [];
+  /** The scope of every request for a token. */
+  readonly scopes: string[] = [];
+  /** The lifetime of the tokens issued from now on. */
+  tokenSeconds = 3600;
+  #failure: Answer | undefined;
   readonly #groups = new Map<string, ResourceGroup>();
   readonly #server: Server;
   readonly #caFile = join(scratchFolder('azure'), 'ca.crt');
@@ -97,7 +104,12 @@ export class Arm extends EventEmitter<{ launch: [Vm]; delete: [Vm] }> {
     const issuer = tenant === TENANT ? this.identities.get(clientID) : undefined;
     if (!issuer) throw new Error(`AADSTS700016: the directory has no application ${clientID}.`);
     const expected = { issuer: issuer.url, subject: TRUSTED_SUBJECT, audience: 'api://AzureADTokenExchange' };
-    await jwtVerify(assertion, issuer.key, expected).catch(() => {
+    await jwtVerify(assertion, issuer.key, expected).catch((error: unknown) => {
+      if (error instanceof errors.JWTExpired) {
+        throw new Error(
+          `AADSTS700024: the assertion has expired. Current time: ${new Date().toISOString()}, so renew it.`,
+        );
+      }
       throw new Error('AADSTS70021: no federated credential matches the assertion.');
     });
     const token = `arm-${randomBytes(24).toString('hex')}`;
@@ -135,6 +147,15 @@ export class Arm extends EventEmitter<{ launch: [Vm]; delete: [Vm] }> {
     setTimeout(() => group.vms.delete(vm.name), DELETION_MS).unref();
   }
 
+  /** ARM refuses every call until `recover`. */
+  fail(status: number, code: string, headers?: Record<string, string>): void {
+    this.#failure = { ...refusal(status, code), ...(headers && { headers }) };
+  }
+
+  recover(): void {
+    this.#failure = undefined;
+  }
+
   close(): void {
     closeServer(this.#server);
   }
@@ -146,6 +167,8 @@ export class Arm extends EventEmitter<{ launch: [Vm]; delete: [Vm] }> {
     if (url.pathname.endsWith('/.well-known/openid-configuration')) return this.#discovery(tenant);
     if (url.pathname.endsWith('/oauth2/v2.0/token')) return this.#issue(tenant, form);
 
+    this.calls.push({ method: request.method ?? '', path: url.pathname });
+    if (this.#failure) return this.#failure;
     const token = request.headers.authorization?.replace('Bearer ', '') ?? '';
     if (!this.tokens.has(token)) return refusal(401, 'InvalidAuthenticationToken');
     if (!url.searchParams.has('api-version')) return refusal(400, 'MissingApiVersionParameter');
@@ -176,15 +199,19 @@ export class Arm extends EventEmitter<{ launch: [Vm]; delete: [Vm] }> {
   }
 
   async #issue(tenant: string, form: URLSearchParams): Promise<Answer> {
+    const scope = form.get('scope') ?? '';
+    this.scopes.push(scope);
     try {
-      if (!form.get('scope')?.includes(`${this.#url}/.default`))
-        throw new Error('AADSTS70011: invalid scope.');
+      if (!scope.split(' ').includes(`${this.#url}/.default`)) throw new Error('AADSTS70011: invalid scope.');
       const token = await this.signIn(
         tenant,
         form.get('client_id') ?? '',
         form.get('client_assertion') ?? '',
       );
-      return { status: 200, body: { token_type: 'Bearer', expires_in: 3600, access_token: token } };
+      return {
+        status: 200,
+        body: { token_type: 'Bearer', expires_in: this.tokenSeconds, access_token: token },
+      };
     } catch (error) {
       const [trace, time] = [crypto.randomUUID(), new Date().toISOString().replace(/T(.{8}).*/, ' $1Z')];
       const description = `${String(error)} Trace ID: ${trace} Correlation ID: ${trace} Timestamp: ${time}`;
@@ -218,9 +245,11 @@ function resourcesOf({ name: group, vms, securityGroups }: ResourceGroup): Recor
   };
 }
 
+/** A list starts with a page that holds nothing but a link, as ARM's may. */
 function page(items: object[], url: URL): Answer {
-  const start = Number(url.searchParams.get('skip'));
-  const end = start + PAGE_SIZE;
+  const skip = url.searchParams.get('skip');
+  const start = Number(skip);
+  const end = skip === null ? 0 : start + PAGE_SIZE;
   url.searchParams.set('skip', String(end));
   return {
     status: 200,
