@@ -7,6 +7,7 @@ const holds = (type) => ({ conditions: [{ type, status: 'True' }] });
 test.each([
   [{}, { owned: true, state: 'live', nodeNames: [] }],
   [{ status: { nodeRef: { name: 'a' } } }, { nodeNames: ['a'], dnsNames: ['a'], addresses: [] }],
+  [{ status: { nodeRef: { name: 'a'.repeat(254) } } }, { owned: true, nodeNames: [] }],
   [{ metadata: { name: 'nodeclaim-2' } }, { owned: false }],
   [{ spec: { consumerRef: { ...consumerRef, kind: 'Machine' } } }, { owned: false }],
   [{ metadata: { deletionTimestamp: '2026-01-02T00:00:00Z' } }, { state: 'stopped' }],

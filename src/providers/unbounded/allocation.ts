@@ -30,7 +30,7 @@ const AllocationObject = z.object({
     .prefault({}),
   status: z
     .object({
-      nodeRef: z.object({ name: z.string().max(253).optional() }).optional(),
+      nodeRef: z.object({ name: z.string().max(253).optional().catch(undefined) }).optional(),
       failureReason: z.string().optional(),
       conditions: Conditions,
     })

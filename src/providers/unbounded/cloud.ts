@@ -7,10 +7,19 @@ import type { KubeClient } from '../../kube/client.ts';
 import { ignoring, messageOf } from '../../kube/errors.ts';
 import { Identified } from '../../kube/objects.ts';
 import { Crds } from '../../kube/resources.ts';
+import { Allowance } from '../allowance.ts';
 import { CloudCalls, forEachDespiteErrors } from '../cloud-calls.ts';
 import { Allocation, allocationUID, GROUP, MachineAllocations, MachineClasses } from './allocation.ts';
 
-const WATCH = { resource: MachineAllocations, schema: Allocation, limit: 25_000, optional: true };
+const WATCH = {
+  resource: MachineAllocations,
+  schema: Allocation,
+  limit: 25_000,
+  byteLimit: 16 * 1024 * 1024,
+  optional: true,
+};
+/** A list costs us the parsing of every allocation. */
+const LIST_RATE = { burst: 20, refillMs: 1000 };
 
 const Discovery = z.object({ resources: z.array(z.object({ name: z.string() })) });
 
@@ -18,6 +27,7 @@ const Discovery = z.object({ resources: z.array(z.object({ name: z.string() })) 
 export class AllocationCloud implements Cloud {
   readonly machineID = allocationUID;
   readonly #calls: CloudCalls;
+  readonly #lists: Allowance;
   #guest: KubeClient | undefined;
   #allocations: Cache<Allocation> | undefined;
 
@@ -26,6 +36,7 @@ export class AllocationCloud implements Cloud {
       scope,
       (action, error) => `${action} in the guest failed: ${messageOf(error)}`,
     );
+    this.#lists = new Allowance(LIST_RATE, scope.signal);
     scope.signal.addEventListener('abort', () => this.useGuest(undefined));
   }
 
@@ -83,6 +94,7 @@ export class AllocationCloud implements Cloud {
   }
 
   async #owned(): Promise<Allocation[]> {
+    await this.#lists.take();
     const allocations = await this.#call('unbounded:ListAllocations', async (guest) => {
       const listed = await ignoring([404], guest.list(MachineAllocations, Allocation));
       // Allocations that we cannot list are still hosts.
