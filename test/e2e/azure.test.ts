@@ -2,9 +2,9 @@
 import { afterAll, expect, test } from 'vitest';
 import * as z from 'zod';
 import { Autoprovisioners } from '../../src/api/autoprovisioner.ts';
-import { KARPENTER } from '../../src/api/names.ts';
+import { KARPENTER, UPGRADES_CONFIGMAP } from '../../src/api/names.ts';
 import { inlineEndpoint } from '../../src/kube/inline-kubeconfig.ts';
-import { Csrs, Deployments, Events, manifest, Nodes, Secrets } from '../../src/kube/resources.ts';
+import { ConfigMaps, Csrs, Deployments, Events, manifest, Nodes, Secrets } from '../../src/kube/resources.ts';
 import { Azure } from '../../src/sandbox/azure/azure.ts';
 import { AksNodeClasses } from '../../src/sandbox/azure/karpenter.ts';
 import { namedClient } from '../../src/sandbox/clients.ts';
@@ -179,16 +179,29 @@ test('a new join token reaches the next VM, with no restart', async () => {
   expect((await secretWrites()) - written).toBeLessThanOrEqual(2);
 });
 
-test('a kubelet version that falls behind stops launches, and keeps the nodes', async () => {
+test('a kubelet version that falls behind stops Karpenter, which could replace no node', async () => {
   await applyPolicy({ clusterAPI: { template: TEMPLATE, version: 'v1.33.0' } });
   await expect.poll(reason).toBe('KubeletVersionMismatch');
+  await expect.poll(() => workloads.isRunning(karpenter.namespace)).toBe(false);
   await guest.apply([tolerantPod('e')]);
-  await expect
-    .poll(async () => JSON.stringify(await claims()))
-    .toContain('409: new nodes would get kubelet 1.33.0');
-  expect(vms()).toHaveLength(4);
+  expect((await served()).refusal).toContain('new nodes would get kubelet 1.33.0');
+  expect(joined()).toHaveLength(4);
   await applyPolicy();
   await expect.poll(joined).toHaveLength(5);
+});
+
+test("the bootstrap server's image changes only with an upgrade slot", async () => {
+  const slots = () =>
+    read(management, ConfigMaps, { namespace: 'autoprovision-system', name: UPGRADES_CONFIGMAP });
+  const image = async () =>
+    (await read(management, Deployments, karpenter)).spec.template.spec.containers[1].image;
+  expect(await slots()).toBeUndefined();
+  for (const sidecarImage of ['images.example/autoprovision:next', undefined]) {
+    await applyPolicy({ karpenter: sidecarImage && { sidecarImage } });
+    await expect.poll(image).toBe(sidecarImage ?? azure.operatorEnv.AUTOPROVISION_IMAGE);
+    // The first slot that is taken makes the ConfigMap, and a finished upgrade empties it.
+    await expect.poll(async () => (await slots())?.data.clusters).toBe('{}');
+  }
 });
 
 test('the resource group cannot change under the nodes', async () => {

@@ -3,7 +3,7 @@ import { Blocked, orBlocked } from '../../contracts/blocked.ts';
 import { Crds, type Manifest } from '../../kube/resources.ts';
 import { checkStoredVersions, isEstablished } from '../../providers/karpenter/crds.ts';
 import { guestRbac } from '../../providers/karpenter/rbac.ts';
-import { wantedImage } from '../../providers/karpenter/workload.ts';
+import { wantedImages } from '../../providers/karpenter/workload.ts';
 import type { Guest } from '../guest.ts';
 import type { Pass } from './pass.ts';
 import { versionToRun } from './upgrade.ts';
@@ -36,14 +36,14 @@ async function ensureAll(guest: Guest, objects: Manifest[]): Promise<void> {
 }
 
 async function installCrds(pass: Pass, guest: Guest): Promise<KarpenterVersion> {
-  const { provider, record, files } = pass;
+  const { provider, cluster, record, files } = pass;
   const set = orBlocked(() => files.crds(provider, record.settings));
   if (set instanceof Blocked) {
     // The CRDs of a Karpenter that has run are in the guest already.
     if (record.karpenter) return record.karpenter;
     throw set;
   }
-  const wanted = { image: wantedImage(provider, record.settings), crds: set.digest };
+  const wanted = { ...wantedImages(provider, cluster, record.settings), crds: set.digest };
   const version = await versionToRun(pass, guest, wanted, set);
   // We no longer have the CRDs of an older version, so until its turn comes a cluster only gets missing ones.
   const due = set.crds.filter(

@@ -76,6 +76,7 @@ export async function deployKarpenter(
       ...provider.pod(cluster, settings, POD_PATHS),
       namespace,
       image: version.image,
+      sidecarImage: version.sidecarImage,
       settings: settings.karpenter,
       conventions: await installation.handle.podConventions(),
       files: startupFiles(pass, guest),
