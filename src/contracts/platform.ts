@@ -76,6 +76,8 @@ export interface ClusterHandle {
   readonly bootstrapper: Bootstrapper;
   /** The audience that the cloud expects in the cluster's tokens, unless it is the provider's usual one. */
   readonly cloudAudience: string | undefined;
+  /** The cluster by its object as the API server has it now, where a watch may be behind. */
+  readLive(): Promise<HostedCluster | undefined>;
   guestAccess(): Promise<GuestAccess>;
   podConventions(): Promise<PodConventions>;
   /** What the platform's own Karpenter left in the guest that stops ours, each with its fix. */

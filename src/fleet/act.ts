@@ -26,6 +26,7 @@ export interface Occasion {
   services: Pick<Pass, 'files' | 'upgrades' | 'deletionTimeoutMs' | 'notify'>;
   open(): Installation;
   withdrawReady(): Promise<void>;
+  resolveLive(cluster: HostedCluster): Promise<Resolution>;
 }
 
 const ACTIONS: Record<Exclude<Action, 'none'>, (pass: Pass) => Promise<unknown>> = {
@@ -91,6 +92,7 @@ export async function act(occasion: Occasion): Promise<Decision> {
       acknowledged,
       decision,
       record,
+      liveAction: () => liveAction(occasion, installation),
     };
     await ACTIONS[action](pass);
     await settleUpgrade(pass);
@@ -99,6 +101,16 @@ export async function act(occasion: Occasion): Promise<Decision> {
     report.fail('Ready', error);
     return decision;
   }
+}
+
+async function liveAction(occasion: Occasion, { handle }: Installation): Promise<Action> {
+  const cluster = await handle.readLive();
+  if (!cluster) return 'none';
+  // No source has a say in a deletion, so none that is unreadable may hold it up.
+  const resolution =
+    cluster.deletedAt === undefined ? await occasion.resolveLive(cluster) : occasion.resolution;
+  return decidePhase({ cluster, resolution, claims: 'yes', previous: occasion.provisioner?.status?.phase })
+    .action;
 }
 
 function withRival(cluster: HostedCluster, guest: Guest | undefined, report: Report): HostedCluster {

@@ -1,5 +1,6 @@
 import { randomBytes } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
+import { MANAGED } from '../api/names.ts';
 import { Cache } from '../kube/cache.ts';
 import type { KubeClient } from '../kube/client.ts';
 import { messageOf } from '../kube/errors.ts';
@@ -87,7 +88,7 @@ class Election implements Ownership {
       namespace,
       identity,
       durationSeconds: leaseSeconds,
-      labels: { 'app.kubernetes.io/managed-by': 'autoprovision' },
+      labels: MANAGED,
       onLoss: () => this.#announce(this.#started.count, this.heldShards()),
     });
     this.#queue = new WorkQueue({

@@ -14,6 +14,7 @@ import { ConfigMaps, manifest } from '../kube/resources.ts';
 import { act } from './act.ts';
 import type { Guest } from './guest.ts';
 import { Installation } from './installation.ts';
+import { resolveLive } from './live.ts';
 import type { Decision } from './phase.ts';
 import { Report } from './report.ts';
 import { StatusWriter } from './status-writer.ts';
@@ -153,6 +154,7 @@ export class Tenant {
       },
       open: () => this.#open(cluster),
       withdrawReady: () => this.#withdrawReady(),
+      resolveLive: (live) => resolveLive(this.#client, view, live, this.#context.operatorAnswers(live)),
     }).finally(() => {
       this.#running = undefined;
       clearTimeout(deadline);

@@ -9,7 +9,7 @@ import type { Dice } from './dice.ts';
 import { restartOperator } from './faults.ts';
 import { forge, FORGERIES } from './forgeries.ts';
 import type { Source } from './intent.ts';
-import { allowTime, type StepContext, type StepType, type Undo } from './step.ts';
+import { allowTime, whileLiving, type StepContext, type StepType, type Undo } from './step.ts';
 import { OWN_CLASS, type Subject } from './subject.ts';
 
 const MOST_PODS = 6;
@@ -21,11 +21,6 @@ function anySource(dice: Dice): Source {
     gate: dice.pick([true, true, true, undefined, undefined, false, false]),
     whenDisabled: dice.pick([undefined, undefined, 'Retain', 'Drain'] as const),
   };
-}
-
-/** For steps that mean nothing to a cluster that is being deleted. */
-function whileLiving(weight: number, run: StepType['run']): StepType {
-  return { weight, run: (context) => context.subject.deletedAt === undefined && run(context) };
 }
 
 async function hasSeenOverruled({ management, platform }: Subject, policy: string): Promise<boolean> {
@@ -85,8 +80,8 @@ export const ACTIONS: Record<string, StepType> = {
         ...anySource(dice),
         namespaces: (isForAll ? world.subjects : [subject]).map(({ namespace }) => namespace),
         priority: dice.below(3),
-        enforce: !isForAll && dice.chance(20),
-        canariesOnly: dice.chance(25),
+        enforce: !isForAll && dice.chance(30),
+        canariesOnly: dice.chance(45),
       };
       const name = isForAll ? 'fleet' : subject.namespace;
       say(`${name} ${JSON.stringify({ ...policy, namespaces: undefined })}`);
@@ -106,8 +101,8 @@ export const ACTIONS: Record<string, StepType> = {
     say(JSON.stringify(override));
     return world.setOverride(subject, override);
   }),
-  'gate: label changed': whileLiving(4, async ({ world, subject, dice, say }) => {
-    const isCanary = dice.chance(60);
+  'gate: label changed': whileLiving(4, async ({ world, subject, say }) => {
+    const isCanary = !subject.isCanary;
     const { resource, ref } = subject.platform;
     const patch = { metadata: { labels: { tier: isCanary ? 'canary' : null } } };
     say(`canary: ${isCanary}`);
@@ -150,21 +145,12 @@ export const ACTIONS: Record<string, StepType> = {
       };
     },
   },
-  'platform pause': whileLiving(5, async ({ world, subject, dice, say, reserve }) => {
+  'platform pause': whileLiving(5, async ({ world, subject, reserve }) => {
     if (!reserve(`${subject.kind} pause`)) return false;
-    const setPaused = (paused: boolean): Promise<unknown> =>
-      world.change(
-        () => (subject.isPaused = paused),
-        () => ignoring([404], subject.platform.setPaused(paused)),
-      );
-    await setPaused(true);
-    if (dice.chance(10)) {
-      say('and deleted, as in a migration');
-      await world.deleteCluster(subject);
-    }
-    return () => setPaused(false).then(() => true);
+    await world.setPaused(subject, true);
+    return () => world.setPaused(subject, false).then(() => true);
   }),
-  launch: whileLiving(26, async ({ subject, dice }) => {
+  launch: whileLiving(20, async ({ subject, dice }) => {
     const pool = dice.pick(['default', OWN_CLASS]);
     if ((await subject.pods()).length >= MOST_PODS) return false;
     await subject.addPod(pool);
@@ -213,13 +199,5 @@ export const ACTIONS: Record<string, StepType> = {
     say(trick);
     return forge(world, subject, trick);
   }),
-  'cluster deletion': whileLiving(2, async ({ world, subject, dice }) => {
-    // A machine that is launched in the last moment is the one that can be missed.
-    if (dice.chance(60)) {
-      await subject.addPod('default');
-      await world.lull();
-    }
-    await world.deleteCluster(subject);
-    return true;
-  }),
+  'cluster deletion': whileLiving(1, ({ world, subject }) => world.deleteCluster(subject).then(() => true)),
 };

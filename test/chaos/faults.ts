@@ -10,7 +10,8 @@ import { allowTime, type StepContext, type StepType, type Undo } from './step.ts
 import { OUTAGES } from './unleash.ts';
 import type { World } from './world.ts';
 
-const LATE_BY_MS = 8000;
+export const LATE_BY_MS = 8000;
+const DRAIN = 'drain ordered, then withdrawn';
 const MANAGEMENT_WATCHES = ['autoprovisionpolicies', 'autoprovisioners', 'deployments', 'secrets'];
 const GUEST_WATCHES = ['nodeclaims', 'ec2nodeclasses', 'nodes', 'certificatesigningrequests'];
 const EtcdHeader = z.object({ header: z.object({ revision: z.string() }) });
@@ -120,7 +121,10 @@ export const FAULTS: Record<string, StepType> = {
   'HTTP 429': byRule(5, (nth) => ({ kind: 'refuse', code: 429, nth })),
   'HTTP 500': byRule(5, (nth) => ({ kind: 'refuse', code: 500, nth })),
   'HTTP 500 after the write': byRule(6, (nth) => ({ kind: 'lose-answer', nth })),
-  conflicts: byRule(6, (nth) => ({ kind: 'refuse', code: 409, nth })),
+  conflicts: {
+    ...byRule(5, (nth) => ({ kind: 'refuse', code: 409, nth })),
+    followedBy: ['token rotation', 'gate: override', 'upgrade of Karpenter'],
+  },
   'HTTP 401': byRule(2, (nth) => ({ kind: 'refuse', code: 401, nth })),
   "revoked: the operator's rights": {
     weight: 2,
@@ -159,6 +163,7 @@ export const FAULTS: Record<string, StepType> = {
     },
   },
   'revoked: the cloud role': {
+    followedBy: ['launch', DRAIN],
     weight: 4,
     run({ world: { operator }, subject, reserve }) {
       const restore = reserve(`${subject.kind} role`) && subject.provider.revokeCredentials?.();
@@ -171,6 +176,7 @@ export const FAULTS: Record<string, StepType> = {
     },
   },
   'cloud throttling': {
+    followedBy: ['launch', DRAIN],
     weight: 5,
     run({ world, reserve }) {
       if (!reserve('throttling')) return false;
@@ -187,6 +193,7 @@ export const FAULTS: Record<string, StepType> = {
     },
   },
   'cloud paging': {
+    followedBy: ['suspend by policy', DRAIN],
     weight: 4,
     run({ world, reserve }) {
       if (!reserve('paging')) return false;
@@ -201,6 +208,7 @@ export const FAULTS: Record<string, StepType> = {
     },
   },
   'instances appear late': {
+    followedBy: ['launch'],
     weight: 5,
     run({ world, reserve }) {
       if (!reserve('visibility')) return false;

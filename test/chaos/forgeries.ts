@@ -45,8 +45,10 @@ export const FORGERIES = {
       nodeName: node.nodeName,
       dnsNames: [node.nodeName, 'kubernetes.default'],
     }),
-  "another node's certificate": ({ node, stranger }) =>
-    asKubelet(stranger, { kind: 'serving', nodeName: node.nodeName, dnsNames: [node.nodeName] }),
+  'a serving certificate, asked for by the bootstrapper': ({ subject, node }) => ({
+    ...subject.platform.bootstrapper,
+    csr: { kind: 'serving', nodeName: node.nodeName, dnsNames: [node.nodeName] },
+  }),
 } satisfies Record<string, (material: Material) => Forgery>;
 
 /** Resolves to false if the cluster has no node to forge from. */

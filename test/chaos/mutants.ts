@@ -4,6 +4,7 @@ import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { packagePath } from '../../src/kube/package-files.ts';
 import { run, scratchFolder } from '../../src/sandbox/processes.ts';
+import { waitFor } from '../../src/sandbox/wait.ts';
 import { STRADDLE_MS, type Invariant } from './checker.ts';
 import { converge } from './converge.ts';
 import { forge } from './forgeries.ts';
@@ -77,6 +78,11 @@ export const MUTANTS: Mutant[] = [
     code: 'return',
     provoke: async (world, subject) => {
       await world.setOverride(subject, { suspend: true });
+      // From then on, a sound operator's Karpenter is gone within a moment.
+      await waitFor(
+        'the phase Paused',
+        async () => (await subject.provisioner())?.status?.phase === 'Paused',
+      );
       await converge(world, { patienceMs: 5000 });
     },
   },

@@ -6,9 +6,10 @@ import { FAULTS } from './faults.ts';
 import { KINDS, type Kind } from './stage.ts';
 import type { Undo } from './step.ts';
 import { OWN_CLASS } from './subject.ts';
+import { TRAPS } from './traps.ts';
 import type { World } from './world.ts';
 
-export const STEP_TYPES = { ...ACTIONS, ...FAULTS };
+export const STEP_TYPES = { ...ACTIONS, ...FAULTS, ...TRAPS };
 
 export interface PlannedStep {
   name: string;
@@ -30,10 +31,13 @@ export function planOf(seed: number, length: number): PlannedStep[] {
   const dice = new Dice(seed, 'plan');
   const names = Object.entries(STEP_TYPES).flatMap(([name, { weight }]) => Array<string>(weight).fill(name));
   let kind = dice.pick(KINDS);
+  let followers: string[] | undefined;
   return Array.from({ length }, () => {
     // Steps come in runs on one cluster, so that a fault meets the work that it can spoil.
-    if (dice.chance(15)) kind = dice.pick(KINDS);
-    return { name: dice.pick(names), kind, lasts: 1 + dice.below(8), isHasty: dice.chance(25) };
+    if (!followers && dice.chance(15)) kind = dice.pick(KINDS);
+    const name = dice.pick(followers ?? names);
+    followers = STEP_TYPES[name]?.followedBy;
+    return { name, kind, lasts: 1 + dice.below(8), isHasty: dice.chance(25) };
   });
 }
 
@@ -96,7 +100,7 @@ async function take(
   // The steps of a cluster that is gone would be wasted, but a deletion must meet faults too.
   const aimedAt = world.subjects.find((subject) => subject.kind === kind);
   const heir = world.living[0];
-  const subject = heir && aimedAt?.deletedAt !== undefined && name in ACTIONS ? heir : aimedAt;
+  const subject = heir && aimedAt?.deletedAt !== undefined && !(name in FAULTS) ? heir : aimedAt;
   const type = STEP_TYPES[name];
   if (!subject || !type) throw new Error(`cannot take step "${name}" on ${kind}`);
 

@@ -20,6 +20,8 @@ export type Undo = () => boolean | Promise<boolean>;
 export interface StepType {
   /** How often it is chosen, relative to the others. */
   weight: number;
+  /** For a fault that most work does not meet: the steps, one of which comes next, whose work does. */
+  followedBy?: string[];
   /** Resolves to whether it took effect, or else to what ends it a few steps later. */
   run: (context: StepContext) => boolean | Undo | Promise<boolean | Undo>;
 }
@@ -27,4 +29,9 @@ export interface StepType {
 /** Waits for what usually happens, but that a fault may prevent. */
 export async function allowTime(ms: number, condition: () => boolean | Promise<boolean>): Promise<boolean> {
   return waitFor('a step', condition, { timeoutMs: ms, intervalMs: 100 }).catch(() => false);
+}
+
+/** For steps that mean nothing to a cluster that is being deleted. */
+export function whileLiving(weight: number, run: StepType['run']): StepType {
+  return { weight, run: (context) => context.subject.deletedAt === undefined && run(context) };
 }

@@ -122,6 +122,13 @@ export class World {
     return this.change(inModel, () => this.stage.management.cluster.client.delete(Policies, { name }));
   }
 
+  setPaused(subject: Subject, paused: boolean): Promise<boolean> {
+    return this.change(
+      () => (subject.isPaused = paused),
+      () => ignoring([404], subject.platform.setPaused(paused)),
+    );
+  }
+
   async deleteCluster(subject: Subject): Promise<void> {
     const { resource, ref } = subject.platform;
     await this.checkers.get(subject)?.checkOwnObjects();

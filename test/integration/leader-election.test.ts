@@ -1,9 +1,9 @@
 // Replicas of the built operator. Each is a user of its own, so that the audit log tells who wrote what.
-import { setTimeout as sleep } from 'node:timers/promises';
-import { afterEach, expect, test } from 'vitest';
+import { afterEach, expect, onTestFinished, test } from 'vitest';
 import * as z from 'zod';
 import { Autoprovisioners } from '../../src/api/autoprovisioner.ts';
 import { shardOf } from '../../src/fleet/shards.ts';
+import { Cache } from '../../src/kube/cache.ts';
 import { Lease } from '../../src/kube/lease.ts';
 import { ClusterRoleBindings, Leases, RoleBindings } from '../../src/kube/resources.ts';
 import { OPERATOR_ACCOUNT } from '../../src/sandbox/operator.ts';
@@ -83,30 +83,40 @@ async function writersAfterChange() {
 }
 
 test.for([
-  ['SIGTERM', 2000, 0],
-  ['SIGKILL', 20_000, null],
-])('after %s, the standby serves every cluster within %i ms', async ([signal, limitMs, code]) => {
+  ['SIGTERM', 'is handed the Lease', 0, 1],
+  ['SIGKILL', 'waits the Lease out', null, 0],
+])('after %s, the standby %s and serves every cluster', async ([signal, , code, releases]) => {
   const { leader, standby } = await leaderAndStandby();
   expect(await writesOf(standby)).toEqual([]);
 
-  const signalledAt = performance.now();
+  const holders = [];
+  const onChange = (lease) => holders.push(lease?.spec.holderIdentity);
+  const watch = new Cache(client, {
+    resource: Leases,
+    schema: Lease,
+    namespace: leaderLease.namespace,
+    onChange,
+  });
+  onTestFinished(() => watch.stop());
+  await watch.current();
   process.kill(leader.operator.pid, signal);
   await expect.poll(() => shardsOf(standby)).toEqual([0]);
-  expect(performance.now() - signalledAt).toBeLessThan(limitMs);
   expect(await leader.operator.exited).toMatchObject({ code });
   expect(await writersAfterChange()).toEqual(names.map(() => standby.user));
+  expect(holders.filter((holder) => holder === '')).toHaveLength(releases);
 });
 
 test('a leader that loses its Lease writes nothing until it has it back', async () => {
   const leader = await startReplica();
   expect(await writersAfterChange()).toEqual(names.map(() => leader.user));
 
-  await client.patch(Leases, leaderLease, { spec: { holderIdentity: 'someone-else' } });
-  await expect.poll(() => shardsOf(leader), { timeout: 2000 }).toEqual([]);
-  await change();
+  const taken = { holderIdentity: 'someone-else', leaseDurationSeconds: 3600 };
+  await client.patch(Leases, leaderLease, { spec: taken });
+  await expect.poll(() => shardsOf(leader)).toEqual([]);
   const before = await writesOf(leader);
-  // Nothing signals a write that does not happen. A leader answers well within this time.
-  await sleep(1500);
+  await change();
+  // Nothing signals a write that does not happen, but a leader would answer before another replica has started.
+  await (await startReplica()).operator.stop();
   expect(await answered()).toBe(0);
   expect(await writesOf(leader)).toEqual(before);
 

@@ -1,10 +1,10 @@
-import { setTimeout as sleep } from 'node:timers/promises';
 import { describe, test, vi } from 'vitest';
 import { electOwnership } from '../../src/fleet/ownership.ts';
 import { KubeClient } from '../../src/kube/client.ts';
 import { inlineEndpoint } from '../../src/kube/inline-kubeconfig.ts';
 import { Lease } from '../../src/kube/lease.ts';
 import { log } from '../../src/kube/log.ts';
+import { WholeObject } from '../../src/kube/objects.ts';
 import { Leases, manifest } from '../../src/kube/resources.ts';
 import { useCluster } from '../support/cluster.ts';
 import { startRelay } from '../support/relay.ts';
@@ -16,6 +16,8 @@ vi.setConfig({ maxConcurrency: 20 });
 const CLUSTERS = Array.from({ length: 60 }, (_, index) => `clusters/tenant-${index}`);
 const DUTIES = [...CLUSTERS, 'fleet duties'];
 const SHORT_LEASE_SECONDS = 5;
+/** Outlasts any test, so whatever happens under it did not wait for an expiry or a renewal. */
+const ENDLESS_LEASE_SECONDS = 3600;
 let namespaces = 0;
 
 const dutiesOf = (ownership) =>
@@ -27,8 +29,7 @@ async function startFleet({ expect, onTestFinished }, leaseSeconds?) {
   await cluster.ensureNamespace(namespace);
   const replicas = [];
   const overlaps = new Set();
-  const ownedAt = new Map();
-  const fleet = { namespace, leaderLease: { namespace, name: 'autoprovision' }, longestGapMs: 0 };
+  const fleet = { namespace, leaderLease: { namespace, name: 'autoprovision' } };
 
   function sample() {
     // `working` is what onChange last announced, which is what an operator would be writing to.
@@ -36,12 +37,9 @@ async function startFleet({ expect, onTestFinished }, leaseSeconds?) {
       ...new Set([...dutiesOf(ownership), ...working]),
     ]);
     const seen = new Set();
-    const now = performance.now();
     for (const duty of claims) {
       if (seen.has(duty)) overlaps.add(duty);
       seen.add(duty);
-      fleet.longestGapMs = Math.max(fleet.longestGapMs, now - (ownedAt.get(duty) ?? now));
-      ownedAt.set(duty, now);
     }
   }
   const sampler = setInterval(sample, 100);
@@ -100,24 +98,26 @@ async function leaderAndStandby(fleet) {
 }
 
 describe.concurrent('an election', () => {
-  test('hands over within 2 s of a clean stop', async (context) => {
-    const fleet = await startFleet(context);
+  test('hands over after a clean stop, without waiting for the Lease to expire', async (context) => {
+    const fleet = await startFleet(context, ENDLESS_LEASE_SECONDS);
     const { leader, standby } = await leaderAndStandby(fleet);
     const stopped = leader.ownership.stop();
     context.expect(leader.working).toEqual([]);
     await stopped;
     await fleet.settled(1);
     context.expect(standby.working).toEqual(DUTIES);
-    context.expect(fleet.longestGapMs).toBeLessThan(2000);
   });
 
   test('keeps its leader, with one write every 5 s and none from the standby', async (context) => {
     const fleet = await startFleet(context);
     const { leader, standby } = await leaderAndStandby(fleet);
     const renewals = () => cluster.writes({ namespace: fleet.namespace, resource: 'leases', verb: 'patch' });
-    const startedAt = performance.now();
-    await context.expect.poll(renewals, { interval: 500 }).toHaveLength(3);
-    context.expect(performance.now() - startedAt).toBeGreaterThan(13_000);
+    await context.expect.poll(async () => (await renewals()).length, { interval: 500 }).toBeGreaterThan(2);
+    // Counted before the Lease is read, so that the holder's own clock bounds them however slow we are.
+    const { length } = await renewals();
+    const { spec } = await cluster.client.get(Leases, fleet.leaderLease, WholeObject);
+    const heldMs = Date.parse(spec.renewTime) - Date.parse(spec.acquireTime);
+    context.expect(length).toBeLessThanOrEqual(Math.round(heldMs / 5000));
     context.expect([leader.changes, standby.changes]).toEqual([1, 0]);
     context.expect(await fleet.leases()).toHaveLength(1);
   });
@@ -141,11 +141,18 @@ describe.concurrent('an election', () => {
     ['deleted', (lease) => cluster.client.delete(Leases, lease)],
   ];
 
-  test.for(tamperings)('stops at once when its Lease is %s, and recovers', async ([, tamper], context) => {
-    const fleet = await startFleet(context);
+  test.for(tamperings)('stops at once when its Lease is %s', async ([, tamper], context) => {
+    const fleet = await startFleet(context, ENDLESS_LEASE_SECONDS);
     const { leader } = await leaderAndStandby(fleet);
     await tamper(fleet.leaderLease);
-    await context.expect.poll(() => leader.working, { timeout: 2000 }).toEqual([]);
+    await context.expect.poll(() => leader.working).toEqual([]);
+  });
+
+  test.for(tamperings)('recovers from a Lease that was %s', async ([, tamper], context) => {
+    const fleet = await startFleet(context, SHORT_LEASE_SECONDS);
+    const { leader } = await leaderAndStandby(fleet);
+    await tamper(fleet.leaderLease);
+    await context.expect.poll(() => leader.changes).toBeGreaterThan(1);
     await fleet.settled(1);
   });
 
@@ -165,26 +172,42 @@ describe.concurrent('an election', () => {
     const leader = await fleet.add(1);
     await fleet.settled(1);
     await cluster.client.delete(Leases, fleet.leaderLease);
-    const startedAt = performance.now();
     const newcomer = await fleet.add(1);
     await context.expect.poll(() => newcomer.working).toEqual(DUTIES);
-    context.expect(performance.now() - startedAt).toBeGreaterThan(500);
     context.expect(leader.working).toEqual([]);
   });
 
-  test.for(['2001', '2999'])('waits out a Lease renewed in %s by its own clock', async (year, context) => {
-    const fleet = await startFleet(context, SHORT_LEASE_SECONDS);
-    const renewTime = `${year}-01-01T00:00:00.000000Z`;
-    const spec = { holderIdentity: 'skewed', leaseDurationSeconds: SHORT_LEASE_SECONDS, renewTime };
+  async function skewedLease(fleet, year, leaseDurationSeconds) {
+    const spec = {
+      holderIdentity: 'skewed',
+      leaseDurationSeconds,
+      renewTime: `${year}-01-01T00:00:00.000000Z`,
+    };
     await cluster.client.create(manifest(Leases, fleet.leaderLease, { spec }));
-    const startedAt = performance.now();
+  }
+
+  test('takes a Lease that stands still, though it was renewed in the year 2999', async (context) => {
+    const fleet = await startFleet(context, SHORT_LEASE_SECONDS);
+    await skewedLease(fleet, 2999, SHORT_LEASE_SECONDS);
     await fleet.add(1);
     await fleet.settled(1);
-    context.expect(performance.now() - startedAt).toBeGreaterThan(SHORT_LEASE_SECONDS * 1000);
+  });
+
+  test('leaves a Lease that it has only just seen, though it was renewed in the year 2001', async (context) => {
+    const fleet = await startFleet(context, SHORT_LEASE_SECONDS);
+    await skewedLease(fleet, 2001, ENDLESS_LEASE_SECONDS);
+    // With shards, it keeps a Lease of its own, whose renewal shows that it has looked more than once.
+    const replica = await fleet.add(2);
+    const renewals = () => cluster.writes({ namespace: fleet.namespace, resource: 'leases', verb: 'patch' });
+    await context.expect.poll(renewals, { interval: 500 }).not.toEqual([]);
+    context.expect(replica.ownership.ownsFleetDuties()).toBe(false);
+    context
+      .expect((await cluster.client.get(Leases, fleet.leaderLease, Lease)).spec.holderIdentity)
+      .toBe('skewed');
   });
 
   test('spreads shards evenly as replicas come and go', async (context) => {
-    const fleet = await startFleet(context);
+    const fleet = await startFleet(context, ENDLESS_LEASE_SECONDS);
     const first = await fleet.add(7);
     await fleet.settled(7);
     await fleet.add(7);
@@ -193,25 +216,23 @@ describe.concurrent('an election', () => {
     await fleet.settled(2, 2, 3);
     await first.ownership.stop();
     await fleet.settled(3, 4);
-    context.expect(fleet.longestGapMs).toBeLessThan(2000);
   });
 
   test.for([
     [1, 4, [2, 2]],
     [4, 3, [1, 2]],
     [3, 1, [1]],
-  ])('rolls from %i to %i shards with no overlap and no long gap', async ([from, to, sizes], context) => {
-    const fleet = await startFleet(context);
+  ])('rolls from %i to %i shards with no overlap and no expiry', async ([from, to, sizes], context) => {
+    const fleet = await startFleet(context, ENDLESS_LEASE_SECONDS);
     const old = await Promise.all([fleet.add(from), fleet.add(from)]);
     await context.expect.poll(() => old.flatMap(({ working }) => working)).toHaveLength(DUTIES.length);
     for (const replica of old) {
-      await fleet.add(to);
-      // Old and new run side by side for a while.
-      await sleep(500);
+      const { relay } = await fleet.add(to);
+      // Old and new run side by side.
+      await context.expect.poll(() => relay.connections()).toBeGreaterThan(0);
       await replica.ownership.stop();
     }
     await fleet.settled(...sizes);
-    context.expect(fleet.longestGapMs).toBeLessThan(3000);
   });
 
   test('starts no new division while a replica that is cut off works by the old one', async (context) => {

@@ -55,7 +55,11 @@ export async function startRelay(target: string): Promise<Relay> {
       for (const socket of sockets) if (!stranded.has(socket)) socket.resume();
     },
     strand() {
-      for (const socket of sockets) stranded.add(socket.pause());
+      // Those of an earlier call would pass for traffic that this one holds back.
+      for (const socket of sockets) {
+        if (stranded.has(socket)) socket.destroy();
+        else stranded.add(socket.pause());
+      }
     },
     isHolding: () => [...sockets].some((socket) => !socket.destroyed && socket.readableLength > 0),
     reset,

@@ -3,25 +3,28 @@ import { asValue, Blocked } from '../../contracts/blocked.ts';
 import type { Cloud, Machine } from '../../contracts/cloud.ts';
 import { ignoring, messageOf } from '../../kube/errors.ts';
 import { someOf, timestamp } from '../../kube/text.ts';
-import { NodeClaims, TERMINATION_DEADLINE } from '../../providers/karpenter/claims.ts';
+import { listClaims, NodeClaims, TERMINATION_DEADLINE } from '../../providers/karpenter/claims.ts';
 import { wantedImage } from '../../providers/karpenter/workload.ts';
 import type { Guest } from '../guest.ts';
 import { keepCredentials } from './credentials.ts';
 import { grantRights } from './guest-objects.ts';
 import { findObstacle } from './obstacles.ts';
-import { amendRecord, type Pass } from './pass.ts';
+import { amendRecord, confirmAction, type Pass } from './pass.ts';
 import { STOP_POLL_MS, uninstall } from './removal.ts';
 import { deployKarpenter } from './run.ts';
 
 const CLOUD_POLL_MS = 3000;
 /** A machine launched just before Karpenter stopped may not show at once. */
 const CONFIRM_EMPTY_MS = 3000;
+/** The time that a launch is given to show in the cloud's lists, which are eventually consistent. */
+const SHOWS_WITHIN_MS = 60_000;
 const CONCURRENT_DELETES = 16;
 const MOST_NAMED = 150;
 
 /** Holds a deleted cluster until the cloud shows none of its machines. */
 export async function finishDeletion(pass: Pass): Promise<void> {
   try {
+    await confirmAction(pass);
     if (!(await machinesAreDealtWith(pass))) return;
     // The guest is about to go, with all that is in it.
     await uninstall(pass.installation, pass.provider, pass.cluster, undefined);
@@ -45,11 +48,12 @@ async function machinesAreDealtWith(pass: Pass): Promise<boolean> {
   const isOverdue = Date.now() >= deadline;
   report.againAt(deadline);
 
-  if (Array.isArray(machines) && machines.length === 0) return staysEmpty(pass, isOverdue);
+  const launches = await unseenLaunches(pass, cloud, machines instanceof Blocked ? [] : machines);
+  if (Array.isArray(machines) && machines.length === 0) return staysEmpty(pass, launches, isOverdue);
   installation.emptySince = undefined;
   if (isOverdue) return terminateDirectly(pass, cloud, machines);
   if (cluster.conflict) await installation.karpenter.stop();
-  else if (guest && !(await findObstacle(pass, cloud, 'removing'))) await forceDrain(pass, guest);
+  else if (guest && !(await findObstacle(pass, cloud, 'removing'))) await forceDrain(pass, guest, launches);
   if (machines instanceof Blocked) throw machines;
   report.againIn(CLOUD_POLL_MS);
   throw new Blocked(
@@ -58,15 +62,44 @@ async function machinesAreDealtWith(pass: Pass): Promise<boolean> {
   );
 }
 
-async function staysEmpty({ installation, report }: Pass, isOverdue: boolean): Promise<boolean> {
+/**
+ * The claims whose machine may exist though the cloud does not show it yet. Undefined if the guest cannot tell.
+ * They must stay: Karpenter takes such a machine for one that is gone, and drops the only trace of it.
+ */
+async function unseenLaunches(pass: Pass, cloud: Cloud, listed: Machine[]): Promise<Set<string> | undefined> {
+  const { guest, cluster, deletionTimeoutMs } = pass;
+  const deletedAt = cluster.deletedAt ?? 0;
+  // A guest that keeps adding claims must not hold its deletion for ever.
+  if (Date.now() >= deletedAt + deletionTimeoutMs + SHOWS_WITHIN_MS) return new Set();
+  const claims = guest && (await listClaims(guest.client).catch(() => undefined));
+  const ids = new Set(listed.map(({ id }) => id));
+  const unseen = claims
+    ?.filter(({ nodeName, deleting }) => !nodeName && !deleting)
+    .filter(({ createdAt }) => Date.now() < Math.max(createdAt, deletedAt) + SHOWS_WITHIN_MS)
+    .filter(({ providerID = '' }) => !ids.has(cloud.machineID(providerID) ?? ''))
+    .map(({ metadata }) => metadata.name);
+  return unseen && new Set(unseen);
+}
+
+async function staysEmpty(
+  pass: Pass,
+  launches: Set<string> | undefined,
+  isOverdue: boolean,
+): Promise<boolean> {
+  const { installation, report, cluster } = pass;
   await installation.karpenter.stop();
+  const isEarly = !isOverdue && Date.now() < (cluster.deletedAt ?? 0) + SHOWS_WITHIN_MS;
+  if (launches ? launches.size > 0 : isEarly) {
+    report.againIn(CLOUD_POLL_MS);
+    throw new Blocked('Deleting', 'waiting for the cloud to show any machine that was launched a moment ago');
+  }
   report.againIn(STOP_POLL_MS * 2);
   if (!isOverdue && !(await installation.karpenter.hasStopped())) return false;
   installation.emptySince ??= Date.now();
   return Date.now() - installation.emptySince >= CONFIRM_EMPTY_MS;
 }
 
-async function forceDrain(pass: Pass, guest: Guest): Promise<void> {
+async function forceDrain(pass: Pass, guest: Guest, spared: Set<string> | undefined): Promise<void> {
   const { record, provider, cluster } = pass;
   await grantRights(pass, guest);
   await deployKarpenter(
@@ -78,6 +111,7 @@ async function forceDrain(pass: Pass, guest: Guest): Promise<void> {
   const deadline = timestamp(cluster.deletedAt ?? 0);
   const due = guest.claims
     .values()
+    .filter(({ metadata }) => !spared?.has(metadata.name))
     .filter((claim) => !claim.deleting || claim.annotations[TERMINATION_DEADLINE] !== deadline);
   await pMap(
     due,
@@ -121,6 +155,7 @@ async function giveUp(pass: Pass, machines: Machine[] | undefined, cause: string
     pass.installation.guest?.claims.values().flatMap(({ providerID }) => providerID ?? []) ?? [];
   const names = machines?.map(({ id }) => id) ?? claimed;
   const which = names.length > 0 ? someOf(names, MOST_NAMED) : 'none is known by name';
-  const message = `Machines of infraID ${pass.cluster.infraID} may be left (${which}): ${cause}`;
+  // The cause first, since an Event's message is cut at its end.
+  const message = `Machines of infraID ${pass.cluster.infraID} may be left, since ${cause}. They are: ${which}`;
   await pass.notify({ type: 'Warning', reason: 'MachinesLeft', message });
 }

@@ -5,7 +5,7 @@ import { Nodes } from '../../kube/resources.ts';
 import { listClaims, NODE_POOL_LABEL, NodeClaims } from '../../providers/karpenter/claims.ts';
 import type { Guest } from '../guest.ts';
 import { findObstacle } from './obstacles.ts';
-import type { Pass } from './pass.ts';
+import { confirmAction, type Pass } from './pass.ts';
 import { deployKarpenter, upkeep } from './run.ts';
 
 /** Karpenter's own default disruption budget. */
@@ -27,13 +27,13 @@ export async function drain(pass: Pass): Promise<void> {
     const obstacle = await findObstacle(pass, cloud, 'removing');
     if (obstacle) throw obstacle;
     await deployKarpenter(pass, guest, version, cloud);
-    await deleteBatch(guest);
+    await deleteBatch(pass, guest);
   } catch (error) {
     report.fail('Ready', error);
   }
 }
 
-async function deleteBatch(guest: Guest): Promise<void> {
+async function deleteBatch(pass: Pass, guest: Guest): Promise<void> {
   const claims = await listClaims(guest.client);
   const remaining = claims.filter(({ deleting }) => !deleting).sort((a, b) => a.createdAt - b.createdAt);
   const room = Math.ceil(claims.length * BATCH_SHARE) - (claims.length - remaining.length);
@@ -45,5 +45,6 @@ async function deleteBatch(guest: Guest): Promise<void> {
       retry: true,
     });
   }
+  await confirmAction(pass);
   for (const { metadata } of remaining.slice(0, room)) await guest.client.delete(NodeClaims, metadata);
 }

@@ -1,6 +1,7 @@
 import type { ClusterRecord } from '../../api/record.ts';
 import { Blocked } from '../../contracts/blocked.ts';
 import type { Bootstraps, ShimDemand } from '../../contracts/bootstrap.ts';
+import type { HostedCluster } from '../../contracts/cluster.ts';
 import type {
   ClusterHandle,
   GuestAccess,
@@ -13,9 +14,10 @@ import { isTrue } from '../../kube/objects.ts';
 import { Secrets } from '../../kube/resources.ts';
 import { assignsUserIDs, IMAGE_USER } from '../shared/pod.ts';
 import { guestKubeconfig } from '../shared/secrets.ts';
+import { describeCluster } from './cluster.ts';
 import type { ClusterContext } from './context.ts';
 import { hold, letGo } from './holder.ts';
-import { SecretObject } from './objects.ts';
+import { ClusterObject, Clusters, SecretObject } from './objects.ts';
 import { Shims } from './shims.ts';
 import { BOOTSTRAPPER, JoinTokens } from './tokens.ts';
 
@@ -33,6 +35,14 @@ export class ClusterApiCluster implements ClusterHandle {
     this.#kubeconfigs = new NamedWatches(context.client, Secrets, SecretObject, wake);
     this.#tokens = new JoinTokens(wake);
     this.#shims = new Shims(context, this.#tokens);
+  }
+
+  async readLive(): Promise<HostedCluster | undefined> {
+    const objects = this.#context.objects();
+    // The operator's role may list Clusters, but not get one.
+    const selection = { namespace: objects.ref.namespace, fieldSelector: `metadata.name=${objects.ref.name}` };
+    const [cluster] = await this.#context.client.list(Clusters, ClusterObject, selection);
+    return describeCluster({ ...objects, cluster });
   }
 
   /** Cluster API has one kubeconfig for a guest, which its own pods use too. */

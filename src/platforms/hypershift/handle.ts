@@ -3,6 +3,7 @@ import { ANNOTATIONS, FINALIZER } from '../../api/names.ts';
 import type { ClusterRecord } from '../../api/record.ts';
 import { Blocked } from '../../contracts/blocked.ts';
 import type { Bootstraps, ShimDemand } from '../../contracts/bootstrap.ts';
+import type { HostedCluster } from '../../contracts/cluster.ts';
 import type { ClusterHandle, GuestAccess, PodConventions, ShimOptions } from '../../contracts/platform.ts';
 import type { KubeClient } from '../../kube/client.ts';
 import { sameJson } from '../../kube/digest.ts';
@@ -19,9 +20,16 @@ import {
 } from '../../kube/resources.ts';
 import { assignsUserIDs, IMAGE_USER } from '../shared/pod.ts';
 import { guestKubeconfig } from '../shared/secrets.ts';
-import { controlPlaneNamespace } from './cluster.ts';
+import { controlPlaneNamespace, describeCluster } from './cluster.ts';
 import type { ClusterContext } from './context.ts';
-import { ControlPlanes, hypershift, SecretObject, type ControlPlaneObject } from './objects.ts';
+import {
+  ControlPlanes,
+  HostedClusterObject,
+  HostedClusters,
+  hypershift,
+  SecretObject,
+  type ControlPlaneObject,
+} from './objects.ts';
 import { podConventions } from './pod.ts';
 import { Shims } from './shims.ts';
 
@@ -53,6 +61,12 @@ export class HyperShiftCluster implements ClusterHandle {
     this.#namespace = controlPlaneNamespace(context.objects().ref);
     this.#kubeconfigs = new NamedWatches(context.client, Secrets, SecretObject, () => context.wake());
     this.#shims = new Shims(context);
+  }
+
+  async readLive(): Promise<HostedCluster | undefined> {
+    const objects = this.#context.objects();
+    const hostedCluster = await this.#context.client.get(HostedClusters, objects.ref, HostedClusterObject);
+    return describeCluster({ ...objects, hostedCluster }, []);
   }
 
   async guestAccess(): Promise<GuestAccess> {

@@ -116,7 +116,12 @@ export const NodePoolObject = z.object({
   status: z
     .object({
       version: Text,
-      conditions: conditions(...POOL_VALIDATIONS, 'ValidGeneratedPayload', 'SupportedVersionSkew'),
+      conditions: conditions(
+        ...POOL_VALIDATIONS,
+        'ValidGeneratedPayload',
+        'SupportedVersionSkew',
+        'AWSSecurityGroupAvailable',
+      ),
     })
     .optional(),
 });

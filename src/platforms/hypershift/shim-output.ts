@@ -1,6 +1,6 @@
 import { bearerToken } from '../../bootstrap/token.ts';
 import { Blocked } from '../../contracts/blocked.ts';
-import { findCondition } from '../../kube/objects.ts';
+import { findCondition, type Condition } from '../../kube/objects.ts';
 import type { HyperShiftCaches } from './caches.ts';
 import { hypershift, POOL_VALIDATIONS, type NodePoolObject, type SecretObject } from './objects.ts';
 
@@ -12,10 +12,19 @@ export interface ShimOutput {
   imageID: string;
   version: string;
   skew: string | undefined;
+  /** Why the ignition server last failed to build the payload. */
+  payloadProblem: Blocked | undefined;
 }
 
 export function pending(pool: string, what: string): Blocked {
   return new Blocked('ShimPending', `NodePool ${pool} is waiting for ${what}`);
+}
+
+/** Only the reason tells a failure from a wait: HyperShift leaves the status empty for both. */
+function problemOf(pool: string, { reason, message = '' }: Condition): Blocked {
+  return reason === 'InvalidConfig'
+    ? new Blocked('ShimInvalid', `NodePool ${pool} has no valid payload: ${message}`)
+    : pending(pool, `its payload: ${message}`);
 }
 
 /** What HyperShift has made of a shim's current spec. Throws Blocked until that is complete. */
@@ -35,18 +44,22 @@ export function shimOutput(
     throw new Blocked('ShimInvalid', `NodePool ${name} has ${invalid.type}=False: ${invalid.message ?? ''}`);
   }
   const payload = findCondition(conditions, 'ValidGeneratedPayload');
-  if (payload?.status === 'False' && payload.reason !== 'NotFound') {
-    throw new Blocked(
-      'ShimInvalid',
-      `NodePool ${name} has ValidGeneratedPayload=False: ${payload.message ?? ''}`,
-    );
-  }
-  if (payload?.status !== 'True') throw pending(name, 'its payload');
+  if (!payload || payload.reason === 'NotFound') throw pending(name, 'its payload');
+  const payloadProblem = payload.status === 'True' ? undefined : problemOf(name, payload);
 
   // Old and new Secrets and templates coexist; only the MachineDeployment names the pair that belongs together.
   const machine = caches.MachineDeployment.get({ namespace, name })?.spec.template.spec;
   const userDataSecret = machine?.bootstrap.dataSecretName;
-  if (!userDataSecret) throw pending(name, 'its MachineDeployment');
+  if (!userDataSecret) {
+    const group = findCondition(conditions, 'AWSSecurityGroupAvailable');
+    throw (
+      payloadProblem ??
+      pending(
+        name,
+        group?.status === 'False' ? "the cluster's default security group" : 'its MachineDeployment',
+      )
+    );
+  }
   const template = caches.AWSMachineTemplate.get({ namespace, name: machine.infrastructureRef.name ?? '' });
   const imageID = template?.spec.template.spec.ami?.id;
   if (!imageID) throw pending(name, 'its machine template');
@@ -56,6 +69,7 @@ export function shimOutput(
     userDataSecret,
     tokenSecret: userDataSecret.replace(/^user-data-/, 'token-'),
     imageID,
+    payloadProblem,
     version: machine.version,
     skew: skew?.status === 'False' ? (skew.message ?? 'unsupported version skew') : undefined,
   };

@@ -82,8 +82,10 @@ export class Shims {
     const [first] = outputs;
     const behind = outputs.find(({ version }) => version !== first?.version);
     if (!first || behind) throw pending(behind?.name ?? '', 'the same release as its twin');
+    const userData = await this.#userData(first.name, first);
+    for (const { payloadProblem } of outputs) if (payloadProblem) options.onProblem(payloadProblem);
     return {
-      ...(await this.#userData(first.name, first)),
+      ...userData,
       imageIDs: outputs.map(({ imageID }) => imageID),
       version: first.version,
       skew: first.skew,
@@ -123,8 +125,10 @@ export class Shims {
       this.#secrets.get(tokenRef),
     ]);
     const userData = userDataSecret?.data.value;
-    // The pool's condition can still describe the payload before this one.
-    if (!userData || tokenSecret?.data.reason !== 'AsExpected') throw pending(pool, 'its user-data');
+    // The pool's condition can still describe the payload before this one. And one replica's failure to build it
+    // again must not stop tokens: only a payload that is being served has its token rotated.
+    const isServed = tokenSecret?.data.reason === 'AsExpected' || tokenSecret?.data.old_token !== undefined;
+    if (!userData || !isServed) throw output.payloadProblem ?? pending(pool, 'its user-data');
 
     let tokenExpiresAt = tokenExpiry(userData, tokenSecret);
     if (tokenExpiresAt === undefined) {

@@ -28,6 +28,8 @@ const Annotated = z.object({ metadata: Metadata });
 /** A stand-in for HyperShift's NodePool controller. It launches no machine, whatever the replica count. */
 export class PoolController {
   imageFor: ImageLookup;
+  /** Why an ignition server replica fails to build payloads, as pools report from their next reconcile. */
+  payloadFailure: string | undefined;
   readonly #loop: Loop;
   readonly #ignition: IgnitionServer;
   readonly #pools: Cache<HostedNodePool>;
@@ -182,7 +184,7 @@ export class PoolController {
 
     const waitMs = grant.readyAt - Date.now();
     conditions.push(
-      condition('ValidGeneratedPayload', waitMs <= 0, waitMs <= 0 ? 'AsExpected' : 'NotFound'),
+      this.#payloadCondition(waitMs <= 0),
       condition('ReachedIgnitionEndpoint', false, 'ignitionNotReached'),
     );
     await this.#report(pool, conditions, source.version);
@@ -198,13 +200,22 @@ export class PoolController {
     return undefined;
   }
 
+  #payloadCondition(isBuilt: boolean): Condition {
+    const type = 'ValidGeneratedPayload';
+    // HyperShift leaves the status empty here.
+    if (this.payloadFailure)
+      return { type, status: '', reason: 'InvalidConfig', message: this.payloadFailure };
+    return condition(type, isBuilt, isBuilt ? 'AsExpected' : 'NotFound');
+  }
+
   #report(pool: HostedNodePool, updates: Condition[], version: string | undefined): Promise<void> {
     const conditions = withConditions(pool.status.conditions, updates, pool.metadata.generation);
     return this.#loop.setStatus(HostedNodePools, pool, { conditions, version });
   }
 
   async #writeTokens(pool: string, objects: PoolObjects): Promise<Manifest[]> {
-    const secrets = this.#ignition.grantsOf(pool).map((grant) => objects.tokenSecret(grant));
+    const reason = this.payloadFailure ? 'InvalidConfig' : 'AsExpected';
+    const secrets = this.#ignition.grantsOf(pool).map((grant) => objects.tokenSecret(grant, reason));
     for (const secret of secrets) await this.#write(pool, secret);
     return secrets;
   }

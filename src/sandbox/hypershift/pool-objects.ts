@@ -16,7 +16,7 @@ export class PoolObjects {
     this.#cluster = cluster;
   }
 
-  tokenSecret(grant: Grant): Manifest {
+  tokenSecret(grant: Grant, reason: string): Manifest {
     const metadata = this.#metadata(`token-${this.#pool.metadata.name}-${grant.hash}`, {
       [`${HS}/ignition-config`]: 'true',
       [`${HS}/last-token-generation-time`]: grant.issuedAt,
@@ -25,7 +25,7 @@ export class PoolObjects {
     const data = {
       token: base64(grant.token),
       old_token: grant.oldToken && base64(grant.oldToken),
-      reason: base64('AsExpected'),
+      reason: base64(reason),
       release: base64(grant.release),
       'release-version': base64(grant.version),
       config: base64(grant.configs.join('\n---\n')),
