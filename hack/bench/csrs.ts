@@ -39,7 +39,7 @@ export function csrRows(options: Options): Promise<Row[]> {
     const burst = await compare(3, 'client', 200);
     const serving = await compare(1, 'serving', 200);
     const single = { ...(await ours.oneByOne(SINGLES)), floor: (await floor.oneByOne(SINGLES)).ms };
-    const large = await compare(1, 'client', 2000);
+    const large = await repeat(options.quick ? 0 : 1, () => compare(1, 'client', 2000));
     ours.stop();
     floor.stop();
 
@@ -65,13 +65,13 @@ export function csrRows(options: Options): Promise<Row[]> {
         floor: serving.floor,
       },
       { measure: 'EC2 calls for those', ours: serving.calls, ...fewCalls },
-      {
-        measure: '2,000 client CSRs at once',
-        ours: large.ms,
+      ...large.map((sample): Row => ({
+measure: '2,000 client CSRs at once',
+        ours: sample.ms,
         unit: 'ms',
-        floor: large.floor,
+        floor: sample.floor,
         target: { atMost: 12 * burst.ms, rule: '12x the time of 200' },
-      },
+})),
       {
         measure: 'One CSR for a launched claim, p50',
         ours: single.ms,

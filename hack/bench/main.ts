@@ -9,6 +9,7 @@ import { commandRows } from './commands.ts';
 import { csrRows } from './csrs.ts';
 import { calibrationRows, fleetRows, FULL_SIZE } from './fleet.ts';
 import { gateOnRows } from './gate-on.ts';
+import { hostileRows } from './hostile.ts';
 import { nodeRows } from './nodes.ts';
 import { oneClusterRows } from './one-cluster.ts';
 import { note, table, type Row } from './results.ts';
@@ -23,6 +24,7 @@ const PARTS: Record<string, (options: Options) => Promise<Row[]>> = {
   rotation: rotationRows,
   fleet: (options) => fleetRows(options, 'light'),
   calibration: calibrationRows,
+  hostile: hostileRows,
   bootstrap: bootstrapServerRows,
   commands: commandRows,
 };
@@ -32,6 +34,7 @@ const Flags = z.object({
   wave: z.coerce.number().int().positive().optional(),
   idleSeconds: z.coerce.number().positive(),
   nodeFlag: z.array(z.string()).default([]),
+  quick: z.boolean().default(false),
   keep: z.boolean().default(false),
   peer: z.string().refine(existsSync, 'there is no such file').optional(),
 });
@@ -42,6 +45,7 @@ const program = new Command('npm run bench --')
   .option('--wave <count>', 'how many of them have their gate turned on at a time (default: all)')
   .option('--idle-seconds <seconds>', 'how long the fleet is watched while idle', '60')
   .option('--node-flag <flag...>', "for the operator's node, such as --node-flag=--cpu-prof")
+  .option('--quick', 'leave out the largest input of "csr", "nodes" and "rotation"')
   .option('--keep', 'with "fleet": keep it running, for operators that you start')
   .option('--peer <path>', "HyperShift's karpenter-operator, to run side by side")
   .parse();
@@ -53,7 +57,9 @@ for (const [name, part] of Object.entries(PARTS)) {
   if (program.args.length > 0 && !program.args.includes(name)) continue;
   note(`measuring: ${name}`);
   try {
-    rows.push(...(await part(options)));
+    const measured = await part(options);
+    note(`done with ${name}:\n${table(measured)}`);
+    rows.push(...measured);
   } catch (error) {
     // The other parts' figures are still worth having.
     console.error(`The part "${name}" failed:`, error);

@@ -70,7 +70,7 @@ export function nodeRows(options: Options): Promise<Row[]> {
 
     const population = new Population(rig.sandbox.cloud, tenant);
     const rows: Row[] = [];
-    for (const size of SIZES) {
+    for (const size of options.quick ? SIZES.slice(0, 1) : SIZES) {
       const nodes = `${rounded(size)} nodes`;
       note(`growing to ${nodes}`);
       await population.growTo(size);

@@ -22,6 +22,8 @@ export interface Options {
   /** For the operator's `node`. */
   nodeFlag: string[];
   keep: boolean;
+  /** Leaves out the largest inputs. */
+  quick: boolean;
   /** The path of HyperShift's karpenter-operator. */
   peer?: string | undefined;
 }

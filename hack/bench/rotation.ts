@@ -36,7 +36,7 @@ export function rotationRows(options: Options): Promise<Row[]> {
     await rig.stopOperator();
 
     const rows: Row[] = [];
-    for (const size of SIZES) {
+    for (const size of options.quick ? SIZES.slice(0, 1) : SIZES) {
       const added = Array.from({ length: size - claims.cache.size }, () => launch(rig.sandbox.cloud, tenant));
       await pMap(added, (instance) => addClaim(guest, instance, true), { concurrency: 32 });
       await rig.startOperator(OPERATOR_FLAGS);

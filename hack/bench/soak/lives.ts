@@ -12,7 +12,7 @@ import {
   type Ref,
   type Resource,
 } from '../../../src/kube/resources.ts';
-import { NodeClaims } from '../../../src/providers/karpenter/claims.ts';
+import { listClaims, NodeClaims } from '../../../src/providers/karpenter/claims.ts';
 import { Azure } from '../../../src/sandbox/azure/azure.ts';
 import { AksNodeClasses } from '../../../src/sandbox/azure/karpenter.ts';
 import { Clusters } from '../../../src/sandbox/cluster-api/api.ts';
@@ -105,8 +105,12 @@ export class Lives {
 
   async lightLife(name: string): Promise<void> {
     const tenant = await this.addLight(name);
-    await Promise.all(Array.from({ length: NODES }, () => this.joinMachine(tenant)));
+    const removals = await Promise.all(Array.from({ length: NODES }, () => this.joinMachine(tenant)));
     await tenant.delete();
+    // Karpenter would end the machines once the operator has deleted their claims.
+    const hasNoClaim = async (): Promise<boolean> => (await listClaims(tenant.guest.client)).length === 0;
+    await waitFor(`the claims of ${name} to be deleted`, hasNoClaim, PATIENCE);
+    for (const remove of removals) await remove();
     await this.#untilGone(tenant);
     await tenant.guest.close();
   }
