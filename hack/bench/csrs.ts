@@ -66,12 +66,12 @@ export function csrRows(options: Options): Promise<Row[]> {
       },
       { measure: 'EC2 calls for those', ours: serving.calls, ...fewCalls },
       ...large.map((sample): Row => ({
-measure: '2,000 client CSRs at once',
+        measure: '2,000 client CSRs at once',
         ours: sample.ms,
         unit: 'ms',
         floor: sample.floor,
         target: { atMost: 12 * burst.ms, rule: '12x the time of 200' },
-})),
+      })),
       {
         measure: 'One CSR for a launched claim, p50',
         ours: single.ms,

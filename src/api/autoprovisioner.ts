@@ -4,6 +4,7 @@ import { resource } from '../kube/resources.ts';
 import { StatusConditions } from './condition.ts';
 import { ANNOTATIONS, GROUP, VERSION } from './names.ts';
 import { OverrideSpec } from './settings.ts';
+import { readableFields, storedSpec } from './stored.ts';
 
 export const Autoprovisioners = resource(`${GROUP}/${VERSION}`, 'Autoprovisioner');
 
@@ -55,7 +56,7 @@ export const Autoprovisioner = z.object({
     generation: z.number(),
     annotations: z.object({ [ANNOTATIONS.acknowledge]: z.string().optional() }).default({}),
   }),
-  spec: OverrideSpec.nullish().transform((spec) => spec ?? {}),
-  status: AutoprovisionerStatus.optional(),
+  spec: storedSpec(OverrideSpec, OverrideSpec.pick({ suspend: true })),
+  status: readableFields(AutoprovisionerStatus).optional(),
 });
 export type Autoprovisioner = z.infer<typeof Autoprovisioner>;

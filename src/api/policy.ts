@@ -5,6 +5,7 @@ import { LabelSelector } from '../kube/selector.ts';
 import { StatusConditions } from './condition.ts';
 import { GROUP, VERSION } from './names.ts';
 import { OverrideSpec, Settings } from './settings.ts';
+import { readableFields, storedSpec } from './stored.ts';
 
 export const Policies = resource(`${GROUP}/${VERSION}`, 'AutoprovisionPolicy');
 
@@ -40,9 +41,19 @@ export const PolicyStatus = z.object({
 });
 export type PolicyStatus = z.infer<typeof PolicyStatus>;
 
+const Reach = PolicySpec.pick({
+  namespaces: true,
+  selector: true,
+  percent: true,
+  priority: true,
+  enforce: true,
+});
+/** Without a part of its reach a policy holds more clusters as they are, but must not stop their Karpenters. */
+const Essentials = z.union([Reach.extend({ suspend: PolicySpec.shape.suspend }), readableFields(Reach)]);
+
 export const Policy = z.object({
   metadata: Identity.extend({ generation: z.number() }),
-  spec: PolicySpec.nullish().transform((spec) => spec ?? {}),
-  status: PolicyStatus.optional(),
+  spec: storedSpec(PolicySpec, Essentials),
+  status: readableFields(PolicyStatus).optional(),
 });
 export type Policy = z.infer<typeof Policy>;

@@ -13,10 +13,10 @@ function template(characters: string, prefix = ''): z.ZodString {
   return z.string().max(1024).regex(pattern);
 }
 
-const ObjectName = z
+export const ObjectName = z
   .string()
   .max(253)
-  .regex(/^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$/);
+  .regex(/^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$/, 'must be lower-case letters, digits, dashes and dots');
 const ImageReference = z
   .string()
   .max(512)

@@ -1,6 +1,7 @@
 // Every flag, defined once. Imports stay light, because --help loads this.
 import { Argument, InvalidArgumentError, Option } from 'commander';
 import parseDuration from 'parse-duration';
+import { parseBool } from '../gates/flag.ts';
 
 export interface ClusterFlags {
   kubeconfig?: string;
@@ -50,7 +51,7 @@ export function clusterFlags(): Option[] {
   ];
 }
 
-export function namespaceFlag(): Option {
+function namespaceFlag(): Option {
   return flag('--namespace <name>', "the operator's own namespace")
     .argParser(dnsLabel)
     .default('autoprovision-system');
@@ -136,8 +137,8 @@ function count(text: string): number {
 }
 
 function boolean(text: string): boolean {
-  if (/^(true|t|1)$/i.test(text)) return true;
-  if (/^(false|f|0)$/i.test(text)) return false;
+  const value = parseBool(text);
+  if (value !== undefined) return value;
   throw new InvalidArgumentError('Give true or false.');
 }
 

@@ -3,6 +3,7 @@ import type { GateValue } from '../api/autoprovisioner.ts';
 import { plan as makePlan, type AffectedNodes, type ClusterPlan, type Plan } from '../fleet/reports/plan.ts';
 import { readProposal, type ProposalFile } from '../fleet/reports/proposal.ts';
 import { messageOf } from '../kube/errors.ts';
+import { utf8 } from '../kube/yaml.ts';
 import { MAX_PLAN_FILE_MIB, type ReportFlags } from './flags.ts';
 import { counted, onOff, paint, paragraphs, render, settingText } from './output.ts';
 import { withFleet } from './session.ts';
@@ -31,7 +32,7 @@ async function readFile(path: string): Promise<ProposalFile> {
         throw new Error(`it is larger than ${MAX_PLAN_FILE_MIB} MiB`);
       chunks.push(chunk);
     }
-    return { name, text: new TextDecoder('utf-8', { fatal: true }).decode(Buffer.concat(chunks)) };
+    return { name, text: utf8(Buffer.concat(chunks)) };
   } catch (error) {
     throw new Error(`cannot read ${name}: ${messageOf(error)}`, { cause: error });
   }

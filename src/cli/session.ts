@@ -3,10 +3,7 @@ import { loadEndpoint } from '../kube/kubeconfig.ts';
 import type { ReportFlags } from './flags.ts';
 
 export async function withSession<T>(flags: ReportFlags, work: (session: Session) => Promise<T>): Promise<T> {
-  const endpoint = loadEndpoint(flags);
-  if (!URL.canParse(endpoint.server))
-    throw new Error(`the kubeconfig's server is not a URL: ${endpoint.server}`);
-  const session = new Session(endpoint, flags.namespace);
+  const session = new Session(loadEndpoint(flags), flags.namespace);
   return work(session).finally(() => session.close());
 }
 

@@ -1,17 +1,14 @@
-import { setTimeout as sleep } from 'node:timers/promises';
 import type { JoinRequest, MachineProgress, RequestState } from '../fleet/reports/joins.ts';
-import type { Session } from '../fleet/reports/session.ts';
 import {
   clusterStatus,
   fleetStatus,
   type ClusterStatus,
   type ClusterSummary,
 } from '../fleet/reports/status.ts';
-import { messageOf } from '../kube/errors.ts';
-import { oneLine } from '../kube/text.ts';
 import type { ReportFlags } from './flags.ts';
 import { onOff, paint, paragraphs, render, table, yesNo, type Cell, type Colour } from './output.ts';
 import { withFleet } from './session.ts';
+import { watch } from './watch.ts';
 
 export interface StatusFlags extends ReportFlags {
   watch: boolean;
@@ -19,7 +16,6 @@ export interface StatusFlags extends ReportFlags {
 
 /** The fleet is read from memory; one cluster's machines are asked of its guest. */
 const REFRESH_MS = { fleet: 250, cluster: 2000 };
-const CLEAR_SCREEN = '\x1b[H\x1b[2J';
 const STATE_COLOURS: Partial<Record<RequestState, Colour>> = {
   approved: 'green',
   pending: 'yellow',
@@ -36,37 +32,6 @@ export function status(key: string | undefined, flags: StatusFlags): Promise<voi
     if (flags.watch) await watch(session, frame, flags.output, REFRESH_MS[key ? 'cluster' : 'fleet']);
     else process.stdout.write(await frame());
   });
-}
-
-/** Prints each frame that differs from the last, until the process is ended. */
-async function watch(
-  session: Session,
-  frame: () => Promise<string>,
-  format: StatusFlags['output'],
-  refreshMs: number,
-): Promise<never> {
-  const redraws = process.stdout.isTTY && format === 'text';
-  const separator = { text: '\n', json: '', yaml: '---\n' }[format];
-  let shown: string | undefined;
-  let isStale = false;
-  for (;;) {
-    try {
-      await session.read(session.view.caches);
-    } catch (error) {
-      if (!isStale) console.error(`warning: ${oneLine(messageOf(error))}; trying again`);
-      isStale = true;
-      await sleep(refreshMs);
-      continue;
-    }
-    const text = await frame();
-    if (text !== shown || isStale) {
-      const before = shown === undefined ? '' : separator;
-      process.stdout.write((redraws ? CLEAR_SCREEN : before) + text);
-    }
-    shown = text;
-    isStale = false;
-    await sleep(refreshMs);
-  }
 }
 
 function fleetLines({ clusters }: { clusters: ClusterSummary[] }): string[] {

@@ -6,11 +6,15 @@ import type { Cache } from '../kube/cache.ts';
 import { messageOf } from '../kube/errors.ts';
 import { Identity, StringMap } from '../kube/objects.ts';
 import { builtInCrds, crdsFrom, type CrdSet } from '../providers/karpenter/crds.ts';
-import { COMMON_ENV, FILES } from '../providers/karpenter/workload.ts';
+import { FILES } from '../providers/karpenter/workload.ts';
+import { checkKarpenterSettings } from './karpenter-settings.ts';
 import { providerNamed, PROVIDERS } from './providers.ts';
 
 export const ConfigMapObject = z.object({ metadata: Identity, data: StringMap.default({}) });
 export type ConfigMapObject = z.infer<typeof ConfigMapObject>;
+
+/** It shares a Secret, which holds 1 MiB, with the tokens. */
+const MAX_BUNDLE_KIB = 768;
 
 /** What a policy's settings name in the operator's namespace. */
 export class AdminFiles {
@@ -37,16 +41,19 @@ export class AdminFiles {
     const name = karpenter?.trustedCA;
     if (name === undefined) return undefined;
     const bundle = this.#data('trustedCA', name)[FILES.trustedCA];
-    if (bundle?.includes('-----BEGIN CERTIFICATE-----')) return bundle;
-    throw this.#invalid('trustedCA', name, `has no certificate under ${FILES.trustedCA}`);
+    if (!bundle?.includes('-----BEGIN CERTIFICATE-----')) {
+      throw this.#invalid('trustedCA', name, `has no certificate under ${FILES.trustedCA}`);
+    }
+    if (Buffer.byteLength(bundle) > MAX_BUNDLE_KIB * 1024) {
+      throw this.#invalid('trustedCA', name, `has more than ${MAX_BUNDLE_KIB} KiB under ${FILES.trustedCA}`);
+    }
+    return bundle;
   }
 
   /** Throws for what makes a policy invalid and no schema can tell. */
   check(settings: Settings): void {
     const providers = settings.provider === undefined ? PROVIDERS : [providerNamed(settings.provider)];
-    const reserved = [...Object.keys(COMMON_ENV), ...providers.flatMap((provider) => provider.reservedEnv)];
-    const taken = settings.karpenter?.env?.find(({ name }) => reserved.includes(name));
-    if (taken) throw new Error(`karpenter.env sets ${taken.name}, which only the operator may set`);
+    checkKarpenterSettings(settings, providers);
     this.trustedCA(settings);
     if (settings.karpenter?.crdsFrom === undefined) return;
     // Without a provider, they have to be the CRDs of one. A cluster of another gets a condition.

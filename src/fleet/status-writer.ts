@@ -55,7 +55,7 @@ export class StatusWriter {
   }
 
   async createIfMissing(cluster: HostedCluster): Promise<void> {
-    const exists = this.#provisioners.get(this.#key) ?? this.#provisioners.unreadable.has(this.#key);
+    const exists = this.#provisioners.get(this.#key) !== undefined;
     if (exists || cluster.deletedAt !== undefined || !cluster.ownerReference) return;
     const { namespace, name, ownerReference } = cluster;
     const provisioner = manifest(Autoprovisioners, {

@@ -112,32 +112,18 @@ export class FleetView {
   }
 
   toLayers(policies: { metadata: { name: string }; spec: PolicySpec }[]): PolicyLayer[] {
-    // Nobody can tell which clusters an unreadable policy is about, so it holds all of them as they are.
-    const unreadable = [...this.policies.unreadable].map(([name, problem]) => ({
-      name,
-      source: `policy/${name}`,
-      spec: {},
-      settings: {},
-      enabled: undefined,
-      suspend: false,
-      problem,
-    }));
-    return [
-      ...policyLayers(policies, this.registry, (settings) => this.files.check(settings)),
-      ...unreadable,
-    ];
+    return policyLayers(policies, this.registry, (settings) => this.files.check(settings));
   }
 
   resolve(cluster: HostedCluster, operator: OperatorAnswers, supposing: Supposing = {}): Resolution {
     const provisioner = this.provisioners.get(cluster.key);
-    const problem = this.provisioners.unreadable.get(cluster.key);
     const override = overrideLayer(supposing.override ?? provisioner?.spec ?? {}, this.registry);
     return resolve({
       cluster,
       operator,
       builtIn: this.registry.gates.find(({ name }) => name === AUTOPROVISION)?.default ?? false,
       policies: supposing.policies ?? this.layers,
-      override: problem && !supposing.override ? { ...override, problem } : override,
+      override,
       lastGate: cluster.record?.gate ?? provisioner?.status?.gate,
     });
   }

@@ -1,5 +1,6 @@
 import type { PolicySpec } from '../api/policy.ts';
 import { Settings, type OverrideSpec } from '../api/settings.ts';
+import type { Stored } from '../api/stored.ts';
 import { messageOf } from '../kube/errors.ts';
 import { AUTOPROVISION, type Registry } from './registry.ts';
 
@@ -21,13 +22,13 @@ export interface PolicyLayer extends Layer {
 /** Throws if a policy's settings name something that does not exist. */
 export type SettingsCheck = (settings: Settings) => void;
 
-export function overrideLayer(spec: OverrideSpec, registry: Registry): Layer {
+export function overrideLayer(spec: Stored<OverrideSpec>, registry: Registry): Layer {
   return toLayer('override', spec, registry);
 }
 
 /** Weakest first. */
 export function policyLayers(
-  policies: { metadata: { name: string }; spec: PolicySpec }[],
+  policies: { metadata: { name: string }; spec: Stored<PolicySpec> }[],
   registry: Registry,
   check: SettingsCheck,
 ): PolicyLayer[] {
@@ -40,9 +41,15 @@ export function policyLayers(
     .sort((a, b) => (a.spec.priority ?? 0) - (b.spec.priority ?? 0) || (a.name < b.name ? 1 : -1));
 }
 
-function toLayer(source: string, spec: OverrideSpec, registry: Registry, check?: SettingsCheck): Layer {
+function toLayer(
+  source: string,
+  spec: Stored<OverrideSpec>,
+  registry: Registry,
+  check?: SettingsCheck,
+): Layer {
   const layer = { source, suspend: spec.suspend ?? false };
   try {
+    if (spec.unreadable) throw new Error(spec.unreadable);
     const settings = Settings.parse(spec);
     const enabled = registry.expand(spec.featureGates ?? {})[AUTOPROVISION];
     check?.(settings);

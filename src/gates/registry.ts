@@ -1,9 +1,9 @@
-import { readdirSync, readFileSync } from 'node:fs';
+import { readdirSync } from 'node:fs';
 import { basename, join } from 'node:path';
 import * as z from 'zod';
 import { messageOf } from '../kube/errors.ts';
 import { packagePath } from '../kube/package-files.ts';
-import { readYamlDocuments } from '../kube/yaml.ts';
+import { readYamlFile } from '../kube/yaml.ts';
 
 export const AUTOPROVISION = 'Autoprovision';
 
@@ -117,9 +117,7 @@ export class Registry {
 
 function readFile<T>(file: string, schema: z.ZodType<T>): T {
   try {
-    const documents = readYamlDocuments(readFileSync(file, 'utf8'));
-    if (documents.length !== 1) throw new Error(`expected one YAML document, found ${documents.length}`);
-    return schema.parse(documents[0]);
+    return schema.parse(readYamlFile(file));
   } catch (error) {
     throw new Error(`cannot read ${file}: ${messageOf(error)}`, { cause: error });
   }

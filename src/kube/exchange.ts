@@ -4,6 +4,7 @@ import { RequestRefused, type ConnectionPool } from './connections.ts';
 import type { CpuShare } from './cpu-share.ts';
 import { ApiError } from './errors.ts';
 import { jsonText } from './objects.ts';
+import { secretsOfRequest, withoutSecrets } from './redact.ts';
 
 export interface Request {
   method: 'GET' | 'POST' | 'PUT' | 'PATCH' | 'DELETE';
@@ -91,7 +92,10 @@ export async function exchange(
       signal?.removeEventListener('abort', abort);
       if (status === 0 || stream.rstCode !== 0) reject(new Error('the connection closed before the answer'));
       else if (succeeded()) resolve();
-      else reject(new ApiError(status, causeIn(refusal) ?? `HTTP status ${status}`, retryAfterMs));
+      else
+        reject(
+          new ApiError(status, causeIn(refusal, request, stream) ?? `HTTP status ${status}`, retryAfterMs),
+        );
     });
 
     if (signal?.aborted) abort();
@@ -99,8 +103,13 @@ export async function exchange(
   });
 }
 
-function causeIn(refusal: string): string | undefined {
-  return Status.safeParse(refusal).data?.message;
+function causeIn(
+  refusal: string,
+  { path, body }: Request,
+  stream: http2.ClientHttp2Stream,
+): string | undefined {
+  const message = Status.safeParse(refusal).data?.message;
+  return message && withoutSecrets(message, secretsOfRequest(path, body, stream.sentHeaders.authorization));
 }
 
 /** JSON.parse quotes the text that it fails on, which may be part of a Secret. */

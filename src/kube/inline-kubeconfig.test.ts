@@ -1,5 +1,6 @@
 import { expect, test } from 'vitest';
 import { stringify } from 'yaml';
+import { ordinaryForms } from '../../test/support/ordinary-forms.ts';
 import { messageOf } from './errors.ts';
 import { inlineEndpoint, parseInlineKubeconfig } from './inline-kubeconfig.ts';
 import { base64 } from './objects.ts';
@@ -29,6 +30,16 @@ test('reads inline certificates', () => {
   expect(parseInlineKubeconfig(kubeconfig({ user }))).toEqual({ server, ca: 'CA', cert: 'CERT', key: 'KEY' });
 });
 
+const withToken = kubeconfig({ user: { token: 'abc' } });
+const withNulls = kubeconfig({ cluster: { 'proxy-url': null }, user: { token: 'abc', exec: null } });
+
+test.each(Object.entries({ ...ordinaryForms(withToken), 'fields without a value': withNulls }))(
+  'reads the same with %s',
+  (_form, text) => {
+    expect(parseInlineKubeconfig(text)).toEqual({ server, ca: 'CA', token: 'abc' });
+  },
+);
+
 test('sends a token as a bearer', () => {
   const endpoint = inlineEndpoint(parseInlineKubeconfig(kubeconfig({ user: { token: 'abc' } })));
   expect(endpoint.credentials()).toMatchObject({
@@ -49,6 +60,9 @@ test.each([
   ['certificate-authority-data', { cluster: { 'certificate-authority-data': '' } }],
   ['insecure-skip-tls-verify', { cluster: { 'insecure-skip-tls-verify': true } }],
   ['https', { cluster: { server: 'http://api.example' } }],
+  ['password', { cluster: { server: 'https://me:hunter2@api.example' } }],
+  ['tls-server-name', { cluster: { 'tls-server-name': 'a\nb' } }],
+  ['client-certificate', { user: { 'client-certificate': 'cert.pem' } }],
   ['current context', { current: 'missing' }],
 ])('refuses, and names %s', (cause, parts) => {
   expect(refusal(kubeconfig(parts))).toContain(cause);
@@ -58,6 +72,9 @@ test.each([
   ['an empty file', '', 'expected object'],
   ['a huge file', '#'.repeat(300_000), 'larger than'],
   ['broken YAML', 'a: 1\ntoken: "hunter2', 'line 2'],
+  ['a token glued to its field', kubeconfig().replace('user: {}', 'user: {token:hunter2: 1}'), 'do not know'],
+  ['two documents', `${kubeconfig()}---\n${kubeconfig()}`, 'one YAML document'],
+  ['a file that is all fields', 'a: 1\n'.repeat(50_000), 'too many'],
   ['a token that reads as an alias', 'token: *hunter2', 'not YAML'],
 ])('refuses %s without quoting it', (_, text, cause) => {
   expect(refusal(text)).toContain(cause);

@@ -1,7 +1,8 @@
-import { parseAllDocuments, type Document } from 'yaml';
 import * as z from 'zod';
 import type { Endpoint } from './connections.ts';
+import { messageOf } from './errors.ts';
 import { Base64Text, describeIssues } from './objects.ts';
+import { readYamlDocument, withoutNulls } from './yaml.ts';
 
 /** All that we take from a kubeconfig that someone else wrote. */
 export interface InlineKubeconfig {
@@ -15,25 +16,64 @@ export interface InlineKubeconfig {
 
 const MAX_BYTES = 256 * 1024;
 
-// Strict, so that exec, auth-provider, proxy-url and file paths are refused by name.
-const Cluster = z.strictObject({
-  server: z.url({ protocol: /^https$/, error: 'must be an https URL' }),
-  // Given an empty one, TLS would trust the public authorities instead.
-  'certificate-authority-data': Base64Text.refine(Boolean, 'must not be empty'),
-  'tls-server-name': z.string().optional(),
-  'insecure-skip-tls-verify': z.literal(false).optional(),
-  'disable-compression': z.boolean().optional(),
-  extensions: z.unknown().optional(),
-});
-const User = z.strictObject({
-  'client-certificate-data': Base64Text.optional(),
-  'client-key-data': Base64Text.optional(),
-  token: z
-    .string()
-    .regex(/^[\x21-\x7e]+$/, 'must be printable ASCII')
-    .optional(),
-  extensions: z.unknown().optional(),
-});
+/** Parsing takes time by the number of lines and fields, and holds up every tenant. A kubeconfig has some 200. */
+const MAX_PUNCTUATION = 8192;
+
+const REFUSED_FIELDS = [
+  ...[
+    'exec',
+    'auth-provider',
+    'proxy-url',
+    'username',
+    'password',
+    'as',
+    'as-uid',
+    'as-groups',
+    'as-user-extra',
+  ],
+  ...['certificate-authority', 'client-certificate', 'client-key', 'tokenFile'],
+];
+
+/** Names no other field: where a space is missing after a colon, a credential is part of the name. */
+const NOTHING_ELSE: z.core.$ZodObjectParams = {
+  error(issue) {
+    if (issue.code !== 'unrecognized_keys') return undefined;
+    const named = issue.keys.filter((key) => REFUSED_FIELDS.includes(key));
+    return `must not have ${named.join(', ') || 'a field that kubeconfigs do not know'}`;
+  },
+};
+
+const Server = z
+  .url({ protocol: /^https$/, error: 'must be an https URL' })
+  .regex(/^[\x21-\x3f\x41-\x7e]+$/, 'must have no user, password or space');
+
+const Cluster = z.strictObject(
+  {
+    server: Server,
+    // Given an empty one, TLS would trust the public authorities instead.
+    'certificate-authority-data': Base64Text.refine(Boolean, 'must not be empty'),
+    'tls-server-name': z
+      .string()
+      .regex(/^[-\w.:]*$/, 'must be a host name')
+      .optional(),
+    'insecure-skip-tls-verify': z.literal(false).optional(),
+    'disable-compression': z.boolean().optional(),
+    extensions: z.unknown().optional(),
+  },
+  NOTHING_ELSE,
+);
+const User = z.strictObject(
+  {
+    'client-certificate-data': Base64Text.optional(),
+    'client-key-data': Base64Text.optional(),
+    token: z
+      .string()
+      .regex(/^[\x21-\x7e]+$/, 'must be printable ASCII')
+      .optional(),
+    extensions: z.unknown().optional(),
+  },
+  NOTHING_ELSE,
+);
 const Kubeconfig = z.object({
   'current-context': z.string(),
   contexts: z.array(
@@ -46,12 +86,9 @@ const Kubeconfig = z.object({
 /** Reads an untrusted kubeconfig: an https server with inline credentials, and nothing else. */
 export function parseInlineKubeconfig(text: string): InlineKubeconfig {
   if (text.length > MAX_BYTES) throw new Error(`it is larger than ${MAX_BYTES} bytes`);
-  const documents = parseAllDocuments(text);
-  const syntaxError = documents.flatMap((document) => document.errors)[0];
-  if (syntaxError)
-    throw new Error(`it is not YAML: ${syntaxError.code} on line ${syntaxError.linePos?.[0].line}`);
-
-  const result = Kubeconfig.safeParse(documents.map(contentOf).find(Boolean));
+  if (text.replace(/[\w+/= ]+/g, '').length > MAX_PUNCTUATION)
+    throw new Error('it has too many lines or fields');
+  const result = Kubeconfig.safeParse(contentOf(text));
   if (!result.success) throw new Error(describeIssues(result.error));
   const config = result.data;
   const context = config.contexts.find(({ name }) => name === config['current-context'])?.context;
@@ -68,12 +105,11 @@ export function parseInlineKubeconfig(text: string): InlineKubeconfig {
   };
 }
 
-function contentOf(document: Document): unknown {
+function contentOf(text: string): unknown {
   try {
-    return document.toJS();
-  } catch {
-    // The library's error quotes the alias, which may be a credential that starts with an asterisk.
-    throw new Error('it is not YAML: an alias cannot be resolved');
+    return withoutNulls(readYamlDocument(text));
+  } catch (error) {
+    throw new Error(`it is not YAML: ${messageOf(error)}`, { cause: error });
   }
 }
 

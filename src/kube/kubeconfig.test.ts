@@ -1,8 +1,9 @@
-import { mkdirSync, mkdtempSync, rmSync, writeFileSync } from 'node:fs';
+import { mkdirSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { delimiter, join } from 'node:path';
 import { afterAll, afterEach, beforeEach, expect, test, vi } from 'vitest';
 import { stringify } from 'yaml';
+import { ordinaryForms } from '../../test/support/ordinary-forms.ts';
 import { loadEndpoint } from './kubeconfig.ts';
 
 const home = mkdtempSync(join(tmpdir(), 'kubeconfig-'));
@@ -68,4 +69,66 @@ test('a wrong context or file gives one line that names it, and none of its cont
   expect(() => loadEndpoint({ kubeconfig: broken })).toThrow(/^cannot read the kubeconfig (?!.*hunter2).*$/);
   vi.stubEnv('KUBECONFIG', join(home, 'missing'));
   expect(() => loadEndpoint({})).toThrow('KUBECONFIG names no file that exists');
+});
+
+const credentialsIn = (file) => loadEndpoint({ kubeconfig: file }).credentials();
+
+test.each(Object.entries(ordinaryForms(readFileSync(a, 'utf8'))))(
+  'reads the same with %s',
+  async (_form, text) => {
+    const endpoint = loadEndpoint({ kubeconfig: write('form', text) });
+    expect(endpoint.server).toBe('https://a.example');
+    expect(await endpoint.credentials()).toEqual(await credentialsIn(a));
+  },
+);
+
+test('a context, its cluster and its user may be in three files, beside empty ones', async () => {
+  mkdirSync(join(home, 'users'));
+  write('users/token', 'from-file\n');
+  const files = [
+    write('comment', '# nothing yet\n'),
+    write('fresh', 'clusters: null\ncontexts: null\ncurrent-context: ""\npreferences: {}\nusers: null\n'),
+    write('context', 'current-context: 2024\ncontexts: [{name: 2024, context: {cluster: b, user: u}}]'),
+    write(
+      'users/config',
+      'users: [{name: u, user: {tokenFile: token, as: viewer}}]\nclusters: [{name: odd}]',
+    ),
+    '',
+    b,
+  ];
+  vi.stubEnv('KUBECONFIG', files.join(delimiter));
+  const endpoint = loadEndpoint({});
+  expect(endpoint.server).toBe('https://b.example');
+  expect((await endpoint.credentials()).headers).toEqual({
+    authorization: 'Bearer from-file',
+    'impersonate-user': 'viewer',
+  });
+});
+
+test("in a pod, it is the Service's address", () => {
+  vi.stubEnv('KUBERNETES_SERVICE_HOST', '::1');
+  vi.stubEnv('KUBERNETES_SERVICE_PORT', '6443');
+  expect(loadEndpoint({}).server).toBe('https://[::1]:6443');
+});
+
+test('the server keeps its path, and loses a password that errors would show', () => {
+  const withServer = (server) => ({ kubeconfig: kubeconfig('server', 's', { cluster: { server } }) });
+  expect(loadEndpoint(withServer('https://me:hunter2@a.example/k8s/')).server).toBe('https://a.example/k8s');
+  expect(() => loadEndpoint(withServer('me:hunter2@a.example'))).toThrow(/^(?!.*hunter2).*not a URL/);
+});
+
+test('a plugin beside the file is run, and run again at once after it has failed', async () => {
+  const plugin = (output) =>
+    writeFileSync(join(home, 'plugin'), `#!/bin/sh\necho '${output}'`, { mode: 0o755 });
+  const file = kubeconfig('exec', 'e', { user: { exec: { command: './plugin', args: null, env: null } } });
+  const endpoint = loadEndpoint({ kubeconfig: file });
+  plugin('hunter2');
+  await expect(endpoint.credentials()).rejects.toThrow(/plugin failed: its output is not JSON$/);
+  plugin(
+    JSON.stringify({ status: { token: 'issued', clientCertificateData: 'CERT', clientKeyData: 'KEY' } }),
+  );
+  expect(await endpoint.credentials()).toEqual({
+    tls: { cert: 'CERT', key: 'KEY' },
+    headers: { authorization: 'Bearer issued' },
+  });
 });

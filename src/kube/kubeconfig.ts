@@ -1,101 +1,78 @@
-import { existsSync, readFileSync } from 'node:fs';
-import type { RequestOptions } from 'node:https';
+// Finds the cluster that the user chose, by kubectl's rules.
+import { existsSync } from 'node:fs';
+import { isIPv6 } from 'node:net';
 import { homedir } from 'node:os';
-import { delimiter, join } from 'node:path';
-import { KubeConfig } from '@kubernetes/client-node/dist/config.js';
-import * as z from 'zod';
-import type { Credentials, Endpoint } from './connections.ts';
+import { delimiter, dirname, join } from 'node:path';
+import type { Endpoint } from './connections.ts';
 import { messageOf } from './errors.ts';
-import { StringMap } from './objects.ts';
+import { credentialsOf } from './kubeconfig-credentials.ts';
+import { parseKubeconfig, type Access, type Kubeconfig } from './kubeconfig-file.ts';
 import { runsInPod } from './pod.ts';
+import { readYamlFile, withoutNulls } from './yaml.ts';
 
 export interface KubeconfigChoice {
   kubeconfig?: string | undefined;
   context?: string | undefined;
 }
 
-const REUSE_CREDENTIALS_MS = 30_000;
+const ACCOUNT_FOLDER = '/var/run/secrets/kubernetes.io/serviceaccount';
 
-const Pem = z.union([z.string(), z.instanceof(Buffer)]).optional();
-const Authenticated = z.object({
-  ca: Pem,
-  cert: Pem,
-  key: Pem,
-  servername: z.string().optional(),
-  rejectUnauthorized: z.boolean().optional(),
-  headers: StringMap.default({}),
-});
-
-/** The cluster that the user chose, by kubectl's rules. The user's own kubeconfig is trusted to run plugins. */
-export function loadEndpoint(choice: KubeconfigChoice): Endpoint {
-  const config = loadKubeconfig(choice.kubeconfig);
-  if (choice.context) config.setCurrentContext(choice.context);
-  const cluster = config.getCurrentCluster();
-  if (!cluster) {
-    const context = config.getContextObject(config.currentContext);
-    if (context)
-      throw new Error(`the kubeconfig has no cluster "${context.cluster}", which its context names`);
-    const known = config.contexts.map((context) => context.name).join(', ') || 'none';
-    throw new Error(`the kubeconfig has no context "${config.currentContext}"; it has: ${known}`);
-  }
-
-  // The library reads certificate files on every call, which is too slow for each request.
-  let latest: { credentials: Promise<Credentials>; at: number } | undefined;
-  return {
-    server: cluster.server,
-    credentials() {
-      if (!latest || Date.now() - latest.at > REUSE_CREDENTIALS_MS) {
-        latest = { credentials: authenticate(config), at: Date.now() };
-      }
-      return latest.credentials;
-    },
-  };
+export function loadEndpoint({ kubeconfig, context }: KubeconfigChoice): Endpoint {
+  const access = choose(loadKubeconfigs(kubeconfig), context);
+  const { server } = access.cluster;
+  // Neither the message nor any later one may show a password that the URL holds.
+  const url = URL.canParse(server) ? new URL(server) : undefined;
+  if (!url?.host)
+    throw new Error("the kubeconfig's server is not a URL, such as https://api.example.com:6443");
+  return { server: url.origin + url.pathname.replace(/\/$/, ''), credentials: credentialsOf(access) };
 }
 
-async function authenticate(config: KubeConfig): Promise<Credentials> {
-  const options: RequestOptions = {};
-  await config.applyToHTTPSOptions(options);
-  const { headers, ...tls } = Authenticated.parse(options);
-  return { headers, tls };
-}
-
-function loadKubeconfig(file: string | undefined): KubeConfig {
-  if (file) return readFiles([file]);
+function loadKubeconfigs(file: string | undefined): Kubeconfig[] {
+  if (file) return [readFile(file)];
   const listed = process.env.KUBECONFIG;
-  if (listed) {
-    const files = listed.split(delimiter).filter((path) => existsSync(path));
-    if (files.length === 0) throw new Error(`KUBECONFIG names no file that exists: ${listed}`);
-    return readFiles(files);
-  }
-  if (!runsInPod()) return readFiles([join(homedir(), '.kube', 'config')]);
-  const config = new KubeConfig();
-  config.loadFromCluster();
-  return config;
+  if (!listed) return [runsInPod() ? inCluster() : readFile(join(homedir(), '.kube', 'config'))];
+  const files = listed.split(delimiter).filter((path) => existsSync(path));
+  if (files.length === 0) throw new Error(`KUBECONFIG names no file that exists: ${listed}`);
+  return files.map(readFile);
 }
 
-/** The first file to define a name wins. The library's own merge throws on a repeated name. */
-function readFiles(files: string[]): KubeConfig {
-  const parts = files.map(readFile);
-  const merged = new KubeConfig();
-  merged.loadFromOptions({
-    clusters: parts.flatMap((part) => part.clusters),
-    users: parts.flatMap((part) => part.users),
-    contexts: parts.flatMap((part) => part.contexts),
-    currentContext: parts.find((part) => part.currentContext)?.currentContext ?? '',
-  });
-  return merged;
-}
-
-function readFile(file: string): KubeConfig {
-  const config = new KubeConfig();
+function readFile(file: string): Kubeconfig {
   try {
-    // kubectl reads an empty file as an empty kubeconfig.
-    if (readFileSync(file, 'utf8').trim() === '') config.loadFromString('{}');
-    else config.loadFromFile(file);
+    return parseKubeconfig(dirname(file), withoutNulls(readYamlFile(file) ?? {}));
   } catch (error) {
-    // Later lines of a YAML error quote the file, which holds credentials.
-    const [cause] = messageOf(error).split('\n');
-    throw new Error(`cannot read the kubeconfig ${file}: ${cause}`, { cause: error });
+    throw new Error(`cannot read the kubeconfig ${file}: ${messageOf(error)}`, { cause: error });
   }
-  return config;
+}
+
+function inCluster(): Kubeconfig {
+  const { KUBERNETES_SERVICE_HOST: host = '', KUBERNETES_SERVICE_PORT: port = '443' } = process.env;
+  const server = `https://${isIPv6(host) ? `[${host}]` : host}:${port}`;
+  const name = 'in-cluster';
+  return parseKubeconfig(ACCOUNT_FOLDER, {
+    'current-context': name,
+    contexts: [{ name, context: { cluster: name, user: name } }],
+    clusters: [{ name, cluster: { server, 'certificate-authority': 'ca.crt' } }],
+    users: [{ name, user: { tokenFile: 'token' } }],
+  });
+}
+
+/** The first file to define a name wins. */
+function choose(files: Kubeconfig[], wanted: string | undefined): Access {
+  const current = wanted || files.map((file) => file['current-context']).find(Boolean);
+  const contexts = files.flatMap((file) => file.contexts);
+  const context = contexts.find(({ name }) => name === current)?.context;
+  if (!context) {
+    const known = contexts.map(({ name }) => name).join(', ') || 'none';
+    throw new Error(`the kubeconfig has no context "${current ?? ''}"; it has: ${known}`);
+  }
+
+  const cluster = files
+    .flatMap((file) => file.clusters)
+    .find(({ name }) => name === context.cluster)?.cluster;
+  if (!cluster)
+    throw new Error(`the kubeconfig has no cluster "${context.cluster}", which its context names`);
+  const user = files.flatMap((file) => file.users).find(({ name }) => name === context.user)?.user;
+  if (!user && context.user)
+    throw new Error(`the kubeconfig has no user "${context.user}", which its context names`);
+  return { cluster, user: user ?? {} };
 }

@@ -1,16 +1,22 @@
 import * as z from 'zod';
 
+const VALUES_RULE = 'In and NotIn need values; Exists and DoesNotExist take none';
+
 const Requirement = z
   .object({
     key: z.string().min(1).max(317),
     operator: z.enum(['In', 'NotIn', 'Exists', 'DoesNotExist']),
     values: z.array(z.string().max(63)).max(1000).optional(),
   })
+  .refine(
+    ({ operator, values = [] }) => ['In', 'NotIn'].includes(operator) === values.length > 0,
+    VALUES_RULE,
+  )
   .meta({
     'x-kubernetes-validations': [
       {
         rule: "(self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)",
-        message: 'In and NotIn need values; Exists and DoesNotExist take none',
+        message: VALUES_RULE,
       },
     ],
   });

@@ -1,5 +1,6 @@
-import { expect, test } from 'vitest';
-import { readYamlDocuments } from './yaml.ts';
+import fc from 'fast-check';
+import { expect, test, vi } from 'vitest';
+import { readObjects, readYamlDocuments } from './yaml.ts';
 
 test.each([
   ['nothing', '', []],
@@ -17,7 +18,37 @@ test.each([
 test.each([
   ['a repeated key', 'a: 1\n---\nb: 1\nb: 2\n', /^line 4: Map keys must be unique$/],
   ['a tab', 'a:\r\n\tb: 1\r\n', /^line 2: Tabs .*$/],
+  ['a flood of aliases', `- &a 1\n${'- *a\n'.repeat(1001)}`, /^line 1002: .* at most 1000 aliases$/],
   ['an unknown alias', 'a: 1\n---\nb: *c\n', /^line 2: Unresolved alias.*$/],
 ])('refuses %s in one line that says where', (_, text, message) => {
   expect(() => readYamlDocuments(text)).toThrow(message);
+});
+
+test('takes Lists apart, also an empty one', () => {
+  const text = 'kind: List\nitems: [{kind: A}, {kind: B}]\n---\nkind: AList\nitems: null\n---\nkind: C';
+  expect(readObjects(text)).toEqual([{ kind: 'A' }, { kind: 'B' }, { kind: 'C' }]);
+});
+
+test('no error or warning quotes the text', () => {
+  const warnings = vi.spyOn(process, 'emitWarning');
+  const marks = fc.constantFrom(
+    ...'*&!|>%@`"\'{}[],:?#-\\\t\n ',
+    ': ',
+    '!!',
+    '{{ ',
+    ' }}',
+    '\\U',
+    '---\n',
+    '%TAG ',
+  );
+  const noise = fc.array(marks, { maxLength: 4 }).map((parts) => parts.join(''));
+  const property = fc.property(fc.constantFrom('', 'token: '), noise, noise, (key, before, after) => {
+    try {
+      readYamlDocuments(`${key}${before}hunter2${after}`);
+    } catch (error) {
+      expect(error.message).toMatch(/^line \d+: (?!.*hunter).*$/);
+    }
+  });
+  fc.assert(property, { seed: 1, numRuns: 2000 });
+  expect(warnings).not.toHaveBeenCalled();
 });

@@ -1,19 +1,43 @@
-import { LineCounter, parseAllDocuments } from 'yaml';
+import { readFileSync } from 'node:fs';
+import { isScalar, LineCounter, parseAllDocuments, visit, type Document, type Node } from 'yaml';
+import * as z from 'zod';
+import { isRecord } from './digest.ts';
 import { messageOf } from './errors.ts';
 
-/** The documents of a YAML or JSON stream, without the empty ones. An error is one line, and says where. */
+const OPTIONS = {
+  // Both pretty errors and warnings quote the text, which may hold credentials.
+  prettyErrors: false,
+  logLevel: 'error',
+  // kubectl honours merge keys.
+  merge: true,
+  // The parser's own check takes quadratic time.
+  uniqueKeys: false,
+} as const;
+
+/** Resolving them takes quadratic time too. */
+const MAX_ALIASES = 1000;
+
+/** Where one of the parser's messages goes on to quote the text. */
+const QUOTATION = /(?<! ): .*|(?<=escape sequence) .*|(?<=^The) !.*(?= tag)/s;
+
+const List = z.object({ kind: z.string().endsWith('List'), items: z.array(z.unknown()).nullish() });
+
+/**
+ * The documents of a YAML or JSON stream, without the empty ones.
+ * An error is one line, says where, and quotes nothing.
+ */
 export function readYamlDocuments(text: string): unknown[] {
   const lineCounter = new LineCounter();
   const errorAt = (offset: number, cause: unknown): Error =>
-    new Error(`line ${lineCounter.linePos(offset).line}: ${messageOf(cause)}`, { cause });
+    new Error(`line ${lineCounter.linePos(offset).line}: ${messageOf(cause).replace(QUOTATION, '')}`);
 
   // A lone carriage return ends a line in YAML, but the parser would read on, as part of a comment too.
   const lines = text.replace(/\r\n?/g, '\n');
-  // Pretty errors quote the text around the fault, over several lines. kubectl honours merge keys too.
-  const documents = parseAllDocuments(lines, { lineCounter, prettyErrors: false, merge: true });
-  return documents.flatMap((document) => {
+  return parseAllDocuments(lines, { ...OPTIONS, lineCounter }).flatMap((document) => {
     const [syntaxError] = document.errors;
     if (syntaxError) throw errorAt(syntaxError.pos[0], syntaxError);
+    const [fault] = faultsOf(document);
+    if (fault) throw errorAt(fault.offset, fault.message);
     try {
       const value: unknown = document.toJS();
       return value === null ? [] : [value];
@@ -22,4 +46,57 @@ export function readYamlDocuments(text: string): unknown[] {
       throw errorAt(document.range[0], error);
     }
   });
+}
+
+/** For text that is one document. Undefined if it is empty. */
+export function readYamlDocument(text: string): unknown {
+  const documents = readYamlDocuments(text);
+  if (documents.length > 1) throw new Error(`expected one YAML document, found ${documents.length}`);
+  return documents[0];
+}
+
+export function readYamlFile(path: string): unknown {
+  return readYamlDocument(utf8(readFileSync(path)));
+}
+
+/** The Kubernetes objects of a stream, with each List, as `kubectl get` prints, taken apart. */
+export function readObjects(text: string): unknown[] {
+  return readYamlDocuments(text).flatMap((document) => {
+    const list = List.safeParse(document).data;
+    return list ? (list.items ?? []) : [document];
+  });
+}
+
+/** Kubernetes takes a field without a value as absent. */
+export function withoutNulls(value: unknown): unknown {
+  if (Array.isArray(value)) return value.map(withoutNulls);
+  if (!isRecord(value)) return value;
+  const fields = Object.entries(value).filter(([, field]) => field !== null);
+  return Object.fromEntries(fields.map(([name, field]) => [name, withoutNulls(field)]));
+}
+
+/** Throws for bytes that are not UTF-8. */
+export function utf8(bytes: Buffer): string {
+  return new TextDecoder('utf-8', { fatal: true }).decode(bytes);
+}
+
+function faultsOf(document: Document): { offset: number; message: string }[] {
+  const faults: { offset: number; message: string }[] = [];
+  const report = ({ range }: Node, message: string): unknown =>
+    faults.push({ offset: range?.[0] ?? 0, message });
+  let aliases = 0;
+  visit(document, {
+    Alias(_key, alias) {
+      aliases += 1;
+      if (aliases > MAX_ALIASES) report(alias, `a document may have at most ${MAX_ALIASES} aliases`);
+    },
+    Map(_key, { items }) {
+      const seen = new Set<unknown>();
+      for (const key of items.map((pair) => pair.key).filter(isScalar)) {
+        if (seen.has(key.value)) report(key, 'Map keys must be unique');
+        seen.add(key.value);
+      }
+    },
+  });
+  return faults;
 }

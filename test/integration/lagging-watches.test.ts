@@ -43,7 +43,9 @@ afterEach(() => void catchUp?.());
 /** Leaves a pass waiting for the guest, on a connection that will never answer. */
 async function hangPass() {
   // The last write of the passes so far.
-  await expect.poll(async () => (await read(served.guest, ConfigMaps, GUEST_STATUS))?.data.ready).toBe('True');
+  await expect
+    .poll(async () => (await read(served.guest, ConfigMaps, GUEST_STATUS))?.data.ready)
+    .toBe('True');
   guestRoute.strand();
   // New tokens must come from the guest.
   await management.client.delete(Secrets, served.karpenterRef);

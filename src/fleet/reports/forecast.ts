@@ -7,6 +7,7 @@ import type { Resolution } from '../../gates/resolve.ts';
 import { sameJson } from '../../kube/digest.ts';
 import { findCondition } from '../../kube/objects.ts';
 import { kubeadmApi } from '../../platforms/cluster-api/manifests.ts';
+import { accountChangeRefusal } from '../account-change.ts';
 import { proposedSettings, providerFor } from '../intent.ts';
 import { providerNamed } from '../providers.ts';
 import { decidePhase, type Decision, type HasClaims } from '../phase.ts';
@@ -93,13 +94,8 @@ function adoptedSettings(input: ForecastInput, resolution: Resolution): Settings
   const { cluster } = input;
   const provider = providerFor(cluster, resolution);
   const proposed = proposedSettings(cluster, resolution, provider);
-  if (proposed instanceof Blocked || !cluster.record?.karpenter || hasClaims(input) === 'no') return proposed;
-  const { account } = provider.identity(cluster.record.settings);
-  if (provider.identity(proposed).account === account) return proposed;
-  return new Blocked(
-    'AccountChangeRefused',
-    `the nodes are in account ${account}, so the last settings stay`,
-  );
+  if (proposed instanceof Blocked || !cluster.record) return proposed;
+  return accountChangeRefusal(provider, cluster.record, proposed, hasClaims(input)) ?? proposed;
 }
 
 function hasClaims({ cluster, status }: ForecastInput): HasClaims {

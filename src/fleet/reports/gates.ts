@@ -1,7 +1,7 @@
 import type { GateValue } from '../../api/autoprovisioner.ts';
 import { AUTOPROVISION, type Gate, type Registry } from '../../gates/registry.ts';
 import type { Session } from './session.ts';
-import { flatten } from './settings.ts';
+import { listSettings, type SettingValue } from './settings.ts';
 
 export interface KnownGates {
   gates: (Gate & { onIn: string[] })[];
@@ -12,7 +12,7 @@ export interface GateExplanation extends GateValue {
   gate: string;
   /** Weakest first. `enabled` is null for no opinion. */
   answers: { source: string; enabled: boolean | null; won: boolean }[];
-  settings: { setting: string; value: unknown; source: string | undefined }[];
+  settings: SettingValue[];
   notes: string[];
 }
 
@@ -47,11 +47,7 @@ export function explainGate(session: Session, key: string): GateExplanation {
       enabled: enabled ?? null,
       won: source === gate.source,
     })),
-    settings: [...flatten(settings)].map(([setting, value]) => ({
-      setting,
-      value,
-      source: origins[setting],
-    })),
+    settings: listSettings(settings, origins),
     notes: notes.filter((note) => typeof note === 'string'),
   };
 }

@@ -11,12 +11,13 @@ import {
 import { checkShape } from '../../approval/shape.ts';
 import type { Claim } from '../../contracts/claim.ts';
 import type { Bootstrapper } from '../../contracts/platform.ts';
-import type { KubeClient, Selection } from '../../kube/client.ts';
+import type { KubeClient } from '../../kube/client.ts';
 import { ignoring } from '../../kube/errors.ts';
 import { MultiMap } from '../../kube/multimap.ts';
 import { Conditions, findCondition } from '../../kube/objects.ts';
-import { Csrs, Events, type Resource } from '../../kube/resources.ts';
+import { Csrs, Events } from '../../kube/resources.ts';
 import { ClaimObject, NodeClaims } from '../../providers/karpenter/claims.ts';
+import { listReadable } from './list-readable.ts';
 
 /** `none`: not asked for yet, or cleaned up, as Kubernetes does an hour after approval. */
 export type RequestState = 'none' | 'pending' | 'refused' | 'denied' | 'approved';
@@ -56,8 +57,6 @@ export interface GuestRecords {
   refusals: RefusalEvent[];
 }
 
-const MAX_OBJECTS = 50_000;
-
 const RefusalEvent = z.object({
   involvedObject: z.object({ uid: z.string() }),
   related: z.object({ name: z.string() }).optional(),
@@ -82,22 +81,6 @@ export async function readJoins(guest: KubeClient, bootstrapper: Bootstrapper): 
     listReadable(guest, Events, RefusalEvent, { namespace: 'default', fieldSelector }),
   ]);
   return traceJoins({ claims, csrs, refusals }, bootstrapper);
-}
-
-/** One odd object must not hide the others. */
-async function listReadable<T>(
-  guest: KubeClient,
-  resource: Resource,
-  schema: z.ZodType<T>,
-  selection: Selection = {},
-): Promise<T[]> {
-  const objects: T[] = [];
-  await guest.listEach(resource, selection, (item) => {
-    const result = schema.safeParse(item);
-    if (result.success) objects.push(result.data);
-    if (objects.length > MAX_OBJECTS) throw new Error(`it has more than ${MAX_OBJECTS} ${resource.plural}`);
-  });
-  return objects;
 }
 
 export function traceJoins(records: GuestRecords, bootstrapper: Bootstrapper): Joins {

@@ -12,6 +12,7 @@ import { listClaims } from '../../providers/karpenter/claims.ts';
 import type { FleetView } from '../view.ts';
 import { forecast, type Forecast, type NodeEffect } from './forecast.ts';
 import { NO_OPERATOR_ANSWERS } from './gates.ts';
+import { listReadable } from './list-readable.ts';
 import type { Proposal } from './proposal.ts';
 import type { Session } from './session.ts';
 
@@ -83,9 +84,7 @@ export async function plan(session: Session, proposal: Proposal): Promise<Plan> 
 function proposedLayers(view: FleetView, proposal: Proposal): PolicyLayer[] {
   const stored = view.policies.values().map(({ metadata, spec }) => [metadata.name, spec] as const);
   const specs = new Map([...stored, ...proposal.policies]);
-  const layers = view.toLayers([...specs].map(([name, spec]) => ({ metadata: { name }, spec })));
-  // The view adds the stored policies that it cannot read, which the proposal may be replacing.
-  return layers.filter(({ name, spec }) => !specs.has(name) || specs.get(name) === spec);
+  return view.toLayers([...specs].map(([name, spec]) => ({ metadata: { name }, spec })));
 }
 
 async function affectedNodes(session: Session, key: string, nodes: NodeEffect): Promise<AffectedNodes> {
@@ -103,7 +102,7 @@ async function affectedNodes(session: Session, key: string, nodes: NodeEffect): 
 }
 
 async function nodeNames(guest: KubeClient, { exceptPinned }: NodeEffect): Promise<string[]> {
-  const classes = exceptPinned ? await guest.list(NodeClassResource, NodeClass) : [];
+  const classes = exceptPinned ? await listReadable(guest, NodeClassResource, NodeClass) : [];
   const pinned = classes.filter(({ pinnedVersion }) => pinnedVersion).map(({ metadata }) => metadata.name);
   return (await listClaims(guest))
     .filter(({ deleting, className }) => !deleting && !pinned.includes(className))

@@ -2,12 +2,11 @@
 import * as z from 'zod';
 import { Autoprovisioners } from '../../api/autoprovisioner.ts';
 import { Policies, PolicySpec } from '../../api/policy.ts';
-import { OverrideSpec } from '../../api/settings.ts';
-import { isRecord } from '../../kube/digest.ts';
+import { ObjectName, OverrideSpec } from '../../api/settings.ts';
 import { messageOf } from '../../kube/errors.ts';
 import { keyOf } from '../../kube/resources.ts';
 import { someOf } from '../../kube/text.ts';
-import { readYamlDocuments } from '../../kube/yaml.ts';
+import { readObjects, withoutNulls } from '../../kube/yaml.ts';
 
 /** Specs by policy name, and by cluster. As with kubectl, the last for a name wins. */
 export interface Proposal {
@@ -20,47 +19,33 @@ export interface ProposalFile {
   text: string;
 }
 
-const Name = z
-  .string()
-  .max(253)
-  .regex(/^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$/, 'must be lower-case letters, digits, dashes and dots');
 const Anything = z.unknown().optional();
-const METADATA_FIELDS = [
-  ...['labels', 'annotations', 'finalizers', 'ownerReferences', 'managedFields', 'generateName', 'selfLink'],
-  ...[
-    'uid',
-    'resourceVersion',
-    'generation',
-    'creationTimestamp',
-    'deletionTimestamp',
-    'deletionGracePeriodSeconds',
-  ],
-];
 const Metadata = z.object({
-  ...Object.fromEntries(METADATA_FIELDS.map((field) => [field, Anything])),
-  name: Name,
-  namespace: Name.optional(),
+  name: ObjectName,
+  namespace: ObjectName.optional(),
+  labels: Anything,
+  annotations: Anything,
+  finalizers: Anything,
+  ownerReferences: Anything,
+  managedFields: Anything,
+  generateName: Anything,
+  selfLink: Anything,
+  uid: Anything,
+  resourceVersion: Anything,
+  generation: Anything,
+  creationTimestamp: Anything,
+  deletionTimestamp: Anything,
+  deletionGracePeriodSeconds: Anything,
 });
 const Envelope = z.object({ apiVersion: z.literal(Policies.apiVersion), kind: z.string(), status: Anything });
 
-const PolicyDocument = Envelope.extend({
-  metadata: Metadata,
-  // On the API server a CEL rule checks this.
-  spec: PolicySpec.refine(
-    ({ selector }) =>
-      (selector?.matchExpressions ?? []).every(
-        ({ operator, values = [] }) => ['In', 'NotIn'].includes(operator) === values.length > 0,
-      ),
-    { path: ['selector'], error: 'In and NotIn need values; Exists and DoesNotExist take none' },
-  ).default({}),
-});
+const PolicyDocument = Envelope.extend({ metadata: Metadata, spec: PolicySpec.default({}) });
 const OverrideDocument = Envelope.extend({
   metadata: Metadata.extend({
-    namespace: z.string({ error: "give the hosted cluster's namespace" }).pipe(Name),
+    namespace: z.string({ error: "give the hosted cluster's namespace" }).pipe(ObjectName),
   }),
   spec: OverrideSpec.default({}),
 });
-const List = z.object({ kind: z.string().endsWith('List'), items: z.array(z.unknown()).default([]) });
 const Heading = z.object(
   { kind: z.string(), metadata: z.object({ name: z.string() }) },
   { error: 'a document is not a Kubernetes object' },
@@ -70,9 +55,7 @@ export function readProposal(files: ProposalFile[]): Proposal {
   const proposal: Proposal = { policies: new Map(), overrides: new Map() };
   for (const { name, text } of files) {
     try {
-      const documents = readYamlDocuments(text).map(withoutNulls);
-      const objects = documents.flatMap((document) => List.safeParse(document).data?.items ?? [document]);
-      for (const object of objects) add(proposal, object);
+      for (const object of readObjects(text)) add(proposal, withoutNulls(object));
     } catch (error) {
       throw new Error(`${name}: ${messageOf(error)}`, { cause: error });
     }
@@ -117,12 +100,4 @@ function droppedFields(given: unknown, kept: unknown, prefix = ''): string[] {
       ? droppedFields(value, keptFields.get(name), `${prefix}${name}.`)
       : `${prefix}${name}`,
   );
-}
-
-/** The API server takes a field without a value as absent. */
-function withoutNulls(value: unknown): unknown {
-  if (Array.isArray(value)) return value.map(withoutNulls);
-  if (!isRecord(value)) return value;
-  const fields = Object.entries(value).filter(([, field]) => field !== null);
-  return Object.fromEntries(fields.map(([name, field]) => [name, withoutNulls(field)]));
 }

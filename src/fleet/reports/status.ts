@@ -40,7 +40,10 @@ export async function clusterStatus(session: Session, key: string): Promise<Clus
   const conditions = session.view.provisioners.get(key)?.status?.conditions ?? [];
   const failed = conditions.filter(({ status }) => status === 'False');
   // Ready often repeats the first step that failed.
-  const steps = failed.filter(({ type }) => type !== 'Ready');
+  const steps = failed.filter(
+    // While nodes are kept or drained, the gate that is off is the user's order and not what is wrong.
+    ({ type, reason }) => type !== 'Ready' && (reason !== 'GateDisabled' || reason === summary.reason),
+  );
   const isExplained = summary.ready || steps.some(({ message }) => message === summary.message);
   const causes = isExplained ? steps : [{ ...summary, type: 'Ready' }, ...steps];
 
@@ -71,8 +74,6 @@ function summarize({ view }: Session, key: string): ClusterSummary {
     ...figures,
   });
 
-  const problem = view.provisioners.unreadable.get(key);
-  if (problem) return notReady('InvalidOverride', problem);
   const ready = findCondition(conditions, 'Ready');
   if (!ready) return notReady(NOT_OBSERVED, 'the operator has not reported on this cluster');
   if (figures.observedGeneration !== provisioner?.metadata.generation) {

@@ -4,6 +4,7 @@ import type { Cloud } from '../../contracts/cloud.ts';
 import { base64 } from '../../kube/objects.ts';
 import { manifest, Secrets } from '../../kube/resources.ts';
 import { FILES, POD_PATHS, podKubeconfig } from '../../providers/karpenter/workload.ts';
+import { accountChangeRefusal } from '../account-change.ts';
 import type { Guest } from '../guest.ts';
 import type { TokenPair } from '../tokens.ts';
 import { amendRecord, type Pass } from './pass.ts';
@@ -40,15 +41,11 @@ export async function keepCredentials(pass: Pass): Promise<Cloud> {
 async function adoptProposedSettings(pass: Pass): Promise<void> {
   const { proposed, provider, cluster, record, installation } = pass;
   if (proposed instanceof Blocked) throw proposed;
-  const before = provider.identity(record.settings);
-  const after = provider.identity(proposed);
-  if (record.karpenter && after.principal !== before.principal) {
-    if (after.account !== before.account && pass.guest?.hasClaims !== 'no') {
-      const message = `${after.principal} is not in account ${before.account}, where the cluster's nodes are`;
-      throw new Blocked('AccountChangeRefused', message);
-    }
-    await installation.clouds.prove(provider, cluster, proposed);
-  }
+  const refusal = accountChangeRefusal(provider, record, proposed, pass.guest?.hasClaims ?? 'unknown');
+  if (refusal) throw refusal;
+  const isNewIdentity =
+    provider.identity(proposed).principal !== provider.identity(record.settings).principal;
+  if (record.karpenter && isNewIdentity) await installation.clouds.prove(provider, cluster, proposed);
   await amendRecord(pass, { settings: proposed });
 }
 

@@ -40,7 +40,10 @@ export class ClusterApiCluster implements ClusterHandle {
   async readLive(): Promise<HostedCluster | undefined> {
     const objects = this.#context.objects();
     // The operator's role may list Clusters, but not get one.
-    const selection = { namespace: objects.ref.namespace, fieldSelector: `metadata.name=${objects.ref.name}` };
+    const selection = {
+      namespace: objects.ref.namespace,
+      fieldSelector: `metadata.name=${objects.ref.name}`,
+    };
     const [cluster] = await this.#context.client.list(Clusters, ClusterObject, selection);
     return describeCluster({ ...objects, cluster });
   }

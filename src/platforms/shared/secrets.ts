@@ -8,7 +8,7 @@ import { keyOf, type Ref } from '../../kube/resources.ts';
 
 export const OptionalText = z.optional(Base64Text);
 
-const parsedKubeconfigs = new WeakMap<Identified, InlineKubeconfig>();
+const parsedKubeconfigs = new WeakMap<Identified, InlineKubeconfig | Blocked>();
 
 /** A guest's kubeconfig, which is untrusted input. Throws Blocked while there is none to use. */
 export async function guestKubeconfig<Key extends string>(
@@ -20,11 +20,16 @@ export async function guestKubeconfig<Key extends string>(
   const secret = await secrets.get(ref);
   const text = secret?.data[key];
   if (!text) throw new Blocked('ControlPlaneNotReady', `${where} has no kubeconfig yet`);
+  const parsed = parsedKubeconfigs.get(secret) ?? parseOrRefuse(text, where);
+  parsedKubeconfigs.set(secret, parsed);
+  if (parsed instanceof Blocked) throw parsed;
+  return parsed;
+}
+
+function parseOrRefuse(text: string, where: string): InlineKubeconfig | Blocked {
   try {
-    const parsed = parsedKubeconfigs.get(secret) ?? parseInlineKubeconfig(text);
-    parsedKubeconfigs.set(secret, parsed);
-    return parsed;
+    return parseInlineKubeconfig(text);
   } catch (error) {
-    throw new Blocked('KubeconfigRefused', `the kubeconfig in ${where} is refused: ${messageOf(error)}`);
+    return new Blocked('KubeconfigRefused', `the kubeconfig in ${where} is refused: ${messageOf(error)}`);
   }
 }

@@ -5,10 +5,11 @@ import { fillIn } from '../variables.ts';
 
 // Values come from the cluster's owner, and end up in a credentials file, a host name and cloud filters.
 const SHAPES = {
-  roleARN: /^arn:aws[-a-z]*:iam::\d{12}:role\/[-\w+=,.@/]{1,576}$/,
-  instanceProfile: /^[-\w+=,.@]{1,128}$/,
-  interruptionQueue: /^[-\w]{1,80}$/,
+  roleARN: /^arn:aws[-a-z]*:iam::\d{12}:role\/([-\w+=,.@/]{0,510}\/)?[-\w+=,.@]+$/,
+  instanceProfile: /^[-\w+=,.@]+$/,
+  interruptionQueue: /^[-\w]+$/,
 };
+const LONGEST_NAMES = { roleARN: 64, instanceProfile: 128, interruptionQueue: 80 };
 const INFRA_ID = /^[A-Za-z0-9][-\w.]{0,252}$/;
 
 export function completeSettings(cluster: HostedCluster, settings: Settings): Settings {
@@ -30,6 +31,10 @@ export function completeSettings(cluster: HostedCluster, settings: Settings): Se
     if (template === undefined) continue;
     const value = fillIn(template, cluster);
     if (!SHAPES[field].test(value)) throw invalid(`aws.${field}`, value);
+    const name = value.slice(value.lastIndexOf('/') + 1);
+    if (name.length > LONGEST_NAMES[field]) {
+      throw invalid(`aws.${field}`, value, `: the name has more than ${LONGEST_NAMES[field]} characters`);
+    }
     aws[field] = value;
   }
   return { ...settings, aws };
@@ -43,6 +48,9 @@ export function regionOf(cluster: HostedCluster, settings: Settings): string {
   return cluster.region || (settings.aws?.region ?? '');
 }
 
-function invalid(what: string, value: string): Blocked {
-  return new Blocked('InvalidSettings', `${what} is ${JSON.stringify(value)}, which AWS does not allow`);
+function invalid(what: string, value: string, rule = ''): Blocked {
+  return new Blocked(
+    'InvalidSettings',
+    `${what} is ${JSON.stringify(value)}, which AWS does not allow${rule}`,
+  );
 }

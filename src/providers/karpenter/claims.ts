@@ -15,6 +15,11 @@ const KEPT_ANNOTATION =
   /^(karpenter\.[a-z0-9.]+|autoprovision\.dev)\/[-a-z0-9]+-(hash|termination-timestamp)$/;
 const MAX_ANNOTATION_LENGTH = 128;
 
+/** Upstream's CRD limits no length. One such claim must not fail a list, so it gets a value that names nothing. */
+function text(maxLength: number): z.ZodType<string> {
+  return z.string().transform((value) => (value.length > maxLength ? '(too long)' : value));
+}
+
 export const ClaimObject: z.ZodType<Claim> = z
   .object({
     metadata: Identity.extend({
@@ -23,13 +28,13 @@ export const ClaimObject: z.ZodType<Claim> = z
       annotations: StringMap.default({}),
     }),
     spec: z.object({
-      nodeClassRef: z.object({ name: z.string().max(253) }),
+      nodeClassRef: z.object({ name: text(253) }),
       expireAfter: z.string().default('Never'),
     }),
     status: z
       .object({
-        providerID: z.string().max(1024).optional(),
-        nodeName: z.string().max(253).optional(),
+        providerID: text(1024).optional(),
+        nodeName: text(253).optional(),
         capacity: z.object({ cpu: z.union([z.string(), z.number()]).optional() }).optional(),
       })
       .default({}),

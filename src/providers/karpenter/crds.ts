@@ -8,7 +8,7 @@ import { messageOf } from '../../kube/errors.ts';
 import { isTrue, Conditions, type WholeObject } from '../../kube/objects.ts';
 import { packagePath } from '../../kube/package-files.ts';
 import { Crds, manifest, type Manifest } from '../../kube/resources.ts';
-import { readYamlDocuments } from '../../kube/yaml.ts';
+import { readObjects } from '../../kube/yaml.ts';
 
 export interface CrdSet {
   crds: Manifest[];
@@ -45,7 +45,7 @@ export function crdsFrom(provider: ProviderCrds, data: Record<string, string>): 
   return remembered(provider, data, () => {
     const documents = Object.entries(data).flatMap(([key, text]) => {
       try {
-        return readYamlDocuments(text);
+        return readObjects(text);
       } catch (error) {
         throw new Error(`key ${key}: ${messageOf(error)}`, { cause: error });
       }

@@ -1,0 +1,38 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import type { Session } from '../fleet/reports/session.ts';
+import { messageOf } from '../kube/errors.ts';
+import { oneLine } from '../kube/text.ts';
+import type { ReportFlags } from './flags.ts';
+
+const CLEAR_SCREEN = '\x1b[H\x1b[2J';
+
+/** Prints each frame that differs from the last, until the process is ended. */
+export async function watch(
+  session: Session,
+  frame: () => Promise<string>,
+  format: ReportFlags['output'],
+  refreshMs: number,
+): Promise<never> {
+  const redraws = process.stdout.isTTY && format === 'text';
+  const separator = { text: '\n', json: '', yaml: '---\n' }[format];
+  let shown: string | undefined;
+  let isStale = false;
+  for (;;) {
+    try {
+      await session.read(session.view.caches);
+    } catch (error) {
+      if (!isStale) console.error(`warning: ${oneLine(messageOf(error))}; trying again`);
+      isStale = true;
+      await sleep(refreshMs);
+      continue;
+    }
+    const text = await frame();
+    if (text !== shown || isStale) {
+      const before = shown === undefined ? '' : separator;
+      process.stdout.write((redraws ? CLEAR_SCREEN : before) + text);
+    }
+    shown = text;
+    isStale = false;
+    await sleep(refreshMs);
+  }
+}

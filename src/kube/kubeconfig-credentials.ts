@@ -1,0 +1,83 @@
+import { readFile } from 'node:fs/promises';
+import type { RequestOptions } from 'node:https';
+import type { KubeConfig } from '@kubernetes/client-node/dist/config.js';
+import * as z from 'zod';
+import type { Credentials } from './connections.ts';
+import { messageOf } from './errors.ts';
+import type { Access, User } from './kubeconfig-file.ts';
+
+/** Files and plugins are too slow to ask for each request. */
+const REUSE_MS = 30_000;
+
+const FromPlugin = z.object({
+  cert: z.string().optional(),
+  key: z.string().optional(),
+  headers: z.object({ Authorization: z.string().optional() }).default({}),
+});
+type FromPlugin = z.infer<typeof FromPlugin>;
+
+export function credentialsOf(access: Access): () => Promise<Credentials> {
+  const plugin = access.user.exec || access.user['auth-provider'] ? new Plugin(access.user) : undefined;
+  let latest: { credentials: Promise<Credentials>; at: number } | undefined;
+  return () => {
+    if (!latest || Date.now() - latest.at > REUSE_MS) {
+      latest = { credentials: authenticate(access, plugin), at: Date.now() };
+      // One failure must not outlast a Lease.
+      latest.credentials.catch(() => (latest = undefined));
+    }
+    return latest.credentials;
+  };
+}
+
+async function authenticate({ cluster, user }: Access, plugin: Plugin | undefined): Promise<Credentials> {
+  const issued = await plugin?.ask();
+  const token = (await contentOf(user.tokenFile, user.token))?.trim();
+  const authorization = token ? `Bearer ${token}` : issued?.headers.Authorization;
+  return {
+    tls: {
+      ca: await contentOf(cluster['certificate-authority'], cluster['certificate-authority-data']),
+      cert: issued?.cert ?? (await contentOf(user['client-certificate'], user['client-certificate-data'])),
+      key: issued?.key ?? (await contentOf(user['client-key'], user['client-key-data'])),
+      // An undefined one would replace Node's default.
+      ...(cluster['tls-server-name'] && { servername: cluster['tls-server-name'] }),
+      ...(cluster['insecure-skip-tls-verify'] && { rejectUnauthorized: false }),
+    },
+    headers: { ...(authorization && { authorization }), ...(user.as && { 'impersonate-user': user.as }) },
+  };
+}
+
+async function contentOf(file: string | undefined, inline: string | undefined): Promise<string | undefined> {
+  return file ? readFile(file, 'utf8') : inline || undefined;
+}
+
+/** An `exec` or `auth-provider` entry. The library that runs them is large, and a pod has neither. */
+class Plugin {
+  readonly #user: User;
+  /** Keeps what the plugin issued until it expires. */
+  #config: KubeConfig | undefined;
+
+  constructor(user: User) {
+    this.#user = user;
+  }
+
+  async ask(): Promise<FromPlugin> {
+    const options: RequestOptions = {};
+    this.#config ??= await this.#load();
+    try {
+      await this.#config.applyToHTTPSOptions(options);
+      return FromPlugin.parse(options);
+    } catch (error) {
+      // JSON.parse quotes the output, which may be a credential.
+      const cause = error instanceof SyntaxError ? 'its output is not JSON' : messageOf(error);
+      throw new Error(`the kubeconfig's credential plugin failed: ${cause}`, { cause: error });
+    }
+  }
+
+  async #load(): Promise<KubeConfig> {
+    const library = await import('@kubernetes/client-node/dist/config.js');
+    const config = new library.KubeConfig();
+    const user = { name: 'user', exec: this.#user.exec, authProvider: this.#user['auth-provider'] };
+    config.loadFromClusterAndUser({ name: 'unused', server: '', skipTLSVerify: false }, user);
+    return config;
+  }
+}
