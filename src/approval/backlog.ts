@@ -28,7 +28,7 @@ export class Backlog {
   readonly csrs: Cache<Csr>;
   readonly #options: BacklogOptions;
   readonly #byNodeName = new MultiMap();
-  readonly #allowance = new Allowance(STRANGERS.burst, STRANGERS.perSecond);
+  readonly #allowance = new Allowance(STRANGERS);
   readonly #strangers = new Set<string>();
   readonly #news = new Set<string>();
   #admitting: NodeJS.Timeout | undefined;

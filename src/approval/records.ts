@@ -27,7 +27,7 @@ export class MachineRecords {
   readonly #wanted = new Set<string>();
   /** Wanted too, but the cloud did not know them last time. Served in turn, with the room that is left. */
   readonly #doubtful = new Set<string>();
-  readonly #calls = new Allowance(CALLS.burst, CALLS.perSecond);
+  readonly #calls = new Allowance(CALLS);
   #inFlight: Set<string> | undefined;
   #timer: NodeJS.Timeout | undefined;
   #urgent = false;

@@ -14,6 +14,7 @@ export const NODE_PREFIX = 'system:node:';
 const COMMON_NAME = '2.5.4.3';
 const ORGANIZATION = '2.5.4.10';
 const EXTENSION_REQUEST = '1.2.840.113549.1.9.14';
+const TWO_BYTE_LENGTH = 0x82;
 
 /** Ten times a kubelet's request with an RSA key and a dozen names. */
 export const MAX_REQUEST_BYTES = 16 * 1024;
@@ -47,10 +48,10 @@ export function parseRequest(pem: string): RequestedIdentity {
 export function apparentNodeName(pem: string): string {
   const der = Buffer.from(ONE_PEM_BLOCK.exec(pem)?.[1] ?? '', 'base64');
   const start = der.indexOf(NODE_PREFIX);
-  // The byte before a DER string is its length.
-  return start < 1
-    ? ''
-    : der.toString('latin1', start + NODE_PREFIX.length, start + der.readUInt8(start - 1));
+  if (start < 3) return '';
+  // A DER string follows its length, which takes two bytes from 256 on.
+  const length = der[start - 3] === TWO_BYTE_LENGTH ? der.readUInt16BE(start - 2) : der.readUInt8(start - 1);
+  return der.toString('latin1', start + NODE_PREFIX.length, start + length);
 }
 
 function alternativeNames({

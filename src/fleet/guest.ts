@@ -36,7 +36,7 @@ const USUAL_MAX_CLAIMS = 7500;
 const MAX_CLAIMS = 20_000;
 const MAX_CLAIM_BYTES = 16 * 1024 * 1024;
 const MAX_LABELLED = 100;
-const CPU = { burstMs: 20_000, msPerSecond: 200 };
+const CPU_MS = { burst: 20_000, perSecond: 200 };
 /** Passes that the guest's own changes start. Each may write to the management cluster. */
 const PASSES = { burst: 100, perSecond: 2 };
 /** Counts in the status follow claims at most this often. */
@@ -70,7 +70,7 @@ export class Guest {
   readonly #rivalLeases: Cache<LeaseObject>;
   #approval: { approver: Approver; cloud: Cloud } | undefined;
   #classes: NodeClasses | undefined;
-  readonly #passes = new Allowance(PASSES.burst, PASSES.perSecond);
+  readonly #passes = new Allowance(PASSES);
   #hasAskedForPass = false;
   #wakeTimer: NodeJS.Timeout | undefined;
 
@@ -84,7 +84,7 @@ export class Guest {
     this.access = options.access;
     this.client = new KubeClient(inlineEndpoint(options.access.operator), {
       mayWrite: options.mayWrite,
-      share: new CpuShare(CPU.burstMs, CPU.msPerSecond),
+      share: new CpuShare(CPU_MS),
     });
     this.events = new EventRecorder(this.client);
     this.claims = new Cache(this.client, {

@@ -1,3 +1,10 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+
+export interface Rate {
+  burst: number;
+  perSecond: number;
+}
+
 /** A token bucket that may be overdrawn, for work whose cost is known only afterwards. */
 export class Allowance {
   readonly #burst: number;
@@ -5,7 +12,7 @@ export class Allowance {
   #balance: number;
   #countedAt = performance.now();
 
-  constructor(burst: number, perSecond: number) {
+  constructor({ burst, perSecond }: Rate) {
     this.#burst = burst;
     this.#perMs = perSecond / 1000;
     this.#balance = burst;
@@ -20,6 +27,13 @@ export class Allowance {
   spend(amount = 1): void {
     this.#refill();
     this.#balance -= amount;
+  }
+
+  /** Waits its turn and spends one. An abort ends the wait quietly, since it also ends the work that follows. */
+  async take(signal: AbortSignal): Promise<void> {
+    this.spend();
+    const waitMs = this.waitMs(0);
+    if (waitMs > 0) await sleep(waitMs, undefined, { signal }).catch(() => undefined);
   }
 
   #refill(): void {

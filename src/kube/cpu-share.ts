@@ -1,5 +1,5 @@
 import { setImmediate as nextTurn, setTimeout as sleep } from 'node:timers/promises';
-import { Allowance } from './allowance.ts';
+import { Allowance, type Rate } from './allowance.ts';
 
 const SLICE_MS = 1;
 
@@ -9,8 +9,9 @@ export class CpuShare {
   #sliceMs = 0;
   #rest: Promise<void> | undefined;
 
-  constructor(burstMs: number, msPerSecond: number) {
-    this.#allowance = new Allowance(burstMs, msPerSecond);
+  /** The rate is in milliseconds of CPU. */
+  constructor(rate: Rate) {
+    this.#allowance = new Allowance(rate);
   }
 
   /** Set while it is others' turn. */

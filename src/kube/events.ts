@@ -21,13 +21,12 @@ export interface Notice {
   occurrence?: string;
 }
 
-const BURST = 50;
-const PER_SECOND = 0.5;
+const RATE = { burst: 50, perSecond: 0.5 };
 
 /** Writes Events at a bounded rate. They are advice: one that is dropped or fails stops nothing. */
 export class EventRecorder {
   readonly #client: KubeClient;
-  readonly #allowance = new Allowance(BURST, PER_SECOND);
+  readonly #allowance = new Allowance(RATE);
 
   constructor(client: KubeClient) {
     this.#client = client;

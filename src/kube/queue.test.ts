@@ -1,3 +1,4 @@
+import { performance } from 'node:perf_hooks';
 import fc from 'fast-check';
 import { afterEach, beforeEach, expect, test, vi } from 'vitest';
 import { WorkQueue } from './queue.ts';
@@ -95,4 +96,26 @@ test('no request is lost, no key overlaps itself, and the concurrency holds', as
     expect(onError).not.toHaveBeenCalled();
   });
   await fc.assert(property, { seed: 1, numRuns: 50 });
+});
+
+test('a key that is removed does not run again', async () => {
+  const { queue, work } = queueOf(async () => 1000);
+  queue.add('a');
+  await pass(100);
+  queue.remove('a');
+  await pass(5000);
+  expect(work).toHaveBeenCalledTimes(1);
+});
+
+test.each([
+  ['gives up its place while the process is idle', 0.1, 2],
+  ['keeps its place while the process is busy, which more work would only slow', 0.9, 1],
+])('slow work %s', async (_what, utilization, started) => {
+  const load = vi.spyOn(performance, 'eventLoopUtilization').mockReturnValue({ utilization });
+  const work = vi.fn(() => delay(10_000));
+  const queue = new WorkQueue({ concurrency: 1, slowAfterMs: 250, work, onError: vi.fn() });
+  for (const key of ['a', 'b']) queue.add(key);
+  await pass(1000);
+  load.mockRestore();
+  expect(work).toHaveBeenCalledTimes(started);
 });

@@ -54,6 +54,15 @@ describe('the client', () => {
     expect(new Set(listed.map(({ metadata }) => metadata.name)).size).toBe(1100);
   });
 
+  test('connects anew when its client certificate is replaced', async () => {
+    let endpoint = inlineEndpoint(await cluster.accessAsUser('nobody'));
+    const client = new KubeClient({ server: cluster.server, credentials: () => endpoint.credentials() });
+    onTestFinished(() => client.close());
+    await expect(client.list(ConfigMaps, Identified)).rejects.toMatchObject({ code: 403 });
+    endpoint = inlineEndpoint(cluster.access);
+    expect(await client.list(ConfigMaps, Identified)).not.toEqual([]);
+  });
+
   test('takes a missing object as absent, and passes on any other refusal', async () => {
     const { namespace, put } = await newNamespace();
     const client = connect();

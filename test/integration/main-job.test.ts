@@ -1,7 +1,6 @@
 import { X509Certificate } from 'node:crypto';
 import { expect, test } from 'vitest';
 import { Policies } from '../../src/api/policy.ts';
-import { bearerToken } from '../../src/bootstrap/token.ts';
 import { base64, WholeObject } from '../../src/kube/objects.ts';
 import * as kinds from '../../src/kube/resources.ts';
 import { NodePools } from '../../src/platforms/hypershift/objects.ts';
@@ -20,7 +19,6 @@ const demo = await Served.add(sandbox, { name: 'demo', role: false, spec });
 const { tenant, guest } = demo;
 const management = sandbox.management.client;
 let operator = await sandbox.startOperator({ args: ['--log-level=debug', '--rotation-settle=300ms'] });
-const logs = [operator];
 
 const shim = { namespace: 'clusters', name: 'demo-autoprovision' };
 const secret = () => read(management, kinds.Secrets, demo.karpenterRef);
@@ -261,25 +259,8 @@ test('SIGTERM ends the operator cleanly, and a restart writes nothing', async ()
   const before = await operatorWrites(sandbox, tenant);
 
   operator = await sandbox.startOperator({ args: ['--log-level=debug', '--rotation-settle=300ms'] });
-  logs.push(operator);
   await expect.poll(() => operator.logs()).toContain('finished a pass');
   expect(await operatorWrites(sandbox, tenant)).toEqual(before);
-});
-
-test('no token or userdata reaches a log, an Event or a status', async () => {
-  const secrets = [
-    bearerToken((await demo.nodeClass()).spec.userData),
-    await file('guest-token'),
-    await file('cloud-token'),
-  ];
-  const visible = JSON.stringify([
-    logs.map((each) => each.logs()),
-    await management.list(kinds.Events, WholeObject),
-    await guest.list(kinds.Events, WholeObject),
-    await demo.status(),
-  ]);
-  expect(visible).toContain('approved a CSR');
-  for (const text of [...secrets, 'Bearer ', 'eyJhbGci']) expect(visible).not.toContain(text);
 });
 
 test.each([

@@ -88,7 +88,7 @@ test('every kind of read draws on one allowance of lists', async () => {
   ];
   const startedAt = performance.now();
   await Promise.all(Array.from({ length: VM_LIST_RATE.burst + 1 }, (_, index) => reads[index % 4]()));
-  expect(performance.now() - startedAt).toBeGreaterThan(VM_LIST_RATE.refillMs - 50);
+  expect(performance.now() - startedAt).toBeGreaterThan(1000 / VM_LIST_RATE.perSecond - 50);
   expect(callsOf('virtualMachines')).toHaveLength(VM_LIST_RATE.burst + 1);
 });
 

@@ -113,7 +113,7 @@ test('lists beyond the allowance wait their turn', async () => {
   await cloud.probe();
   const startedAt = performance.now();
   await Promise.all(Array.from({ length: LIST_RATE.burst + 2 }, () => cloud.listOwned()));
-  expect(performance.now() - startedAt).toBeGreaterThan(2 * LIST_RATE.refillMs - 50);
+  expect(performance.now() - startedAt).toBeGreaterThan(2000 / LIST_RATE.perSecond - 50);
 });
 
 test("the proxy is chosen by each service's own endpoint", async () => {

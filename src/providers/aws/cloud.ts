@@ -2,7 +2,7 @@ import pMap from 'p-map';
 import type { Cloud, Machine } from '../../contracts/cloud.ts';
 import type { CloudScope } from '../../contracts/provider.ts';
 import { messageOf } from '../../kube/errors.ts';
-import { Allowance } from '../allowance.ts';
+import { Allowance } from '../../kube/allowance.ts';
 import { CloudCalls, forEachDespiteErrors } from '../cloud-calls.ts';
 import { hiding } from '../hiding.ts';
 import { NODE_POOL_LABEL } from '../karpenter/claims.ts';
@@ -20,7 +20,7 @@ const MAX_FILTER_VALUES = 200;
 const CONCURRENT_CALLS = 4;
 const RENEW_SESSION_BEFORE_MS = 5 * 60_000;
 /** EC2 gives an account 100 reads in a region, and then 20 a second. The approver keeps a budget of its own. */
-export const LIST_RATE = { burst: 20, refillMs: 1000 };
+export const LIST_RATE = { burst: 20, perSecond: 1 };
 /** One instance can cause these, and EC2 then spares the rest of its batch, or of its zone. */
 const INSTANCE_ERRORS = ['OperationNotPermitted', 'InvalidInstanceID.NotFound', 'UnauthorizedOperation'];
 /** A read gets these once its session has expired or been revoked. */
@@ -35,7 +35,7 @@ export class Ec2Cloud implements Cloud {
   readonly #target: Ec2Target;
   readonly #scope: CloudScope;
   readonly #calls: CloudCalls;
-  readonly #lists: Allowance;
+  readonly #lists = new Allowance(LIST_RATE);
   #session: sdk.Session | undefined;
   #assuming: Promise<sdk.Session> | undefined;
 
@@ -43,7 +43,6 @@ export class Ec2Cloud implements Cloud {
     this.#target = target;
     this.#scope = scope;
     this.#calls = new CloudCalls(scope, (action, error) => this.#failed(action, error));
-    this.#lists = new Allowance(LIST_RATE, scope.signal);
   }
 
   get failure(): Error | undefined {
@@ -64,7 +63,7 @@ export class Ec2Cloud implements Cloud {
   }
 
   async listOwned(): Promise<Machine[]> {
-    await this.#lists.take();
+    await this.#lists.take(this.#scope.signal);
     const machines = await this.#find({
       [`tag:${clusterTag(this.#target.infraID)}`]: ['owned'],
       'tag-key': [NODE_POOL_LABEL],

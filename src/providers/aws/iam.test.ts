@@ -63,9 +63,11 @@ test('SQS comes with a queue, and Pricing goes in an isolated VPC', () => {
 
 test('fits a managed policy with long names, in any partition', () => {
   const cluster = { infraID: 'a'.repeat(63), region: 'us-gov-west-1' };
-  const text = JSON.stringify(
-    policies({ cluster, aws: { interruptionQueue: 'q'.repeat(80) } }).permissionPolicy,
-  );
+  const aws = {
+    roleARN: `arn:aws-us-gov:iam::111122223333:role/${'r'.repeat(64)}`,
+    interruptionQueue: 'q'.repeat(80),
+  };
+  const text = JSON.stringify(policies({ cluster, aws }).permissionPolicy);
   expect(text.length).toBeLessThanOrEqual(MAX_POLICY_CHARACTERS);
   expect(text).not.toContain('arn:aws:');
 });

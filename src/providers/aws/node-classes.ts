@@ -58,7 +58,7 @@ export class Ec2NodeClasses implements NodeClasses {
   readonly #classes: Cache<NodeClass>;
   readonly #writer: ClassWriter;
   readonly #stillness = new Map<string, Stillness>();
-  readonly #newShims = new Allowance(NEW_SHIMS.burst, NEW_SHIMS.perSecond);
+  readonly #newShims = new Allowance(NEW_SHIMS);
   #shims = new Set<string>();
 
   constructor(scope: NodeClassScope) {

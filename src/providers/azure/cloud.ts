@@ -2,14 +2,14 @@ import * as z from 'zod';
 import type { Cloud, Machine, Obstacle } from '../../contracts/cloud.ts';
 import type { CloudScope } from '../../contracts/provider.ts';
 import { messageOf } from '../../kube/errors.ts';
-import { Allowance } from '../allowance.ts';
+import { Allowance } from '../../kube/allowance.ts';
 import { CloudCalls, forEachDespiteErrors } from '../cloud-calls.ts';
 import { groupObstacle, NetworkInterface, SecurityGroup, toMachines, VirtualMachine } from './records.ts';
 import type { Arm } from './sdk.ts';
 import { providerIDPrefix, type Azure } from './settings.ts';
 
 /** All clusters of a subscription share 300 lists of VMs a minute in a region. */
-export const VM_LIST_RATE = { burst: 20, refillMs: 5000 };
+export const VM_LIST_RATE = { burst: 20, perSecond: 0.2 };
 const VM_NAME = /^aks-[-.a-z0-9]{1,60}$/;
 /** Entra's refusals hold ids and times that differ with each call. */
 const TRACE = /\s*(Trace ID|Correlation ID|Timestamp):\s*[-\w]+( [\d:]+Z)?|\s*Current time: \S+/g;
@@ -21,14 +21,13 @@ export class AzureCloud implements Cloud {
   readonly #infraID: string;
   readonly #scope: CloudScope;
   readonly #calls: CloudCalls;
-  readonly #vmLists: Allowance;
+  readonly #vmLists = new Allowance(VM_LIST_RATE);
   #arm: Promise<Arm> | undefined;
 
   constructor(azure: Azure, infraID: string, scope: CloudScope) {
     this.#azure = azure;
     this.#infraID = infraID;
     this.#scope = scope;
-    this.#vmLists = new Allowance(VM_LIST_RATE, scope.signal);
     this.#calls = new CloudCalls(
       scope,
       (action, error) =>
@@ -86,7 +85,7 @@ export class AzureCloud implements Cloud {
   }
 
   async #listVms(arm: Arm): Promise<VirtualMachine[]> {
-    await this.#vmLists.take();
+    await this.#vmLists.take(this.#scope.signal);
     return z.array(VirtualMachine).parse(await arm.virtualMachines());
   }
 

@@ -7,7 +7,7 @@ import type { KubeClient } from '../../kube/client.ts';
 import { ignoring, messageOf } from '../../kube/errors.ts';
 import { Identified } from '../../kube/objects.ts';
 import { Crds } from '../../kube/resources.ts';
-import { Allowance } from '../allowance.ts';
+import { Allowance } from '../../kube/allowance.ts';
 import { CloudCalls, forEachDespiteErrors } from '../cloud-calls.ts';
 import { Allocation, allocationUID, GROUP, MachineAllocations, MachineClasses } from './allocation.ts';
 
@@ -19,7 +19,7 @@ const WATCH = {
   optional: true,
 };
 /** A list costs us the parsing of every allocation. */
-const LIST_RATE = { burst: 20, refillMs: 1000 };
+const LIST_RATE = { burst: 20, perSecond: 1 };
 
 const Discovery = z.object({ resources: z.array(z.object({ name: z.string() })) });
 
@@ -27,16 +27,17 @@ const Discovery = z.object({ resources: z.array(z.object({ name: z.string() })) 
 export class AllocationCloud implements Cloud {
   readonly machineID = allocationUID;
   readonly #calls: CloudCalls;
-  readonly #lists: Allowance;
+  readonly #signal: AbortSignal;
+  readonly #lists = new Allowance(LIST_RATE);
   #guest: KubeClient | undefined;
   #allocations: Cache<Allocation> | undefined;
 
   constructor(scope: CloudScope) {
+    this.#signal = scope.signal;
     this.#calls = new CloudCalls(
       scope,
       (action, error) => `${action} in the guest failed: ${messageOf(error)}`,
     );
-    this.#lists = new Allowance(LIST_RATE, scope.signal);
     scope.signal.addEventListener('abort', () => this.useGuest(undefined));
   }
 
@@ -94,7 +95,7 @@ export class AllocationCloud implements Cloud {
   }
 
   async #owned(): Promise<Allocation[]> {
-    await this.#lists.take();
+    await this.#lists.take(this.#signal);
     const allocations = await this.#call('unbounded:ListAllocations', async (guest) => {
       const listed = await ignoring([404], guest.list(MachineAllocations, Allocation));
       // Allocations that we cannot list are still hosts.

@@ -1,0 +1,47 @@
+// What an API server does only under a load that a test cannot give it, from a bare HTTP/2 server.
+import { once } from 'node:events';
+import { constants, createServer } from 'node:http2';
+import { expect, onTestFinished, test } from 'vitest';
+import { KubeClient } from '../../src/kube/client.ts';
+
+const refuse = (stream) => stream.close(constants.NGHTTP2_REFUSED_STREAM);
+const answer = (status, headers) => (stream) => {
+  stream.respond({ ':status': status, ...headers });
+  stream.end('{}');
+};
+
+/** Sends one write to a server that gives these answers in turn. */
+async function writeTo(answers) {
+  const arrivals = [];
+  const server = createServer().on('stream', (stream) => {
+    stream.on('error', () => undefined).resume();
+    answers[arrivals.push(performance.now()) - 1](stream);
+  });
+  await once(server.listen(0, '127.0.0.1'), 'listening');
+  const client = new KubeClient({
+    server: `http://127.0.0.1:${server.address().port}`,
+    credentials: () => ({ tls: {}, headers: {} }),
+  });
+  onTestFinished(() => {
+    client.close();
+    server.close();
+  });
+  const outcome = await client.request('POST', '/', {}).catch((error) => error.code ?? error.message);
+  return { outcome, arrivals };
+}
+
+test.each([
+  ['is refused unread is sent again', [refuse, answer(200)], {}],
+  ['is always refused fails', Array(4).fill(refuse), 'the server refused the request'],
+  ['is always throttled fails', Array(4).fill(answer(429)), 429],
+  ['may have been carried out is not sent again', [answer(500)], 500],
+])('a write that %s', async (_what, answers, expected) => {
+  const { outcome, arrivals } = await writeTo(answers);
+  expect([outcome, arrivals.length]).toEqual([expected, answers.length]);
+});
+
+test('a server that throttles twice is given the time that it asks for', async () => {
+  const throttle = answer(429, { 'retry-after': '1' });
+  const { arrivals } = await writeTo([throttle, throttle, answer(200)]);
+  expect(arrivals[2] - arrivals[1]).toBeGreaterThan(1000);
+});
