@@ -9,12 +9,14 @@ import { KubeClient } from '../kube/client.ts';
 import { loadEndpoint } from '../kube/kubeconfig.ts';
 import { log } from '../kube/log.ts';
 import { hostAndPort, milliseconds, type ClusterFlags, type OperatorFlags } from './flags.ts';
+import { keepHeapSmall } from './heap.ts';
 import { checkOperatorFlags } from './operator-settings.ts';
 import { serveProbes } from './probes.ts';
 
 export type RunFlags = ClusterFlags & OperatorFlags;
 
 export async function run(flags: RunFlags): Promise<void> {
+  keepHeapSmall();
   log.level = flags.logLevel;
   const gates = checkOperatorFlags(flags);
   const endpoint = loadEndpoint(flags);

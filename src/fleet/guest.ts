@@ -18,6 +18,7 @@ import { Identity } from '../kube/objects.ts';
 import * as kinds from '../kube/resources.ts';
 import { ClaimObject, NodeClaims } from '../providers/karpenter/claims.ts';
 import { LeaseObject, rivalAmong, type Rival } from '../providers/karpenter/rival.ts';
+import { podKubeconfig } from '../providers/karpenter/workload.ts';
 import type { HasClaims } from './phase.ts';
 import { ourApplier } from './workloads.ts';
 
@@ -60,6 +61,7 @@ const Owned = z.object({ metadata: Identity.extend({ uid: z.string() }) });
 /** One guest cluster: its connection, its watches, and the loops that run on them. */
 export class Guest {
   readonly access: GuestAccess;
+  readonly podKubeconfig: string;
   readonly client: KubeClient;
   readonly events: EventRecorder;
   readonly applier: Applier;
@@ -82,6 +84,7 @@ export class Guest {
     };
     this.#options = options;
     this.access = options.access;
+    this.podKubeconfig = podKubeconfig(options.access.fromPod);
     this.client = new KubeClient(inlineEndpoint(options.access.operator), {
       mayWrite: options.mayWrite,
       share: new CpuShare(CPU_MS),

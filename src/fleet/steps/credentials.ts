@@ -3,7 +3,7 @@ import { Blocked, orBlocked } from '../../contracts/blocked.ts';
 import type { Cloud } from '../../contracts/cloud.ts';
 import { base64 } from '../../kube/objects.ts';
 import { manifest, Secrets } from '../../kube/resources.ts';
-import { FILES, POD_PATHS, podKubeconfig } from '../../providers/karpenter/workload.ts';
+import { FILES, POD_PATHS } from '../../providers/karpenter/workload.ts';
 import { accountChangeRefusal } from '../account-change.ts';
 import type { Guest } from '../guest.ts';
 import type { TokenPair } from '../tokens.ts';
@@ -62,7 +62,7 @@ export function startupFiles(
     ...pod.files,
     ...(pod.needsAccountToken && { [FILES.noAccountToken]: 'none' }),
     ...(trustedCA && { [FILES.trustedCA]: trustedCA }),
-    [FILES.kubeconfig]: podKubeconfig(guest.access.fromPod),
+    [FILES.kubeconfig]: guest.podKubeconfig,
   };
 }
 

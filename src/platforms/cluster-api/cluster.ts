@@ -64,10 +64,7 @@ export function isHolding(pool: OurObject): boolean {
 }
 
 export function recordOf({ ref, home }: ClusterObjects): ClusterRecord | undefined {
-  const stored = readRecord(
-    home?.metadata.annotations[ANNOTATIONS.record],
-    `Namespace ${homeNamespace(ref)}`,
-  );
+  const stored = readRecord(home?.metadata.annotations, `Namespace ${homeNamespace(ref)}`);
   // Deleting the namespace is the last step of a removal.
   return stored?.removing && home?.metadata.deletionTimestamp ? undefined : stored;
 }

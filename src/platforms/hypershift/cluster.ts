@@ -1,5 +1,6 @@
 import * as z from 'zod';
 import { ANNOTATIONS } from '../../api/names.ts';
+import type { ClusterRecord } from '../../api/record.ts';
 import type { AwsFacts, ClusterConflict, HostedCluster } from '../../contracts/cluster.ts';
 import { findCondition } from '../../kube/objects.ts';
 import { keyOf, type Ref } from '../../kube/resources.ts';
@@ -37,9 +38,13 @@ export function hasNativeKarpenter({ hostedCluster, controlPlane }: ClusterObjec
   return Boolean((hostedCluster ?? controlPlane)?.spec.autoNode?.provisionerConfig?.name);
 }
 
+export function recordOf({ controlPlane }: ClusterObjects): ClusterRecord | undefined {
+  return readRecord(controlPlane?.metadata.annotations, 'the HostedControlPlane');
+}
+
 export function describeCluster(objects: ClusterObjects, twins: Twin[]): HostedCluster | undefined {
   const { ref, hostedCluster, controlPlane } = objects;
-  const record = readRecord(controlPlane?.metadata.annotations[ANNOTATIONS.record], 'the HostedControlPlane');
+  const record = recordOf(objects);
   // A control plane that we hold is still ours to finish when its HostedCluster was removed by force.
   const source = hostedCluster ?? (record && controlPlane);
   if (!source) return undefined;

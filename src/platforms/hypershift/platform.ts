@@ -1,6 +1,5 @@
 import { ANNOTATIONS, FINALIZER } from '../../api/names.ts';
-import { ClusterRecord } from '../../api/record.ts';
-import { Blocked } from '../../contracts/blocked.ts';
+import { Blocked, orBlocked } from '../../contracts/blocked.ts';
 import type { HostedCluster } from '../../contracts/cluster.ts';
 import type {
   ClusterHandle,
@@ -10,13 +9,13 @@ import type {
   PlatformEvents,
 } from '../../contracts/platform.ts';
 import type { KubeClient } from '../../kube/client.ts';
-import { jsonText } from '../../kube/objects.ts';
 import { keyOf, type Ref } from '../../kube/resources.ts';
 import { HyperShiftCaches } from './caches.ts';
 import {
   controlPlaneNamespace,
   describeCluster,
   hasNativeKarpenter,
+  recordOf,
   type ClusterObjects,
   type Twin,
 } from './cluster.ts';
@@ -51,10 +50,10 @@ export class HyperShift implements Platform {
   }
 
   holding(key: string): Holding {
-    const metadata = this.#objects(key).controlPlane?.metadata;
-    const stored = metadata?.annotations[ANNOTATIONS.record];
-    if (stored === undefined) return metadata?.finalizers.includes(FINALIZER) ? 'remains' : 'nothing';
-    return jsonText(ClusterRecord).safeParse(stored).success ? 'record' : 'remains';
+    const objects = this.#objects(key);
+    const record = orBlocked(() => recordOf(objects));
+    if (record) return record instanceof Blocked ? 'remains' : 'record';
+    return objects.controlPlane?.metadata.finalizers.includes(FINALIZER) ? 'remains' : 'nothing';
   }
 
   keysOwning({ namespace = '', name }: Ref): string[] {

@@ -1,7 +1,12 @@
 // Every call that we make to AWS. Loaded on first use, since the SDK is large.
 import { Agent } from 'node:https';
-import { DescribeInstancesCommand, EC2Client, TerminateInstancesCommand } from '@aws-sdk/client-ec2';
-import { AssumeRoleWithWebIdentityCommand, STSClient } from '@aws-sdk/client-sts';
+import {
+  DescribeInstancesCommand,
+  EC2Client,
+  type EC2ClientConfig,
+  TerminateInstancesCommand,
+} from '@aws-sdk/client-ec2';
+import { AssumeRoleWithWebIdentityCommand, STSClient, type STSClientConfig } from '@aws-sdk/client-sts';
 import { NodeHttpHandler } from '@smithy/node-http-handler';
 import { HttpsProxyAgent } from 'https-proxy-agent';
 import { getProxyForUrl } from 'proxy-from-env';
@@ -44,8 +49,31 @@ const requestHandler: Pick<NodeHttpHandler, 'handle'> = {
   },
 };
 
-// A fixed mode, since "auto" would ask the instance metadata service.
-const CLIENT_SETTINGS = { requestHandler, defaultsMode: 'standard' } as const;
+const CLIENT_SETTINGS = sharedSettings();
+
+/** Each new client would look these up in the environment and in files, which costs more than its call. */
+function sharedSettings(): EC2ClientConfig & STSClientConfig {
+  // A fixed mode, since "auto" would ask the instance metadata service.
+  const fixed = { requestHandler, defaultsMode: 'standard' } as const;
+  const { config } = new STSClient({ ...fixed, region: 'unused' });
+  const {
+    authSchemePreference,
+    maxAttempts,
+    retryMode,
+    useDualstackEndpoint,
+    useFipsEndpoint,
+    userAgentAppId,
+  } = config;
+  return {
+    ...fixed,
+    authSchemePreference,
+    maxAttempts,
+    retryMode,
+    useDualstackEndpoint,
+    useFipsEndpoint,
+    userAgentAppId,
+  };
+}
 
 function newHandler(proxy: string): NodeHttpHandler {
   // Unbounded sockets: one tenant's slow calls must not queue another's.

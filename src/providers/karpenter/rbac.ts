@@ -9,8 +9,20 @@ export const GUEST_USERNAME = `system:serviceaccount:${GUEST_ACCOUNT.namespace}:
 
 export const guestAccount = manifest(ServiceAccounts, GUEST_ACCOUNT, { automountServiceAccountToken: false });
 
+/** The same objects for every cluster, so that the applier hashes them once. */
+const rendered = new WeakMap<Rule[], Record<'full' | 'removing', Manifest[]>>();
+
 /** Karpenter's rights in the guest. It can read no Secret; without `mayLaunch` it can only remove nodes. */
 export function guestRbac(providerRules: Rule[], mayLaunch: boolean): Manifest[] {
+  const rights = rendered.get(providerRules) ?? {
+    full: render(providerRules, true),
+    removing: render(providerRules, false),
+  };
+  rendered.set(providerRules, rights);
+  return mayLaunch ? rights.full : rights.removing;
+}
+
+function render(providerRules: Rule[], mayLaunch: boolean): Manifest[] {
   const clusterRules = [
     rule('', ['pods', 'nodes', 'namespaces', 'events', 'podtemplates', 'replicationcontrollers'], READ),
     rule('', ['persistentvolumes', 'persistentvolumeclaims'], READ),

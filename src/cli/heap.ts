@@ -1,0 +1,9 @@
+import { setFlagsFromString } from 'node:v8';
+
+/**
+ * V8 lets a heap grow to four times what is live, and keeps it while the process idles, which is most of its life.
+ * Set here, since NODE_OPTIONS does not take the flag.
+ */
+export function keepHeapSmall(): void {
+  setFlagsFromString('--heap-growing-percent=25');
+}
