@@ -1,6 +1,6 @@
 // Measures the built binary. `npm run bench -- --help` lists the parts and the options.
 import { existsSync } from 'node:fs';
-import { cpus, totalmem } from 'node:os';
+import { cpus, networkInterfaces, totalmem } from 'node:os';
 import { Argument, Command } from 'commander';
 import * as z from 'zod';
 import { shutDown } from '../../src/sandbox/processes.ts';
@@ -29,6 +29,14 @@ const PARTS: Record<string, (options: Options) => Promise<Row[]>> = {
   commands: commandRows,
 };
 
+const ISOLATED = `unshare -rn sh -c 'ip link set lo up && npm run bench -- --peer PATH'`;
+
+function hasOnlyLoopback(): boolean {
+  return Object.values(networkInterfaces()).every((addresses = []) =>
+    addresses.every(({ internal }) => internal),
+  );
+}
+
 const Flags = z.object({
   clusters: z.coerce.number().int().min(2).max(1000),
   wave: z.coerce.number().int().positive().optional(),
@@ -36,7 +44,11 @@ const Flags = z.object({
   nodeFlag: z.array(z.string()).default([]),
   quick: z.boolean().default(false),
   keep: z.boolean().default(false),
-  peer: z.string().refine(existsSync, 'there is no such file').optional(),
+  peer: z
+    .string()
+    .refine(existsSync, 'there is no such file')
+    .refine(hasOnlyLoopback, `the peer listens on every interface, so run the benchmark under: ${ISOLATED}`)
+    .optional(),
 });
 
 const program = new Command('npm run bench --')

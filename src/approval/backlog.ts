@@ -31,6 +31,7 @@ export class Backlog {
   readonly #allowance = new Allowance(STRANGERS);
   readonly #strangers = new Set<string>();
   readonly #news = new Set<string>();
+  #isLookDue = false;
   #admitting: NodeJS.Timeout | undefined;
   #relisting: NodeJS.Timeout | undefined;
 
@@ -59,12 +60,20 @@ export class Backlog {
     this.#news.add(nodeName);
   }
 
+  /** A guest can cause this at will, so it counts against the guest's share, and repeats merge. */
   lookAgain(): void {
-    for (const csr of this.csrs.values()) this.#schedule(csr.metadata.name, nodeNameOf(csr));
+    if (this.#isLookDue) return;
+    this.#isLookDue = true;
+    void this.#options.client.paced(() => {
+      if (!this.#isLookDue) return;
+      this.#isLookDue = false;
+      for (const csr of this.csrs.values()) this.#schedule(csr.metadata.name, nodeNameOf(csr));
+    });
   }
 
   stop(): void {
     this.csrs.stop();
+    this.#isLookDue = false;
     this.#news.clear();
     clearTimeout(this.#admitting);
     clearInterval(this.#relisting);
@@ -131,6 +140,10 @@ export class Backlog {
   }
 }
 
+const nodeNames = new WeakMap<Csr, string>();
+
 function nodeNameOf(csr: Csr): string {
-  return apparentNodeName(csr.spec.request);
+  const nodeName = nodeNames.get(csr) ?? apparentNodeName(csr.spec.request);
+  nodeNames.set(csr, nodeName);
+  return nodeName;
 }

@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { backoffMs } from './backoff.ts';
-import type { KubeClient, Selection } from './client.ts';
+import type { KubeClient, Selection, WatchEventType } from './client.ts';
 import { hasCode, LimitExceeded, messageOf } from './errors.ts';
 import { log } from './log.ts';
 import { failingWatches, watchFailures } from './metrics.ts';
@@ -34,6 +34,8 @@ export class Cache<T extends Identified> {
   /** Ends the running list, watch or backoff. */
   #interrupt = new AbortController();
   #isBackingOff = false;
+  /** The last watch never began, so a list that succeeds shows no recovery. */
+  #cannotWatch = false;
   #markAttempted: () => void = () => undefined;
   #attempted = this.#nextAttempt();
 
@@ -134,19 +136,25 @@ export class Cache<T extends Identified> {
     }
   }
 
-  /** Resolves to how long the watch lasted. A list that is slow to fail has earned no quicker retry. */
+  /** Resolves to how long the watch lasted. An attempt that is slow to fail has earned no quicker retry. */
   async #follow(signal: AbortSignal): Promise<number> {
     const client = this.#client.until(signal);
     let watchingSince = Infinity;
     try {
       const from = this.#version ?? (await this.#list(client, signal));
-      watchingSince = Date.now();
-      await this.#watch(client, from);
+      await client.watch(this.#options.resource, this.#options, from, {
+        onBegin: () => {
+          watchingSince = Date.now();
+          if (this.#cannotWatch && !signal.aborted) this.#markHealthy();
+        },
+        onEvent: (type, object) => this.#takeEvent(type, object),
+      });
     } catch (error) {
       if (signal.aborted) return 0;
+      const wasListed = this.#version !== undefined;
       // A watch that is too old to resume is no failure.
-      if (hasCode(error, 410) && this.#version !== undefined) this.#version = undefined;
-      else this.#recoverFrom(error);
+      if (hasCode(error, 410) && wasListed) this.#version = undefined;
+      else this.#recoverFrom(error, wasListed && watchingSince === Infinity);
       if (error instanceof LimitExceeded) return 0;
     }
     return Date.now() - watchingSince;
@@ -156,14 +164,16 @@ export class Cache<T extends Identified> {
     return new Promise((resolve) => (this.#markAttempted = resolve));
   }
 
-  #recoverFrom(error: unknown): void {
+  #recoverFrom(error: unknown, cannotWatch: boolean): void {
     const { resource, optional } = this.#options;
     // A server restored from a backup reuses versions, so only a fresh list can be trusted after a failure.
     this.#version = undefined;
     if (optional && hasCode(error, 404)) {
+      this.#cannotWatch = false;
       this.#replace(new Store(this.#options));
       return;
     }
+    this.#cannotWatch = cannotWatch;
     watchFailures.inc({ resource: resource.plural });
     const message = `cannot watch ${resource.plural}: ${messageOf(error)}`;
     this.#setFailure(error instanceof LimitExceeded ? new LimitExceeded(message) : new Error(message));
@@ -184,7 +194,7 @@ export class Cache<T extends Identified> {
   #replace(listed: Store<T>): void {
     const previous = this.#store;
     this.#store = listed;
-    this.#setFailure(undefined);
+    if (!this.#cannotWatch) this.#markHealthy();
     const stores = [previous, listed];
     for (const key of new Set(
       stores.flatMap((store) => [...store.objects.keys(), ...store.unreadable.keys()]),
@@ -198,19 +208,17 @@ export class Cache<T extends Identified> {
     if (previous.overflow !== listed.overflow) this.#announceHealth();
   }
 
-  #watch(client: KubeClient, from: string): Promise<void> {
-    return client.watch(this.#options.resource, this.#options, from, (type, object) => {
-      if (type === 'BOOKMARK') {
-        this.#version = Bookmark.parse(object).metadata.resourceVersion;
-        return;
-      }
-      const { metadata } = Identified.parse(object);
-      const { overflow } = this;
-      this.#version = metadata.resourceVersion;
-      this.#update(metadata, type === 'DELETED' ? undefined : object);
-      this.#store.enforceLimits((leftOut, key) => this.#notify(undefined, leftOut, key));
-      if (overflow !== this.overflow) this.#announceHealth();
-    });
+  #takeEvent(type: WatchEventType, object: unknown): void {
+    if (type === 'BOOKMARK') {
+      this.#version = Bookmark.parse(object).metadata.resourceVersion;
+      return;
+    }
+    const { metadata } = Identified.parse(object);
+    const { overflow } = this;
+    this.#version = metadata.resourceVersion;
+    this.#update(metadata, type === 'DELETED' ? undefined : object);
+    this.#store.enforceLimits((leftOut, key) => this.#notify(undefined, leftOut, key));
+    if (overflow !== this.overflow) this.#announceHealth();
   }
 
   #update(metadata: Identified['metadata'], raw: unknown): void {
@@ -242,6 +250,11 @@ export class Cache<T extends Identified> {
       const resource = this.#options.resource.plural;
       log.error({ resource, key }, `a watch handler failed: ${messageOf(error)}`);
     }
+  }
+
+  #markHealthy(): void {
+    this.#cannotWatch = false;
+    this.#setFailure(undefined);
   }
 
   #setFailure(failure: Error | undefined): void {

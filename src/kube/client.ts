@@ -27,7 +27,12 @@ export interface Selection {
   metadataOnly?: boolean;
 }
 
-export type WatchHandler = (type: 'ADDED' | 'MODIFIED' | 'DELETED' | 'BOOKMARK', object: unknown) => void;
+export type WatchEventType = 'ADDED' | 'MODIFIED' | 'DELETED' | 'BOOKMARK';
+
+export interface Watcher {
+  onBegin(): void;
+  onEvent(type: WatchEventType, object: unknown): void;
+}
 
 const REQUEST_TIMEOUT_MS = 15_000;
 const ATTEMPTS = 4;
@@ -127,7 +132,7 @@ export class KubeClient {
   }
 
   /** Resolves when the server ends the watch, which it is asked to do every few minutes. */
-  async watch(resource: Resource, selection: Selection, from: string, onEvent: WatchHandler): Promise<void> {
+  async watch(resource: Resource, selection: Selection, from: string, watcher: Watcher): Promise<void> {
     const seconds = Math.round(WATCH_SECONDS * (1 + Math.random()));
     const request: Request = {
       method: 'GET',
@@ -140,6 +145,7 @@ export class KubeClient {
       headers: acceptFor(selection, 'PartialObjectMetadata'),
       timeoutMs: this.#timeoutMs,
       lifetimeMs: (seconds + 5) * 1000,
+      onBegin: () => watcher.onBegin(),
       share: this.#options.share,
       signal: this.#signal,
     };
@@ -150,7 +156,7 @@ export class KubeClient {
         const { code, message } = WatchFailure.parse(object);
         throw new ApiError(code, message);
       }
-      onEvent(type, object);
+      watcher.onEvent(type, object);
     };
     const follow = (): Promise<void> =>
       exchange(this.#pool, request, (chunk) => lines.addLines(chunk, onLine)).finally(() => lines.take());

@@ -15,6 +15,8 @@ export interface Request {
   timeoutMs: number;
   /** For a stream: how long it may last once it has begun within `timeoutMs`. */
   lifetimeMs?: number;
+  /** For a stream: called once it has begun. */
+  onBegin?: () => void;
   /** For a stream: is charged for reading it, and holds it back through HTTP/2's flow control. */
   share?: CpuShare | undefined;
   signal?: AbortSignal | undefined;
@@ -79,6 +81,7 @@ export async function exchange(
       if (lifetimeMs && succeeded()) {
         clearTimeout(timer);
         timer = setTimeout(() => fail(new Error('the server did not end the stream in time')), lifetimeMs);
+        request.onBegin?.();
       }
       stream.on('data', onData);
     });

@@ -108,14 +108,15 @@ test('a key that is removed does not run again', async () => {
 });
 
 test.each([
-  ['gives up its place while the process is idle', 0.1, 2],
-  ['keeps its place while the process is busy, which more work would only slow', 0.9, 1],
-])('slow work %s', async (_what, utilization, started) => {
+  ['gives up its place while the process is idle', 0.1, 1000, 2],
+  ['keeps its place while the process is busy, which more work would only slow', 0.9, 1000, 1],
+  ['gives it up in the end, even then', 0.9, 6000, 2],
+])('slow work %s', async (_what, utilization, afterMs, started) => {
   const load = vi.spyOn(performance, 'eventLoopUtilization').mockReturnValue({ utilization });
   const work = vi.fn(() => delay(10_000));
   const queue = new WorkQueue({ concurrency: 1, slowAfterMs: 250, work, onError: vi.fn() });
   for (const key of ['a', 'b']) queue.add(key);
-  await pass(1000);
+  await pass(afterMs);
   load.mockRestore();
   expect(work).toHaveBeenCalledTimes(started);
 });

@@ -11,6 +11,8 @@ export interface QueueOptions {
 }
 
 const SPARE_TIME_BELOW = 0.3;
+/** Work that has taken this long gives up its place however busy the process is. */
+const STUCK_MS = 5000;
 // setTimeout fires at once past this.
 const LONGEST_TIMER_MS = 2 ** 31 - 1;
 
@@ -102,11 +104,12 @@ export class WorkQueue {
   #watchForSlowness(key: string): NodeJS.Timeout | undefined {
     const { slowAfterMs } = this.#options;
     if (slowAfterMs === undefined) return undefined;
+    const startedAt = Date.now();
     let before = performance.eventLoopUtilization();
     return setInterval(() => {
       const { utilization } = performance.eventLoopUtilization(before);
       before = performance.eventLoopUtilization();
-      if (utilization > SPARE_TIME_BELOW) return;
+      if (utilization > SPARE_TIME_BELOW && Date.now() - startedAt < STUCK_MS) return;
       this.#slow.add(key);
       this.#scheduleDispatch();
     }, slowAfterMs);

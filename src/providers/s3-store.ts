@@ -1,7 +1,5 @@
 import { AwsV4Signer } from 'aws4fetch';
 import { XMLParser } from 'fast-xml-parser';
-import { HttpsProxyAgent } from 'https-proxy-agent';
-import { getProxyForUrl } from 'proxy-from-env';
 import * as z from 'zod';
 import type { PayloadStore } from '../bootstrap/store.ts';
 import { digest } from '../kube/digest.ts';
@@ -126,11 +124,8 @@ export class S3Store implements PayloadStore {
   }
 
   async #send(request: Pick<WebRequest, 'url' | 'method' | 'headers' | 'body'>): Promise<WebAnswer> {
-    // Only a store on loopback may use plain HTTP.
-    const proxy = request.url.protocol === 'https:' && getProxyForUrl(request.url.href);
-    const agent = proxy ? new HttpsProxyAgent(proxy) : undefined;
     try {
-      return await askWeb({ ...request, agent, timeoutMs: TIMEOUT_MS, signal: this.#options.signal });
+      return await askWeb({ ...request, timeoutMs: TIMEOUT_MS, signal: this.#options.signal });
     } catch (error) {
       throw new Error(`cannot reach ${this.#bucket}: ${messageOf(error)}`, { cause: error });
     }

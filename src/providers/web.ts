@@ -2,6 +2,8 @@
 import { once } from 'node:events';
 import http from 'node:http';
 import https from 'node:https';
+import { HttpsProxyAgent } from 'https-proxy-agent';
+import { getProxyForUrl } from 'proxy-from-env';
 import { withDeadline } from './deadline.ts';
 
 export interface WebRequest {
@@ -9,6 +11,7 @@ export interface WebRequest {
   method?: string;
   headers?: http.OutgoingHttpHeaders;
   body?: string | undefined;
+  /** For a request that does not go through HTTPS_PROXY. */
   agent?: http.Agent | undefined;
   timeoutMs: number;
   signal?: AbortSignal | undefined;
@@ -25,11 +28,14 @@ const MAX_ANSWER_BYTES = 64 * 1024 * 1024;
 /** Follows no redirect, which would take the credentials elsewhere. The timeout covers the body too. */
 export function askWeb({ url, body, timeoutMs, signal: stop, ...options }: WebRequest): Promise<WebAnswer> {
   return withDeadline(timeoutMs, stop, async (signal) => {
-    const { request } = url.protocol === 'https:' ? https : http;
-    const call = request(url, { ...options, signal });
+    const isSecure = url.protocol === 'https:';
+    const proxy = isSecure && getProxyForUrl(url.href);
+    // A request that still waits for its tunnel ignores its signal, so the tunnel and the wait get it too.
+    const agent = proxy ? new HttpsProxyAgent(proxy, { signal }) : options.agent;
+    const call = (isSecure ? https : http).request(url, { ...options, agent, signal });
     // Once there is a response, reading its body reports the same error.
     call.on('error', () => undefined).end(body);
-    const [response] = (await once(call, 'response')) as [http.IncomingMessage];
+    const [response] = (await once(call, 'response', { signal })) as [http.IncomingMessage];
     return { status: response.statusCode ?? 0, headers: response.headers, text: await readText(response) };
   });
 }

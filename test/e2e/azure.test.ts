@@ -190,9 +190,10 @@ test('a kubelet version that falls behind stops Karpenter, which could replace n
   await expect.poll(joined).toHaveLength(5);
 });
 
+const slots = () =>
+  read(management, ConfigMaps, { namespace: 'autoprovision-system', name: UPGRADES_CONFIGMAP });
+
 test("the bootstrap server's image changes only with an upgrade slot", async () => {
-  const slots = () =>
-    read(management, ConfigMaps, { namespace: 'autoprovision-system', name: UPGRADES_CONFIGMAP });
   const image = async () =>
     (await read(management, Deployments, karpenter)).spec.template.spec.containers[1].image;
   expect(await slots()).toBeUndefined();
@@ -202,6 +203,15 @@ test("the bootstrap server's image changes only with an upgrade slot", async () 
     // The first slot that is taken makes the ConfigMap, and a finished upgrade empties it.
     await expect.poll(async () => (await slots())?.data.clusters).toBe('{}');
   }
+});
+
+test('a Karpenter that is stopped in its upgrade gives its slot back', async () => {
+  const sidecarImage = 'images.example/autoprovision:stopped';
+  await applyPolicy({ clusterAPI: { template: TEMPLATE, version: 'v1.33.0' }, karpenter: { sidecarImage } });
+  await expect.poll(() => workloads.isRunning(karpenter.namespace)).toBe(false);
+  await expect.poll(async () => (await slots()).data.clusters).toBe('{}');
+  await applyPolicy();
+  await expect.poll(reason).toBe('AsExpected');
 });
 
 test('the resource group cannot change under the nodes', async () => {

@@ -61,8 +61,8 @@ async function expectJoin(cluster) {
 async function budget(count, burst, perSecond) {
   const [before, since] = [await count(), Date.now()];
   return async () => {
+    await expect.poll(count).toBeGreaterThan(before);
     const used = (await count()) - before;
-    expect(used).toBeGreaterThan(0);
     expect(used).toBeLessThanOrEqual(burst + (perSecond * (Date.now() - since)) / 1000);
   };
 }
@@ -157,10 +157,10 @@ test('among 10,000 junk CSRs a machine still joins, and Events are written at a 
 
 test('megabyte objects are read past, or refused where they would have to be kept', async () => {
   await floodWithBulk(hostile.guest, 60);
-  await times(10, (index) => addBulkyClass(hostile.guest, `bulky-${index}`));
+  await times(10, (index) => addBulkyClass(hostile.guest, `bulky-${index}`), 4);
   expect(await hostile.shows('NodeClassesReady', 'LimitExceeded')).toContain('together they are larger than');
   await expectJoin(hostile);
-  await times(10, (index) => hostile.guest.delete(NodeClassResource, { name: `bulky-${index}` }));
+  await times(10, (index) => hostile.guest.delete(NodeClassResource, { name: `bulky-${index}` }), 4);
 });
 
 test('1,000 node classes meet the limit, and Karpenter runs on', async () => {

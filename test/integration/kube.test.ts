@@ -6,7 +6,8 @@ import { KubeClient } from '../../src/kube/client.ts';
 import { inlineEndpoint } from '../../src/kube/inline-kubeconfig.ts';
 import { log } from '../../src/kube/log.ts';
 import { Identified, WholeObject } from '../../src/kube/objects.ts';
-import { ConfigMaps, Crds, manifest, resource } from '../../src/kube/resources.ts';
+import { grant, rule } from '../../src/kube/rbac.ts';
+import { ConfigMaps, Crds, manifest, resource, ServiceAccounts } from '../../src/kube/resources.ts';
 import { Cluster } from '../../src/sandbox/cluster.ts';
 import { openCrd } from '../../src/sandbox/hypershift/api.ts';
 import { useCluster } from '../support/cluster.ts';
@@ -195,6 +196,24 @@ describe('a cache', () => {
     expect(onHealth).toHaveBeenCalledTimes(1);
   });
 
+  test('stays failed while it may list but not watch', async () => {
+    const { namespace, put } = await newNamespace();
+    const account = { namespace, name: 'reader' };
+    const allow = (verbs) => cluster.apply(grant(account, account, [rule('', ['configmaps'], verbs)]));
+    await admin.create(manifest(ServiceAccounts, account));
+    await allow(['list']);
+    const errors = [];
+    const client = connect({ cert: undefined, key: undefined, ...(await cluster.accessAs(account)) });
+    const cache = watch({ namespace, onHealth: () => errors.push(cache.error) }, client);
+    await expect.poll(() => cache.error).toContain('cannot watch resource');
+    errors.length = 0;
+    await put('listed');
+    await expect.poll(() => names(cache)).toEqual(['listed']);
+    expect(errors).toEqual([]);
+    await allow(['list', 'watch']);
+    await expect.poll(() => errors).toEqual([undefined]);
+  });
+
   test('goes on after a handler throws', async () => {
     const { namespace, put } = await newNamespace();
     const logged = vi.spyOn(log, 'error').mockImplementation(() => undefined);
@@ -287,7 +306,10 @@ describe('a cache', () => {
     // A change to a CRD makes the server drop its history of that kind.
     await admin.patch(Crds, { name: 'gadgets.test.example' }, { spec: { names: { shortNames: ['gd'] } } });
     const replay = () =>
-      admin.watch(Gadgets, {}, resourceVersion, () => expect.fail('the history is still there'));
+      admin.watch(Gadgets, {}, resourceVersion, {
+        onBegin() {},
+        onEvent: () => expect.fail('the history is still there'),
+      });
     await expect.poll(() => replay().catch((error) => error.code)).toBe(410);
 
     release();

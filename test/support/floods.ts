@@ -14,8 +14,12 @@ const DISTINCT_REQUESTS = 100;
 const BULKY = { annotations: { bulk: 'x'.repeat(250_000) } };
 const MEGABYTE = 'x'.repeat(1_000_000);
 
-export async function times(count: number, work: (index: number) => Promise<unknown>): Promise<void> {
-  await pMap(Array(count).keys(), async (index) => void (await work(index)), { concurrency: 32 });
+export async function times(
+  count: number,
+  work: (index: number) => Promise<unknown>,
+  concurrency = 32,
+): Promise<void> {
+  await pMap(Array(count).keys(), async (index) => void (await work(index)), { concurrency });
 }
 
 export async function addClaim(
@@ -68,12 +72,14 @@ export function floodWithClasses(guest: KubeClient, count: number): Promise<void
 /** As many CSRs, claims and Nodes, each about as large as the API server allows. */
 export async function floodWithBulk(guest: KubeClient, count: number): Promise<void> {
   const request = (await requestFor('bulky')) + MEGABYTE;
-  await times(count, async (index) => {
+  const addOneOfEach = async (index: number): Promise<void> => {
     const name = `bulky-${index}`;
     await addCsr(guest, name, request);
     await guest.create(manifest(Nodes, { name, ...BULKY }));
     await addClaim(guest, name, { imageID: MEGABYTE }, BULKY);
-  });
+  };
+  // The client bounds the answers that it holds at once.
+  await times(count, addOneOfEach, 4);
 }
 
 export function addBulkyClass(guest: KubeClient, name: string): Promise<unknown> {

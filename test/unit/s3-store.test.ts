@@ -1,8 +1,10 @@
 // Answers that a healthy service does not give. Signatures and links are tested on a real one, in test/e2e.
+import { once } from 'node:events';
 import { createServer } from 'node:http';
 import { text } from 'node:stream/consumers';
 import { expect, onTestFinished, test, vi } from 'vitest';
 import { closeServer, listenOnLoopback } from '../../src/sandbox/loopback.ts';
+import { askWeb } from '../../src/providers/web.ts';
 import { S3Store } from '../../src/providers/s3-store.ts';
 
 const storeAt = (url) =>
@@ -80,4 +82,15 @@ test('goes through HTTPS_PROXY', async () => {
   onTestFinished(() => vi.unstubAllEnvs());
   vi.stubEnv('https_proxy', `http://${address}`).stubEnv('no_proxy', '').stubEnv('NO_PROXY', '');
   await expect(storeAt(`https://${address}/bucket`).list()).rejects.toThrow('answers GET with 407');
+});
+
+test('gives up on a proxy that never opens its tunnel, and hangs up', async () => {
+  const { server, address } = await bucket(() => [500]);
+  const hungUp = once(server, 'connect').then(([, socket]) => once(socket.resume(), 'end'));
+  onTestFinished(() => vi.unstubAllEnvs());
+  vi.stubEnv('https_proxy', `http://${address}`).stubEnv('no_proxy', '').stubEnv('NO_PROXY', '');
+  await expect(askWeb({ url: new URL(`https://${address}`), timeoutMs: 500 })).rejects.toThrow(
+    'no answer within',
+  );
+  await hungUp;
 });

@@ -1,5 +1,6 @@
 import pMap from 'p-map';
 import { asValue, Blocked } from '../../contracts/blocked.ts';
+import type { Claim } from '../../contracts/claim.ts';
 import type { Cloud, Machine } from '../../contracts/cloud.ts';
 import { ignoring, messageOf } from '../../kube/errors.ts';
 import { someOf, timestamp } from '../../kube/text.ts';
@@ -12,6 +13,8 @@ import { findObstacle } from './obstacles.ts';
 import { amendRecord, confirmAction, type Pass } from './pass.ts';
 import { STOP_POLL_MS, uninstall } from './removal.ts';
 import { deployKarpenter } from './run.ts';
+
+type ClaimTest = (claim: Claim) => boolean;
 
 const CLOUD_POLL_MS = 3000;
 /** A machine launched just before Karpenter stopped may not show at once. */
@@ -48,12 +51,12 @@ async function machinesAreDealtWith(pass: Pass): Promise<boolean> {
   const isOverdue = Date.now() >= deadline;
   report.againAt(deadline);
 
-  const launches = await unseenLaunches(pass, cloud, machines instanceof Blocked ? [] : machines);
-  if (Array.isArray(machines) && machines.length === 0) return staysEmpty(pass, launches, isOverdue);
+  const isUnseen = unseenLaunch(pass, cloud, machines instanceof Blocked ? [] : machines);
+  if (Array.isArray(machines) && machines.length === 0) return staysEmpty(pass, isUnseen, isOverdue);
   installation.emptySince = undefined;
   if (isOverdue) return terminateDirectly(pass, cloud, machines);
   if (cluster.conflict) await installation.karpenter.stop();
-  else if (guest && !(await findObstacle(pass, cloud, 'removing'))) await forceDrain(pass, guest, launches);
+  else if (guest && !(await findObstacle(pass, cloud, 'removing'))) await forceDrain(pass, guest, isUnseen);
   if (machines instanceof Blocked) throw machines;
   report.againIn(CLOUD_POLL_MS);
   throw new Blocked(
@@ -63,33 +66,26 @@ async function machinesAreDealtWith(pass: Pass): Promise<boolean> {
 }
 
 /**
- * The claims whose machine may exist though the cloud does not show it yet. Undefined if the guest cannot tell.
- * They must stay: Karpenter takes such a machine for one that is gone, and drops the only trace of it.
+ * Tells a claim whose machine may exist though the cloud does not show it yet.
+ * It must stay: Karpenter takes such a machine for one that is gone, and drops the only trace of it.
  */
-async function unseenLaunches(pass: Pass, cloud: Cloud, listed: Machine[]): Promise<Set<string> | undefined> {
-  const { guest, cluster, deletionTimeoutMs } = pass;
+function unseenLaunch({ cluster, deletionTimeoutMs }: Pass, cloud: Cloud, listed: Machine[]): ClaimTest {
   const deletedAt = cluster.deletedAt ?? 0;
-  // A guest that keeps adding claims must not hold its deletion for ever.
-  if (Date.now() >= deletedAt + deletionTimeoutMs + SHOWS_WITHIN_MS) return new Set();
-  const claims = guest && (await listClaims(guest.client).catch(() => undefined));
   const ids = new Set(listed.map(({ id }) => id));
-  const unseen = claims
-    ?.filter(({ nodeName, deleting }) => !nodeName && !deleting)
-    .filter(({ createdAt }) => Date.now() < Math.max(createdAt, deletedAt) + SHOWS_WITHIN_MS)
-    .filter(({ providerID = '' }) => !ids.has(cloud.machineID(providerID) ?? ''))
-    .map(({ metadata }) => metadata.name);
-  return unseen && new Set(unseen);
+  return ({ nodeName, deleting, createdAt, providerID = '' }) => {
+    if (nodeName || deleting || ids.has(cloud.machineID(providerID) ?? '')) return false;
+    // A guest that keeps adding claims must not hold its deletion for ever.
+    const since = Math.min(Math.max(createdAt, deletedAt), deletedAt + deletionTimeoutMs);
+    return Date.now() < since + SHOWS_WITHIN_MS;
+  };
 }
 
-async function staysEmpty(
-  pass: Pass,
-  launches: Set<string> | undefined,
-  isOverdue: boolean,
-): Promise<boolean> {
-  const { installation, report, cluster } = pass;
+async function staysEmpty(pass: Pass, isUnseen: ClaimTest, isOverdue: boolean): Promise<boolean> {
+  const { installation, report, cluster, guest } = pass;
   await installation.karpenter.stop();
+  const claims = guest && (await listClaims(guest.client).catch(() => undefined));
   const isEarly = !isOverdue && Date.now() < (cluster.deletedAt ?? 0) + SHOWS_WITHIN_MS;
-  if (launches ? launches.size > 0 : isEarly) {
+  if (claims ? claims.some(isUnseen) : isEarly) {
     report.againIn(CLOUD_POLL_MS);
     throw new Blocked('Deleting', 'waiting for the cloud to show any machine that was launched a moment ago');
   }
@@ -99,7 +95,7 @@ async function staysEmpty(
   return Date.now() - installation.emptySince >= CONFIRM_EMPTY_MS;
 }
 
-async function forceDrain(pass: Pass, guest: Guest, spared: Set<string> | undefined): Promise<void> {
+async function forceDrain(pass: Pass, guest: Guest, isUnseen: ClaimTest): Promise<void> {
   const { record, provider, cluster } = pass;
   await grantRights(pass, guest);
   await deployKarpenter(
@@ -111,7 +107,7 @@ async function forceDrain(pass: Pass, guest: Guest, spared: Set<string> | undefi
   const deadline = timestamp(cluster.deletedAt ?? 0);
   const due = guest.claims
     .values()
-    .filter(({ metadata }) => !spared?.has(metadata.name))
+    .filter((claim) => !isUnseen(claim))
     .filter((claim) => !claim.deleting || claim.annotations[TERMINATION_DEADLINE] !== deadline);
   await pMap(
     due,

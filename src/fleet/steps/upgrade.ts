@@ -46,13 +46,16 @@ export async function versionToRun(
 }
 
 /** Frees the cluster's slot, or halts the rollout, however the pass went: a slot that is forgotten stalls the fleet. */
-export async function settleUpgrade({ upgrades, cluster, decision, report }: Pass): Promise<void> {
+export async function settleUpgrade(pass: Pass): Promise<void> {
+  const { upgrades, cluster, decision, report, installation } = pass;
   const slot = upgrades.of(cluster.key);
   if (!slot) return;
   const karpenter = report.outcomes.get('KarpenterReady');
   const deadline = slot.since + UPGRADE_DEADLINE_MS;
+  // A Karpenter that we have stopped says nothing about its version.
+  const isOnTrial = decision.action === 'run' && !installation.karpenter.isAtZero;
   // Suspending a cluster whose upgrade has failed must not let that version go on to the others.
-  const isDone = decision.action === 'run' ? karpenter?.ok : !slot.failed;
+  const isDone = isOnTrial ? karpenter?.ok : !slot.failed;
   if (isDone) {
     await upgrades.free(cluster.key);
     // A rotation may have been waiting for this.
