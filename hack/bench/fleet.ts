@@ -25,6 +25,8 @@ export const FULL_SIZE = 500;
 const REAL_GUESTS = 40;
 /** V8 gives memory back once it has been idle for about 8 s. */
 const BASELINE_IDLE_MS = 15_000;
+/** With a fleet's heap that takes longer, and costs a second of CPU, once. */
+const SETTLE_MS = 60_000;
 
 /** Brings a fleet to Active under one operator process, and measures it. */
 export function fleetRows(options: Options, kind: GuestKind): Promise<Row[]> {
@@ -104,6 +106,7 @@ async function measure(rig: Rig, pool: GuestPool): Promise<Figures> {
   await untilQuiet(rig.operator);
   note(`idling; the operator is process ${String(rig.operator.pid)}`);
   const writesSince = await pool.countWrites();
+  await sleep(Math.min(SETTLE_MS, rig.options.idleSeconds * 1000));
   const cpuPercent = await cpuPercentOver(rig.operator, rig.options.idleSeconds * 1000);
   const idle = { cpuPercent, ...memoryOf(rig.operator), writes: await writesSince() };
 

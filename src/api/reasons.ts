@@ -73,7 +73,6 @@ export const REASONS = {
   StartHeld: 'Check the nodes that the message names, then run the command in it to accept their loss.',
   KarpenterStarting: "Nothing, unless it lasts: then look at the Deployment's pods.",
   KarpenterFailed: "Look at the Deployment's pods and their logs.",
-  KarpenterStopped: 'Nothing: the phase says why it is stopped.',
   UpgradeQueued: 'Nothing: other clusters are upgrading, or a token rotation is finishing.',
   UpgradeHalted: 'Fix or roll back the cluster whose upgrade failed. This cluster keeps its version.',
 } as const;

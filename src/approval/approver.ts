@@ -36,7 +36,7 @@ interface Pending {
   seenAt: number;
   /** The last refusal that the metric has, and that an Event has. */
   counted?: Refusal['reason'];
-  reported?: Refusal['reason'];
+  reported?: Refusal['reason'] | undefined;
 }
 
 const MAX_NODES = 25_000;
@@ -44,6 +44,8 @@ const CONCURRENT_APPROVALS = 64;
 /** The machines of ordinary NodePools have no claim, and their own approver needs a moment. */
 const REPORT_UNCLAIMED_AFTER_MS = 5000;
 const LONGEST_RECHECK_MS = 30_000;
+/** An API server drops an Event after an hour, and keeps a pending request for a day. */
+const REPORT_AGAIN_MS = 20 * 60_000;
 /** Refusals that a newer record from the cloud could lift. */
 const RECORD_DEPENDENT: Refusal['reason'][] = [
   'NoMachine',
@@ -62,6 +64,8 @@ export class Approver {
   readonly #pending = new Map<string, Pending>();
   /** By CSR name, until its approval goes through. */
   readonly #failures = new Map<string, string>();
+  #isStopped = false;
+  #reportingAgain: NodeJS.Timeout | undefined;
 
   constructor(options: ApproverOptions) {
     const { client, claims, cloud } = options;
@@ -125,6 +129,8 @@ export class Approver {
   }
 
   stop(): void {
+    this.#isStopped = true;
+    clearTimeout(this.#reportingAgain);
     this.#queue.stop();
     this.#inventory.stop();
     this.#backlog.stop();
@@ -209,7 +215,14 @@ export class Approver {
     );
     if (!stored) return LONGEST_RECHECK_MS;
     pending.reported = refusal.reason;
+    if (!this.#isStopped) this.#reportingAgain ??= setTimeout(() => this.#reportAgain(), REPORT_AGAIN_MS);
     return undefined;
+  }
+
+  #reportAgain(): void {
+    this.#reportingAgain = undefined;
+    for (const pending of this.#pending.values()) pending.reported = undefined;
+    this.lookAgain();
   }
 
   /** A request's spec cannot change, so it is parsed once. */

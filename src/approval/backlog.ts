@@ -113,8 +113,7 @@ export class Backlog {
 
   #admitStrangers(): void {
     for (const name of this.#strangers) {
-      if (this.#allowance.waitMs() > 0) break;
-      this.#allowance.spend();
+      if (!this.#allowance.tryTake()) break;
       this.#strangers.delete(name);
       this.#options.onDue(name);
     }

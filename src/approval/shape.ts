@@ -1,7 +1,7 @@
 import type { Bootstrapper } from '../contracts/platform.ts';
 import { messageOf } from '../kube/errors.ts';
 import { CLIENT_SIGNER, SERVING_SIGNER, type Csr } from './csr.ts';
-import { parseRequest, type RequestedIdentity } from './request.ts';
+import { NODE_PREFIX, parseRequest, type RequestedIdentity } from './request.ts';
 
 /** A request that has a kubelet's exact shape, from someone who may send it. */
 export interface KubeletRequest {
@@ -27,7 +27,6 @@ export interface Refusal {
   message: string;
 }
 
-const NODE_PREFIX = 'system:node:';
 const NODES_GROUP = 'system:nodes';
 
 /** Checks all that the request alone can show. The cheap checks come first, since anyone may send junk. */

@@ -46,3 +46,8 @@ export interface HostedCluster {
   record: ClusterRecord | undefined;
   aws: AwsFacts | undefined;
 }
+
+export interface Subnet {
+  id: string;
+  zone: string;
+}

@@ -6,7 +6,7 @@ import type { InlineKubeconfig } from '../kube/inline-kubeconfig.ts';
 import type { Ref } from '../kube/resources.ts';
 import type { Blocked } from './blocked.ts';
 import type { Bootstraps, ShimDemand } from './bootstrap.ts';
-import type { HostedCluster } from './cluster.ts';
+import type { HostedCluster, Subnet } from './cluster.ts';
 
 export interface PlatformEvents {
   onChange(key: string): void;
@@ -87,7 +87,7 @@ export interface ClusterHandle {
   letGo(): Promise<void>;
   syncShims(demand: ShimDemand, options: ShimOptions): Promise<Bootstraps>;
   /** Tells the platform where nodes run, so that it can make the API server reachable from there. */
-  publishSubnets(subnetIDs: string[]): Promise<void>;
+  publishSubnets(subnets: Subnet[]): Promise<void>;
   /** Removes the shims and whatever else the methods above created. Without a guest, what is in there stays. */
   removeObjects(guest: GuestScope | undefined): Promise<void>;
   stop(): void;

@@ -8,7 +8,7 @@ import type { Blocked } from './blocked.ts';
 import type { Bootstraps, ShimDemand } from './bootstrap.ts';
 import type { Claim } from './claim.ts';
 import type { Cloud } from './cloud.ts';
-import type { HostedCluster } from './cluster.ts';
+import type { HostedCluster, Subnet } from './cluster.ts';
 import type { UserData } from './userdata.ts';
 
 /** What is deployed, and what a machine is. */
@@ -130,7 +130,7 @@ export interface NodeClassInput {
 export interface NodeClassReport {
   problems: Blocked[];
   tokenExpiresAt: number | undefined;
-  subnetIDs: string[];
+  subnets: Subnet[];
   againInMs: number | undefined;
   /** Where new nodes do not get the shim's version. */
   nodeVersion?: string;

@@ -4,7 +4,7 @@ import type { ClusterRecord } from '../api/record.ts';
 import { Blocked } from '../contracts/blocked.ts';
 import type { HostedCluster } from '../contracts/cluster.ts';
 import type { Resolution } from '../gates/resolve.ts';
-import { sameJson } from '../kube/digest.ts';
+import { sameJson } from '../kube/json.ts';
 import { gateRecord } from './drain-orders.ts';
 import type { Guest } from './guest.ts';
 import type { Installation } from './installation.ts';

@@ -6,11 +6,11 @@ import type { HostedCluster } from '../contracts/cluster.ts';
 import { AUTOPROVISION, type GateValues, type Registry } from '../gates/registry.ts';
 import type { UnleashSource } from '../gates/unleash.ts';
 import type { KubeClient } from '../kube/client.ts';
-import { sameJson } from '../kube/digest.ts';
 import { isConflict, messageOf } from '../kube/errors.ts';
+import { sameJson } from '../kube/json.ts';
 import { log } from '../kube/log.ts';
 import { WorkQueue } from '../kube/queue.ts';
-import { keyOf } from '../kube/resources.ts';
+import { keyOf, type Ref } from '../kube/resources.ts';
 import type { Ownership } from './ownership.ts';
 import { writePolicyStatuses } from './policy-status.ts';
 import { Tenant, type TenantContext } from './tenant.ts';
@@ -62,7 +62,7 @@ export class Fleet {
       onConfigMap: (name) => this.#configMapChanged(name),
       onHealth,
     });
-    this.#workloads = watchWorkloads(client, (where, name) => this.#workloadChanged(where, name), onHealth);
+    this.#workloads = watchWorkloads(client, (object) => this.#workloadChanged(object), onHealth);
     this.#context = {
       client,
       settleMs,
@@ -200,8 +200,8 @@ export class Fleet {
     }
   }
 
-  #workloadChanged(namespace: string, name: string): void {
-    for (const key of this.view.platform.keysOwning({ namespace, name })) this.#wake(key);
+  #workloadChanged(object: Ref): void {
+    for (const key of this.view.platform.keysOwning(object)) this.#wake(key);
   }
 
   #cacheError(): string | undefined {

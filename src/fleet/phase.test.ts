@@ -1,7 +1,6 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { decidePhase } from './phase.ts';
-import { renewalTime } from './tokens.ts';
 
 function decided({
   on = false,
@@ -87,13 +86,4 @@ test('nodes are ended only for a deletion or an explicit drain, and never under 
     expect(situation.source).toMatch(/policy|override/);
   });
   fc.assert(property, { seed: 1, numRuns: 2000 });
-});
-
-test.each([
-  ['a day', 24 * 3600, 12 * 3600],
-  ['an hour', 3600, 1800],
-  ['a year', 365 * 24 * 3600, 12 * 3600],
-  ['a second', 1, 60],
-])('a token granted for %s is renewed in time', (_what, lifetime, renewal) => {
-  expect(renewalTime(0, lifetime * 1000)).toBe(renewal * 1000);
 });

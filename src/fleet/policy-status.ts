@@ -2,8 +2,8 @@ import { toConditions } from '../api/condition.ts';
 import { Policies, type PolicyStatus } from '../api/policy.ts';
 import { applies } from '../gates/resolve.ts';
 import type { KubeClient } from '../kube/client.ts';
-import { sameJson } from '../kube/digest.ts';
 import { ignoring } from '../kube/errors.ts';
+import { sameJson } from '../kube/json.ts';
 import { isTrue } from '../kube/objects.ts';
 import type { FleetView } from './view.ts';
 

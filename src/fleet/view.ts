@@ -10,7 +10,7 @@ import { AUTOPROVISION, type Registry } from '../gates/registry.ts';
 import { resolve, type Resolution } from '../gates/resolve.ts';
 import { Cache } from '../kube/cache.ts';
 import type { KubeClient } from '../kube/client.ts';
-import { sameJson } from '../kube/digest.ts';
+import { sameJson } from '../kube/json.ts';
 import { ConfigMaps } from '../kube/resources.ts';
 import { AdminFiles, ConfigMapObject } from './admin-files.ts';
 import { Platforms } from './platforms.ts';

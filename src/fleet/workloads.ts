@@ -4,7 +4,15 @@ import { Applier, type Watched } from '../kube/apply.ts';
 import { Cache } from '../kube/cache.ts';
 import type { KubeClient } from '../kube/client.ts';
 import { Base64Text, Conditions, Identified, Identity } from '../kube/objects.ts';
-import { ConfigMaps, Deployments, Secrets, ServiceAccounts, type Resource } from '../kube/resources.ts';
+import {
+  ConfigMaps,
+  Deployments,
+  refOf,
+  Secrets,
+  ServiceAccounts,
+  type Ref,
+  type Resource,
+} from '../kube/resources.ts';
 
 export const DeploymentObject = z.object({
   metadata: Identity.extend({ generation: z.number() }),
@@ -35,7 +43,7 @@ export function ourApplier(client: KubeClient, watched: Record<string, Watched>)
 /** What the operator has created on the management cluster, by kind. */
 export function watchWorkloads(
   client: KubeClient,
-  onChange: (namespace: string, name: string) => void,
+  onChange: (object: Ref) => void,
   onHealth: () => void,
 ): Workloads {
   const watch = <T extends Identified>(
@@ -49,10 +57,7 @@ export function watchWorkloads(
       metadataOnly,
       labelSelector: MANAGED_SELECTOR,
       onHealth,
-      onChange(_now, _before, key) {
-        const [namespace = '', name = ''] = key.split('/');
-        onChange(namespace, name);
-      },
+      onChange: (_now, _before, key) => onChange(refOf(key)),
     });
   return {
     Deployment: watch(Deployments, DeploymentObject),

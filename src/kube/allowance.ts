@@ -29,6 +29,13 @@ export class Allowance {
     this.#balance -= amount;
   }
 
+  /** Spends one, unless that would overdraw it. */
+  tryTake(): boolean {
+    if (this.waitMs() > 0) return false;
+    this.spend();
+    return true;
+  }
+
   /** Waits its turn and spends one. An abort ends the wait quietly, since it also ends the work that follows. */
   async take(signal: AbortSignal): Promise<void> {
     this.spend();

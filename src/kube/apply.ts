@@ -1,6 +1,7 @@
 import * as z from 'zod';
 import type { KubeClient } from './client.ts';
-import { digest, isRecord } from './digest.ts';
+import { digest } from './digest.ts';
+import { isRecord } from './json.ts';
 import { Identified, WholeObject } from './objects.ts';
 import { keyOf, resourceOf, type Manifest, type Ref } from './resources.ts';
 

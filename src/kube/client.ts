@@ -5,8 +5,9 @@ import { backoffMs } from './backoff.ts';
 import { ConnectionPool, ConnectionRetired, RequestRefused, type Endpoint } from './connections.ts';
 import type { CpuShare } from './cpu-share.ts';
 import { ApiError, ignoring, LimitExceeded } from './errors.ts';
-import { exchange, parseAnswer, type Request } from './exchange.ts';
+import { exchange, type Request } from './exchange.ts';
 import { Gatherer } from './gatherer.ts';
+import { parseAnswer } from './json.ts';
 import { pathOf, resourceOf, type Manifest, type Ref, type Resource } from './resources.ts';
 
 export interface ClientOptions {

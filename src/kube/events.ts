@@ -34,8 +34,7 @@ export class EventRecorder {
 
   /** Resolves to whether the Event is now stored. */
   async record(subject: EventSubject, notice: Notice): Promise<boolean> {
-    if (this.#allowance.waitMs() > 0) return false;
-    this.#allowance.spend();
+    if (!this.#allowance.tryTake()) return false;
     const { type, reason, message, related } = notice;
     const now = new Date().toISOString();
     // Named by content, so that a restart does not repeat it.

@@ -114,12 +114,3 @@ function causeIn(
   const message = Status.safeParse(refusal).data?.message;
   return message && withoutSecrets(message, secretsOfRequest(path, body, stream.sentHeaders.authorization));
 }
-
-/** JSON.parse quotes the text that it fails on, which may be part of a Secret. */
-export function parseAnswer(text: string): unknown {
-  try {
-    return JSON.parse(text);
-  } catch {
-    throw new Error('the answer is not JSON');
-  }
-}

@@ -1,7 +1,7 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
-import { parseAnswer } from './exchange.ts';
 import { Gatherer } from './gatherer.ts';
+import { parseAnswer } from './json.ts';
 
 function lineSplitter(eachBytes, onLine) {
   const lines = new Gatherer('a line', { eachBytes, freeBytes: Infinity });

@@ -50,6 +50,12 @@ export function keyOf(ref: Ref): string {
   return ref.namespace ? `${ref.namespace}/${ref.name}` : ref.name;
 }
 
+/** For the key of an object that has a namespace. */
+export function refOf(key: string): { namespace: string; name: string } {
+  const [namespace = '', name = ''] = key.split('/');
+  return { namespace, name };
+}
+
 export function pathOf(kind: Resource, ref: Partial<Ref> = {}, subresource?: string): string {
   const parts = [kind.apiVersion.includes('/') ? '/apis' : '/api', kind.apiVersion];
   if (ref.namespace) parts.push('namespaces', encodeURIComponent(ref.namespace));

@@ -1,8 +1,8 @@
 import { readFileSync } from 'node:fs';
 import { isScalar, LineCounter, parseAllDocuments, visit, type Document, type Node } from 'yaml';
 import * as z from 'zod';
-import { isRecord } from './digest.ts';
 import { messageOf } from './errors.ts';
+import { isRecord } from './json.ts';
 
 const OPTIONS = {
   // Both pretty errors and warnings quote the text, which may hold credentials.

@@ -3,7 +3,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import * as z from 'zod';
 import type { AutoprovisionerStatus } from '../../src/api/autoprovisioner.ts';
 import { ANNOTATIONS, KARPENTER } from '../../src/api/names.ts';
-import { sameJson } from '../../src/kube/digest.ts';
+import { sameJson } from '../../src/kube/json.ts';
 import { Conditions, findCondition, Identified, Identity, isTrue } from '../../src/kube/objects.ts';
 import { Csrs, Deployments } from '../../src/kube/resources.ts';
 import { NodeClass, NodeClasses } from '../../src/sandbox/karpenter/api.ts';
@@ -109,7 +109,8 @@ async function gapOf(world: World, subject: Subject): Promise<string | undefined
 
 async function leftover(subject: Subject): Promise<string | undefined> {
   const karpenter = { namespace: subject.platform.controlPlaneNamespace, name: KARPENTER };
-  if (await subject.management.get(Deployments, karpenter, Identified)) return "Karpenter's Deployment is left";
+  if (await subject.management.get(Deployments, karpenter, Identified))
+    return "Karpenter's Deployment is left";
   return subject.running().length > 0 ? 'it is Disabled, and has machines' : undefined;
 }
 

@@ -11,7 +11,7 @@ import type { World } from './world.ts';
 
 export const STEP_TYPES = { ...ACTIONS, ...FAULTS, ...TRAPS };
 
-export interface PlannedStep {
+interface PlannedStep {
   name: string;
   kind: Kind;
   /** If it is of those that last: for how many further steps. */
@@ -27,7 +27,7 @@ interface Lasting {
   undo: Undo;
 }
 
-export function planOf(seed: number, length: number): PlannedStep[] {
+function planOf(seed: number, length: number): PlannedStep[] {
   const dice = new Dice(seed, 'plan');
   const names = Object.entries(STEP_TYPES).flatMap(([name, { weight }]) => Array<string>(weight).fill(name));
   let kind = dice.pick(KINDS);

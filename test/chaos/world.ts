@@ -1,8 +1,8 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { Autoprovisioners } from '../../src/api/autoprovisioner.ts';
 import { Policies } from '../../src/api/policy.ts';
-import { sameJson } from '../../src/kube/digest.ts';
 import { ignoring } from '../../src/kube/errors.ts';
+import { sameJson } from '../../src/kube/json.ts';
 import { manifest, pathOf } from '../../src/kube/resources.ts';
 import { waitFor } from '../../src/sandbox/wait.ts';
 import { checkDeletion, Checker } from './checker.ts';

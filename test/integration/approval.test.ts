@@ -1,7 +1,7 @@
 import { expect, test } from 'vitest';
 import { inlineEndpoint } from '../../src/kube/inline-kubeconfig.ts';
 import { WholeObject } from '../../src/kube/objects.ts';
-import { Csrs, Events, manifest, Nodes } from '../../src/kube/resources.ts';
+import { Csrs, Events, manifest, Nodes, pathOf } from '../../src/kube/resources.ts';
 import { NodeClaims } from '../../src/providers/karpenter/claims.ts';
 import { providerIdOf } from '../../src/sandbox/aws/instances.ts';
 import { namedClient } from '../../src/sandbox/clients.ts';
@@ -14,7 +14,9 @@ import { ON, read, Served, setPolicy } from '../support/served.ts';
 const sandbox = await useSandbox({ launcher: idleLauncher, controllers: false });
 const demo = await Served.add(sandbox, { name: 'demo', controllers: false });
 const { guest, tenant } = demo;
-await sandbox.startOperator();
+const operator = await sandbox.startOperator({
+  env: { NODE_OPTIONS: `--import=${new URL('../support/held-timers.js', import.meta.url)}` },
+});
 await setPolicy(sandbox, 'all', ON);
 const bootstrapper = namedClient('kubelet', inlineEndpoint(await tenant.guest.accessAs(BOOTSTRAPPER)));
 
@@ -163,4 +165,12 @@ test('a second identity for a registered claim stays pending', async () => {
   await setClaimStatus(instance, { nodeName: instance.privateDnsName });
   await expectApproved(await askServing(instance));
   await expectPending(await askFirst(instance), 'AlreadyRegistered');
+});
+
+test('a refusal that stands gets its Event again once the API server has dropped it', async () => {
+  const name = await askFirst(await claim(launch({ state: 'stopped' })));
+  await expectPending(name, 'MachineNotRunning');
+  await guest.request('DELETE', pathOf(Events, { namespace: 'default' }));
+  process.kill(operator.pid, 'SIGUSR2');
+  await expectPending(name, 'MachineNotRunning');
 });

@@ -1,6 +1,6 @@
 import * as z from 'zod';
-import { isRecord } from '../../../src/kube/digest.ts';
 import { ApiError } from '../../../src/kube/errors.ts';
+import { isRecord } from '../../../src/kube/json.ts';
 import { StringMap } from '../../../src/kube/objects.ts';
 import { keyOf } from '../../../src/kube/resources.ts';
 

@@ -4,7 +4,7 @@ import type { Settings } from '../../api/settings.ts';
 import { Blocked, orBlocked } from '../../contracts/blocked.ts';
 import type { HostedCluster } from '../../contracts/cluster.ts';
 import type { Resolution } from '../../gates/resolve.ts';
-import { sameJson } from '../../kube/digest.ts';
+import { sameJson } from '../../kube/json.ts';
 import { findCondition } from '../../kube/objects.ts';
 import { kubeadmApi } from '../../platforms/cluster-api/manifests.ts';
 import { accountChangeRefusal } from '../account-change.ts';

@@ -1,5 +1,5 @@
 import type { Settings } from '../../api/settings.ts';
-import { isRecord, sameJson } from '../../kube/digest.ts';
+import { isRecord, sameJson } from '../../kube/json.ts';
 import { HIDDEN } from '../../kube/redact.ts';
 
 export interface SettingChange {

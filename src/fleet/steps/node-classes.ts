@@ -43,7 +43,7 @@ export async function keepNodeClasses(pass: Pass, guest: Guest): Promise<boolean
       frozen,
       karpenter: karpenterState(pass),
     });
-    await installation.handle.publishSubnets(result.subnetIDs);
+    await installation.handle.publishSubnets(result.subnets);
     const tokens = installation.tokens.latest;
     if (result.files && tokens) await storeSecret(pass, guest, tokens, result.files);
     return result;

@@ -1,6 +1,7 @@
 import type { KarpenterVersion } from '../../api/record.ts';
 import { Blocked } from '../../contracts/blocked.ts';
-import { digest, sameJson } from '../../kube/digest.ts';
+import { digest } from '../../kube/digest.ts';
+import { sameJson } from '../../kube/json.ts';
 import { WholeObject } from '../../kube/objects.ts';
 import { Crds } from '../../kube/resources.ts';
 import { checkStoredVersions, type CrdSet } from '../../providers/karpenter/crds.ts';

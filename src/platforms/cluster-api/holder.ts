@@ -3,8 +3,8 @@ import { ANNOTATIONS, FINALIZER, HOME_LABEL, MANAGED } from '../../api/names.ts'
 import type { ClusterRecord } from '../../api/record.ts';
 import { ShimMachinePools } from '../../api/shim-pool.ts';
 import { Blocked } from '../../contracts/blocked.ts';
-import { canonicalJson } from '../../kube/digest.ts';
 import { ignoring, isConflict } from '../../kube/errors.ts';
+import { canonicalJson } from '../../kube/json.ts';
 import { keyOf, manifest, Namespaces } from '../../kube/resources.ts';
 import { ensureShimObject, poolName } from '../shared/shims.ts';
 import { homeNamespace, isHolding, isPaused } from './cluster.ts';

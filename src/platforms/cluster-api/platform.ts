@@ -11,9 +11,9 @@ import type {
 } from '../../contracts/platform.ts';
 import { Cache } from '../../kube/cache.ts';
 import type { KubeClient } from '../../kube/client.ts';
-import { sameJson } from '../../kube/digest.ts';
+import { sameJson } from '../../kube/json.ts';
 import { MultiMap } from '../../kube/multimap.ts';
-import { keyOf, Namespaces, type Ref, type Resource } from '../../kube/resources.ts';
+import { keyOf, Namespaces, refOf, type Ref, type Resource } from '../../kube/resources.ts';
 import {
   describeCluster,
   homeNamespace,
@@ -115,8 +115,7 @@ export class ClusterApi implements Platform {
   }
 
   #objects(key: string): ClusterObjects {
-    const [namespace = '', name = ''] = key.split('/');
-    const ref = { namespace, name };
+    const ref = refOf(key);
     return {
       ref,
       cluster: this.caches.Cluster.get(key),

@@ -3,7 +3,7 @@ import { ANNOTATIONS } from '../../api/names.ts';
 import type { PlatformEvents } from '../../contracts/platform.ts';
 import { Cache, type CacheOptions } from '../../kube/cache.ts';
 import type { KubeClient } from '../../kube/client.ts';
-import { sameJson } from '../../kube/digest.ts';
+import { sameJson } from '../../kube/json.ts';
 import { MultiMap } from '../../kube/multimap.ts';
 import type { Identified } from '../../kube/objects.ts';
 import { keyOf, Namespaces, type Resource } from '../../kube/resources.ts';

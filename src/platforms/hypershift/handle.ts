@@ -3,14 +3,15 @@ import { ANNOTATIONS, FINALIZER } from '../../api/names.ts';
 import type { ClusterRecord } from '../../api/record.ts';
 import { Blocked } from '../../contracts/blocked.ts';
 import type { Bootstraps, ShimDemand } from '../../contracts/bootstrap.ts';
-import type { HostedCluster } from '../../contracts/cluster.ts';
+import type { HostedCluster, Subnet } from '../../contracts/cluster.ts';
 import type { ClusterHandle, GuestAccess, PodConventions, ShimOptions } from '../../contracts/platform.ts';
 import type { KubeClient } from '../../kube/client.ts';
-import { sameJson } from '../../kube/digest.ts';
 import { ignoring } from '../../kube/errors.ts';
 import type { InlineKubeconfig } from '../../kube/inline-kubeconfig.ts';
+import { sameJson } from '../../kube/json.ts';
 import { NamedWatches } from '../../kube/named-watches.ts';
 import { Identified, isTrue, jsonText } from '../../kube/objects.ts';
+import { usernameOf } from '../../kube/rbac.ts';
 import {
   AdmissionPolicyBindings,
   ConfigMaps,
@@ -32,17 +33,17 @@ import {
 } from './objects.ts';
 import { podConventions } from './pod.ts';
 import { Shims } from './shims.ts';
+import { endpointSubnets } from './subnets.ts';
 
 const BOOTSTRAPPER_NAMESPACE = 'openshift-machine-config-operator';
 const NATIVE_POLICY_BINDING = 'karpenter-binding.ec2nodeclass.hypershift.io';
 const NATIVE_POLICY = 'karpenter.ec2nodeclass.hypershift.io';
-const MAX_SUBNETS = 100;
 const AnyJson = jsonText(z.unknown());
 
 export class HyperShiftCluster implements ClusterHandle {
   readonly cloudAudience = 'openshift';
   readonly bootstrapper = {
-    username: `system:serviceaccount:${BOOTSTRAPPER_NAMESPACE}:node-bootstrapper`,
+    username: usernameOf({ namespace: BOOTSTRAPPER_NAMESPACE, name: 'node-bootstrapper' }),
     groups: [
       `system:serviceaccounts:${BOOTSTRAPPER_NAMESPACE}`,
       'system:serviceaccounts',
@@ -123,11 +124,13 @@ export class HyperShiftCluster implements ClusterHandle {
     return this.#shims.sync(demand, options);
   }
 
-  async publishSubnets(subnetIDs: string[]): Promise<void> {
-    const { endpointAccess = 'Public' } = this.#context.objects().hostedCluster?.spec.platform.aws ?? {};
+  async publishSubnets(subnets: Subnet[]): Promise<void> {
+    const { hostedCluster, pools } = this.#context.objects();
+    const { endpointAccess = 'Public' } = hostedCluster?.spec.platform.aws ?? {};
     // An empty list may only mean that Karpenter has not looked yet, and would cut nodes off.
-    if (endpointAccess === 'Public' || subnetIDs.length === 0) return;
-    await this.#context.applier.ensure(this.#subnetsConfigMap(subnetIDs.slice(0, MAX_SUBNETS)));
+    if (endpointAccess === 'Public' || subnets.length === 0) return;
+    const ofPools = pools.flatMap(({ spec }) => spec.platform.aws?.subnet?.id ?? []);
+    await this.#context.applier.ensure(this.#subnetsConfigMap(endpointSubnets(subnets, ofPools)));
   }
 
   async removeObjects(): Promise<void> {

@@ -9,7 +9,7 @@ import type {
   PlatformEvents,
 } from '../../contracts/platform.ts';
 import type { KubeClient } from '../../kube/client.ts';
-import { keyOf, type Ref } from '../../kube/resources.ts';
+import { keyOf, refOf, type Ref } from '../../kube/resources.ts';
 import { HyperShiftCaches } from './caches.ts';
 import {
   controlPlaneNamespace,
@@ -86,9 +86,11 @@ export class HyperShift implements Platform {
   }
 
   #objects(key: string): ClusterObjects {
-    const [namespace = '', name = ''] = key.split('/');
-    const ref = { namespace, name };
-    const controlPlane = this.caches.HostedControlPlane.get({ namespace: controlPlaneNamespace(ref), name });
+    const ref = refOf(key);
+    const controlPlane = this.caches.HostedControlPlane.get({
+      namespace: controlPlaneNamespace(ref),
+      name: ref.name,
+    });
     const belongsTo = controlPlane?.metadata.annotations[hypershift('cluster')] ?? key;
     return {
       ref,

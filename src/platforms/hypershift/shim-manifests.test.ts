@@ -14,6 +14,19 @@ test('shim names fit a label value, and differ for clusters that begin the same'
   fc.assert(property, { seed: 1 });
 });
 
+test.each([
+  ['base', 'amd64'],
+  ['base', 'arm64'],
+  ['0123456789ab', 'amd64'],
+  ['0123456789ab', 'arm64'],
+])('no cluster gives shim %s for %s the 53 characters that HyperShift fails on', (id, architecture) => {
+  const lengths = Array.from(
+    { length: 63 },
+    (_, index) => shimName('n'.repeat(index + 1), id, architecture).length,
+  );
+  expect(lengths).not.toContain(53);
+});
+
 test("a shim's config never changes by itself, since that would replace every node", () => {
   expect(kubeletConfigMap({ metadata: {} }, 'shim', { maxPods: 250 }).data.config).toBe(
     '{"apiVersion":"machineconfiguration.openshift.io/v1","kind":"KubeletConfig","metadata":{"name":"autoprovision"},' +

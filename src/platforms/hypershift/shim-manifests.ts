@@ -1,6 +1,6 @@
 import { ANNOTATIONS } from '../../api/names.ts';
 import { BASE_SHIM } from '../../contracts/bootstrap.ts';
-import { canonicalJson } from '../../kube/digest.ts';
+import { canonicalJson } from '../../kube/json.ts';
 import { ConfigMaps, manifest, type Manifest } from '../../kube/resources.ts';
 import { poolName, UNREGISTERED_TAINT } from '../shared/shims.ts';
 import { ownerReference } from './cluster.ts';
@@ -22,6 +22,9 @@ export interface ShimPlan {
 /** Never launched: it only has to fit the architecture. */
 const INSTANCE_TYPES = { amd64: 'm5.large', arm64: 'm6g.large' };
 
+/** For a pool with a name of just this length, HyperShift gives its copy of the KubeletConfig an invalid name. */
+const UNUSABLE_NAME_LENGTH = 53;
+
 /** The first gives the userdata; a second only resolves its architecture's image. */
 export function architecturesOf({ status }: HostedClusterObject): Architecture[] {
   if (status?.payloadArch === 'Multi') return ['amd64', 'arm64'];
@@ -29,7 +32,8 @@ export function architecturesOf({ status }: HostedClusterObject): Architecture[]
 }
 
 export function shimName(cluster: string, id: string, architecture: Architecture): string {
-  return poolName(cluster, id === BASE_SHIM ? '' : id, architecture === 'amd64' ? '' : architecture);
+  const name = poolName(cluster, id === BASE_SHIM ? '' : id, architecture === 'amd64' ? '' : architecture);
+  return name.length === UNUSABLE_NAME_LENGTH ? `${name}-0` : name;
 }
 
 export function shimPool(cluster: HostedClusterObject, plan: ShimPlan): Manifest {

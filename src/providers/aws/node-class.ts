@@ -61,7 +61,10 @@ export const NodeClass = z
     }),
     spec: ClassSpec.default({}),
     status: z
-      .object({ conditions: Conditions, subnets: z.array(z.object({ id: z.string() })).default([]) })
+      .object({
+        conditions: Conditions,
+        subnets: z.array(z.object({ id: z.string(), zone: z.string().default('') })).default([]),
+      })
       .default({ conditions: [], subnets: [] }),
   })
   .transform(({ metadata, spec, status }) => {
@@ -92,7 +95,7 @@ export const NodeClass = z
           : undefined,
       injected: InjectedText.safeParse(annotations[ANNOTATIONS.injected]).data,
       rotation: RotationText.safeParse(annotations[ANNOTATIONS.rotation]).data ?? { equivalents: [] },
-      subnetIDs: status.subnets.map(({ id }) => id).filter((id) => /^subnet-[0-9a-z]{1,32}$/.test(id)),
+      subnets: status.subnets.filter(({ id }) => /^subnet-[0-9a-z]{1,32}$/.test(id)),
     };
   });
 export type NodeClass = z.infer<typeof NodeClass>;

@@ -118,7 +118,7 @@ export class Ec2NodeClasses implements NodeClasses {
       problems,
       againInMs,
       tokenExpiresAt: expiries.length > 0 ? Math.min(...expiries) : undefined,
-      subnetIDs: [...new Set(classes.flatMap(({ subnetIDs }) => subnetIDs))].sort(),
+      subnets: classes.flatMap(({ subnets }) => subnets),
     };
   }
 
@@ -202,8 +202,7 @@ export class Ec2NodeClasses implements NodeClasses {
 
   #mayHave(shim: string): boolean {
     if (this.#shims.has(shim)) return true;
-    if (this.#newShims.waitMs() > 0) return false;
-    this.#newShims.spend();
+    if (!this.#newShims.tryTake()) return false;
     this.#shims.add(shim);
     return true;
   }

@@ -1,7 +1,8 @@
 import * as z from 'zod';
 import { Blocked } from '../../contracts/blocked.ts';
 import { BASE_SHIM, type ShimRequest } from '../../contracts/bootstrap.ts';
-import { digest, sameJson } from '../../kube/digest.ts';
+import { digest } from '../../kube/digest.ts';
+import { sameJson } from '../../kube/json.ts';
 import { describeIssues } from '../../kube/objects.ts';
 
 /** OpenShift's limit. Without it Karpenter plans with the far lower one of EKS. */

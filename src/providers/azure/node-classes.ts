@@ -73,7 +73,7 @@ export class AzureNodeClasses implements NodeClasses {
     const report = {
       problems: this.#classes.values().flatMap((nodeClass) => problemOf(nodeClass) ?? []),
       tokenExpiresAt: undefined,
-      subnetIDs: [],
+      subnets: [],
       againInMs: VERSION_MAX_AGE_MS,
     };
     const bootstrap = bootstraps.get(BASE_SHIM);

@@ -1,11 +1,11 @@
 import { GUEST_ACCOUNT, KARPENTER } from '../../api/names.ts';
-import { grant, READ, rule, type Rule } from '../../kube/rbac.ts';
+import { grant, READ, rule, usernameOf, type Rule } from '../../kube/rbac.ts';
 import { manifest, ServiceAccounts, type Manifest } from '../../kube/resources.ts';
 
 const EDIT = ['update', 'patch'];
 
 /** How the API server, and a cloud that trusts it, name Karpenter. */
-export const GUEST_USERNAME = `system:serviceaccount:${GUEST_ACCOUNT.namespace}:${GUEST_ACCOUNT.name}`;
+export const GUEST_USERNAME = usernameOf(GUEST_ACCOUNT);
 
 export const guestAccount = manifest(ServiceAccounts, GUEST_ACCOUNT, { automountServiceAccountToken: false });
 

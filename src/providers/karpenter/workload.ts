@@ -8,6 +8,7 @@ import type { GuestAccess, PodConventions } from '../../contracts/platform.ts';
 import type { PodInputs, PodPaths, Provider, Sidecar } from '../../contracts/provider.ts';
 import { digest } from '../../kube/digest.ts';
 import { base64 } from '../../kube/objects.ts';
+import { CONFINED, literal, spreadOver } from '../../kube/pod.ts';
 import { Deployments, manifest, ServiceAccounts, type Manifest } from '../../kube/resources.ts';
 
 export const FILES = {
@@ -32,17 +33,7 @@ const DEFAULT_REQUESTS = { cpu: '50m', memory: '256Mi' };
 const SIDECAR_RESOURCES = { requests: { cpu: '5m', memory: '70Mi' }, limits: { memory: '256Mi' } };
 /** Left alone, V8 grows its young generation by tens of MiB in a burst of requests. */
 export const SIDECAR_ENV = { NODE_OPTIONS: '--max-semi-space-size=1' };
-const CONFINED = {
-  allowPrivilegeEscalation: false,
-  readOnlyRootFilesystem: true,
-  capabilities: { drop: ['ALL'] },
-};
-const HOST_SPREAD = {
-  topologyKey: 'kubernetes.io/hostname',
-  maxSkew: 1,
-  whenUnsatisfiable: 'ScheduleAnyway',
-  labelSelector: { matchLabels: POD_LABELS },
-};
+const HOST_SPREAD = spreadOver('kubernetes.io/hostname', POD_LABELS);
 
 /** Ours for every provider. The Lease has a name of its own, so that another Karpenter's shows it up. */
 export const COMMON_ENV = {
@@ -167,11 +158,7 @@ function container(workload: Workload): object {
   return {
     name: 'karpenter',
     image: workload.image,
-    // Kubernetes expands $(NAME) in values, and reads $$ as $.
-    env: Object.entries(environment(workload)).map(([name, value]) => ({
-      name,
-      value: value.split('$').join('$$'),
-    })),
+    env: Object.entries(environment(workload)).map(([name, value]) => ({ name, value: literal(value) })),
     ports: [
       { name: 'metrics', containerPort: METRICS_PORT },
       { name: 'health', containerPort: HEALTH_PORT },

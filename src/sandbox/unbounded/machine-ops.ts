@@ -10,7 +10,7 @@ import { Taints } from '../pods.ts';
 
 export const MachineClasses = resource('unbounded-cloud.io/v1alpha3', 'MachineClass');
 export const MachineAllocations = resource('unbounded-cloud.io/v1alpha3', 'MachineAllocation');
-export const ALLOCATION_FINALIZER = 'unbounded-cloud.io/machineallocation';
+const ALLOCATION_FINALIZER = 'unbounded-cloud.io/machineallocation';
 
 export const Allocation = z.object({
   metadata: Metadata,

@@ -147,6 +147,6 @@ export const ProvisionValues = z.strictObject({
 });
 
 /** Go writes a list that is unset as null, which the API treats as absent. */
-export function withoutNulls(_key: string, value: unknown): unknown {
+export function nullAsAbsent(_key: string, value: unknown): unknown {
   return value ?? undefined;
 }

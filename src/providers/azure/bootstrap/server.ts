@@ -4,7 +4,7 @@ import { UserDataError } from '../../../bootstrap/errors.ts';
 import { log } from '../../../kube/log.ts';
 import { describeIssues } from '../../../kube/objects.ts';
 import { oneLine } from '../../../kube/text.ts';
-import { ProvisionValues, Refusal, withoutNulls, type ProvisionProfile } from './profile.ts';
+import { nullAsAbsent, ProvisionValues, Refusal, type ProvisionProfile } from './profile.ts';
 import { reply } from './reply.ts';
 import { Source } from './source.ts';
 
@@ -74,7 +74,7 @@ async function readBody(request: AsyncIterable<Buffer>): Promise<string> {
 function readProfile(body: string): ProvisionProfile {
   let json: unknown;
   try {
-    json = JSON.parse(body, withoutNulls);
+    json = JSON.parse(body, nullAsAbsent);
   } catch {
     throw new Refusal(400, 'the body is not JSON');
   }
