@@ -18,7 +18,7 @@ import { Rig, type Options } from './rig.ts';
 import { cpuPercentOver, memoryOf, untilQuiet } from './usage.ts';
 
 const SIZES = [1000, 5000];
-const IDLE_MS = 20_000;
+const IDLE_MS = 30_000;
 /** How often a kubelet rewrites a Node that has not changed. */
 const HEARTBEAT_MS = 5 * 60_000;
 

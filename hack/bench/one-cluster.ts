@@ -16,7 +16,8 @@ import { memoryOf } from './usage.ts';
 
 const IDLE_MS = 20_000;
 const ROUNDS = 21;
-const PAUSE_MS = 100;
+/** Keeps the changes below the peer's limit of five writes a second. */
+const PAUSE_MS = 250;
 
 const UserData = z.object({ metadata: Identity, data: z.object({ value: Base64Text }) });
 const Ignition = z.looseObject({ ignition: z.looseObject({}) });

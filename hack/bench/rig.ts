@@ -1,12 +1,11 @@
-import * as z from 'zod';
+import { readFileSync } from 'node:fs';
 import { Autoprovisioner, Autoprovisioners } from '../../src/api/autoprovisioner.ts';
 import { Policies } from '../../src/api/policy.ts';
 import { isTrue } from '../../src/kube/objects.ts';
 import { packagePath } from '../../src/kube/package-files.ts';
-import { Deployments, manifest } from '../../src/kube/resources.ts';
+import { manifest } from '../../src/kube/resources.ts';
 import type { Cluster } from '../../src/sandbox/cluster.ts';
 import type { Tenant } from '../../src/sandbox/hypershift/tenant.ts';
-import { OPERATOR_ACCOUNT } from '../../src/sandbox/operator.ts';
 import { freePort, Program } from '../../src/sandbox/processes.ts';
 import { ROLE_ARN_TEMPLATE, Sandbox } from '../../src/sandbox/sandbox.ts';
 import { idleLauncher } from '../../src/sandbox/workloads.ts';
@@ -31,12 +30,6 @@ export interface Options {
 /** The operator serves the clusters of this namespace, and leaves those of any other alone. */
 export const SERVED = 'served';
 export const GATE_ON = { featureGates: { Autoprovision: true }, aws: { roleARN: ROLE_ARN_TEMPLATE } };
-
-const Variable = z.object({ name: z.string(), value: z.string().optional() });
-const Container = z.object({ env: z.array(Variable).default([]) });
-const OwnDeployment = z.object({
-  spec: z.object({ template: z.object({ spec: z.object({ containers: z.tuple([Container]) }) }) }),
-});
 
 /** A management cluster of its own, with the operator installed. No Karpenter runs. */
 export class Rig {
@@ -64,7 +57,7 @@ export class Rig {
       KUBECONFIG: await sandbox.install(),
       AWS_ENDPOINT_URL: sandbox.cloud.url,
       AWS_EC2_METADATA_DISABLED: 'true',
-      ...(await runtimeSettings(sandbox.management)),
+      NODE_OPTIONS: imageNodeOptions(),
     });
     try {
       return await work(rig);
@@ -142,11 +135,7 @@ export async function writesTo(cluster: Cluster): Promise<string[]> {
   return writes.map(({ resource }) => resource).filter((resource) => resource !== 'leases');
 }
 
-/** How the operator's own Deployment tunes Node and the allocator. */
-async function runtimeSettings(management: Cluster): Promise<Record<string, string>> {
-  const deployment = await management.client.get(Deployments, OPERATOR_ACCOUNT, OwnDeployment);
-  const variables = deployment?.spec.template.spec.containers[0].env ?? [];
-  return Object.fromEntries(
-    variables.flatMap(({ name, value }) => (value && /^(NODE|UV|MALLOC)_/.test(name) ? [[name, value]] : [])),
-  );
+/** How the operator's image tunes Node. */
+function imageNodeOptions(): string {
+  return /^ENV NODE_OPTIONS=(.*)$/m.exec(readFileSync(packagePath('hack/Containerfile'), 'utf8'))?.[1] ?? '';
 }

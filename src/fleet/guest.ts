@@ -37,7 +37,11 @@ const USUAL_MAX_CLAIMS = 7500;
 const MAX_CLAIMS = 20_000;
 const MAX_CLAIM_BYTES = 16 * 1024 * 1024;
 const MAX_LABELLED = 100;
-const CPU_MS = { burst: 20_000, perSecond: 200 };
+/** The first keeps neighbours quick in a flood. The second begins after what 5,000 joining nodes need. */
+const CPU_MS = [
+  { burst: 750, perSecond: 350 },
+  { burst: 20_000, perSecond: 200 },
+];
 /** Passes that the guest's own changes start. Each may write to the management cluster. */
 const PASSES = { burst: 100, perSecond: 2 };
 /** Counts in the status follow claims at most this often. */
@@ -87,7 +91,7 @@ export class Guest {
     this.podKubeconfig = podKubeconfig(options.access.fromPod);
     this.client = new KubeClient(inlineEndpoint(options.access.operator), {
       mayWrite: options.mayWrite,
-      share: new CpuShare(CPU_MS),
+      share: new CpuShare(...CPU_MS),
     });
     this.events = new EventRecorder(this.client);
     this.claims = new Cache(this.client, {

@@ -14,8 +14,8 @@ test('other work runs between two slices', async () => {
   expect(order).toEqual(['first', 'other', 'second']);
 });
 
-test('past its burst it rests until the time is earned back', async () => {
-  const share = new CpuShare({ burst: 0, perSecond: 100 });
+test('past any of its bursts it rests until the time is earned back', async () => {
+  const share = new CpuShare({ burst: 1000, perSecond: 1000 }, { burst: 0, perSecond: 100 });
   await share.run(() => spin(10));
   const restedFrom = performance.now();
   await share.run(() => undefined);

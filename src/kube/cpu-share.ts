@@ -5,13 +5,13 @@ const SLICE_MS = 1;
 
 /** Keeps one source of work from holding up the process: it runs in short slices, and rests once past its allowance. */
 export class CpuShare {
-  readonly #allowance: Allowance;
+  readonly #allowances: Allowance[];
   #sliceMs = 0;
   #rest: Promise<void> | undefined;
 
-  /** The rate is in milliseconds of CPU. */
-  constructor(rate: Rate) {
-    this.#allowance = new Allowance(rate);
+  /** Each rate is in milliseconds of CPU, and all of them hold. */
+  constructor(...rates: Rate[]) {
+    this.#allowances = rates.map((rate) => new Allowance(rate));
   }
 
   /** Set while it is others' turn. */
@@ -36,10 +36,10 @@ export class CpuShare {
   }
 
   #charge(ms: number): void {
-    this.#allowance.spend(ms);
+    for (const allowance of this.#allowances) allowance.spend(ms);
     this.#sliceMs += ms;
     if (this.#rest || this.#sliceMs < SLICE_MS) return;
-    const owedMs = this.#allowance.waitMs(0);
+    const owedMs = Math.max(...this.#allowances.map((allowance) => allowance.waitMs(0)));
     this.#rest = (owedMs > 0 ? sleep(owedMs) : nextTurn()).then(() => {
       this.#sliceMs = 0;
       this.#rest = undefined;

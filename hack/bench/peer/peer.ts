@@ -45,8 +45,10 @@ export async function startPeer(sandbox: Sandbox, binary: string): Promise<Peer>
   const userDataSecret = await prepareControlPlane(sandbox, tenant);
   const env = await environment(sandbox, tenant, registry);
   const namespace = tenant.controlPlaneNamespace;
+  // Its own admission policy lets no other user change a class.
+  const access = await tenant.guest.accessAsUser('system:hosted-cluster-config', ['system:masters']);
   const args = [
-    `--target-kubeconfig=${tenant.guest.kubeconfig}`,
+    `--target-kubeconfig=${tenant.guest.kubeconfigFor(access)}`,
     `--namespace=${namespace}`,
     '--control-plane-operator-image=images.example/control-plane-operator',
     '--hypershift-operator-image=images.example/hypershift-operator',
