@@ -12,6 +12,8 @@ import { cpuMsOf, memoryOf, untilQuiet } from './usage.ts';
 
 export interface Restart {
   ms: number;
+  /** Until every cluster's objects have been checked too, to within a second or two. */
+  quietMs: number;
   cpuMs: number;
   peakMiB: number;
   writes: Map<string, number>;
@@ -49,7 +51,7 @@ export async function measureRestart(rig: Rig, pool: GuestPool): Promise<Restart
     await rig.startOperator();
     await Promise.all(observers.map((observer) => observer.until(({ size }) => size === 0)));
   });
-  await untilQuiet(rig.operator);
+  const quietMs = ms + (await timed(() => untilQuiet(rig.operator)));
   const used = { cpuMs: cpuMsOf(rig.operator), peakMiB: memoryOf(rig.operator).peakMiB };
   const writes = await writesSince();
   writes.delete(`${Csrs.plural}/approval`);
@@ -64,5 +66,5 @@ export async function measureRestart(rig: Rig, pool: GuestPool): Promise<Restart
     CONCURRENCY,
   );
   await untilClaims(0);
-  return { ms, ...used, writes };
+  return { ms, quietMs, ...used, writes };
 }

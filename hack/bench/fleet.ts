@@ -146,6 +146,7 @@ function rowsOf(figures: Figures, clusters: number, baseline: Memory): Row[] {
     row(`${clusters} idle clusters: CPU`, idle.cpuPercent, '% of a core', 2),
     writeRow(`${clusters} idle clusters: writes but Leases`, idle.writes, 0),
     row(`Restart with ${clusters} clusters, until each has a CSR approved`, restart.ms, 'ms', 20_000),
+    row(`Restart with ${clusters} clusters, until all is checked and it is quiet`, restart.quietMs, 'ms'),
     row(`Restart with ${clusters} clusters: CPU time`, restart.cpuMs, 'ms'),
     row(`Restart with ${clusters} clusters: peak RSS`, restart.peakMiB, 'MiB'),
     writeRow(`Restart with ${clusters} clusters: other writes but Leases`, restart.writes, 0),

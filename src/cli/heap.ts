@@ -5,5 +5,5 @@ import { setFlagsFromString } from 'node:v8';
  * NODE_OPTIONS, with which the image bounds the young generation, does not take this flag.
  */
 export function keepHeapSmall(): void {
-  setFlagsFromString('--heap-growing-percent=25');
+  setFlagsFromString('--heap-growing-percent=40');
 }

@@ -8,7 +8,9 @@ import type { Blocked } from './blocked.ts';
 import type { Bootstraps, ShimDemand } from './bootstrap.ts';
 import type { HostedCluster, Subnet } from './cluster.ts';
 
-export interface PlatformEvents {
+export interface PlatformOptions {
+  /** False for a command, which then lists nothing that only `syncShims` needs. */
+  keepsShims: boolean;
   onChange(key: string): void;
   onHealth(): void;
 }

@@ -11,6 +11,7 @@ import type { Installation } from './installation.ts';
 import { proposedSettings, providerFor } from './intent.ts';
 import { decidePhase, type Action, type Decision, type HasClaims } from './phase.ts';
 import type { Report } from './report.ts';
+import { keepCredentials } from './steps/credentials.ts';
 import { finishDeletion } from './steps/deletion.ts';
 import { drain } from './steps/drain.ts';
 import type { Pass } from './steps/pass.ts';
@@ -23,9 +24,13 @@ export interface Occasion {
   provisioner: Autoprovisioner | undefined;
   resolution: Resolution;
   report: Report;
+  /** If Karpenter is to run, only renew tokens and start approving. */
+  credentialsOnly: boolean;
   services: Pick<Pass, 'files' | 'upgrades' | 'deletionTimeoutMs' | 'notify'>;
   open(): Installation;
   withdrawReady(): Promise<void>;
+  /** Unless the pass ends first, and so writes its own status. */
+  withdrawReadySoon(): void;
   resolveLive(cluster: HostedCluster): Promise<Resolution>;
 }
 
@@ -57,8 +62,12 @@ export async function act(occasion: Occasion): Promise<Decision> {
     }
     const installation = occasion.open();
     // Before anything that can be slow.
-    if (decision.action === 'pause') await installation.karpenter.stop();
-    if (decision.action !== 'run' || !sameJson(proposed, settings)) await occasion.withdrawReady();
+    if (decision.action === 'pause') {
+      await installation.karpenter.stop();
+      occasion.withdrawReadySoon();
+    } else if (decision.action !== 'run' || !sameJson(proposed, settings)) {
+      await occasion.withdrawReady();
+    }
 
     const guest = await report.step('GuestReady', () => installation.connect(provider.rivalLease));
     const cluster = withRival(occasion.cluster, guest, report);
@@ -94,8 +103,12 @@ export async function act(occasion: Occasion): Promise<Decision> {
       record,
       liveAction: () => liveAction(occasion, installation),
     };
-    await ACTIONS[action](pass);
-    await settleUpgrade(pass);
+    if (occasion.credentialsOnly && action === 'run') {
+      await keepCredentials(pass);
+    } else {
+      await ACTIONS[action](pass);
+      await settleUpgrade(pass);
+    }
     return pass.decision;
   } catch (error) {
     report.fail('Ready', error);

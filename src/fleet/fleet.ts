@@ -56,6 +56,7 @@ export class Fleet {
     const onHealth = (): void => this.#onHealth?.();
     this.#options = options;
     this.view = new FleetView(client, namespace, registry, {
+      keepsShims: true,
       onCluster: (key) => this.#clusterChanged(key),
       onStatus: (key) => this.#statusChanged(key),
       onPolicies: () => this.sourcesChanged(),

@@ -5,7 +5,7 @@ import type {
   ClusterScope,
   Holding,
   Platform,
-  PlatformEvents,
+  PlatformOptions,
 } from '../contracts/platform.ts';
 import type { KubeClient } from '../kube/client.ts';
 import { runsInPod } from '../kube/pod.ts';
@@ -19,12 +19,12 @@ export class Platforms implements Platform {
   readonly #all: Platform[];
   readonly #listed = new Set<Platform>();
 
-  constructor(client: KubeClient, events: PlatformEvents) {
-    const observed: PlatformEvents = {
-      onChange: (key) => events.onChange(key),
+  constructor(client: KubeClient, options: PlatformOptions) {
+    const observed: PlatformOptions = {
+      ...options,
       onHealth: () => {
-        this.#admitListed(events);
-        events.onHealth();
+        this.#admitListed(options);
+        options.onHealth();
       },
     };
     this.#all = [new HyperShift(client, observed, runsInPod()), new ClusterApi(client, observed)];
@@ -65,11 +65,11 @@ export class Platforms implements Platform {
   }
 
   /** On half of its lists, a platform would take a record that it has not read for one that is absent. */
-  #admitListed(events: PlatformEvents): void {
+  #admitListed(options: PlatformOptions): void {
     for (const platform of this.#all) {
       if (this.#listed.has(platform) || errorOf(platform)) continue;
       this.#listed.add(platform);
-      for (const key of platform.keys()) events.onChange(key);
+      for (const key of platform.keys()) options.onChange(key);
     }
   }
 

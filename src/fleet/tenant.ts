@@ -38,6 +38,9 @@ export interface TenantContext {
 /** Lost races in a row that are retried before the status hears of them. */
 const QUIET_RACES = 3;
 
+/** A pause is usually done long before this, and then costs one status write instead of two. */
+const WITHDRAW_SOON_MS = 500;
+
 /** A guest can answer each request just in time, and so stretch a pass without end. */
 const LONGEST_PASS_MS = 3 * 60_000;
 
@@ -86,11 +89,13 @@ export class Tenant {
     const provisioner = view.provisioners.get(this.#key);
     const operatorAnswers = this.#context.operatorAnswers(cluster);
     const resolution = view.resolve(cluster, operatorAnswers);
+    // After a takeover, nodes can join every cluster before the objects of any are checked.
+    const isResuming = !this.inputs && this.#isReady;
     this.inputs = { resolution, operatorAnswers };
     const report = new Report();
     report.againAt(cluster.pausedUntil);
-    const decision = await this.#act(cluster, resolution, report);
-    if (!decision) return 0;
+    const decision = await this.#act(cluster, resolution, report, isResuming);
+    if (!decision || (isResuming && decision.action === 'run')) return 0;
 
     this.#failingSince = report.needsRetry ? (this.#failingSince ?? Date.now()) : undefined;
     this.#races = report.raced ? this.#races + 1 : 0;
@@ -133,18 +138,25 @@ export class Tenant {
   }
 
   /** Resolves to undefined if the pass was cut short for a more urgent one. */
-  async #act(cluster: HostedCluster, resolution: Resolution, report: Report): Promise<Decision | undefined> {
+  async #act(
+    cluster: HostedCluster,
+    resolution: Resolution,
+    report: Report,
+    credentialsOnly: boolean,
+  ): Promise<Decision | undefined> {
     const { view, upgrades, deletionTimeoutMs } = this.#context;
     const running = { urgent: urgentInputs(cluster, resolution), preempted: false };
     const deadline = setTimeout(() => {
       report.fail('Ready', new Error(`a pass took over ${LONGEST_PASS_MS / 1000} s, and was started again`));
       this.#closeInstallation();
     }, LONGEST_PASS_MS);
+    const withdrawal: { timer?: NodeJS.Timeout; written?: Promise<void> } = {};
     this.#running = running;
     const decision = await act({
       cluster,
       resolution,
       report,
+      credentialsOnly,
       provisioner: view.provisioners.get(this.#key),
       services: {
         files: view.files,
@@ -154,11 +166,18 @@ export class Tenant {
       },
       open: () => this.#open(cluster),
       withdrawReady: () => this.#withdrawReady(),
+      withdrawReadySoon: () => {
+        // If it fails, the status at the end of the pass is written all the same.
+        const withdraw = (): unknown => (withdrawal.written = this.#withdrawReady().catch(() => undefined));
+        withdrawal.timer = setTimeout(withdraw, WITHDRAW_SOON_MS);
+      },
       resolveLive: (live) => resolveLive(this.#client, view, live, this.#context.operatorAnswers(live)),
     }).finally(() => {
       this.#running = undefined;
       clearTimeout(deadline);
+      clearTimeout(withdrawal.timer);
     });
+    await withdrawal.written;
     // A cluster that waits for another Karpenter to leave its guest goes on watching it.
     if (decision.action === 'none' && !report.outcomes.has('GuestReady')) this.#closeInstallation();
     return running.preempted ? undefined : decision;
@@ -193,9 +212,11 @@ export class Tenant {
 
   /** Automation waits on Ready, so it must not stay true while a change is being carried out. */
   async #withdrawReady(): Promise<void> {
-    const conditions = this.#context.view.provisioners.get(this.#key)?.status?.conditions ?? [];
-    if (isTrue(conditions, 'Ready'))
-      await this.#markNotReady({ reason: 'Reconciling', message: 'carrying out a change' });
+    if (this.#isReady) await this.#markNotReady({ reason: 'Reconciling', message: 'carrying out a change' });
+  }
+
+  get #isReady(): boolean {
+    return isTrue(this.#context.view.provisioners.get(this.#key)?.status?.conditions ?? [], 'Ready');
   }
 
   async #markNotReady({ reason, message }: Pick<Blocked, 'reason' | 'message'>): Promise<void> {

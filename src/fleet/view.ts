@@ -15,7 +15,8 @@ import { ConfigMaps } from '../kube/resources.ts';
 import { AdminFiles, ConfigMapObject } from './admin-files.ts';
 import { Platforms } from './platforms.ts';
 
-export interface ViewEvents {
+export interface ViewOptions {
+  keepsShims?: boolean;
   /** Something about this cluster, or its override, changed. */
   onCluster?(key: string): void;
   /** An Autoprovisioner's or a policy's status changed. */
@@ -49,15 +50,19 @@ export class FleetView {
   readonly namespace: string;
   #layers: PolicyLayer[] | undefined;
 
-  constructor(client: KubeClient, namespace: string, registry: Registry, events: ViewEvents = {}) {
-    const onHealth = (): void => events.onHealth?.();
+  constructor(client: KubeClient, namespace: string, registry: Registry, options: ViewOptions = {}) {
+    const onHealth = (): void => options.onHealth?.();
     const policiesChanged = (): void => {
       this.#layers = undefined;
-      events.onPolicies?.();
+      options.onPolicies?.();
     };
     this.registry = registry;
     this.namespace = namespace;
-    this.platform = new Platforms(client, { onChange: (key) => events.onCluster?.(key), onHealth });
+    this.platform = new Platforms(client, {
+      keepsShims: options.keepsShims ?? false,
+      onChange: (key) => options.onCluster?.(key),
+      onHealth,
+    });
     this.provisioners = new Cache(client, {
       resource: Autoprovisioners,
       schema: Autoprovisioner,
@@ -68,8 +73,8 @@ export class FleetView {
           object?.metadata.generation,
           object?.metadata.annotations,
         ];
-        if (sameJson(inputs(now), inputs(before))) events.onStatus?.(key);
-        else events.onCluster?.(key);
+        if (sameJson(inputs(now), inputs(before))) options.onStatus?.(key);
+        else options.onCluster?.(key);
       },
     });
     this.policies = new Cache(client, {
@@ -77,7 +82,7 @@ export class FleetView {
       schema: Policy,
       onHealth,
       onChange(now, before, key) {
-        if (now && sameJson(now.spec, before?.spec)) events.onStatus?.(key);
+        if (now && sameJson(now.spec, before?.spec)) options.onStatus?.(key);
         else policiesChanged();
       },
     });
@@ -89,7 +94,7 @@ export class FleetView {
       onChange(now, before) {
         const name = (now ?? before)?.metadata.name ?? '';
         if (name !== UPGRADES_CONFIGMAP) policiesChanged();
-        events.onConfigMap?.(name);
+        options.onConfigMap?.(name);
       },
     });
     this.files = new AdminFiles(this.configMaps, namespace);

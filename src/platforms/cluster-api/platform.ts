@@ -7,7 +7,7 @@ import type {
   ClusterScope,
   Holding,
   Platform,
-  PlatformEvents,
+  PlatformOptions,
 } from '../../contracts/platform.ts';
 import { Cache } from '../../kube/cache.ts';
 import type { KubeClient } from '../../kube/client.ts';
@@ -37,8 +37,8 @@ export class ClusterApi implements Platform {
   readonly caches: Caches;
   readonly #poolsByCluster = new MultiMap();
 
-  constructor(client: KubeClient, events: PlatformEvents) {
-    const common = { optional: true, onHealth: () => events.onHealth() };
+  constructor(client: KubeClient, options: PlatformOptions) {
+    const common = { optional: true, onHealth: () => options.onHealth() };
     const watchOurs = (resource: Resource, index?: MultiMap): Cache<OurObject> =>
       new Cache(client, {
         ...common,
@@ -49,7 +49,7 @@ export class ClusterApi implements Platform {
           if (before) index?.delete(ownerKey(before), key);
           if (now) index?.add(ownerKey(now), key);
           const changed = now ?? before;
-          if (changed) events.onChange(ownerKey(changed));
+          if (changed) options.onChange(ownerKey(changed));
         },
       });
 
@@ -62,7 +62,7 @@ export class ClusterApi implements Platform {
           // One that cannot be read has neither version.
           const isServed = [now, before].some((cluster) => !cluster || !isHyperShifts(cluster));
           if (isServed && !(now && sameJson(withoutVersion(now), withoutVersion(before))))
-            events.onChange(key);
+            options.onChange(key);
         },
       }),
       MachinePool: watchOurs(MachinePools, this.#poolsByCluster),
@@ -74,7 +74,7 @@ export class ClusterApi implements Platform {
         schema: OurObject,
         labelSelector: `${MANAGED_SELECTOR},${HOME_LABEL}`,
         onChange(now, before) {
-          for (const key of keysAt(now ?? before)) events.onChange(key);
+          for (const key of keysAt(now ?? before)) options.onChange(key);
         },
       }),
     };

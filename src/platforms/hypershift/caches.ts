@@ -1,6 +1,6 @@
 import type * as z from 'zod';
 import { ANNOTATIONS } from '../../api/names.ts';
-import type { PlatformEvents } from '../../contracts/platform.ts';
+import type { PlatformOptions } from '../../contracts/platform.ts';
 import { Cache, type CacheOptions } from '../../kube/cache.ts';
 import type { KubeClient } from '../../kube/client.ts';
 import { sameJson } from '../../kube/json.ts';
@@ -29,16 +29,16 @@ export class HyperShiftCaches {
   readonly keysByInfraID = new MultiMap();
   readonly poolsByCluster = new MultiMap();
   readonly byKind;
-  readonly #events: PlatformEvents;
+  readonly #options: PlatformOptions;
 
-  constructor(client: KubeClient, events: PlatformEvents) {
-    this.#events = events;
+  constructor(client: KubeClient, options: PlatformOptions) {
+    this.#options = options;
     const watch = <T extends Identified>(
       resource: Resource,
       schema: z.ZodType<T>,
-      options: Partial<CacheOptions<T>>,
+      extra: Partial<CacheOptions<T>>,
     ): Cache<T> =>
-      new Cache(client, { resource, schema, optional: true, onHealth: () => events.onHealth(), ...options });
+      new Cache(client, { resource, schema, optional: true, onHealth: () => options.onHealth(), ...extra });
     const inControlPlane = {
       onChange: (_now: unknown, _before: unknown, key: string) => this.#wakeNamespaceOf(key),
     };
@@ -53,12 +53,14 @@ export class HyperShiftCaches {
       NodePool: watch(NodePools, NodePoolObject, {
         onChange: (pool, previous, key) => this.#poolChanged(key, pool, previous),
       }),
-      MachineDeployment: watch(MachineDeployments, MachineDeploymentObject, {
-        onChange: (now, before, key) => {
-          if (!sameJson(now?.spec, before?.spec)) this.#wakeNamespaceOf(key);
-        },
+      ...(options.keepsShims && {
+        MachineDeployment: watch(MachineDeployments, MachineDeploymentObject, {
+          onChange: (now, before, key) => {
+            if (!sameJson(now?.spec, before?.spec)) this.#wakeNamespaceOf(key);
+          },
+        }),
+        AWSMachineTemplate: watch(AwsMachineTemplates, AwsMachineTemplateObject, inControlPlane),
       }),
-      AWSMachineTemplate: watch(AwsMachineTemplates, AwsMachineTemplateObject, inControlPlane),
       Namespace: watch(Namespaces, NamespaceObject, {
         ...inControlPlane,
         labelSelector: `${hypershift('hosted-control-plane')}=true`,
@@ -78,7 +80,7 @@ export class HyperShiftCaches {
         this.keysByNamespace.delete(namespace, key);
       this.#wakeNamespaceOf(namespace);
     }
-    this.#events.onChange(key);
+    this.#options.onChange(key);
     this.#wakeTwins(previous);
     this.#wakeTwins(cluster);
   }
@@ -91,7 +93,7 @@ export class HyperShiftCaches {
     if (!clusterKey) return;
     if (plane) this.keysByNamespace.add(namespace, clusterKey);
     else if (!this.byKind.HostedCluster.get(clusterKey)) this.keysByNamespace.delete(namespace, clusterKey);
-    this.#events.onChange(clusterKey);
+    this.#options.onChange(clusterKey);
   }
 
   #poolChanged(key: string, pool?: NodePoolObject, previous?: NodePoolObject): void {
@@ -102,15 +104,15 @@ export class HyperShiftCaches {
     else this.poolsByCluster.delete(clusterKey, key);
     // The status of an ordinary pool changes often, and is nothing to us.
     const isShim = [pool, previous].some((version) => version?.metadata.annotations[ANNOTATIONS.shim]);
-    if (isShim || !sameJson(pool?.spec, previous?.spec)) this.#events.onChange(clusterKey);
+    if (isShim || !sameJson(pool?.spec, previous?.spec)) this.#options.onChange(clusterKey);
   }
 
   #wakeNamespaceOf(objectKey: string): void {
     const [namespace = ''] = objectKey.split('/');
-    for (const key of this.keysByNamespace.get(namespace)) this.#events.onChange(key);
+    for (const key of this.keysByNamespace.get(namespace)) this.#options.onChange(key);
   }
 
   #wakeTwins(object: { spec: { infraID: string } } | undefined): void {
-    for (const key of this.keysByInfraID.get(object?.spec.infraID ?? '')) this.#events.onChange(key);
+    for (const key of this.keysByInfraID.get(object?.spec.infraID ?? '')) this.#options.onChange(key);
   }
 }

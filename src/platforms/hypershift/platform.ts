@@ -6,7 +6,7 @@ import type {
   ClusterScope,
   Holding,
   Platform,
-  PlatformEvents,
+  PlatformOptions,
 } from '../../contracts/platform.ts';
 import type { KubeClient } from '../../kube/client.ts';
 import { keyOf, refOf, type Ref } from '../../kube/resources.ts';
@@ -27,8 +27,8 @@ export class HyperShift implements Platform {
   readonly #inPod: boolean;
 
   /** `inPod`: the operator runs on the management cluster, and can use its Service names. */
-  constructor(client: KubeClient, events: PlatformEvents, inPod: boolean) {
-    this.#index = new HyperShiftCaches(client, events);
+  constructor(client: KubeClient, options: PlatformOptions, inPod: boolean) {
+    this.#index = new HyperShiftCaches(client, options);
     this.#inPod = inPod;
   }
 

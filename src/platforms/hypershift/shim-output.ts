@@ -48,7 +48,7 @@ export function shimOutput(
   const payloadProblem = payload.status === 'True' ? undefined : problemOf(name, payload);
 
   // Old and new Secrets and templates coexist; only the MachineDeployment names the pair that belongs together.
-  const machine = caches.MachineDeployment.get({ namespace, name })?.spec.template.spec;
+  const machine = caches.MachineDeployment?.get({ namespace, name })?.spec.template.spec;
   const userDataSecret = machine?.bootstrap.dataSecretName;
   if (!userDataSecret) {
     const group = findCondition(conditions, 'AWSSecurityGroupAvailable');
@@ -60,7 +60,7 @@ export function shimOutput(
       )
     );
   }
-  const template = caches.AWSMachineTemplate.get({ namespace, name: machine.infrastructureRef.name ?? '' });
+  const template = caches.AWSMachineTemplate?.get({ namespace, name: machine.infrastructureRef.name ?? '' });
   const imageID = template?.spec.template.spec.ami?.id;
   if (!imageID) throw pending(name, 'its machine template');
 
