@@ -1,5 +1,6 @@
 import { Autoprovisioners } from '../../src/api/autoprovisioner.ts';
 import { GUEST_ACCOUNT, KARPENTER, MANAGED_SELECTOR } from '../../src/api/names.ts';
+import { OWNED_KINDS } from '../../src/fleet/guest.ts';
 import type { KubeClient } from '../../src/kube/client.ts';
 import { WholeObject } from '../../src/kube/objects.ts';
 import * as kinds from '../../src/kube/resources.ts';
@@ -16,16 +17,6 @@ import { GATE_ON, Rig, type Options } from './rig.ts';
 import { untilQuiet } from './usage.ts';
 
 const RUNS = 3;
-const IN_GUEST = [
-  kinds.Crds,
-  kinds.ServiceAccounts,
-  kinds.ClusterRoles,
-  kinds.ClusterRoleBindings,
-  kinds.Roles,
-  kinds.RoleBindings,
-  kinds.AdmissionPolicies,
-  kinds.AdmissionPolicyBindings,
-];
 
 /** Each run has a new guest, since installing CRDs is most of the time. */
 export function gateOnRows(options: Options): Promise<Row[]> {
@@ -91,7 +82,7 @@ async function prepareCopy(
     return parseManifests(texts.join('\n---\n').replaceAll(source.name, target.name));
   };
   const guest = target.guest.client;
-  const inGuest = await copy(source.guest.client, IN_GUEST);
+  const inGuest = await copy(source.guest.client, OWNED_KINDS);
   const classes = await copy(source.guest.client, [NodeClassResource]);
   const shim = await copy(management, [kinds.ConfigMaps, NodePools]);
   const workload = await copy(management, [kinds.Secrets, kinds.ServiceAccounts, kinds.Deployments]);

@@ -49,7 +49,7 @@ const COUNT_INTERVAL_MS = 500;
 /** The Lease of a Karpenter with default settings. Ours has another name. */
 const RIVAL_LEASE = 'karpenter-leader-election';
 
-const OWNED_KINDS = [
+export const OWNED_KINDS = [
   kinds.Crds,
   kinds.ServiceAccounts,
   kinds.ClusterRoles,

@@ -131,8 +131,8 @@ async function gapOfActive(
     status: { nodeName, conditions },
   } of subject.claims) {
     const machine = machines.find((each) => subject.claimOf(each) === metadata.name);
-    if (!machine || !nodeName || metadata.deletionTimestamp)
-      return `NodeClaim ${metadata.name} is not registered`;
+    if (metadata.deletionTimestamp) return `NodeClaim ${metadata.name} is still being deleted`;
+    if (!machine || !nodeName) return `NodeClaim ${metadata.name} has no ${machine ? 'node' : 'machine'}`;
     const { stage = 'joined' } = world.stage.sandbox.machines.get(machine.id) ?? {};
     if (stage !== 'joined') return `machine ${machine.id} waits at ${stage}`;
     if (ANNOTATIONS.shieldedHash in metadata.annotations)

@@ -56,22 +56,14 @@ function sharedSettings(): EC2ClientConfig & STSClientConfig {
   // A fixed mode, since "auto" would ask the instance metadata service.
   const fixed = { requestHandler, defaultsMode: 'standard' } as const;
   const { config } = new STSClient({ ...fixed, region: 'unused' });
-  const {
-    authSchemePreference,
-    maxAttempts,
-    retryMode,
-    useDualstackEndpoint,
-    useFipsEndpoint,
-    userAgentAppId,
-  } = config;
   return {
     ...fixed,
-    authSchemePreference,
-    maxAttempts,
-    retryMode,
-    useDualstackEndpoint,
-    useFipsEndpoint,
-    userAgentAppId,
+    authSchemePreference: config.authSchemePreference,
+    maxAttempts: config.maxAttempts,
+    retryMode: config.retryMode,
+    useDualstackEndpoint: config.useDualstackEndpoint,
+    useFipsEndpoint: config.useFipsEndpoint,
+    userAgentAppId: config.userAgentAppId,
   };
 }
 
