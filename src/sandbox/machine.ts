@@ -6,7 +6,7 @@ import type { KubeClient } from '../kube/client.ts';
 import { ignoring, messageOf } from '../kube/errors.ts';
 import { inlineEndpoint, parseInlineKubeconfig, type InlineKubeconfig } from '../kube/inline-kubeconfig.ts';
 import { jsonText } from '../kube/objects.ts';
-import { keyOf, manifest, Nodes, pathOf, Pods } from '../kube/resources.ts';
+import { keyOf, manifest, Nodes, Pods } from '../kube/resources.ts';
 import { namedClient } from './clients.ts';
 import { kubeadmJoin } from './cluster-api/kubeadm-join.ts';
 import { obtainCertificate } from './csr.ts';
@@ -14,7 +14,7 @@ import { BOOTSTRAP_KUBECONFIG, fetchPayload, KUBELET_CONFIG } from './ignition.t
 import { condition, Loop, withConditions } from './loop.ts';
 import { requireLoopback } from './loopback.ts';
 import type { KeyPair } from './pki.ts';
-import { Pod, Taints } from './pods.ts';
+import { confirmDeletion, Pod, Taints } from './pods.ts';
 
 /** All that a machine knows when it boots, whichever cloud launched it. */
 export interface MachineIdentity {
@@ -181,8 +181,7 @@ export class Machine {
     async function tend(key: string): Promise<void> {
       const pod = pods.get(key);
       if (pod?.metadata.deletionTimestamp) {
-        const options = { gracePeriodSeconds: 0, preconditions: { uid: pod.metadata.uid } };
-        await ignoring([404], loop.client.request('DELETE', pathOf(Pods, pod.metadata), options));
+        await confirmDeletion(loop.client, pod);
       } else if (pod?.status.phase === 'Pending') {
         const conditions = withConditions([], [condition('PodScheduled', true), condition('Ready', true)]);
         await loop.setStatus(Pods, pod, { phase: 'Running', conditions });

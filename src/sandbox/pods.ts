@@ -1,5 +1,8 @@
 import * as z from 'zod';
+import type { KubeClient } from '../kube/client.ts';
+import { ignoring } from '../kube/errors.ts';
 import { Conditions, Metadata, StringMap } from '../kube/objects.ts';
+import { pathOf, Pods } from '../kube/resources.ts';
 
 export const Taint = z.object({ key: z.string(), value: z.string().optional(), effect: z.string() });
 export type Taint = z.infer<typeof Taint>;
@@ -76,4 +79,10 @@ function tolerates(pod: Pod, taint: Taint): boolean {
     ({ key = taint.key, effect = taint.effect, operator, value }) =>
       key === taint.key && effect === taint.effect && (operator === 'Exists' || value === taint.value),
   );
+}
+
+/** As a kubelet does once a deleted pod has stopped. A drain waits for this. */
+export async function confirmDeletion(client: KubeClient, { metadata }: Pod): Promise<void> {
+  const options = { gracePeriodSeconds: 0, preconditions: { uid: metadata.uid } };
+  await ignoring([404], client.request('DELETE', pathOf(Pods, metadata), options));
 }

@@ -2,11 +2,19 @@
 import * as z from 'zod';
 import { ignoring } from '../../kube/errors.ts';
 import { Metadata } from '../../kube/objects.ts';
-import { manifest, Nodes, resource, type Manifest, type Resource } from '../../kube/resources.ts';
+import {
+  keyOf,
+  manifest,
+  Nodes,
+  Pods,
+  resource,
+  type Manifest,
+  type Resource,
+} from '../../kube/resources.ts';
 import type { Cluster } from '../cluster.ts';
 import { openCrd } from '../hypershift/api.ts';
 import { condition, Loop, TimedConditions, withConditions, type Report } from '../loop.ts';
-import { Taints } from '../pods.ts';
+import { confirmDeletion, Pod, Taints } from '../pods.ts';
 
 export const MachineClasses = resource('unbounded-cloud.io/v1alpha3', 'MachineClass');
 export const MachineAllocations = resource('unbounded-cloud.io/v1alpha3', 'MachineAllocation');
@@ -31,6 +39,7 @@ export class MachineOps {
   /** The Node name of each host that is held, by allocation name. One that stays here has leaked. */
   readonly hosts = new Map<string, string>();
   readonly #loop: Loop;
+  readonly #kubelets: Loop;
 
   private constructor(guest: Cluster, report: Report) {
     this.#loop = new Loop(guest.client, report, async (name) => {
@@ -42,6 +51,12 @@ export class MachineOps {
       { resource: MachineAllocations, schema: Allocation },
       ({ metadata }) => [metadata.name],
     );
+    this.#kubelets = new Loop(guest.client, report, async (key) => {
+      const pod = pods.get(key);
+      const isOnHost = [...this.hosts.values()].includes(pod?.spec.nodeName ?? '');
+      if (pod?.metadata.deletionTimestamp && isOnHost) await confirmDeletion(this.#kubelets.client, pod);
+    });
+    const pods = this.#kubelets.watch({ resource: Pods, schema: Pod }, ({ metadata }) => [keyOf(metadata)]);
   }
 
   /** Installs the CRDs and a MachineClass `default`. */
@@ -56,6 +71,7 @@ export class MachineOps {
 
   stop(): void {
     this.#loop.stop();
+    this.#kubelets.stop();
   }
 
   async #serve(allocation: Allocation): Promise<void> {
