@@ -103,17 +103,21 @@ export async function act(occasion: Occasion): Promise<Decision> {
       record,
       liveAction: () => liveAction(occasion, installation),
     };
-    if (occasion.credentialsOnly && action === 'run') {
-      await keepCredentials(pass);
-    } else {
-      await ACTIONS[action](pass);
-      await settleUpgrade(pass);
-    }
+    await carryOut(action, pass, occasion);
     return pass.decision;
   } catch (error) {
     report.fail('Ready', error);
     return decision;
   }
+}
+
+async function carryOut(action: keyof typeof ACTIONS, pass: Pass, occasion: Occasion): Promise<void> {
+  if (occasion.credentialsOnly && action === 'run') {
+    await keepCredentials(pass);
+    return;
+  }
+  await ACTIONS[action](pass);
+  await settleUpgrade(pass);
 }
 
 async function liveAction(occasion: Occasion, { handle }: Installation): Promise<Action> {

@@ -37,7 +37,7 @@ export const MUTANTS: Mutant[] = [
     file: 'src/providers/aws/rotation.ts',
     before: 'if (spec.userData === wanted.userData)',
     code: "return { action: 'write', rotation }",
-    provoke: async (_world, subject) => {
+    provoke: async (_world: World, subject: Subject): Promise<void> => {
       await sleep(STRADDLE_MS);
       await subject.platform.rotateTokens();
     },
@@ -56,7 +56,7 @@ export const MUTANTS: Mutant[] = [
     file: 'src/approval/verdict.ts',
     before: 'const unknown = unknownName(',
     code: 'return undefined',
-    provoke: async (world, subject) => {
+    provoke: async (world: World, subject: Subject): Promise<void> => {
       await forge(world, subject, 'a further address');
       await world.lull();
       await subject.addPod('default');
@@ -76,7 +76,7 @@ export const MUTANTS: Mutant[] = [
     file: 'src/fleet/karpenter.ts',
     before: 'if (this.isAtZero) return',
     code: 'return',
-    provoke: async (world, subject) => {
+    provoke: async (world: World, subject: Subject): Promise<void> => {
       await world.setOverride(subject, { suspend: true });
       // From then on, a sound operator's Karpenter is gone within a moment.
       await waitFor(

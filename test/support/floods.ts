@@ -19,7 +19,8 @@ export async function times(
   work: (index: number) => Promise<unknown>,
   concurrency = 32,
 ): Promise<void> {
-  await pMap(Array(count).keys(), async (index) => void (await work(index)), { concurrency });
+  // The answers would fill the memory.
+  await pMap(Array(count).keys(), (index) => work(index).then(() => undefined), { concurrency });
 }
 
 export async function addClaim(
