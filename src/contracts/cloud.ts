@@ -9,6 +9,8 @@ export interface Machine {
   /** It carries both this cluster's tag and Karpenter's. */
   owned: boolean;
   launchedAt: number;
+  /** The claim that it is for, where a Karpenter that stopped in the middle of a launch takes it up again. */
+  claimName?: string | undefined;
   /** What its Node may be called. */
   nodeNames: string[];
   dnsNames: string[];

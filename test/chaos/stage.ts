@@ -91,8 +91,9 @@ export async function emptyGuest({ client }: Cluster): Promise<void> {
   const removeAll = async (kind: Resource, fieldSelector?: string): Promise<void> => {
     const objects = await ignoring([404], client.list(kind, Identified, { fieldSelector }));
     for (const { metadata } of objects ?? []) {
-      await ignoring([404], client.patch(kind, metadata, { metadata: { finalizers: null } }));
+      // In this order, no controller can put a finalizer back.
       await ignoring([404], client.request('DELETE', pathOf(kind, metadata), { gracePeriodSeconds: 0 }));
+      await ignoring([404], client.patch(kind, metadata, { metadata: { finalizers: null } }));
     }
   };
   for (const kind of [Pods, NodeClaims, NodePools, NodeClasses, AksNodeClasses, MachineAllocations])

@@ -1,5 +1,6 @@
 import { ANNOTATIONS } from '../../api/names.ts';
 import { Blocked } from '../../contracts/blocked.ts';
+import type { Claim } from '../../contracts/claim.ts';
 import type { Cloud } from '../../contracts/cloud.ts';
 import { digest } from '../../kube/digest.ts';
 import { someOf } from '../../kube/text.ts';
@@ -8,14 +9,16 @@ import type { Guest } from '../guest.ts';
 import type { Pass } from './pass.ts';
 
 /** The ids of the cluster's machines that no claim names. */
-export async function unclaimedMachines(
-  cloud: Cloud,
-  providerIDs: (string | undefined)[],
-): Promise<string[]> {
-  const claimed = new Set(providerIDs.map((providerID) => providerID && cloud.machineID(providerID)));
+export async function unclaimedMachines(cloud: Cloud, claims: Claim[]): Promise<string[]> {
+  const claimed = new Set(claims.map(({ providerID }) => providerID && cloud.machineID(providerID)));
+  const launching = new Set(
+    claims.filter(({ providerID }) => !providerID).map(({ metadata }) => metadata.name),
+  );
   const machines = await cloud.listOwned();
   return machines
-    .filter(({ id, state }) => state !== 'ending' && !claimed.has(id))
+    .filter(
+      ({ id, state, claimName = '' }) => state !== 'ending' && !claimed.has(id) && !launching.has(claimName),
+    )
     .map(({ id }) => id)
     .sort();
 }
@@ -31,10 +34,7 @@ export async function checkStartIsSafe(
     .filter(({ deleting, expiresAt = Infinity }) => !deleting && expiresAt <= Date.now())
     .map(({ metadata }) => metadata.name)
     .sort();
-  const unclaimed = await unclaimedMachines(
-    cloud,
-    claims.map(({ providerID }) => providerID),
-  );
+  const unclaimed = await unclaimedMachines(cloud, claims);
 
   const losses = [
     ...(expired.length > 0 ? [`delete expired NodeClaims (${someOf(expired)})`] : []),

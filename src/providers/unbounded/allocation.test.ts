@@ -9,6 +9,7 @@ test.each([
   [{ status: { nodeRef: { name: 'a' } } }, { nodeNames: ['a'], dnsNames: ['a'], addresses: [] }],
   [{ status: { nodeRef: { name: 'a'.repeat(254) } } }, { owned: true, nodeNames: [] }],
   [{ metadata: { name: 'nodeclaim-2' } }, { owned: false }],
+  [{ spec: { consumerRef: { ...consumerRef, name: 'c' } } }, { owned: true, claimName: 'c' }],
   [{ spec: { consumerRef: { ...consumerRef, kind: 'Machine' } } }, { owned: false }],
   [{ metadata: { deletionTimestamp: '2026-01-02T00:00:00Z' } }, { state: 'stopped' }],
   [{ status: holds('Fenced') }, { state: 'stopped' }],

@@ -22,7 +22,12 @@ const AllocationObject = z.object({
   spec: z
     .object({
       consumerRef: z
-        .object({ apiGroup: z.string(), kind: z.string(), uid: z.string() })
+        .object({
+          apiGroup: z.string(),
+          kind: z.string(),
+          name: z.string().max(253).catch(''),
+          uid: z.string(),
+        })
         .partial()
         .default({}),
       lifecycle: z.string().optional(),
@@ -47,6 +52,7 @@ export const Allocation = AllocationObject.transform((object) => {
     state: stateOf(object),
     owned: apiGroup === CONSUMER.apiGroup && kind === CONSUMER.kind && name === NAME_PREFIX + claimUID,
     launchedAt: Date.parse(creationTimestamp),
+    claimName: object.spec.consumerRef.name,
     nodeNames: names,
     dnsNames: names,
     // The record has none, so no certificate for an address is approved.
