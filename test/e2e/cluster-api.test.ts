@@ -3,6 +3,7 @@ import { createHash, X509Certificate } from 'node:crypto';
 import { afterAll, afterEach, beforeAll, expect, test } from 'vitest';
 import { parse } from 'yaml';
 import * as z from 'zod';
+import { ShimMachinePools } from '../../src/api/shim-pool.ts';
 import { base64 } from '../../src/kube/objects.ts';
 import { manifest, Namespaces, Nodes, Pods, Secrets } from '../../src/kube/resources.ts';
 import { S3Store } from '../../src/providers/s3-store.ts';
@@ -261,6 +262,9 @@ test('deletion waits for the machines, and leaves no machine, payload or namespa
   await expect.poll(() => management.client.get(Clusters, tenant.ref, z.any())).toBeUndefined();
   expect((await Promise.all(controlPlanes)).map(Boolean)).toEqual([true, true]);
   expect([await guest.instances(), await payloads()]).toEqual([[], []]);
+  for (const kind of [KubeadmConfigs, ShimMachinePools]) {
+    await expect.poll(() => management.client.list(kind, z.any())).toEqual([]);
+  }
   await expect
     .poll(() => management.client.get(Namespaces, { name: tenant.controlPlaneNamespace }, z.any()))
     .toBeUndefined();

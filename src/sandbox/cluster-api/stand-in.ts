@@ -1,3 +1,4 @@
+import { ShimMachinePools } from '../../api/shim-pool.ts';
 import type * as z from 'zod';
 import type { Cache } from '../../kube/cache.ts';
 import { Identified } from '../../kube/objects.ts';
@@ -50,7 +51,10 @@ export class StandInControllers {
     const { client } = this.#loop;
     const pools = this.#pools.values().filter((pool) => clusterOf(pool) === key);
     if (metadata.deletionTimestamp) {
-      for (const pool of pools) await client.delete(api.MachinePools, pool.metadata);
+      // Cluster API deletes what a pool refers to along with it. A shim's three objects share one name.
+      for (const kind of [api.KubeadmConfigs, ShimMachinePools, api.MachinePools]) {
+        for (const pool of pools) await client.delete(kind, pool.metadata);
+      }
       if (pools.length > 0) return;
       await client.delete(api.ControlPlanes, metadata);
       await this.#loop.removeFinalizer(api.Clusters, metadata, CLUSTER_FINALIZER);
