@@ -256,6 +256,6 @@ function collectionPath(
   for (const [name, value] of Object.entries({ labelSelector, fieldSelector, ...parameters })) {
     if (value) query.set(name, value);
   }
-  // A watch keeps its path, and a joined string takes a tenth of the memory of a concatenated one.
+  // A watch keeps its path, and a concatenated string would keep every piece that it was made of.
   return [pathOf(resource, { namespace }), query.toString()].join('?');
 }
