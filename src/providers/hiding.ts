@@ -1,11 +1,14 @@
 import { withoutSecrets } from '../kube/redact.ts';
 
-/** A refusal may quote the request, as a signature mismatch or a proxy does, and its message goes into a status. */
-export async function hiding<T>(secrets: string[], call: Promise<T>): Promise<T> {
+/**
+ * A refusal may quote the request, as a signature mismatch or a proxy does, and its message goes into a status.
+ * `sent` is asked only after the failure, since an SDK may add its token as it sends.
+ */
+export async function hiding<T>(sent: () => (string | undefined)[], call: Promise<T>): Promise<T> {
   try {
     return await call;
   } catch (error) {
-    if (error instanceof Error) error.message = withoutSecrets(error.message, secrets);
+    if (error instanceof Error) error.message = withoutSecrets(error.message, sent());
     throw error;
   }
 }

@@ -21,6 +21,7 @@ vi.spyOn(tls, 'connect').mockImplementation((options) => connect({ ...options, c
 beforeEach(() => {
   arm.recover();
   arm.tokenSeconds = 3600;
+  arm.quotesRequests = false;
   arm.calls.length = 0;
 });
 
@@ -44,7 +45,7 @@ async function connected({ vms = 0, expiresIn = '1h' } = {}) {
   onTestFinished(() => stop.abort());
   const azure = { tenantID: TENANT, subscriptionID: SUBSCRIPTION, clientID, nodeResourceGroup: group.name };
   const scope = { token: () => token, onHealth: vi.fn(), signal: stop.signal };
-  return { cloud: new AzureCloud(azure, 'demo-x1', scope), group, clientID };
+  return { cloud: new AzureCloud(azure, 'demo-x1', scope), group, clientID, scope };
 }
 
 test('reads every page, with one token for ARM alone, and only inside its group', async () => {
@@ -132,12 +133,31 @@ test('an expired federated token is reported in the same words each time', async
   expect(await refusal()).toBe(first);
 });
 
-test('a refusal that quotes the access token does not repeat it', async () => {
+test('calls that begin together sign in once', async () => {
   const { cloud } = await connected();
+  arm.scopes.length = 0;
   await cloud.probe();
-  const token = [...arm.tokens.keys()].at(-1);
-  arm.fail(403, `Bearer ${token}`);
-  const refusal = await cloud.listOwned().catch(String);
-  expect(refusal).toContain('Bearer');
-  expect(refusal).not.toContain(token);
+  expect(arm.scopes).toHaveLength(1);
+});
+
+// The SDK goes on sending a token after we have fetched the next one.
+test.each([
+  ['fresh', 3600],
+  ['being renewed', 60],
+])('a refusal does not repeat an access token that is %s', async (_state, seconds) => {
+  const { cloud } = await connected();
+  arm.tokenSeconds = seconds;
+  await cloud.probe();
+  arm.fail(403, 'AuthorizationFailed');
+  arm.quotesRequests = true;
+  for (const call of [() => cloud.listOwned(), () => cloud.terminate([{ id: 'aks-a', owned: true }])]) {
+    expect(await call().catch(String)).toMatch(/You sent Bearer \(hidden\)$/);
+  }
+});
+
+test('a refusal does not repeat a federated token that was replaced during the sign-in', async () => {
+  const { cloud, scope } = await connected();
+  scope.token = () => `federated-${randomUUID()}`;
+  arm.quotesRequests = true;
+  expect(await cloud.probe().catch(String)).toContain('You sent (hidden)');
 });

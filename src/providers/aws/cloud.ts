@@ -109,7 +109,7 @@ export class Ec2Cloud implements Cloud {
     const call = { region: this.#target.region, signal: this.#scope.signal };
     const session = await this.#currentSession(aws, call);
     return this.#calls.make(action, () =>
-      hiding([session.sessionToken, session.secretAccessKey], send(aws, call, session)),
+      hiding(() => [session.sessionToken, session.secretAccessKey], send(aws, call, session)),
     );
   }
 
@@ -120,7 +120,7 @@ export class Ec2Cloud implements Cloud {
       .prepare('sts:AssumeRoleWithWebIdentity', () => {
         const token = this.#scope.token();
         if (!token) throw new Error('the guest has issued no web identity token');
-        return hiding([token], aws.assumeRole(call, this.#target.roleARN, token));
+        return hiding(() => [token], aws.assumeRole(call, this.#target.roleARN, token));
       })
       .finally(() => (this.#assuming = undefined));
     this.#session = await this.#assuming;

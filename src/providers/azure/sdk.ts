@@ -11,12 +11,23 @@ import type { Azure } from './settings.ts';
 type AddedPolicy = NonNullable<ComputeManagementClientOptionalParams['additionalPolicies']>[number];
 
 const PUBLIC_ARM = 'https://management.azure.com';
+const SIGN_IN_TIMEOUT_MS = 30_000;
 const CALL_TIMEOUT_MS = 60_000;
 /** After a 429 that names no time. */
 const USUAL_HOLD_MS = 5000;
 const RETRIES = { maxRetries: 1 };
 
 const GroupNotFound = z.object({ code: z.literal('ResourceGroupNotFound') });
+
+/** The clients keep tokens of their own, so only the request knows which one was sent. */
+const HIDE_TOKEN: AddedPolicy = {
+  position: 'perCall',
+  policy: {
+    name: 'hideToken',
+    sendRequest: (request, next) =>
+      hiding(() => [request.headers.get('authorization')?.replace('Bearer ', '')], next(request)),
+  },
+};
 
 /** One resource group, reached with one cluster's federated token and no other credential. */
 export class Arm {
@@ -27,13 +38,16 @@ export class Arm {
   readonly #group: string;
   readonly #signal: AbortSignal;
   readonly #token: () => string;
+  /** One for a whole sign-in, in which the credential asks for it several times. */
+  #assertion = '';
   #accessToken: AccessToken | null = null;
+  #signingIn: Promise<AccessToken> | undefined;
 
   constructor(azure: Azure, token: () => string, signal: AbortSignal) {
     this.#entra = new ClientAssertionCredential(
       azure.tenantID,
       azure.clientID,
-      () => Promise.resolve(token()),
+      () => Promise.resolve(this.#assertion),
       {
         authorityHost: process.env.AZURE_AUTHORITY_HOST,
         // It would ask the public cloud about any other authority.
@@ -47,7 +61,7 @@ export class Arm {
     const options = {
       endpoint: this.#endpoint,
       retryOptions: RETRIES,
-      additionalPolicies: [holdWhileThrottled()],
+      additionalPolicies: [HIDE_TOKEN, holdWhileThrottled()],
     };
     this.#compute = new ComputeManagementClient(credential, azure.subscriptionID, options);
     this.#network = new NetworkManagementClient(credential, azure.subscriptionID, options);
@@ -88,13 +102,18 @@ export class Arm {
     });
   }
 
-  #call<T>(send: (options: { abortSignal: AbortSignal }) => Promise<T>): Promise<T> {
-    return withDeadline(CALL_TIMEOUT_MS, this.#signal, async (abortSignal) => {
-      // From the credential's cache, until shortly before it expires.
-      const scope = `${this.#endpoint}/.default`;
-      this.#accessToken = await hiding([this.#token()], this.#entra.getToken(scope, { abortSignal }));
-      return hiding([this.#accessToken.token], send({ abortSignal }));
-    });
+  async #call<T>(send: (options: { abortSignal: AbortSignal }) => Promise<T>): Promise<T> {
+    this.#signingIn ??= this.#signIn().finally(() => (this.#signingIn = undefined));
+    this.#accessToken = await this.#signingIn;
+    return withDeadline(CALL_TIMEOUT_MS, this.#signal, (abortSignal) => send({ abortSignal }));
+  }
+
+  /** From the credential's cache, until shortly before the token expires. */
+  #signIn(): Promise<AccessToken> {
+    this.#assertion = this.#token();
+    return withDeadline(SIGN_IN_TIMEOUT_MS, this.#signal, (abortSignal) =>
+      hiding(() => [this.#assertion], this.#entra.getToken(`${this.#endpoint}/.default`, { abortSignal })),
+    );
   }
 }
 

@@ -55,7 +55,9 @@ export class Arm extends EventEmitter<{ launch: [Vm]; delete: [Vm] }> {
   readonly scopes: string[] = [];
   /** The lifetime of the tokens issued from now on. */
   tokenSeconds = 3600;
-  #failure: Answer | undefined;
+  /** Whether a failure or a refused sign-in repeats the token that it was sent, as a proxy may. */
+  quotesRequests = false;
+  #failure: { status: number; code: string; headers: Record<string, string> } | undefined;
   readonly #groups = new Map<string, ResourceGroup>();
   readonly #server: Server;
   readonly #caFile = join(scratchFolder('azure'), 'ca.crt');
@@ -148,8 +150,8 @@ export class Arm extends EventEmitter<{ launch: [Vm]; delete: [Vm] }> {
   }
 
   /** ARM refuses every call until `recover`. */
-  fail(status: number, code: string, headers?: Record<string, string>): void {
-    this.#failure = { ...refusal(status, code), ...(headers && { headers }) };
+  fail(status: number, code: string, headers: Record<string, string> = {}): void {
+    this.#failure = { status, code, headers };
   }
 
   recover(): void {
@@ -168,7 +170,10 @@ export class Arm extends EventEmitter<{ launch: [Vm]; delete: [Vm] }> {
     if (url.pathname.endsWith('/oauth2/v2.0/token')) return this.#issue(tenant, form);
 
     this.calls.push({ method: request.method ?? '', path: url.pathname });
-    if (this.#failure) return this.#failure;
+    if (this.#failure) {
+      const { status, code, headers } = this.#failure;
+      return { ...refusal(status, code, this.#quote(request.headers.authorization)), headers };
+    }
     const token = request.headers.authorization?.replace('Bearer ', '') ?? '';
     if (!this.tokens.has(token)) return refusal(401, 'InvalidAuthenticationToken');
     if (!url.searchParams.has('api-version')) return refusal(400, 'MissingApiVersionParameter');
@@ -214,10 +219,15 @@ export class Arm extends EventEmitter<{ launch: [Vm]; delete: [Vm] }> {
       };
     } catch (error) {
       const [trace, time] = [crypto.randomUUID(), new Date().toISOString().replace(/T(.{8}).*/, ' $1Z')];
-      const description = `${String(error)} Trace ID: ${trace} Correlation ID: ${trace} Timestamp: ${time}`;
+      const cause = String(error) + this.#quote(form.get('client_assertion'));
+      const description = `${cause} Trace ID: ${trace} Correlation ID: ${trace} Timestamp: ${time}`;
       const ids = { trace_id: trace, correlation_id: trace, timestamp: time };
       return { status: 401, body: { error: 'invalid_client', error_description: description, ...ids } };
     }
+  }
+
+  #quote(credential: string | null | undefined): string {
+    return this.quotesRequests && credential ? ` You sent ${credential}` : '';
   }
 }
 
@@ -257,6 +267,6 @@ function page(items: object[], url: URL): Answer {
   };
 }
 
-function refusal(status: number, code: string): Answer {
-  return { status, body: { error: { code, message: `The stand-in answers ${code}.` } } };
+function refusal(status: number, code: string, quote = ''): Answer {
+  return { status, body: { error: { code, message: `The stand-in answers ${code}.${quote}` } } };
 }
