@@ -149,7 +149,8 @@ function dnsLabel(text: string): string {
 
 function httpUrl(text: string): string {
   if (URL.canParse(text) && /^https?:\/\//.test(text)) return text;
-  throw new InvalidArgumentError('Give an http or https URL.');
+  // Not an InvalidArgumentError, which quotes the value, and so any password in it.
+  throw new Error('--unleash-url is not an http or https URL');
 }
 
 function collect(text: string, earlier: string[] = []): string[] {

@@ -1,5 +1,6 @@
 import * as z from 'zod';
 import type { KubeClient } from './client.ts';
+import { covers } from './covers.ts';
 import { digest } from './digest.ts';
 import { isRecord } from './json.ts';
 import { Identified, WholeObject } from './objects.ts';
@@ -160,19 +161,4 @@ function mergeFields(a: Record<string, unknown>, b: Record<string, unknown>): Re
     merged[name] = isRecord(existing) && isRecord(children) ? mergeFields(existing, children) : children;
   }
   return merged;
-}
-
-/** Whether `live` holds all of `wanted`. The server adds defaults, and drops empty values. */
-function covers(live: unknown, wanted: unknown): boolean {
-  if (wanted === undefined) return true;
-  if (Array.isArray(wanted)) {
-    const items: unknown = live ?? [];
-    if (!Array.isArray(items) || items.length !== wanted.length) return false;
-    return wanted.every((item, index) => covers(items[index], item));
-  }
-  if (isRecord(wanted)) {
-    const fields = live ?? {};
-    return isRecord(fields) && Object.entries(wanted).every(([name, value]) => covers(fields[name], value));
-  }
-  return live === wanted || (live === undefined && !wanted);
 }

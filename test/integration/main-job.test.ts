@@ -235,6 +235,14 @@ test('a guest kubeconfig that would run a program is refused', async () => {
   await demo.ready();
 });
 
+// It is still in force at the restart below, which must not take the server's spelling for a difference.
+test('a policy may spell quantities in any way', async () => {
+  const resources = { requests: { cpu: 1, memory: '1.5Gi' } };
+  await setPolicy(sandbox, 'all', { ...ON, karpenter: { resources } });
+  await expect.poll(async () => JSON.stringify((await demo.deployment()).spec)).toContain('1536Mi');
+  await demo.ready();
+});
+
 test('an unreachable guest is named, changes nothing, and clears by itself', async () => {
   await tenant.guest.stop();
   await demo.shows('GuestReady', 'GuestUnreachable');
@@ -263,11 +271,20 @@ test('SIGTERM ends the operator cleanly, and a restart writes nothing', async ()
   expect(await operatorWrites(sandbox, tenant)).toEqual(before);
 });
 
+test('what was removed while no operator ran is put back, though the status stayed Ready', async () => {
+  await operator.stop();
+  await management.delete(kinds.Deployments, demo.karpenterRef);
+  await demo.ready();
+  operator = await sandbox.startOperator();
+  await expect.poll(() => demo.replicas()).toBe(1);
+});
+
 test.each([
+  ['--unleash-url=me:hunter2@flags.example', /^error: --unleash-url is not an http or https URL$/m],
   ['--feature-gates=Autoprovison=true', /Autoprovison.*Autoprovision/],
   ['--feature-gates=Autoprovision=yes', /yes.*Autoprovision/],
   ['--feature-set=Preview', /Preview.*TechPreviewNoUpgrade/],
-])('%s stops start-up, and lists what is known', async (flag, message) => {
+])('%s stops start-up, and names the cause', async (flag, message) => {
   const { code, stderr } = await sandbox.cli(['run', flag]);
   expect([code, stderr.trim().split('\n').length]).toEqual([1, 1]);
   expect(stderr).toMatch(message);
