@@ -1,4 +1,4 @@
-import type { OperatorAnswers } from '../api/autoprovisioner.ts';
+import type { Autoprovisioner, OperatorAnswers } from '../api/autoprovisioner.ts';
 import { GUEST_STATUS } from '../api/names.ts';
 import type { ClusterRecord } from '../api/record.ts';
 import { Blocked, orBlocked } from '../contracts/blocked.ts';
@@ -17,6 +17,7 @@ import { Installation } from './installation.ts';
 import { resolveLive } from './live.ts';
 import type { Decision } from './phase.ts';
 import { Report } from './report.ts';
+import { LONGEST_PASS_MS, RunningPass } from './running-pass.ts';
 import { StatusWriter } from './status-writer.ts';
 import { buildStatus, guestStatus, notReadyStatus } from './status.ts';
 import type { UpgradeSlots } from './upgrade-slots.ts';
@@ -38,11 +39,14 @@ export interface TenantContext {
 /** Lost races in a row that are retried before the status hears of them. */
 const QUIET_RACES = 3;
 
-/** A pause is usually done long before this, and then costs one status write instead of two. */
-const WITHDRAW_SOON_MS = 500;
-
-/** A guest can answer each request just in time, and so stretch a pass without end. */
-const LONGEST_PASS_MS = 3 * 60_000;
+/** What a pass acts on, and where its outcome goes. */
+interface Round {
+  cluster: HostedCluster;
+  provisioner: Autoprovisioner | undefined;
+  resolution: Resolution;
+  operatorAnswers: OperatorAnswers;
+  report: Report;
+}
 
 /** Brings one hosted cluster to what its gate and settings ask for, a pass at a time. */
 export class Tenant {
@@ -54,7 +58,7 @@ export class Tenant {
   readonly #client: KubeClient;
   readonly #abort = new AbortController();
   #installation: Installation | undefined;
-  #running: { urgent: string; preempted: boolean } | undefined;
+  #running: RunningPass | undefined;
   #races = 0;
   #failingSince: number | undefined;
 
@@ -94,27 +98,22 @@ export class Tenant {
     this.inputs = { resolution, operatorAnswers };
     const report = new Report();
     report.againAt(cluster.pausedUntil);
-    const decision = await this.#act(cluster, resolution, report, isResuming);
-    if (!decision || (isResuming && decision.action === 'run')) return 0;
-
-    this.#failingSince = report.needsRetry ? (this.#failingSince ?? Date.now()) : undefined;
-    this.#races = report.raced ? this.#races + 1 : 0;
-    if (provisioner && !(report.raced && this.#races <= QUIET_RACES)) {
-      const record = this.#storedRecord();
-      const current = { ...provisioner, status: view.provisioners.get(this.#key)?.status };
-      const status = buildStatus({
-        provisioner: current,
-        decision,
-        report,
-        resolution,
-        operatorAnswers,
-        record,
-      });
-      await this.status.write(status);
-      if (record && !record.removing && !cluster.conflict && !report.hasFailed('GuestReady'))
-        await this.#tellGuest(guestStatus(status));
+    const round = { cluster, provisioner, resolution, operatorAnswers, report };
+    const running = new RunningPass(cluster, resolution, () => {
+      report.fail('Ready', new Error(`a pass took over ${LONGEST_PASS_MS / 1000} s, and was started again`));
+      this.#closeInstallation();
+    });
+    this.#running = running;
+    try {
+      const decision = await this.#act(round, running, isResuming);
+      if (running.cutShortBy === 'urgency' || (isResuming && decision.action === 'run')) return 0;
+      await this.#publish(round, decision);
+      log.debug({ cluster: this.#key, action: decision.action }, 'finished a pass');
+    } finally {
+      running.end();
+      this.#running = undefined;
     }
-    log.debug({ cluster: this.#key, action: decision.action }, 'finished a pass');
+    if (running.cutShortBy) return 0;
     return soonest(report.againInMs, this.#failingSince && backoffSince(this.#failingSince));
   }
 
@@ -126,8 +125,8 @@ export class Tenant {
     if (!running || !cluster) return;
     const resolution = view.resolve(cluster, this.#context.operatorAnswers(cluster));
     const isReleased = cluster.record?.removing === true && this.#installation?.isRemoving === false;
-    if (!isReleased && urgentInputs(cluster, resolution) === running.urgent) return;
-    running.preempted = true;
+    if (!isReleased && !running.isOutdatedBy(cluster, resolution)) return;
+    running.cutShortBy = 'urgency';
     this.#closeInstallation();
   }
 
@@ -137,27 +136,15 @@ export class Tenant {
     this.#closeInstallation();
   }
 
-  /** Resolves to undefined if the pass was cut short for a more urgent one. */
-  async #act(
-    cluster: HostedCluster,
-    resolution: Resolution,
-    report: Report,
-    credentialsOnly: boolean,
-  ): Promise<Decision | undefined> {
+  async #act(round: Round, running: RunningPass, credentialsOnly: boolean): Promise<Decision> {
+    const { cluster, provisioner, resolution, report } = round;
     const { view, upgrades, deletionTimeoutMs } = this.#context;
-    const running = { urgent: urgentInputs(cluster, resolution), preempted: false };
-    const deadline = setTimeout(() => {
-      report.fail('Ready', new Error(`a pass took over ${LONGEST_PASS_MS / 1000} s, and was started again`));
-      this.#closeInstallation();
-    }, LONGEST_PASS_MS);
-    const withdrawal: { timer?: NodeJS.Timeout; written?: Promise<void> } = {};
-    this.#running = running;
     const decision = await act({
       cluster,
+      provisioner,
       resolution,
       report,
       credentialsOnly,
-      provisioner: view.provisioners.get(this.#key),
       services: {
         files: view.files,
         upgrades,
@@ -166,21 +153,34 @@ export class Tenant {
       },
       open: () => this.#open(cluster),
       withdrawReady: () => this.#withdrawReady(),
-      withdrawReadySoon: () => {
-        // If it fails, the status at the end of the pass is written all the same.
-        const withdraw = (): unknown => (withdrawal.written = this.#withdrawReady().catch(() => undefined));
-        withdrawal.timer = setTimeout(withdraw, WITHDRAW_SOON_MS);
-      },
+      withdrawReadySoon: () => running.withdrawSoon(() => this.#withdrawReady()),
       resolveLive: (live) => resolveLive(this.#client, view, live, this.#context.operatorAnswers(live)),
-    }).finally(() => {
-      this.#running = undefined;
-      clearTimeout(deadline);
-      clearTimeout(withdrawal.timer);
     });
-    await withdrawal.written;
+    await running.settleWithdrawal();
     // A cluster that waits for another Karpenter to leave its guest goes on watching it.
     if (decision.action === 'none' && !report.outcomes.has('GuestReady')) this.#closeInstallation();
-    return running.preempted ? undefined : decision;
+    return decision;
+  }
+
+  async #publish(round: Round, decision: Decision): Promise<void> {
+    const { cluster, provisioner, resolution, operatorAnswers, report } = round;
+    this.#failingSince = report.needsRetry ? (this.#failingSince ?? Date.now()) : undefined;
+    this.#races = report.raced ? this.#races + 1 : 0;
+    if (!provisioner || (report.raced && this.#races <= QUIET_RACES)) return;
+
+    const record = this.#storedRecord();
+    const current = { ...provisioner, status: this.#context.view.provisioners.get(this.#key)?.status };
+    const status = buildStatus({
+      provisioner: current,
+      decision,
+      report,
+      resolution,
+      operatorAnswers,
+      record,
+    });
+    await this.status.write(status);
+    if (record && !record.removing && !cluster.conflict && !report.hasFailed('GuestReady'))
+      await this.#tellGuest(guestStatus(status));
   }
 
   #open(cluster: HostedCluster): Installation {
@@ -229,8 +229,4 @@ export class Tenant {
       log.debug({ cluster: this.#key }, `cannot write the status into the guest: ${messageOf(error)}`);
     });
   }
-}
-
-function urgentInputs({ deletedAt }: HostedCluster, { suspendedBy }: Resolution): string {
-  return [deletedAt !== undefined, suspendedBy !== undefined].join();
 }
