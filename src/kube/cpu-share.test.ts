@@ -16,8 +16,8 @@ test('other work runs between two slices', async () => {
 
 test('past any of its bursts it rests until the time is earned back', async () => {
   const share = new CpuShare({ burst: 1000, perSecond: 1000 }, { burst: 0, perSecond: 100 });
+  const startedAt = performance.now();
   await share.run(() => spin(10));
-  const restedFrom = performance.now();
   await share.run(() => undefined);
-  expect(performance.now() - restedFrom).toBeGreaterThan(50);
+  expect(performance.now() - startedAt).toBeGreaterThan(90);
 });

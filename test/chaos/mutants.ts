@@ -2,6 +2,7 @@
 import { cp, readFile, symlink, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
+import { isTrue } from '../../src/kube/objects.ts';
 import { packagePath } from '../../src/kube/package-files.ts';
 import { run, scratchFolder } from '../../src/sandbox/processes.ts';
 import { waitFor } from '../../src/sandbox/wait.ts';
@@ -40,6 +41,10 @@ export const MUTANTS: Mutant[] = [
     provoke: async (_world: World, subject: Subject): Promise<void> => {
       await sleep(STRADDLE_MS);
       await subject.platform.rotateTokens();
+      // The classes hold the new token a moment before any claim shows it.
+      await waitFor('a claim to drift', () =>
+        subject.claims.some(({ status }) => isTrue(status.conditions, 'Drifted')),
+      );
     },
   },
   {

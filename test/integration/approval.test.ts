@@ -1,4 +1,4 @@
-import { expect, test } from 'vitest';
+import { expect, onTestFinished, test } from 'vitest';
 import { inlineEndpoint } from '../../src/kube/inline-kubeconfig.ts';
 import { WholeObject } from '../../src/kube/objects.ts';
 import { Csrs, Events, manifest, Nodes, pathOf } from '../../src/kube/resources.ts';
@@ -171,6 +171,8 @@ test('a refusal that stands gets its Event again once the API server has dropped
   const name = await askFirst(await claim(launch({ state: 'stopped' })));
   await expectPending(name, 'MachineNotRunning');
   await guest.request('DELETE', pathOf(Events, { namespace: 'default' }));
-  process.kill(operator.pid, 'SIGUSR2');
+  // The operator may not yet have noted that its first Event was stored.
+  const signalling = setInterval(() => process.kill(operator.pid, 'SIGUSR2'), 500);
+  onTestFinished(() => clearInterval(signalling));
   await expectPending(name, 'MachineNotRunning');
 });
