@@ -10,10 +10,11 @@ import { Conditions, isTrue } from '../kube/objects.ts';
 import { Crds, manifest, Namespaces, pathOf, ServiceAccounts } from '../kube/resources.ts';
 import type { Manifest, Ref } from '../kube/resources.ts';
 import { readYamlDocuments } from '../kube/yaml.ts';
+import { apiServerArgs } from './api-server-args.ts';
 import { AUDIT_POLICY, readWrites, type Write, type WriteFilter } from './audit.ts';
 import { kubeconfigText, namedClient } from './clients.ts';
 import { startEtcd, type Etcd } from './etcd.ts';
-import { NODE_ACCESS_ARGS, nodeAccessFiles } from './nodes/api-server.ts';
+import { nodeAccessFiles } from './nodes/api-server.ts';
 import { Authority } from './pki.ts';
 import { freePort, Program, run, scratchFolder } from './processes.ts';
 import { keptIdentity, keptPort, type ClusterIdentity } from './state/identity.ts';
@@ -257,37 +258,14 @@ export class Cluster {
   }
 
   #apiServerArgs(): string[] {
-    const { hostname, port } = new URL(this.server);
-    return [
-      `--etcd-servers=${this.#parts.etcd.url}`,
-      `--etcd-prefix=/${this.#parts.identity.id}`,
-      `--bind-address=${hostname}`,
-      '--advertise-address=127.0.0.1',
-      '--endpoint-reconciler-type=none',
-      `--secure-port=${port}`,
-      '--service-cluster-ip-range=172.30.0.0/16',
-      '--tls-cert-file=serving.crt',
-      '--tls-private-key-file=serving.key',
-      '--client-ca-file=client-cas.crt',
-      `--service-account-issuer=${this.issuer.url}`,
-      '--service-account-key-file=tokens.key',
-      '--service-account-signing-key-file=tokens.key',
-      '--authorization-mode=Node,RBAC',
-      // OpenShift turns the second on, and it asks for rights that other clusters do not.
-      '--enable-admission-plugins=NodeRestriction,OwnerReferencesPermissionEnforcement',
-      // Both wait on controllers that do not run here.
-      '--disable-admission-plugins=ServiceAccount,TaintNodesByCondition',
-      '--audit-policy-file=audit-policy.json',
-      '--audit-log-path=audit.log',
-      '--enable-priority-and-fairness=false',
-      '--max-requests-inflight=0',
-      '--max-mutating-requests-inflight=0',
-      '--profiling=false',
-      // Streamed lists need progress reports that etcd 3.4.16 cannot give.
-      '--feature-gates=WatchList=false',
-      ...(this.#options.nodeProxy ? NODE_ACCESS_ARGS : []),
-      ...(this.#options.apiServerArgs ?? []),
-    ];
+    const usual = apiServerArgs({
+      server: this.server,
+      etcdUrl: this.#parts.etcd.url,
+      id: this.#parts.identity.id,
+      issuerUrl: this.issuer.url,
+      reachesNodes: Boolean(this.#options.nodeProxy),
+    });
+    return [...usual, ...(this.#options.apiServerArgs ?? [])];
   }
 
   #run(tool: keyof Tools, args: string[]): Program {

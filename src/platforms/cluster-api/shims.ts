@@ -1,4 +1,3 @@
-import * as z from 'zod';
 import { ANNOTATIONS } from '../../api/names.ts';
 import { ShimMachinePools } from '../../api/shim-pool.ts';
 import { asValue, Blocked, orBlocked } from '../../contracts/blocked.ts';
@@ -9,6 +8,7 @@ import { digest } from '../../kube/digest.ts';
 import { NamedWatches } from '../../kube/named-watches.ts';
 import { findCondition } from '../../kube/objects.ts';
 import { Secrets, type Ref } from '../../kube/resources.ts';
+import { serverVersion } from '../../kube/version.ts';
 import { ensureShimObject, poolName } from '../shared/shims.ts';
 import type { ClusterContext } from './context.ts';
 import { configSpec, kubeadmApi, shimConfig, shimPool } from './manifests.ts';
@@ -23,8 +23,6 @@ import {
   type OurObject,
 } from './objects.ts';
 import type { JoinTokens, Token } from './tokens.ts';
-
-const ServerVersion = z.object({ gitVersion: z.string().regex(/^v\d{1,4}\.\d{1,4}\.\d{1,4}\b/) });
 
 /** One cluster's zero-replica MachinePool, and the data that Cluster API generates for it. */
 export class Shims {
@@ -102,7 +100,7 @@ export class Shims {
     const version =
       settings.clusterAPI?.version ??
       this.#pools()[0]?.metadata.annotations[ANNOTATIONS.shim] ??
-      (await serverVersion(guest.client));
+      (await releaseOf(guest.client));
 
     const name = poolName(clusterName, digest([spec, kubeadmApi(version)], 10));
     const earlier = this.#pools().filter(({ metadata }) => metadata.name !== name);
@@ -178,7 +176,7 @@ export class Shims {
   }
 }
 
-async function serverVersion(client: KubeClient): Promise<string> {
-  const { gitVersion } = ServerVersion.parse(await client.request('GET', '/version'));
-  return gitVersion.replace(/[-+].*/s, '');
+async function releaseOf(client: KubeClient): Promise<string> {
+  const version = await serverVersion(client);
+  return `v${version.replace(/[-+].*/, '')}`;
 }

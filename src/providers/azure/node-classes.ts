@@ -14,7 +14,7 @@ import { digest } from '../../kube/digest.ts';
 import { ignoring } from '../../kube/errors.ts';
 import { Identified } from '../../kube/objects.ts';
 import { manifest, resource } from '../../kube/resources.ts';
-import { KubernetesVersion } from './bootstrap/reply.ts';
+import { serverVersion } from '../../kube/version.ts';
 import type { Joinable, Served } from './bootstrap/source.ts';
 import { joinData } from './join-data.ts';
 import { BOOTSTRAP_FILE } from './pod.ts';
@@ -36,13 +36,6 @@ const NodeClass = Identified.extend({
     .default({}),
 });
 type NodeClass = z.infer<typeof NodeClass>;
-
-const ServerVersion = z.object({
-  gitVersion: z
-    .string()
-    .transform((version) => version.replace(/^v/, ''))
-    .pipe(KubernetesVersion),
-});
 
 /** An AKSNodeClass holds no userdata, so nothing is injected: the join data goes to the bootstrap server. */
 export class AzureNodeClasses implements NodeClasses {
@@ -129,8 +122,7 @@ export class AzureNodeClasses implements NodeClasses {
 
   async #serverVersion(): Promise<string> {
     if (!this.#server || Date.now() - this.#server.readAt >= VERSION_MAX_AGE_MS) {
-      const { gitVersion } = ServerVersion.parse(await this.#scope.client.request('GET', '/version'));
-      this.#server = { version: gitVersion, readAt: Date.now() };
+      this.#server = { version: await serverVersion(this.#scope.client), readAt: Date.now() };
     }
     return this.#server.version;
   }
