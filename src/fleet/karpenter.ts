@@ -27,24 +27,23 @@ export class Karpenter {
     return (this.#deployments.get(this.#ref)?.status.availableReplicas ?? 0) > 0;
   }
 
-  /** Why the Deployment's current spec is not fully up, if it is not. */
-  get problem(): Blocked | undefined {
+  /** Throws why the Deployment's current spec is not fully up, if it is not. */
+  async check(): Promise<void> {
     const starting = new Blocked('KarpenterStarting', `Deployment ${this.#ref.name} is rolling out`);
     const deployment = this.#deployments.get(this.#ref);
-    if (!deployment || deployment.status.observedGeneration < deployment.metadata.generation) return starting;
+    if (!deployment || deployment.status.observedGeneration < deployment.metadata.generation) throw starting;
     const { replicas, updatedReplicas, availableReplicas, conditions } = deployment.status;
     const progress = findCondition(conditions, 'Progressing');
     const refusal = findCondition(conditions, 'ReplicaFailure');
     const failure = (progress?.status === 'False' && progress) || (refusal?.status === 'True' && refusal);
-    if (failure)
-      return new Blocked(
-        'KarpenterFailed',
-        `Deployment ${this.#ref.name}: ${failure.message ?? failure.reason ?? ''}`,
-      );
-    const isUp = [replicas, updatedReplicas, availableReplicas].every(
-      (count) => count === deployment.spec.replicas,
-    );
-    return isUp ? undefined : starting;
+    if (failure) {
+      // Whoever refused its pods may quote their variables.
+      const quoted = failure.message ?? failure.reason ?? '';
+      const cause = await this.#client.withoutSecretsOf(Deployments, this.#ref, quoted);
+      throw new Blocked('KarpenterFailed', `Deployment ${this.#ref.name}: ${cause}`);
+    }
+    const counts = [replicas, updatedReplicas, availableReplicas];
+    if (counts.some((count) => count !== deployment.spec.replicas)) throw starting;
   }
 
   /** One write that needs neither the guest nor the cloud, so that the kill switch works when they do not. */

@@ -1,10 +1,11 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { buildHeaders, getDefaultAgent } from 'unleash-client/lib/request.js';
 import * as z from 'zod';
+import { retryAfterMs } from '../kube/backoff.ts';
 import { messageOf } from '../kube/errors.ts';
 import { parseAnswer } from '../kube/json.ts';
 import { log } from '../kube/log.ts';
-import { askWeb, retryAfterMs, type WebAnswer } from '../providers/web.ts';
+import { askWeb, type WebAnswer } from '../providers/web.ts';
 import { AUTOPROVISION } from './registry.ts';
 import {
   evaluatorOf,

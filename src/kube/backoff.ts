@@ -1,5 +1,6 @@
 const FIRST_DELAY_MS = 200;
 const LONGEST_DELAY_MS = 30_000;
+const LONGEST_RETRY_AFTER_MS = 5 * 60_000;
 
 /** Doubles with each failure in a row. The jitter keeps a fleet from retrying in step. */
 export function backoffMs(failures: number): number {
@@ -11,4 +12,10 @@ export function backoffMs(failures: number): number {
 export function backoffSince(firstFailureAt: number): number {
   const delay = Math.min(LONGEST_DELAY_MS, FIRST_DELAY_MS + (Date.now() - firstFailureAt) / 2);
   return delay * (0.75 + Math.random() / 4);
+}
+
+/** The wait that a Retry-After header asks for, in seconds or as a date. Capped, so that a wrong one does not last. */
+export function retryAfterMs(header = ''): number | undefined {
+  const ms = /^\d+$/.test(header) ? Number(header) * 1000 : Date.parse(header) - Date.now();
+  return ms > 0 ? Math.min(ms, LONGEST_RETRY_AFTER_MS) : undefined;
 }

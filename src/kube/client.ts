@@ -8,6 +8,7 @@ import { ApiError, ignoring, LimitExceeded } from './errors.ts';
 import { exchange, type Request } from './exchange.ts';
 import { Gatherer } from './gatherer.ts';
 import { parseAnswer } from './json.ts';
+import { secretsOfRequest, withoutSecrets } from './redact.ts';
 import { pathOf, resourceOf, type Manifest, type Ref, type Resource } from './resources.ts';
 
 export interface ClientOptions {
@@ -42,6 +43,7 @@ const PAGE = { firstItems: 250, mostItems: 500, bytes: 2 * 1024 * 1024 };
 const MAX_PAGES = 1000;
 const MAX_LISTED = 50_000;
 const WATCH_SECONDS = 300;
+const ADMISSION_REFUSALS = [400, 403, 422];
 
 const Page = z.object({
   metadata: z.object({ resourceVersion: z.string(), continue: z.string().optional() }),
@@ -175,18 +177,29 @@ export class KubeClient {
   /** Server-side apply, taking over fields that others hold. */
   apply(object: Manifest): Promise<unknown> {
     const path = `${this.#asManager(pathOf(resourceOf(object), object.metadata))}&force=true`;
-    return this.request('PATCH', path, object, { 'content-type': 'application/apply-patch+yaml' });
+    const write = this.request('PATCH', path, object, { 'content-type': 'application/apply-patch+yaml' });
+    return this.#changing(resourceOf(object), object.metadata, write);
   }
 
   /** A JSON merge patch. With `metadata.resourceVersion` in it, a concurrent change fails with 409. */
   patch(resource: Resource, ref: Ref, patch: object, subresource?: string): Promise<unknown> {
     const path = this.#asManager(pathOf(resource, ref, subresource));
-    return this.request('PATCH', path, patch, { 'content-type': 'application/merge-patch+json' });
+    const write = this.request('PATCH', path, patch, { 'content-type': 'application/merge-patch+json' });
+    return this.#changing(resource, ref, write);
   }
 
   /** An object that is already gone counts as deleted. */
   async delete(resource: Resource, ref: Ref, preconditions?: { uid: string }): Promise<void> {
-    await ignoring([404], this.request('DELETE', pathOf(resource, ref), { preconditions }));
+    const write = this.request('DELETE', pathOf(resource, ref), { preconditions });
+    await ignoring([404], this.#changing(resource, ref, write));
+  }
+
+  /** Another's message about an object, without what it quotes of the secrets stored in it. */
+  async withoutSecretsOf(resource: Resource, ref: Ref, message: string): Promise<string> {
+    const path = pathOf(resource, ref);
+    // Without the right to read it, the refusal is the authorizer's, which sees no object.
+    const stored = await ignoring([403, 404], this.request('GET', path));
+    return withoutSecrets(message, secretsOfRequest(path, stored));
   }
 
   async request(
@@ -200,6 +213,18 @@ export class KubeClient {
 
   get #timeoutMs(): number {
     return this.#options.timeoutMs ?? REQUEST_TIMEOUT_MS;
+  }
+
+  /** Admission sees the stored object too, and so can quote more than we sent. */
+  async #changing(resource: Resource, ref: Ref, write: Promise<unknown>): Promise<unknown> {
+    try {
+      return await write;
+    } catch (error) {
+      if (error instanceof ApiError && ADMISSION_REFUSALS.includes(error.code)) {
+        error.message = await this.withoutSecretsOf(resource, ref, error.message);
+      }
+      throw error;
+    }
   }
 
   /** A throttled or refused request was not carried out, so even a write can be sent again. */

@@ -1,5 +1,6 @@
 import http2 from 'node:http2';
 import * as z from 'zod';
+import { retryAfterMs } from './backoff.ts';
 import { RequestRefused, type ConnectionPool } from './connections.ts';
 import type { CpuShare } from './cpu-share.ts';
 import { ApiError } from './errors.ts';
@@ -46,9 +47,11 @@ export async function exchange(
   return new Promise((resolve, reject) => {
     let status = 0;
     let refusal = '';
-    let retryAfterMs = 0;
+    let askedMs: number | undefined;
     let failed = false;
     const succeeded = (): boolean => status >= 200 && status < 300;
+    const hidden = (message: string): string =>
+      withoutSecrets(message, secretsOfRequest(path, body, stream.sentHeaders.authorization));
     const fail = (error: unknown): void => {
       failed = true;
       reject(error instanceof Error ? error : new Error(String(error)));
@@ -68,6 +71,8 @@ export async function exchange(
         if (share) share.runNow(() => onChunk(chunk));
         else onChunk(chunk);
       } catch (error) {
+        // A watch brings its refusals as events.
+        if (error instanceof ApiError) error.message = hidden(error.message);
         fail(error);
       }
       if (!share?.rest) return;
@@ -77,7 +82,7 @@ export async function exchange(
     // Node can emit 'data' ahead of 'response', so the body is read only once its status is known.
     stream.on('response', (headers) => {
       status = headers[':status'] ?? 0;
-      retryAfterMs = Number(headers['retry-after']) * 1000 || 0;
+      askedMs = retryAfterMs(headers['retry-after']);
       if (lifetimeMs && succeeded()) {
         clearTimeout(timer);
         timer = setTimeout(() => fail(new Error('the server did not end the stream in time')), lifetimeMs);
@@ -95,22 +100,13 @@ export async function exchange(
       signal?.removeEventListener('abort', abort);
       if (status === 0 || stream.rstCode !== 0) reject(new Error('the connection closed before the answer'));
       else if (succeeded()) resolve();
-      else
-        reject(
-          new ApiError(status, causeIn(refusal, request, stream) ?? `HTTP status ${status}`, retryAfterMs),
-        );
+      else {
+        const cause = Status.safeParse(refusal).data?.message ?? `HTTP status ${status}`;
+        reject(new ApiError(status, hidden(cause), askedMs));
+      }
     });
 
     if (signal?.aborted) abort();
     else if (method !== 'GET') stream.end(body === undefined ? undefined : JSON.stringify(body));
   });
-}
-
-function causeIn(
-  refusal: string,
-  { path, body }: Request,
-  stream: http2.ClientHttp2Stream,
-): string | undefined {
-  const message = Status.safeParse(refusal).data?.message;
-  return message && withoutSecrets(message, secretsOfRequest(path, body, stream.sentHeaders.authorization));
 }

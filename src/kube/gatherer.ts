@@ -26,10 +26,9 @@ export class Gatherer {
   add(chunk: Buffer): void {
     const size = this.#size + chunk.length;
     const { eachBytes, freeBytes } = this.#room;
-    if (size > eachBytes || (size > SMALL_BYTES && chunk.length > freeBytes)) {
-      throw new LimitExceeded(
-        `${this.#what} is larger than ${eachBytes} bytes, or than the others leave room for`,
-      );
+    if (size > eachBytes) throw new LimitExceeded(`${this.#what} is larger than ${eachBytes} bytes`);
+    if (size > SMALL_BYTES && chunk.length > freeBytes) {
+      throw new LimitExceeded(`${this.#what} is larger than the others leave room for`);
     }
 
     if (this.#size === 0) {

@@ -9,6 +9,7 @@ import type { Access, User } from './kubeconfig-file.ts';
 /** Files and plugins are too slow to ask for each request. */
 const REUSE_MS = 30_000;
 
+const FileError = z.object({ code: z.string() });
 const FromPlugin = z.object({
   cert: z.string().optional(),
   key: z.string().optional(),
@@ -31,13 +32,19 @@ export function credentialsOf(access: Access): () => Promise<Credentials> {
 
 async function authenticate({ cluster, user }: Access, plugin: Plugin | undefined): Promise<Credentials> {
   const issued = await plugin?.ask();
-  const token = (await contentOf(user.tokenFile, user.token))?.trim();
+  const token = (await contentOf('tokenFile', user.tokenFile, user.token))?.trim();
   const authorization = token ? `Bearer ${token}` : issued?.headers.Authorization;
   return {
     tls: {
-      ca: await contentOf(cluster['certificate-authority'], cluster['certificate-authority-data']),
-      cert: issued?.cert ?? (await contentOf(user['client-certificate'], user['client-certificate-data'])),
-      key: issued?.key ?? (await contentOf(user['client-key'], user['client-key-data'])),
+      ca: await contentOf(
+        'certificate-authority',
+        cluster['certificate-authority'],
+        cluster['certificate-authority-data'],
+      ),
+      cert:
+        issued?.cert ??
+        (await contentOf('client-certificate', user['client-certificate'], user['client-certificate-data'])),
+      key: issued?.key ?? (await contentOf('client-key', user['client-key'], user['client-key-data'])),
       // An undefined one would replace Node's default.
       ...(cluster['tls-server-name'] && { servername: cluster['tls-server-name'] }),
       ...(cluster['insecure-skip-tls-verify'] && { rejectUnauthorized: false }),
@@ -46,8 +53,14 @@ async function authenticate({ cluster, user }: Access, plugin: Plugin | undefine
   };
 }
 
-async function contentOf(file: string | undefined, inline: string | undefined): Promise<string | undefined> {
-  return file ? readFile(file, 'utf8') : inline || undefined;
+async function contentOf(field: string, file?: string, inline?: string): Promise<string | undefined> {
+  if (!file) return inline || undefined;
+  return readFile(file, 'utf8').catch((error: unknown) => {
+    // Node's message quotes the path, which may be a credential that was put into the wrong field.
+    throw new Error(
+      `cannot read the file that the kubeconfig's ${field} names: ${FileError.parse(error).code}`,
+    );
+  });
 }
 
 /** An `exec` or `auth-provider` entry. The library that runs them is large, and a pod has neither. */

@@ -2,7 +2,7 @@ import { mkdirSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from 'nod
 import { tmpdir } from 'node:os';
 import { delimiter, join } from 'node:path';
 import { afterAll, afterEach, beforeEach, expect, test, vi } from 'vitest';
-import { stringify } from 'yaml';
+import { parse, stringify } from 'yaml';
 import { ordinaryForms } from '../../test/support/ordinary-forms.ts';
 import { loadEndpoint } from './kubeconfig.ts';
 
@@ -116,6 +116,28 @@ test('the server keeps its path, and loses a password that errors would show', (
   expect(loadEndpoint(withServer('https://me:hunter2@a.example/k8s/')).server).toBe('https://a.example/k8s');
   expect(() => loadEndpoint(withServer('me:hunter2@a.example'))).toThrow(/^(?!.*hunter2).*not a URL/);
 });
+
+test.each([
+  ['YAML', (text) => text],
+  ['YAML with CRLF', (text) => text.replaceAll('\n', '\r\n')],
+  ['JSON', (text) => JSON.stringify(parse(text))],
+  ['base64', (text) => btoa(text)],
+])('%s in place of a path is not shown', (_form, encode) => {
+  const file = kubeconfig('content', 'c', { user: { token: 'hunter2'.repeat(5) } });
+  const content = encode(readFileSync(file, 'utf8'));
+  const refusal = /^\S+ holds the content of a file; give its path$/;
+  expect(() => loadEndpoint({ kubeconfig: content })).toThrow(refusal);
+  vi.stubEnv('KUBECONFIG', content);
+  expect(() => loadEndpoint({})).toThrow(refusal);
+});
+
+test.each(['client-key', 'tokenFile'])(
+  'a credential in place of the path of %s is not shown',
+  async (field) => {
+    const file = kubeconfig('misplaced', 'm', { user: { [field]: 'hunter2' } });
+    await expect(credentialsIn(file)).rejects.toThrow(new RegExp(`^(?!.*hunter2).*${field} names: ENOENT$`));
+  },
+);
 
 test('a plugin beside the file is run, and run again at once after it has failed', async () => {
   const plugin = (output) =>

@@ -16,6 +16,8 @@ export interface KubeconfigChoice {
 }
 
 const ACCOUNT_FOLDER = '/var/run/secrets/kubernetes.io/serviceaccount';
+/** YAML, JSON or base64. */
+const FILE_CONTENT = /\n.|^\s*\{|[^/:]{256}/;
 
 export function loadEndpoint({ kubeconfig, context }: KubeconfigChoice): Endpoint {
   const access = choose(loadKubeconfigs(kubeconfig), context);
@@ -28,8 +30,12 @@ export function loadEndpoint({ kubeconfig, context }: KubeconfigChoice): Endpoin
 }
 
 function loadKubeconfigs(file: string | undefined): Kubeconfig[] {
-  if (file) return [readFile(file)];
   const listed = process.env.KUBECONFIG;
+  // The errors below quote the path.
+  if (FILE_CONTENT.test(file || listed || '')) {
+    throw new Error(`${file ? '--kubeconfig' : 'KUBECONFIG'} holds the content of a file; give its path`);
+  }
+  if (file) return [readFile(file)];
   if (!listed) return [runsInPod() ? inCluster() : readFile(join(homedir(), '.kube', 'config'))];
   const files = listed.split(delimiter).filter((path) => existsSync(path));
   if (files.length === 0) throw new Error(`KUBECONFIG names no file that exists: ${listed}`);

@@ -2,9 +2,9 @@ import { withoutSecrets } from '../kube/redact.ts';
 
 /**
  * A refusal may quote the request, as a signature mismatch or a proxy does, and its message goes into a status.
- * `sent` is asked only after the failure, since an SDK may add its token as it sends.
+ * `sent` is asked only after the failure, since a call may renew its token on the way.
  */
-export async function hiding<T>(sent: () => (string | undefined)[], call: Promise<T>): Promise<T> {
+export async function hiding<T>(sent: () => string[], call: Promise<T>): Promise<T> {
   try {
     return await call;
   } catch (error) {

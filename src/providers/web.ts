@@ -4,6 +4,7 @@ import http from 'node:http';
 import https from 'node:https';
 import { HttpsProxyAgent } from 'https-proxy-agent';
 import { getProxyForUrl } from 'proxy-from-env';
+import { Gatherer } from '../kube/gatherer.ts';
 import { withDeadline } from './deadline.ts';
 
 export interface WebRequest {
@@ -41,20 +42,7 @@ export function askWeb({ url, body, timeoutMs, signal: stop, ...options }: WebRe
 }
 
 async function readText(response: AsyncIterable<Buffer>): Promise<string> {
-  const chunks: Buffer[] = [];
-  let size = 0;
-  for await (const chunk of response) {
-    size += chunk.length;
-    if (size > MAX_ANSWER_BYTES) throw new Error(`the answer is larger than ${MAX_ANSWER_BYTES} bytes`);
-    chunks.push(chunk);
-  }
-  return Buffer.concat(chunks).toString();
-}
-
-const LONGEST_RETRY_AFTER_MS = 5 * 60_000;
-
-/** The wait that a Retry-After header asks for, in seconds or as a date. Capped, so that a wrong one does not last. */
-export function retryAfterMs(header = ''): number | undefined {
-  const ms = /^\d+$/.test(header) ? Number(header) * 1000 : Date.parse(header) - Date.now();
-  return ms > 0 ? Math.min(ms, LONGEST_RETRY_AFTER_MS) : undefined;
+  const answer = new Gatherer('the answer', { eachBytes: MAX_ANSWER_BYTES, freeBytes: Infinity });
+  for await (const chunk of response) answer.add(chunk);
+  return answer.take().toString();
 }

@@ -10,6 +10,7 @@ import { base64, WholeObject } from '../../src/kube/objects.ts';
 import * as kinds from '../../src/kube/resources.ts';
 import { NodeClassResource } from '../../src/providers/aws/node-class.ts';
 import { kubeconfigText } from '../../src/sandbox/clients.ts';
+import { condition, withConditions } from '../../src/sandbox/loop.ts';
 import { useSandbox } from '../support/sandbox.ts';
 import { ON, read, Served, setPolicy } from '../support/served.ts';
 
@@ -68,14 +69,16 @@ async function lookOnceStatusHas(text) {
 }
 
 /** Has an API server refuse the operator's updates, and quote from them. Resolves to the way to stop that. */
-async function refuseQuoting(client, { apiVersion, plural }, quotation) {
+async function refuseQuoting(client, { apiVersion, plural }, quotation, { always = false } = {}) {
   const name = 'quoting';
   const rule = { apiGroups: [apiVersion.split('/')[0]], apiVersions: ['*'], resources: [plural] };
   const spec = {
     matchConstraints: { resourceRules: [{ ...rule, operations: ['UPDATE'] }] },
     validations: [
       {
-        expression: `!has(request.dryRun) || !request.dryRun ? ${quotation('object')} == ${quotation('oldObject')} : false`,
+        expression: always
+          ? 'false'
+          : `!has(request.dryRun) || !request.dryRun ? ${quotation('object')} == ${quotation('oldObject')} : false`,
         messageExpression: `'quoted: ' + ${quotation('object')}`,
       },
     ],
@@ -115,14 +118,39 @@ test('the guest refuses new userdata, and quotes its token', async () => {
   await look();
 });
 
+const key = (object) =>
+  `${object}.spec.template.spec.containers[0].env.filter(e, e.name == 'API_KEY')[0].value`;
+
 test("the management cluster refuses Karpenter's Deployment, and quotes a variable", async () => {
-  const key = (object) =>
-    `${object}.spec.template.spec.containers[0].env.filter(e, e.name == 'API_KEY')[0].value`;
   const relent = await refuseQuoting(management, kinds.Deployments, key);
   await untilRefused(management, kinds.Deployments, demo.karpenterRef);
   await setPolicy(sandbox, 'all', withKey(marker('Changed')));
   await lookOnceStatusHas('quoted: (hidden)');
   await relent();
+  await demo.ready();
+});
+
+test("it refuses Karpenter's pods, and quotes a variable", async () => {
+  const setRefusal = async (isRefused) => {
+    const { conditions } = (await demo.deployment()).status;
+    const refusal = condition('ReplicaFailure', isRefused, 'FailedCreate', `quoted: ${marker('Changed')}`);
+    const patch = { status: { conditions: withConditions(conditions, [refusal]) } };
+    await management.patch(kinds.Deployments, demo.karpenterRef, patch, 'status');
+  };
+  await setRefusal(true);
+  await lookOnceStatusHas('quoted: (hidden)');
+  await setRefusal(false);
+  await demo.ready();
+});
+
+test('it refuses to stop Karpenter, and quotes a variable that was not sent', async () => {
+  const relent = await refuseQuoting(management, kinds.Deployments, key, { always: true });
+  await untilRefused(management, kinds.Deployments, demo.karpenterRef);
+  await demo.override({ suspend: true });
+  await lookOnceStatusHas('quoted: (hidden)');
+  await relent();
+  await demo.inPhase('Paused', 'Suspended');
+  await demo.override({});
   await demo.ready();
 });
 

@@ -22,6 +22,7 @@ beforeEach(() => {
   arm.recover();
   arm.tokenSeconds = 3600;
   arm.quotesRequests = false;
+  arm.signInRefusalStatus = 401;
   arm.calls.length = 0;
 });
 
@@ -155,9 +156,13 @@ test.each([
   }
 });
 
-test('a refusal does not repeat a federated token that was replaced during the sign-in', async () => {
+test.each([401, 501])('a sign-in refused with %i repeats no federated token, new or old', async (status) => {
   const { cloud, scope } = await connected();
   scope.token = () => `federated-${randomUUID()}`;
   arm.quotesRequests = true;
+  arm.signInRefusalStatus = status;
+  arm.scopes.length = 0;
   expect(await cloud.probe().catch(String)).toContain('You sent (hidden)');
+  expect(await cloud.probe().catch(String)).toContain('You sent (hidden)');
+  expect(arm.scopes).toHaveLength(status === 401 ? 2 : 1);
 });

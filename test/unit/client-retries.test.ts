@@ -3,6 +3,7 @@ import { once } from 'node:events';
 import { constants, createServer } from 'node:http2';
 import { expect, onTestFinished, test } from 'vitest';
 import { KubeClient } from '../../src/kube/client.ts';
+import { Nodes } from '../../src/kube/resources.ts';
 
 const refuse = (stream) => stream.close(constants.NGHTTP2_REFUSED_STREAM);
 const answer = (status, headers) => (stream) => {
@@ -10,8 +11,8 @@ const answer = (status, headers) => (stream) => {
   stream.end('{}');
 };
 
-/** Sends one write to a server that gives these answers in turn. */
-async function writeTo(answers) {
+/** A client of a server that gives these answers in turn. */
+async function connect(answers) {
   const arrivals = [];
   const server = createServer().on('stream', (stream) => {
     stream.on('error', () => undefined).resume();
@@ -20,12 +21,17 @@ async function writeTo(answers) {
   await once(server.listen(0, '127.0.0.1'), 'listening');
   const client = new KubeClient({
     server: `http://127.0.0.1:${server.address().port}`,
-    credentials: () => ({ tls: {}, headers: {} }),
+    credentials: () => ({ tls: {}, headers: { authorization: 'Bearer the-credential' } }),
   });
   onTestFinished(() => {
     client.close();
     server.close();
   });
+  return { client, arrivals };
+}
+
+async function writeTo(answers) {
+  const { client, arrivals } = await connect(answers);
   const outcome = await client.request('POST', '/', {}).catch((error) => error.code ?? error.message);
   return { outcome, arrivals };
 }
@@ -44,4 +50,15 @@ test('a server that throttles twice is given the time that it asks for', async (
   const throttle = answer(429, { 'retry-after': '1' });
   const { arrivals } = await writeTo([throttle, throttle, answer(200)]);
   expect(arrivals[2] - arrivals[1]).toBeGreaterThan(1000);
+});
+
+test('a watch that fails with a quote of the credential does not repeat it', async () => {
+  const fail = (stream) => {
+    const object = { code: 500, message: 'cannot forward Bearer the-credential' };
+    stream.respond({ ':status': 200 });
+    stream.end(`${JSON.stringify({ type: 'ERROR', object })}\n`);
+  };
+  const { client } = await connect([fail]);
+  const watch = client.watch(Nodes, {}, '1', { onBegin() {}, onEvent() {} });
+  await expect(watch).rejects.toThrow('cannot forward Bearer (hidden)');
 });

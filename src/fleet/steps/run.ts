@@ -47,8 +47,7 @@ export async function run(pass: Pass): Promise<void> {
 
   await report.step('KarpenterReady', async () => {
     await deployKarpenter(pass, guest, version, cloud);
-    const { problem } = installation.karpenter;
-    if (problem) throw problem;
+    await installation.karpenter.check();
   });
 }
 

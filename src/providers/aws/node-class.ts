@@ -2,6 +2,7 @@
 import * as z from 'zod';
 import { ANNOTATIONS, MANAGED_BY_LABEL, OPERATOR } from '../../api/names.ts';
 import { Conditions, findCondition, jsonText, Metadata, StringMap } from '../../kube/objects.ts';
+import { withoutSecrets } from '../../kube/redact.ts';
 import { resource } from '../../kube/resources.ts';
 
 export const NodeClassResource = resource('karpenter.k8s.aws/v1', 'EC2NodeClass');
@@ -91,7 +92,7 @@ export const NodeClass = z
       /** Why Karpenter cannot launch from it. */
       refusal:
         isObserved && ready?.status === 'False'
-          ? `Karpenter finds it not ready: ${ready.message ?? ''}`
+          ? `Karpenter finds it not ready: ${withoutSecrets(ready.message ?? '', [spec.userData])}`
           : undefined,
       injected: InjectedText.safeParse(annotations[ANNOTATIONS.injected]).data,
       rotation: RotationText.safeParse(annotations[ANNOTATIONS.rotation]).data ?? { equivalents: [] },

@@ -3,9 +3,9 @@ import { ComputeManagementClient, type ComputeManagementClientOptionalParams } f
 import { NetworkManagementClient } from '@azure/arm-network';
 import { ClientAssertionCredential, type AccessToken } from '@azure/identity';
 import * as z from 'zod';
+import { retryAfterMs } from '../../kube/backoff.ts';
 import { withDeadline } from '../deadline.ts';
 import { hiding } from '../hiding.ts';
-import { retryAfterMs } from '../web.ts';
 import type { Azure } from './settings.ts';
 
 type AddedPolicy = NonNullable<ComputeManagementClientOptionalParams['additionalPolicies']>[number];
@@ -15,19 +15,11 @@ const SIGN_IN_TIMEOUT_MS = 30_000;
 const CALL_TIMEOUT_MS = 60_000;
 /** After a 429 that names no time. */
 const USUAL_HOLD_MS = 5000;
+/** Of both kinds together. No more than two of each are valid at a time. */
+const REMEMBERED_TOKENS = 8;
 const RETRIES = { maxRetries: 1 };
 
 const GroupNotFound = z.object({ code: z.literal('ResourceGroupNotFound') });
-
-/** The clients keep tokens of their own, so only the request knows which one was sent. */
-const HIDE_TOKEN: AddedPolicy = {
-  position: 'perCall',
-  policy: {
-    name: 'hideToken',
-    sendRequest: (request, next) =>
-      hiding(() => [request.headers.get('authorization')?.replace('Bearer ', '')], next(request)),
-  },
-};
 
 /** One resource group, reached with one cluster's federated token and no other credential. */
 export class Arm {
@@ -41,7 +33,9 @@ export class Arm {
   /** One for a whole sign-in, in which the credential asks for it several times. */
   #assertion = '';
   #accessToken: AccessToken | null = null;
-  #signingIn: Promise<AccessToken> | undefined;
+  #signingIn: Promise<void> | undefined;
+  /** The clients go on sending a token that we have replaced, and the credential repeats an earlier refusal. */
+  #recentTokens: string[] = [];
 
   constructor(azure: Azure, token: () => string, signal: AbortSignal) {
     this.#entra = new ClientAssertionCredential(
@@ -61,7 +55,7 @@ export class Arm {
     const options = {
       endpoint: this.#endpoint,
       retryOptions: RETRIES,
-      additionalPolicies: [HIDE_TOKEN, holdWhileThrottled()],
+      additionalPolicies: [holdWhileThrottled()],
     };
     this.#compute = new ComputeManagementClient(credential, azure.subscriptionID, options);
     this.#network = new NetworkManagementClient(credential, azure.subscriptionID, options);
@@ -102,18 +96,26 @@ export class Arm {
     });
   }
 
-  async #call<T>(send: (options: { abortSignal: AbortSignal }) => Promise<T>): Promise<T> {
+  #call<T>(send: (options: { abortSignal: AbortSignal }) => Promise<T>): Promise<T> {
     this.#signingIn ??= this.#signIn().finally(() => (this.#signingIn = undefined));
-    this.#accessToken = await this.#signingIn;
-    return withDeadline(CALL_TIMEOUT_MS, this.#signal, (abortSignal) => send({ abortSignal }));
+    const call = this.#signingIn.then(() =>
+      withDeadline(CALL_TIMEOUT_MS, this.#signal, (abortSignal) => send({ abortSignal })),
+    );
+    return hiding(() => this.#recentTokens, call);
   }
 
   /** From the credential's cache, until shortly before the token expires. */
-  #signIn(): Promise<AccessToken> {
+  async #signIn(): Promise<void> {
     this.#assertion = this.#token();
-    return withDeadline(SIGN_IN_TIMEOUT_MS, this.#signal, (abortSignal) =>
-      hiding(() => [this.#assertion], this.#entra.getToken(`${this.#endpoint}/.default`, { abortSignal })),
+    this.#remember(this.#assertion);
+    this.#accessToken = await withDeadline(SIGN_IN_TIMEOUT_MS, this.#signal, (abortSignal) =>
+      this.#entra.getToken(`${this.#endpoint}/.default`, { abortSignal }),
     );
+    this.#remember(this.#accessToken.token);
+  }
+
+  #remember(token: string): void {
+    this.#recentTokens = [...new Set([token, ...this.#recentTokens])].slice(0, REMEMBERED_TOKENS);
   }
 }
 

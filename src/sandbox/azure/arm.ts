@@ -57,6 +57,8 @@ export class Arm extends EventEmitter<{ launch: [Vm]; delete: [Vm] }> {
   tokenSeconds = 3600;
   /** Whether a failure or a refused sign-in repeats the token that it was sent, as a proxy may. */
   quotesRequests = false;
+  /** Of a refused sign-in. The credential keeps a 429 or a 5xx, and gives it again without asking. */
+  signInRefusalStatus = 401;
   #failure: { status: number; code: string; headers: Record<string, string> } | undefined;
   readonly #groups = new Map<string, ResourceGroup>();
   readonly #server: Server;
@@ -222,7 +224,10 @@ export class Arm extends EventEmitter<{ launch: [Vm]; delete: [Vm] }> {
       const cause = String(error) + this.#quote(form.get('client_assertion'));
       const description = `${cause} Trace ID: ${trace} Correlation ID: ${trace} Timestamp: ${time}`;
       const ids = { trace_id: trace, correlation_id: trace, timestamp: time };
-      return { status: 401, body: { error: 'invalid_client', error_description: description, ...ids } };
+      return {
+        status: this.signInRefusalStatus,
+        body: { error: 'invalid_client', error_description: description, ...ids },
+      };
     }
   }
 
