@@ -2,8 +2,9 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import pMap from 'p-map';
 import { Csr, isPendingKubeletCsr } from '../../src/approval/csr.ts';
 import { messageOf } from '../../src/kube/errors.ts';
+import { Identified } from '../../src/kube/objects.ts';
 import { WorkQueue } from '../../src/kube/queue.ts';
-import { Csrs, pathOf } from '../../src/kube/resources.ts';
+import { Csrs } from '../../src/kube/resources.ts';
 import { timestamp } from '../../src/kube/text.ts';
 import { NodeClaims } from '../../src/providers/karpenter/claims.ts';
 import type { Cloud } from '../../src/sandbox/aws/cloud.ts';
@@ -75,8 +76,11 @@ export class CsrTimer {
 
   /** Deletes what the runs so far have left. */
   async clear(): Promise<void> {
+    const { client } = this.#tenant.guest;
     for (const resource of this.#bareApprover ? [Csrs] : [Csrs, NodeClaims]) {
-      await this.#tenant.guest.client.request('DELETE', pathOf(resource));
+      // The answer to deleting them all at once would list them all, and be too large.
+      const objects = await client.list(resource, Identified, { metadataOnly: true });
+      await pMap(objects, ({ metadata }) => client.delete(resource, metadata), { concurrency: 16 });
     }
     await this.#observer.until(({ size }) => size === 0);
   }

@@ -39,7 +39,7 @@ export function csrRows(options: Options): Promise<Row[]> {
     const burst = await compare(3, 'client', 200);
     const serving = await compare(1, 'serving', 200);
     const single = { ...(await ours.oneByOne(SINGLES)), floor: (await floor.oneByOne(SINGLES)).ms };
-    const large = await repeat(options.quick ? 0 : 1, () => compare(1, 'client', 2000));
+    const large = await repeat(options.quick ? 0 : 1, () => compare(3, 'client', 2000));
     ours.stop();
     floor.stop();
 

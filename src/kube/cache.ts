@@ -17,8 +17,17 @@ export interface CacheOptions<T> extends Selection, StoreOptions<T> {
   onHealth?: () => void;
 }
 
-// A watch that ends sooner than this counts as a failure, so that it is not reopened in a tight loop.
+interface Attempt {
+  watchedMs: number;
+  /** The server ended it in good order, at a later version. */
+  hasAdvanced: boolean;
+}
+const FRUITLESS: Attempt = { watchedMs: 0, hasAdvanced: false };
+
+// A watch that brings nothing and ends sooner than this counts as a failure.
 const HEALTHY_WATCH_MS = 1000;
+/** Between the starts of two watches, so that no server can keep us in a tight loop. */
+const WATCH_SPACING_MS = 100;
 const NOT_LISTED = new Error('not listed yet');
 const STOPPED = new Error('stopped');
 
@@ -126,18 +135,20 @@ export class Cache<T extends Identified> {
     while (this.#failure !== STOPPED) {
       if (this.#interrupt.signal.aborted) this.#interrupt = new AbortController();
       const { signal } = this.#interrupt;
-      const watchedMs = await this.#follow(signal);
+      const { watchedMs, hasAdvanced } = await this.#follow(signal);
       if (signal.aborted) continue;
-      failures = watchedMs >= HEALTHY_WATCH_MS ? 0 : failures + 1;
-      if (failures === 0) continue;
-      this.#isBackingOff = true;
-      await sleep(backoffMs(failures), undefined, { signal }).catch(() => undefined);
+      // In a burst, a server ends every watch whose reader is a little behind.
+      failures = hasAdvanced || watchedMs >= HEALTHY_WATCH_MS ? 0 : failures + 1;
+      const waitMs = failures > 0 ? backoffMs(failures) : WATCH_SPACING_MS - watchedMs;
+      if (waitMs <= 0) continue;
+      this.#isBackingOff = failures > 0;
+      await sleep(waitMs, undefined, { signal }).catch(() => undefined);
       this.#isBackingOff = false;
     }
   }
 
-  /** Resolves to how long the watch lasted. An attempt that is slow to fail has earned no quicker retry. */
-  async #follow(signal: AbortSignal): Promise<number> {
+  /** Only the watch is timed: an attempt that is slow to fail has earned no quicker retry. */
+  async #follow(signal: AbortSignal): Promise<Attempt> {
     const client = this.#client.until(signal);
     let watchingSince = Infinity;
     try {
@@ -149,15 +160,16 @@ export class Cache<T extends Identified> {
         },
         onEvent: (type, object) => this.#takeEvent(type, object),
       });
+      return { watchedMs: Date.now() - watchingSince, hasAdvanced: this.#version !== from };
     } catch (error) {
-      if (signal.aborted) return 0;
+      if (signal.aborted) return FRUITLESS;
       const wasListed = this.#version !== undefined;
       // A watch that is too old to resume is no failure.
       if (hasCode(error, 410) && wasListed) this.#version = undefined;
       else this.#recoverFrom(error, wasListed && watchingSince === Infinity);
-      if (error instanceof LimitExceeded) return 0;
+      if (error instanceof LimitExceeded) return FRUITLESS;
+      return { watchedMs: Date.now() - watchingSince, hasAdvanced: false };
     }
-    return Date.now() - watchingSince;
   }
 
   #nextAttempt(): Promise<void> {

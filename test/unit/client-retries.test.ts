@@ -1,8 +1,10 @@
 // What an API server does only under a load that a test cannot give it, from a bare HTTP/2 server.
 import { once } from 'node:events';
 import { constants, createServer } from 'node:http2';
-import { expect, onTestFinished, test } from 'vitest';
+import { expect, onTestFinished, test, vi } from 'vitest';
+import { Cache } from '../../src/kube/cache.ts';
 import { KubeClient } from '../../src/kube/client.ts';
+import { Identified } from '../../src/kube/objects.ts';
 import { Nodes } from '../../src/kube/resources.ts';
 
 const refuse = (stream) => stream.close(constants.NGHTTP2_REFUSED_STREAM);
@@ -61,4 +63,36 @@ test('a watch that fails with a quote of the credential does not repeat it', asy
   const { client } = await connect([fail]);
   const watch = client.watch(Nodes, {}, '1', { onBegin() {}, onEvent() {} });
   await expect(watch).rejects.toThrow('cannot forward Bearer (hidden)');
+});
+
+/** Resolves to the gaps between the watches of a cache, each of which the server ends at once. */
+async function gapsBetweenWatches(count, eventsOf) {
+  const list = (stream) => {
+    stream.respond({ ':status': 200 });
+    stream.end(JSON.stringify({ metadata: { resourceVersion: '1' }, items: [] }));
+  };
+  const watches = Array.from({ length: count }, (_, index) => (stream) => {
+    stream.respond({ ':status': 200 });
+    stream.end(eventsOf(index));
+  });
+  const { client, arrivals } = await connect([list, ...watches, () => undefined]);
+  const cache = new Cache(client, { resource: Nodes, schema: Identified });
+  onTestFinished(() => cache.stop());
+  await vi.waitUntil(() => arrivals.length > count, 25_000);
+  return arrivals.slice(2).map((at, index) => at - arrivals[index + 1]);
+}
+
+test('watches that a burst cuts short are resumed with no growing wait, and in no tight loop', async () => {
+  const added = (index) => {
+    const object = { metadata: { name: `n${index}`, resourceVersion: String(index + 2) } };
+    return `${JSON.stringify({ type: 'ADDED', object })}\n`;
+  };
+  // With a backoff, these would take minutes.
+  const gaps = await gapsBetweenWatches(15, added);
+  expect(Math.min(...gaps)).toBeGreaterThan(90);
+});
+
+test('watches that end with nothing are tried less and less often', async () => {
+  const gaps = await gapsBetweenWatches(4, () => '');
+  expect(gaps[2]).toBeGreaterThan(590);
 });
