@@ -92,6 +92,7 @@ export class Guest {
     this.client = new KubeClient(inlineEndpoint(options.access.operator), {
       mayWrite: options.mayWrite,
       share: new CpuShare(...CPU_MS),
+      bulkKind: kinds.Crds,
     });
     this.events = new EventRecorder(this.client);
     this.claims = new Cache(this.client, {

@@ -19,6 +19,8 @@ export interface ClientOptions {
   mayWrite?: () => boolean;
   /** For a server that is not trusted to keep its traffic small. */
   share?: CpuShare;
+  /** A kind whose objects are large and seldom read. They get a connection that is not kept. */
+  bulkKind?: Resource;
 }
 
 export interface Selection {
@@ -244,7 +246,9 @@ export class KubeClient {
   }
 
   #send(parts: Pick<Request, 'method' | 'path' | 'body' | 'headers'>): Promise<Buffer> {
-    const request = { ...parts, timeoutMs: this.#timeoutMs, signal: this.#signal };
+    const { bulkKind } = this.#options;
+    const isBulk = bulkKind && parts.path.startsWith(`${pathOf(bulkKind)}/`);
+    const request = { ...parts, isBulk, timeoutMs: this.#timeoutMs, signal: this.#signal };
     return this.#patiently(async () => {
       if (request.method !== 'GET' && this.#options.mayWrite?.() === false) {
         throw new Error('this replica no longer holds the Lease');

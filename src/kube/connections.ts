@@ -27,6 +27,8 @@ const PING_INTERVAL_MS = 15_000;
 // etcd stores at most 1.5 MiB an object, and JSON is larger than what is stored.
 const MAX_ANSWER_BYTES = 8 * 1024 * 1024;
 const RECEIVE_WINDOW_BYTES = 4 * 1024 * 1024;
+/** Long enough for the write that follows a read. */
+const BULK_LINGER_MS = 250;
 
 /** Ends the watches of a connection that the server has asked us to leave. Nothing is wrong, and they can resume. */
 export class ConnectionRetired extends Error {}
@@ -38,6 +40,8 @@ interface Connection {
   session: http2.ClientHttp2Session;
   streams: number;
   cert: string;
+  /** Set on one for large objects, which it closes once idle: TLS never gives back the buffers that they grow. */
+  linger?: NodeJS.Timeout;
 }
 
 /** HTTP/2 connections to one server, opened as streams need them and dropped when they go silent. */
@@ -59,10 +63,11 @@ export class ConnectionPool {
     method: string,
     path: string,
     headers: Record<string, string>,
+    isBulk = false,
   ): Promise<http2.ClientHttp2Stream> {
     const credentials = await this.#endpoint.credentials();
     if (this.#closed) throw new Error('the client is closed');
-    const connection = this.#withRoom(credentials.tls) ?? this.#connect(credentials.tls);
+    const connection = this.#withRoom(credentials.tls, isBulk) ?? this.#connect(credentials.tls, isBulk);
     const stream = connection.session.request(
       {
         ':method': method,
@@ -73,7 +78,10 @@ export class ConnectionPool {
       { endStream: method === 'GET' },
     );
     connection.streams += 1;
-    stream.once('close', () => (connection.streams -= 1));
+    stream.once('close', () => {
+      connection.streams -= 1;
+      connection.linger?.refresh();
+    });
     return stream;
   }
 
@@ -82,22 +90,27 @@ export class ConnectionPool {
     for (const { session } of this.#connections) session.destroy();
   }
 
-  #withRoom({ cert = '' }: TlsSettings): Connection | undefined {
+  #withRoom({ cert = '' }: TlsSettings, isBulk: boolean): Connection | undefined {
     for (const connection of this.#connections) {
       const { session, streams } = connection;
       // The server checks the certificate at each request, and a connection cannot change its own.
       if (connection.cert !== cert.toString()) session.close();
+      if (isBulk !== (connection.linger !== undefined)) continue;
       if (streams < STREAMS_PER_CONNECTION && !session.closed && !session.destroyed) return connection;
     }
     return undefined;
   }
 
-  #connect(tls: TlsSettings): Connection {
+  #connect(tls: TlsSettings, isBulk: boolean): Connection {
     const session = http2.connect(this.#url.origin, {
       ...tls,
       settings: { enablePush: false, initialWindowSize: RECEIVE_WINDOW_BYTES / 4 },
     });
-    const connection = { session, streams: 0, cert: tls.cert?.toString() ?? '' };
+    const connection: Connection = { session, streams: 0, cert: tls.cert?.toString() ?? '' };
+    const closeIfIdle = (): void => {
+      if (connection.streams === 0) session.destroy();
+    };
+    if (isBulk) connection.linger = setTimeout(closeIfIdle, BULK_LINGER_MS).unref();
     this.#connections.add(connection);
     const stopPinging = this.#pingWhileOpen(session);
     session.once('connect', () => {

@@ -12,6 +12,8 @@ export interface Request {
   path: string;
   headers?: Record<string, string>;
   body?: unknown;
+  /** It or its answer is large, and it is rare. */
+  isBulk?: boolean | undefined;
   /** Until the answer is complete. */
   timeoutMs: number;
   /** For a stream: how long it may last once it has begun within `timeoutMs`. */
@@ -23,6 +25,11 @@ export interface Request {
   signal?: AbortSignal | undefined;
 }
 
+const USUAL_HEADERS = {
+  accept: 'application/json',
+  'content-type': 'application/json',
+  'user-agent': 'autoprovision',
+};
 const MAX_ERROR_BYTES = 64 * 1024;
 const Status = jsonText(z.object({ message: z.string() }));
 
@@ -37,12 +44,7 @@ export async function exchange(
 ): Promise<void> {
   const { method, path, body, signal, timeoutMs, lifetimeMs, share } = request;
   signal?.throwIfAborted();
-  const stream = await pool.open(method, path, {
-    accept: 'application/json',
-    'content-type': 'application/json',
-    'user-agent': 'autoprovision',
-    ...request.headers,
-  });
+  const stream = await pool.open(method, path, { ...USUAL_HEADERS, ...request.headers }, request.isBulk);
 
   return new Promise((resolve, reject) => {
     let status = 0;

@@ -173,6 +173,18 @@ describe('a cache', () => {
     await expect.poll(() => cache.error).toBeUndefined();
   });
 
+  test('keeps its connection, and not the one on which it read an object of a large kind', async () => {
+    const relay = await startRelay(cluster.server);
+    onTestFinished(() => relay.close());
+    const client = connect({ server: relay.url }, { bulkKind: Crds });
+    await watch({ resource: Crds, schema: Identified, metadataOnly: true }, client).current();
+    for (const connections of [2, 3]) {
+      expect(await client.get(Crds, { name: 'absent.example.com' }, Identified)).toBeUndefined();
+      await expect.poll(() => relay.openConnections()).toBe(1);
+      expect(relay.connections()).toBe(connections);
+    }
+  });
+
   test('moves to a new connection, without an error, when the server retires its own', async () => {
     const shedding = await Cluster.create({ apiServerArgs: ['--goaway-chance=0.02'] });
     onTestFinished(() => shedding.close());

@@ -16,6 +16,7 @@ export interface Relay {
   reset(): void;
   /** How many have been opened. */
   connections(): number;
+  openConnections(): number;
   close(): void;
 }
 
@@ -46,6 +47,7 @@ export async function startRelay(target: string): Promise<Relay> {
   return {
     url: url.origin,
     connections: () => sockets.size / 2,
+    openConnections: () => [...sockets].filter((socket) => !socket.destroyed).length / 2,
     cut() {
       isCut = true;
       for (const socket of sockets) socket.pause();
