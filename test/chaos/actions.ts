@@ -7,7 +7,7 @@ import { jsonText, WholeObject } from '../../src/kube/objects.ts';
 import { Pods } from '../../src/kube/resources.ts';
 import type { Dice } from './dice.ts';
 import { restartOperator } from './faults.ts';
-import { forge, FORGERIES } from './forgeries.ts';
+import { forge, FORGERIES, renewClientCertificate } from './requests.ts';
 import type { Source } from './intent.ts';
 import { allowTime, whileLiving, type StepContext, type StepType, type Undo } from './step.ts';
 import { OWN_CLASS, type Subject } from './subject.ts';
@@ -190,9 +190,11 @@ export const ACTIONS: Record<string, StepType> = {
   'certificate renewal': whileLiving(4, ({ world, subject, dice }) => {
     const machines = subject.running().flatMap(({ id }) => world.stage.sandbox.machines.get(id) ?? []);
     const machine = dice.pickAny(machines.filter(({ stage }) => stage === 'joined'));
+    // Unbounded's hosts run no stand-in kubelet.
+    if (!machine) return renewClientCertificate(subject);
     // It fails if the machine ends first. That it does not stay pending is checked at the end.
-    machine?.renewServingCertificate().catch(() => undefined);
-    return machine !== undefined;
+    machine.renewServingCertificate().catch(() => undefined);
+    return true;
   }),
   'forged CSR': whileLiving(12, ({ world, subject, dice, say }) => {
     const trick = dice.pick(Object.keys(FORGERIES) as (keyof typeof FORGERIES)[]);

@@ -8,7 +8,7 @@ import { run, scratchFolder } from '../../src/sandbox/processes.ts';
 import { waitFor } from '../../src/sandbox/wait.ts';
 import { STRADDLE_MS, type Invariant } from './checker.ts';
 import { converge } from './converge.ts';
-import { forge } from './forgeries.ts';
+import { forge } from './requests.ts';
 import type { Subject } from './subject.ts';
 import type { World } from './world.ts';
 

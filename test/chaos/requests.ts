@@ -1,3 +1,4 @@
+// CSRs that no stand-in machine sends.
 import { inlineEndpoint } from '../../src/kube/inline-kubeconfig.ts';
 import { namedClient } from '../../src/sandbox/clients.ts';
 import { submitCsr, type KubeletCsr } from '../../src/sandbox/csr.ts';
@@ -5,7 +6,7 @@ import type { MachineRecord } from './kinds.ts';
 import type { Subject } from './subject.ts';
 import type { World } from './world.ts';
 
-interface Forgery {
+interface Request {
   user: string;
   groups: string[];
   csr: KubeletCsr;
@@ -19,11 +20,11 @@ interface Material {
   stranger: MachineRecord;
 }
 
-function asKubelet({ nodeName }: MachineRecord, csr: KubeletCsr): Forgery {
+function asKubelet({ nodeName }: MachineRecord, csr: KubeletCsr): Request {
   return { user: `system:node:${nodeName}`, groups: ['system:nodes'], csr };
 }
 
-function asBootstrapper({ platform }: Subject, nodeName: string): Forgery {
+function asBootstrapper({ platform }: Subject, nodeName: string): Request {
   return { ...platform.bootstrapper, csr: { kind: 'client', nodeName } };
 }
 
@@ -49,24 +50,39 @@ export const FORGERIES = {
     ...subject.platform.bootstrapper,
     csr: { kind: 'serving', nodeName: node.nodeName, dnsNames: [node.nodeName] },
   }),
-} satisfies Record<string, (material: Material) => Forgery>;
+} satisfies Record<string, (material: Material) => Request>;
 
 /** Resolves to false if the cluster has no node to forge from. */
 export async function forge(world: World, subject: Subject, trick: keyof typeof FORGERIES): Promise<boolean> {
-  const registered = subject.claims.map(({ status }) => status.nodeName);
-  const node = subject.running().find(({ nodeName }) => registered.includes(nodeName));
+  const node = registeredNode(subject);
   const stranger =
     world.subjects.flatMap((other) => (other === subject ? [] : other.running()))[0] ??
     subject.provider.machines().find(({ isKarpenters }) => !isKarpenters);
   if (!node || !stranger) return false;
 
-  const { user, groups, csr } = FORGERIES[trick]({ subject, node, stranger });
-  const client = namedClient('forger', inlineEndpoint(await subject.site.cluster.accessAsUser(user, groups)));
+  subject.forgeries.add(await submit(subject, FORGERIES[trick]({ subject, node, stranger })));
+  world.tally.saw('CSR forged', subject.kind);
+  return true;
+}
+
+/** An honest request. Resolves to false if the cluster has no node to send it. */
+export async function renewClientCertificate(subject: Subject): Promise<boolean> {
+  const node = registeredNode(subject);
+  if (node) await submit(subject, asKubelet(node, { kind: 'client', nodeName: node.nodeName }));
+  return node !== undefined;
+}
+
+function registeredNode(subject: Subject): MachineRecord | undefined {
+  const registered = subject.claims.map(({ status }) => status.nodeName);
+  return subject.running().find(({ nodeName }) => registered.includes(nodeName));
+}
+
+/** Resolves to the CSR's name. */
+async function submit({ site }: Subject, { user, groups, csr }: Request): Promise<string> {
+  const client = namedClient('requester', inlineEndpoint(await site.cluster.accessAsUser(user, groups)));
   try {
-    subject.forgeries.add((await submitCsr(client, csr)).name);
+    return (await submitCsr(client, csr)).name;
   } finally {
     client.close();
   }
-  world.tally.saw('CSR forged', subject.kind);
-  return true;
 }
