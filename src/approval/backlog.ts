@@ -128,12 +128,12 @@ export class Backlog {
       this.#relisting = undefined;
       return;
     }
-    const since = Date.now();
+    const since = performance.now();
     let last = { at: since, size: this.csrs.size };
     this.#relisting ??= setInterval(() => {
-      const isDue = Date.now() - last.at >= Math.min(RELIST_MS.longest, last.at - since);
+      const isDue = performance.now() - last.at >= Math.min(RELIST_MS.longest, last.at - since);
       if (!isDue && this.csrs.size >= last.size / 2) return;
-      last = { at: Date.now(), size: this.csrs.size };
+      last = { at: performance.now(), size: this.csrs.size };
       this.csrs.relist();
     }, RELIST_MS.first);
   }

@@ -31,7 +31,7 @@ export class MachineRecords {
   #inFlight: Set<string> | undefined;
   #timer: NodeJS.Timeout | undefined;
   #urgent = false;
-  #lastCallAt = 0;
+  #lastCallAt = -Infinity;
   #notBefore = 0;
   #failures = 0;
   #stopped = false;
@@ -100,7 +100,7 @@ export class MachineRecords {
     if (this.#inFlight || this.#stopped || this.#isIdle) return;
     const spacing = this.#urgent ? URGENT_SPACING_MS : ROUTINE_SPACING_MS;
     const dueAt = Math.max(this.#lastCallAt + Math.max(spacing, this.#cloud.spacingMs ?? 0), this.#notBefore);
-    const waitMs = Math.max(GATHER_MS, dueAt - Date.now(), this.#calls.waitMs());
+    const waitMs = Math.max(GATHER_MS, dueAt - performance.now(), this.#calls.waitMs());
     this.#timer = setTimeout(() => void this.#fetch(), waitMs);
   }
 
@@ -119,7 +119,7 @@ export class MachineRecords {
     const fetchedAt = Date.now();
     this.#inFlight = new Set(ids);
     this.#urgent &&= this.#wanted.size > 0;
-    this.#lastCallAt = fetchedAt;
+    this.#lastCallAt = performance.now();
 
     // The cloud reports its own failure, as a condition.
     const machines = await this.#cloud.describe(ids).catch(() => undefined);
@@ -131,7 +131,7 @@ export class MachineRecords {
       this.#onFetched(ids);
     } else {
       this.#failures += 1;
-      this.#notBefore = Date.now() + backoffMs(this.#failures);
+      this.#notBefore = performance.now() + backoffMs(this.#failures);
       for (const id of ids.reverse()) this.want(id);
     }
     this.#schedule();

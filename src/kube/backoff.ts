@@ -10,7 +10,8 @@ export function backoffMs(failures: number): number {
 
 /** For work that events also start, where a count of failures would grow with the events and not with time. */
 export function backoffSince(firstFailureAt: number): number {
-  const delay = Math.min(LONGEST_DELAY_MS, FIRST_DELAY_MS + (Date.now() - firstFailureAt) / 2);
+  const failingMs = Math.max(0, Date.now() - firstFailureAt);
+  const delay = Math.min(LONGEST_DELAY_MS, FIRST_DELAY_MS + failingMs / 2);
   return delay * (0.75 + Math.random() / 4);
 }
 

@@ -155,12 +155,12 @@ export class Cache<T extends Identified> {
       const from = this.#version ?? (await this.#list(client, signal));
       await client.watch(this.#options.resource, this.#options, from, {
         onBegin: () => {
-          watchingSince = Date.now();
+          watchingSince = performance.now();
           if (this.#cannotWatch && !signal.aborted) this.#markHealthy();
         },
         onEvent: (type, object) => this.#takeEvent(type, object),
       });
-      return { watchedMs: Date.now() - watchingSince, hasAdvanced: this.#version !== from };
+      return { watchedMs: performance.now() - watchingSince, hasAdvanced: this.#version !== from };
     } catch (error) {
       if (signal.aborted) return FRUITLESS;
       const wasListed = this.#version !== undefined;
@@ -168,7 +168,7 @@ export class Cache<T extends Identified> {
       if (hasCode(error, 410) && wasListed) this.#version = undefined;
       else this.#recoverFrom(error, wasListed && watchingSince === Infinity);
       if (error instanceof LimitExceeded) return FRUITLESS;
-      return { watchedMs: Date.now() - watchingSince, hasAdvanced: false };
+      return { watchedMs: performance.now() - watchingSince, hasAdvanced: false };
     }
   }
 

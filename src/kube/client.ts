@@ -4,7 +4,7 @@ import * as z from 'zod';
 import { backoffMs } from './backoff.ts';
 import { ConnectionPool, ConnectionRetired, RequestRefused, type Endpoint } from './connections.ts';
 import type { CpuShare } from './cpu-share.ts';
-import { ApiError, ignoring, LimitExceeded } from './errors.ts';
+import { ApiError, ignoring, LimitExceeded, messageOf } from './errors.ts';
 import { exchange, type Request } from './exchange.ts';
 import { Gatherer } from './gatherer.ts';
 import { parseAnswer } from './json.ts';
@@ -199,9 +199,13 @@ export class KubeClient {
   /** Another's message about an object, without what it quotes of the secrets stored in it. */
   async withoutSecretsOf(resource: Resource, ref: Ref, message: string): Promise<string> {
     const path = pathOf(resource, ref);
-    // Without the right to read it, the refusal is the authorizer's, which sees no object.
-    const stored = await ignoring([403, 404], this.request('GET', path));
-    return withoutSecrets(message, secretsOfRequest(path, stored));
+    try {
+      // Without the right to read it, the refusal is the authorizer's, which sees no object.
+      const stored = await ignoring([403, 404], this.request('GET', path));
+      return withoutSecrets(message, secretsOfRequest(path, stored));
+    } catch (error) {
+      return `the cause is withheld, as it could not be checked for secrets: ${messageOf(error)}`;
+    }
   }
 
   async request(

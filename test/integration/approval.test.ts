@@ -15,7 +15,11 @@ const sandbox = await useSandbox({ launcher: idleLauncher, controllers: false })
 const demo = await Served.add(sandbox, { name: 'demo', controllers: false });
 const { guest, tenant } = demo;
 const operator = await sandbox.startOperator({
-  env: { NODE_OPTIONS: `--import=${new URL('../support/held-timers.js', import.meta.url)}` },
+  env: {
+    NODE_OPTIONS: `--import=${new URL('../support/held-timers.js', import.meta.url)}`,
+    // The wait before a refusal is reported again.
+    HELD_WAIT_MS: String(20 * 60_000),
+  },
 });
 await setPolicy(sandbox, 'all', ON);
 const bootstrapper = namedClient('kubelet', inlineEndpoint(await tenant.guest.accessAs(BOOTSTRAPPER)));

@@ -1,6 +1,7 @@
 // The operator behind a proxy that holds back one watch, or one connection.
 import { afterAll, afterEach, expect, test } from 'vitest';
 import { ANNOTATIONS, GUEST_STATUS } from '../../src/api/names.ts';
+import { LONGEST_PASS_MS } from '../../src/fleet/running-pass.ts';
 import { base64 } from '../../src/kube/objects.ts';
 import { ConfigMaps, manifest, Nodes, Secrets } from '../../src/kube/resources.ts';
 import { kubeconfigText } from '../../src/sandbox/clients.ts';
@@ -32,6 +33,7 @@ const operator = await sandbox.startOperator({
   env: {
     KUBECONFIG: management.kubeconfigFor(access),
     NODE_OPTIONS: `--import=${new URL('../support/held-timers.js', import.meta.url)}`,
+    HELD_WAIT_MS: String(LONGEST_PASS_MS),
   },
 });
 await waitFor('Karpenter', async () => (await served.status()).phase === 'Active');

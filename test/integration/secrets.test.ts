@@ -70,7 +70,8 @@ async function lookOnceStatusHas(text) {
 
 /** Has an API server refuse the operator's updates, and quote from them. Resolves to the way to stop that. */
 async function refuseQuoting(client, { apiVersion, plural }, quotation, { always = false } = {}) {
-  const name = 'quoting';
+  // A name of its own, so that its binding cannot take effect on an earlier policy.
+  const name = `quoting-${plural}-${always}`;
   const rule = { apiGroups: [apiVersion.split('/')[0]], apiVersions: ['*'], resources: [plural] };
   const spec = {
     matchConstraints: { resourceRules: [{ ...rule, operations: ['UPDATE'] }] },

@@ -1,16 +1,15 @@
-// Loaded into an operator with --import. No request or ping times out, and the long waits end on SIGUSR2.
+// Loaded into an operator with --import. No request or ping times out, and one long wait ends on SIGUSR2.
 const REQUEST_AND_PING_MS = 15_000;
-// A pass's deadline, and the wait before a refusal is reported again.
-const LONG_WAITS_MS = [180_000, 1200_000];
+const LONG_WAIT_MS = Number(process.env.HELD_WAIT_MS);
 const NEVER_MS = 3600_000;
 const { setTimeout, setInterval, clearTimeout } = globalThis;
 const deadlines = new Map();
-const held = (ms) => (ms === REQUEST_AND_PING_MS || LONG_WAITS_MS.includes(ms) ? NEVER_MS : ms);
+const held = (ms) => (ms === REQUEST_AND_PING_MS || ms === LONG_WAIT_MS ? NEVER_MS : ms);
 
 globalThis.setInterval = (work, ms, ...rest) => setInterval(work, held(ms), ...rest);
 globalThis.setTimeout = (work, ms, ...rest) => {
   const timer = setTimeout(work, held(ms), ...rest);
-  if (LONG_WAITS_MS.includes(ms)) deadlines.set(timer, work);
+  if (ms === LONG_WAIT_MS) deadlines.set(timer, work);
   return timer;
 };
 globalThis.clearTimeout = (timer) => {

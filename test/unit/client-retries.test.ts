@@ -54,6 +54,14 @@ test('a server that throttles twice is given the time that it asks for', async (
   expect(arrivals[2] - arrivals[1]).toBeGreaterThan(1000);
 });
 
+test('a refusal keeps its code, and withholds its cause, if the stored object cannot be read', async () => {
+  const { client } = await connect([answer(422), answer(500)]);
+  await expect(client.patch(Nodes, { name: 'a' }, {})).rejects.toMatchObject({
+    code: 422,
+    message: expect.stringMatching(/^the cause is withheld.*HTTP status 500$/),
+  });
+});
+
 test('a watch that fails with a quote of the credential does not repeat it', async () => {
   const fail = (stream) => {
     const object = { code: 500, message: 'cannot forward Bearer the-credential' };
@@ -79,14 +87,22 @@ async function gapsBetweenWatches(count, eventsOf) {
   const cache = new Cache(client, { resource: Nodes, schema: Identified });
   onTestFinished(() => cache.stop());
   await vi.waitUntil(() => arrivals.length > count, 25_000);
-  return arrivals.slice(2).map((at, index) => at - arrivals[index + 1]);
+  return arrivals.slice(2, count + 1).map((at, index) => at - arrivals[index + 1]);
 }
 
+function added(index) {
+  const object = { metadata: { name: `n${index}`, resourceVersion: String(index + 2) } };
+  return `${JSON.stringify({ type: 'ADDED', object })}\n`;
+}
+
+test('a clock that is set back holds up no watch', async () => {
+  let time = Date.now();
+  const clock = vi.spyOn(Date, 'now').mockImplementation(() => (time -= 3600_000));
+  onTestFinished(() => clock.mockRestore());
+  expect(await gapsBetweenWatches(3, added)).toHaveLength(2);
+});
+
 test('watches that a burst cuts short are resumed with no growing wait, and in no tight loop', async () => {
-  const added = (index) => {
-    const object = { metadata: { name: `n${index}`, resourceVersion: String(index + 2) } };
-    return `${JSON.stringify({ type: 'ADDED', object })}\n`;
-  };
   // With a backoff, these would take minutes.
   const gaps = await gapsBetweenWatches(15, added);
   expect(Math.min(...gaps)).toBeGreaterThan(90);

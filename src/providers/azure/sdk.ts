@@ -124,11 +124,11 @@ function holdWhileThrottled(): AddedPolicy {
   // ARM counts reads and deletes apart.
   const heldUntil = new Map<string, number>();
   const sendRequest: AddedPolicy['policy']['sendRequest'] = async (request, next) => {
-    if (Date.now() >= (heldUntil.get(request.method) ?? 0)) {
+    if (performance.now() >= (heldUntil.get(request.method) ?? 0)) {
       const response = await next(request);
       if (response.status !== 429) return response;
       const holdMs = retryAfterMs(response.headers.get('retry-after')) ?? USUAL_HOLD_MS;
-      heldUntil.set(request.method, Date.now() + holdMs);
+      heldUntil.set(request.method, performance.now() + holdMs);
     }
     throw new Error('Azure is throttling calls; they resume when it allows');
   };
