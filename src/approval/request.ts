@@ -20,20 +20,17 @@ const ONE_PEM_BLOCK =
   /^-----BEGIN CERTIFICATE REQUEST-----\r?\n([A-Za-z0-9+/=\r\n]+)-----END CERTIFICATE REQUEST-----\s*$/;
 
 const List = z.array(z.unknown());
-const Request = sequence(
-  z.tuple([
-    sequence(
-      z.tuple([
-        element(Type.INTEGER, Class.UNIVERSAL, z.literal('\0')),
-        sequence(z.array(set(List))),
-        sequence(z.tuple([sequence(List), primitive(Type.BITSTRING)])),
-        element(0, Class.CONTEXT_SPECIFIC, List),
-      ]),
-    ),
-    sequence(List),
-    primitive(Type.BITSTRING),
-  ]),
-).transform(([[_version, subject, _key, attributes]]) => ({ subject: subject.flat(), attributes }));
+const Version = element(Type.INTEGER, Class.UNIVERSAL, z.literal('\0'));
+const Algorithm = sequence(List);
+const Bits = primitive(Type.BITSTRING);
+const PublicKey = sequence(z.tuple([Algorithm, Bits]));
+const SubjectFields = sequence(z.array(set(List))).transform((groups) => groups.flat());
+const AttributeList = element(0, Class.CONTEXT_SPECIFIC, List);
+const SignedPart = sequence(z.tuple([Version, SubjectFields, PublicKey, AttributeList]));
+const Request = sequence(z.tuple([SignedPart, Algorithm, Bits])).transform(([[, subject, , attributes]]) => ({
+  subject,
+  attributes,
+}));
 
 const bytesOf = (content: string): Buffer => Buffer.from(content, 'latin1');
 const Ascii = z.string().regex(/^\p{ASCII}*$/u);

@@ -104,12 +104,12 @@ export class WorkQueue {
   #watchForSlowness(key: string): NodeJS.Timeout | undefined {
     const { slowAfterMs } = this.#options;
     if (slowAfterMs === undefined) return undefined;
-    const startedAt = performance.now();
+    const startedAt = Date.now();
     let before = performance.eventLoopUtilization();
     return setInterval(() => {
       const { utilization } = performance.eventLoopUtilization(before);
       before = performance.eventLoopUtilization();
-      if (utilization > SPARE_TIME_BELOW && performance.now() - startedAt < STUCK_MS) return;
+      if (utilization > SPARE_TIME_BELOW && Date.now() - startedAt < STUCK_MS) return;
       this.#slow.add(key);
       this.#scheduleDispatch();
     }, slowAfterMs);
