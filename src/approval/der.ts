@@ -1,10 +1,10 @@
-// Schemas for DER elements. Each names its tag and all its children, so nothing in a request can go unread.
+// Schemas for DER elements. With a tuple for its children, an element can hold nothing that goes unread.
 import asn1 from 'node-forge/lib/asn1.js';
 import * as z from 'zod';
 
 export const { Class, Type } = asn1;
 
-/** A request with an RSA-PSS signature, the deepest, has seven levels. */
+/** A kubelet's request has eight levels at most. */
 const MAX_DEPTH = 12;
 
 /** Refuses bytes that do not encode back to themselves, since another parser might read those differently. */
