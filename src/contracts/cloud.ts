@@ -42,6 +42,8 @@ export interface Cloud {
   listOwned(): Promise<Machine[]>;
   /** Ends those of the machines that are `owned`. */
   terminate(machines: Machine[]): Promise<void>;
+  /** Deletes what Karpenter created beside machines, such as launch templates. Call it once no machine is left. */
+  removeLeftovers?(): Promise<void>;
   /** Asked before each start of Karpenter, and once a minute while it runs. */
   obstacle?(): Promise<Obstacle | undefined>;
   /** For a cloud that keeps its records in the guest. Undefined while that cannot be reached. */

@@ -38,6 +38,8 @@ export interface Provider {
   cloud(cluster: HostedCluster, settings: Settings, scope: CloudScope): Cloud;
   /** Left out where others join the machines. Such a cluster gets no shim. */
   nodeClasses?(scope: NodeClassScope): NodeClasses;
+  /** Undoes what a token rotation has changed on NodeClaims, before the operator stops looking after them. */
+  handOver?(guest: KubeClient): Promise<void>;
   /** What an admin must grant in the cloud, for this one cluster. Variables in `settings` are not filled in yet. */
   accessPolicies?(cluster: HostedCluster, settings: Settings, request: AccessRequest): CloudAccessPolicies;
 }

@@ -52,7 +52,11 @@ async function machinesAreDealtWith(pass: Pass): Promise<boolean> {
   report.againAt(deadline);
 
   const isUnseen = unseenLaunch(pass, cloud, machines instanceof Blocked ? [] : machines);
-  if (Array.isArray(machines) && machines.length === 0) return staysEmpty(pass, isUnseen, isOverdue);
+  if (Array.isArray(machines) && machines.length === 0) {
+    const isEmpty = await staysEmpty(pass, isUnseen, isOverdue);
+    if (isEmpty) await cloud.removeLeftovers?.();
+    return isEmpty;
+  }
   installation.emptySince = undefined;
   if (isOverdue) return terminateDirectly(pass, cloud, machines);
   if (cluster.conflict) await installation.karpenter.stop();

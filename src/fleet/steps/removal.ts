@@ -44,7 +44,7 @@ async function confirmNoMachines(pass: Pass, guest: Guest): Promise<void> {
   }
   if (!record.karpenter || cluster.conflict) return;
   const machines = await unclaimedMachines(cloud, []);
-  if (machines.length === 0) return;
+  if (machines.length === 0) return cloud.removeLeftovers?.();
   const message = `there is no NodeClaim, but the cloud still has ${someOf(machines)}`;
   throw new Blocked('MachinesWithoutClaims', message, { retry: true });
 }
@@ -66,6 +66,7 @@ export async function uninstall(
     );
   }
   if (guest) {
+    await provider.handOver?.(guest.client);
     const objects = [
       ...provider.admissionPolicies(cluster),
       ...guestRbac(provider.guestRules, false),

@@ -1,3 +1,4 @@
+import { ANNOTATIONS } from '../../api/names.ts';
 import type { KarpenterVersion } from '../../api/record.ts';
 import { Blocked } from '../../contracts/blocked.ts';
 import type { Cloud } from '../../contracts/cloud.ts';
@@ -26,6 +27,8 @@ export async function upkeep(pass: Pass): Promise<Upkeep> {
     // The guest's Karpenter objects are another's now, and our policies would refuse its writes.
     await report.step('GuestReady', async () => {
       for (const policy of provider.admissionPolicies(cluster)) await guest.applier.remove(policy);
+      const isShielded = guest.claims.values().some((claim) => ANNOTATIONS.shieldedHash in claim.annotations);
+      if (isShielded) await provider.handOver?.(guest.client);
     });
     return { cloud };
   }
