@@ -79,6 +79,16 @@ groups:
           summary: "{{ $labels.hosted_cluster }} went without a deletion, and its machines
             may still be running."
           runbook: docs/operations.md#autoprovisionclusterabandoned
+      - alert: AutoprovisionMachinesLeft
+        expr: max by (hosted_cluster, infra_id, machines, secret)
+          (autoprovision_machines_left)
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Machines of {{ $labels.hosted_cluster }} may be running, and the
+            operator cannot end them: {{ $labels.machines }}."
+          runbook: docs/operations.md#autoprovisionmachinesleft
       - alert: AutoprovisionUpgradeHalted
         expr: count(autoprovision_cluster_condition_failing{reason="UpgradeHalted"})
         for: 15m

@@ -54,7 +54,12 @@ export const Autoprovisioner = z.object({
   metadata: Identity.extend({
     uid: z.string(),
     generation: z.number(),
-    annotations: z.object({ [ANNOTATIONS.acknowledge]: z.string().optional() }).default({}),
+    annotations: z
+      .object({
+        [ANNOTATIONS.acknowledge]: z.string().optional(),
+        [ANNOTATIONS.released]: z.string().optional(),
+      })
+      .default({}),
   }),
   spec: storedSpec(OverrideSpec, OverrideSpec.pick({ suspend: true })),
   status: readableFields(AutoprovisionerStatus).optional(),

@@ -14,6 +14,8 @@ export const GUEST_ACCOUNT = { namespace: 'kube-system', name: 'karpenter' };
 export const GUEST_STATUS = { namespace: 'kube-system', name: 'autoprovision-status' };
 /** In the operator's namespace: the clusters that are upgrading. */
 export const UPGRADES_CONFIGMAP = 'autoprovision-upgrades';
+/** In the operator's namespace: the Secrets with a backup of each cluster's record. */
+export const BACKUP_PREFIX = 'autoprovision-cluster-';
 
 export const FINALIZER = `${GROUP}/nodes`;
 
@@ -35,6 +37,8 @@ export const ANNOTATIONS = {
   files: `${GROUP}/files`,
   /** Set by an admin on an Autoprovisioner, to let Karpenter start although it will end nodes. */
   acknowledge: `${GROUP}/acknowledge`,
+  /** On an Autoprovisioner: `release` could not reach the guest, so what is left there is left on purpose. */
+  released: `${GROUP}/released`,
   /** Set by a tenant on a node class, to pin its nodes to a version. */
   version: `${GROUP}/version`,
   /** On a shim: which of the cluster's shims it is. */

@@ -17,6 +17,15 @@ export const ClusterRecord = z.object({
   provider: z.string(),
   /** The tag that the cluster's machines carry, whatever it would be called now. */
   infraID: z.string().optional(),
+  /** Of the cluster's object. A later cluster with the same name has another. */
+  uid: z.string().optional(),
+  /** Where the platform says that the machines run. Absent where the settings say it. */
+  region: z.string().optional(),
+  /** The guest's address, and a digest of its CA, where only these identify a cluster that was restored. */
+  endpoint: z.string().optional(),
+  authority: z.string().optional(),
+  /** It was rebuilt for nodes that were found without a record, and no order has been given since. */
+  recovered: z.boolean().optional(),
   gate: GateValue,
   /** Sources whose "false", and whose "Drain", is no order to drain even when it wins. */
   overruled: z.array(z.string()),
@@ -27,6 +36,8 @@ export const ClusterRecord = z.object({
   settings: Settings,
   /** Absent until Karpenter is first started; until then it has launched nothing. */
   karpenter: KarpenterVersion.optional(),
+  /** When the cluster's deletion began. It lets us finish even if the cluster is then removed by force. */
+  deletedAt: z.iso.datetime().optional(),
   /** When we began to end a deleted cluster's machines ourselves. */
   terminatingSince: z.string().optional(),
   /** Removal has begun, and is finished before anything else. */

@@ -2,21 +2,25 @@ import { once } from 'node:events';
 import { createServer, type ServerResponse } from 'node:http';
 import { register } from 'prom-client';
 import { messageOf } from '../kube/errors.ts';
+import { oneLine } from '../kube/text.ts';
 
 /** Serves /healthz, /readyz and /metrics. */
 export async function serveProbes(
   address: { host: string | undefined; port: number },
-  isReady: () => boolean,
+  whyNotReady: () => string | undefined,
 ): Promise<void> {
   const server = createServer((request, response) => {
     const [path] = (request.url ?? '').split('?');
     if (path === '/metrics') void sendMetrics(response);
     else if (path === '/healthz') response.end('ok\n');
     else if (path !== '/readyz') response.writeHead(404).end('not found\n');
-    else if (isReady()) response.end('ok\n');
-    else response.writeHead(503).end('the management cluster has not been read yet\n');
+    else sendReadiness(response, whyNotReady());
   });
   await once(server.listen(address), 'listening');
+}
+
+function sendReadiness(response: ServerResponse, problem: string | undefined): void {
+  response.writeHead(problem ? 503 : 200).end(`${oneLine(problem ?? 'ok')}\n`);
 }
 
 async function sendMetrics(response: ServerResponse): Promise<void> {

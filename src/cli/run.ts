@@ -24,7 +24,9 @@ export async function run(flags: RunFlags): Promise<void> {
   const stopSignal = Promise.race([once(process, 'SIGTERM'), once(process, 'SIGINT')]);
 
   let ownership: Ownership | undefined;
-  await serveProbes(hostAndPort(flags.listen), () => ownership !== undefined);
+  await serveProbes(hostAndPort(flags.listen), () =>
+    ownership ? fleet.problem : 'the management cluster has not been read yet',
+  );
   const unleash = await startUnleash(flags, () => fleet.sourcesChanged());
   const fleet = new Fleet({
     ...gates,

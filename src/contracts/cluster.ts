@@ -25,6 +25,8 @@ export interface HostedCluster {
   namespace: string;
   name: string;
   platform: 'hypershift' | 'cluster-api';
+  /** Of its object. Undefined once that is gone. */
+  uid: string | undefined;
   /** Makes an object go when the cluster does. */
   ownerReference: object | undefined;
   labels: Record<string, string>;
@@ -41,11 +43,16 @@ export interface HostedCluster {
   pausedUntil: number | undefined;
   /** Its object went without a deletion, so it may live on elsewhere. It then counts as paused. */
   abandoned?: boolean;
+  /** The uid of an object that has the cluster's name, and is not known to be the cluster of the record. */
+  namesake?: string | undefined;
   conflict: ClusterConflict | undefined;
   /** Present from before our first side effect until after our last. */
   record: ClusterRecord | undefined;
   aws: AwsFacts | undefined;
 }
+
+/** Enough to find a cluster's machines, together with its settings. */
+export type CloudLocation = Pick<HostedCluster, 'infraID' | 'region'>;
 
 export interface Subnet {
   id: string;

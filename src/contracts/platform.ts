@@ -21,7 +21,9 @@ export type Holding = 'nothing' | 'record' | 'remains';
 /** Where hosted clusters come from. */
 export interface Platform {
   /** Its caches by kind: for their health, and for the objects that it applies. */
-  readonly caches: Record<string, Watched & { readonly error: string | undefined; attempted: Promise<void> }>;
+  readonly caches: Record<string, Watched & { attempted: Promise<void> }>;
+  /** The kinds among them that only shims need. Clusters are served while these cannot be listed. */
+  readonly shimKinds: string[];
   keys(): string[];
   /** Throws Blocked for a cluster that exists and cannot be read. */
   cluster(key: string): HostedCluster | undefined;
@@ -80,6 +82,10 @@ export interface ClusterHandle {
   readonly cloudAudience: string | undefined;
   /** The cluster by its object as the API server has it now, where a watch may be behind. */
   readLive(): Promise<HostedCluster | undefined>;
+  /** What the record needs to recognise the cluster after a restore, as far as it can be read now. */
+  fingerprint(): Promise<Pick<ClusterRecord, 'endpoint' | 'authority'>>;
+  /** Whether the cluster's namesake is the recorded cluster, restored. Throws Blocked if that cannot be told. */
+  isRestored(record: ClusterRecord): Promise<boolean>;
   guestAccess(): Promise<GuestAccess>;
   podConventions(): Promise<PodConventions>;
   /** What the platform's own Karpenter left in the guest that stops ours, each with its fix. */

@@ -8,7 +8,7 @@ import type { Blocked } from './blocked.ts';
 import type { Bootstraps, ShimDemand } from './bootstrap.ts';
 import type { Claim } from './claim.ts';
 import type { Cloud } from './cloud.ts';
-import type { HostedCluster, Subnet } from './cluster.ts';
+import type { CloudLocation, HostedCluster, Subnet } from './cluster.ts';
 import type { UserData } from './userdata.ts';
 
 /** What is deployed, and what a machine is. */
@@ -35,7 +35,7 @@ export interface Provider {
   /** Who the settings act as. Machines in one account cannot be reached from another. */
   identity(settings: Settings): { account: string; principal: string };
   pod(cluster: HostedCluster, settings: Settings, paths: PodPaths): PodInputs;
-  cloud(cluster: HostedCluster, settings: Settings, scope: CloudScope): Cloud;
+  cloud(cluster: CloudLocation, settings: Settings, scope: CloudScope): Cloud;
   /** Left out where others join the machines. Such a cluster gets no shim. */
   nodeClasses?(scope: NodeClassScope): NodeClasses;
   /** Undoes what a token rotation has changed on NodeClaims, before the operator stops looking after them. */

@@ -8,11 +8,12 @@ import { sameJson } from '../kube/json.ts';
 import { gateRecord } from './drain-orders.ts';
 import type { Guest } from './guest.ts';
 import type { Installation } from './installation.ts';
-import { proposedSettings, providerFor } from './intent.ts';
+import { identityOf, proposedSettings, providerFor } from './intent.ts';
 import { decidePhase, type Action, type Decision, type HasClaims } from './phase.ts';
 import type { Report } from './report.ts';
 import { keepCredentials } from './steps/credentials.ts';
-import { finishDeletion } from './steps/deletion.ts';
+import { finishDeletion } from './deletion/execute.ts';
+import { meetNamesake } from './steps/namesake.ts';
 import { drain } from './steps/drain.ts';
 import type { Pass } from './steps/pass.ts';
 import { remove } from './steps/removal.ts';
@@ -53,6 +54,13 @@ export async function act(occasion: Occasion): Promise<Decision> {
   if (decision.action === 'none') return decision;
 
   try {
+    if (occasion.cluster.namesake) {
+      const installation = occasion.open();
+      await installation.karpenter.observe();
+      await meetNamesake(occasion.cluster, installation);
+      report.againIn(0);
+      return decision;
+    }
     const provider = providerFor(occasion.cluster, resolution);
     const proposed = proposedSettings(occasion.cluster, resolution, provider);
     const settings = occasion.cluster.record?.settings ?? proposed;
@@ -61,8 +69,10 @@ export async function act(occasion: Occasion): Promise<Decision> {
       return decision;
     }
     const installation = occasion.open();
+    await installation.karpenter.observe();
     // Before anything that can be slow.
-    if (decision.action === 'pause') {
+    const isStopped = decision.action === 'pause';
+    if (isStopped) {
       await installation.karpenter.stop();
       occasion.withdrawReadySoon();
     } else if (decision.action !== 'run' || !sameJson(proposed, settings)) {
@@ -74,19 +84,25 @@ export async function act(occasion: Occasion): Promise<Decision> {
     decision = decide(cluster, guest?.hasClaims ?? 'unknown');
     const { action } = decision;
     if (action === 'none' || (!guest && !cluster.record)) return decision;
-    if (action === 'pause') await installation.karpenter.stop();
+    if (action === 'pause' && !isStopped) await installation.karpenter.stop();
     if (guest) countNodes(guest, report);
 
-    const gate = gateRecord(cluster, resolution, previous);
+    const current = {
+      ...gateRecord(cluster, resolution, previous),
+      ...identityOf(cluster),
+      ...(await installation.handle.fingerprint()),
+      // A pause can call off a deletion, and a restored cluster is not being deleted.
+      ...(action !== 'delete' && { deletedAt: undefined, terminatingSince: undefined }),
+      ...((action === 'run' || action === 'drain') && { recovered: undefined }),
+    };
     let record: ClusterRecord = cluster.record ?? {
       format: 1,
       provider: provider.name,
-      infraID: cluster.infraID,
       settings,
-      ...gate,
+      ...current,
     };
     if (!cluster.record) await installation.handle.hold(record);
-    else if (!record.removing) record = await installation.amendRecord(gate);
+    else if (!record.removing) record = await installation.amendRecord(current);
     else if (action === 'pause' || action === 'hold') return decision;
 
     const acknowledged = provisioner?.metadata.annotations[ANNOTATIONS.acknowledge];
@@ -104,6 +120,7 @@ export async function act(occasion: Occasion): Promise<Decision> {
       liveAction: () => liveAction(occasion, installation),
     };
     await carryOut(action, pass, occasion);
+    report.againIn(installation.karpenter.pollMs);
     return pass.decision;
   } catch (error) {
     report.fail('Ready', error);
@@ -118,6 +135,8 @@ async function carryOut(action: keyof typeof ACTIONS, pass: Pass, occasion: Occa
   }
   await ACTIONS[action](pass);
   await settleUpgrade(pass);
+  if (action === 'delete' || action === 'remove') return;
+  await pass.installation.backUp().catch((error: unknown) => pass.report.fail('CloudReady', error));
 }
 
 async function liveAction(occasion: Occasion, { handle }: Installation): Promise<Action> {

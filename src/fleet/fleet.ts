@@ -17,6 +17,8 @@ import { Tenant, type TenantContext } from './tenant.ts';
 import { UpgradeSlots } from './upgrade-slots.ts';
 import { FleetView, type WatchHealth } from './view.ts';
 import { watchWorkloads, type Workloads } from './workloads.ts';
+import { backupName, Backups } from './backups.ts';
+import { Orphans } from './deletion/orphans.ts';
 
 export interface FleetOptions {
   client: KubeClient;
@@ -39,7 +41,9 @@ const POLICY_STATUS_DELAY_MS = 300;
 /** Finds hosted clusters, and runs a tenant for each one that this replica owns. */
 export class Fleet {
   readonly view: FleetView;
+  readonly backups: Backups;
   readonly #options: FleetOptions;
+  readonly #orphans: Orphans;
   readonly #workloads: Workloads;
   readonly #context: TenantContext;
   readonly #tenants = new Map<string, Tenant>();
@@ -50,10 +54,11 @@ export class Fleet {
   });
   #ownership: Ownership | undefined;
   #onHealth: (() => void) | undefined;
+  #areDeploymentsFailing = false;
 
   constructor(options: FleetOptions) {
     const { client, namespace, registry, settleMs, deletionTimeoutMs } = options;
-    const onHealth = (): void => this.#onHealth?.();
+    const onHealth = (): void => this.#healthChanged();
     this.#options = options;
     this.view = new FleetView(client, namespace, registry, {
       keepsShims: true,
@@ -64,6 +69,15 @@ export class Fleet {
       onHealth,
     });
     this.#workloads = watchWorkloads(client, (object) => this.#workloadChanged(object), onHealth);
+    this.backups = new Backups(client, this.#workloads.Secret, namespace);
+    const owns = (key: string): boolean => this.#ownership?.owns(key) ?? false;
+    this.#orphans = new Orphans({
+      client,
+      view: this.view,
+      workloads: this.#workloads,
+      deletionTimeoutMs,
+      owns,
+    });
     this.#context = {
       client,
       settleMs,
@@ -77,13 +91,18 @@ export class Fleet {
         options.maxUpgrading,
       ),
       operatorAnswers: (cluster) => this.#operatorAnswers(cluster),
-      owns: (key) => this.#ownership?.owns(key) ?? false,
+      owns,
       wake: (key) => this.#wake(key),
     };
   }
 
   get caches(): WatchHealth[] {
     return [...this.view.caches, ...Object.values(this.#workloads)];
+  }
+
+  /** Why the operator cannot do all of its job now: a watch of the management cluster is failing. */
+  get problem(): string | undefined {
+    return this.caches.find((cache) => cache.error)?.error;
   }
 
   /** The clusters that this replica serves, by key. */
@@ -97,7 +116,12 @@ export class Fleet {
 
   /** Resolves once everything has been listed. To act sooner would take a policy not yet read for one that is gone. */
   async synced(): Promise<void> {
-    await Promise.all([...this.caches.map((cache) => cache.attempted), this.#options.unleash?.firstAttempt]);
+    const { MachineDeployment, AWSMachineTemplate } = this.view.platform.caches;
+    // These can hang on a conversion webhook, and a pass waits for them only when it gets to its shims.
+    const awaited = this.caches.filter(
+      (cache) => cache !== MachineDeployment && cache !== AWSMachineTemplate,
+    );
+    await Promise.all([...awaited.map((cache) => cache.attempted), this.#options.unleash?.firstAttempt]);
     for (let error = this.#cacheError(); error; error = this.#cacheError()) {
       log.warn(`waiting for the management cluster: ${error}`);
       await new Promise<void>((resolve) => (this.#onHealth = resolve));
@@ -116,6 +140,7 @@ export class Fleet {
     for (const key of [...this.view.platform.keys(), ...provisioners]) {
       if (!this.#tenants.has(key)) this.#wake(key);
     }
+    for (const backup of this.backups.all()) this.#orphans.wake(backupName(backup));
     this.#queue.add(POLICY_STATUS);
   }
 
@@ -134,6 +159,7 @@ export class Fleet {
   stop(): void {
     this.#ownership = undefined;
     this.#queue.stop();
+    this.#orphans.stop();
     for (const tenant of this.#tenants.values()) tenant.close();
     this.view.stop();
     for (const cache of Object.values(this.#workloads)) cache.stop();
@@ -147,6 +173,9 @@ export class Fleet {
     if (!this.#ownership?.owns(key)) return undefined;
     const tenant = this.#tenants.get(key) ?? new Tenant(key, this.#context);
     this.#tenants.set(key, tenant);
+    if (!this.view.readableCluster(key)?.record) {
+      for (const backup of this.backups.all(key)) this.#orphans.wake(backupName(backup));
+    }
     try {
       const againInMs = await tenant.reconcile();
       if (!this.view.provisioners.get(key) && !orBlocked(() => this.view.platform.cluster(key))) {
@@ -201,13 +230,25 @@ export class Fleet {
     }
   }
 
+  #healthChanged(): void {
+    this.#onHealth?.();
+    // While the watch of Deployments fails, passes poll them instead.
+    const isFailing = this.#workloads.Deployment.error !== undefined;
+    if (isFailing === this.#areDeploymentsFailing) return;
+    this.#areDeploymentsFailing = isFailing;
+    for (const key of this.#tenants.keys()) this.#wake(key);
+  }
+
   #workloadChanged(object: Ref): void {
+    if (object.namespace === this.view.namespace) this.#orphans.wake(object.name);
     for (const key of this.view.platform.keysOwning(object)) this.#wake(key);
   }
 
   #cacheError(): string | undefined {
     // A platform whose lists fail holds back only its own clusters.
-    const ofPlatforms = new Set<unknown>(Object.values(this.view.platform.caches));
-    return this.caches.find((cache) => cache.error && !ofPlatforms.has(cache))?.error;
+    const dispensable = new Set<unknown>(Object.values(this.view.platform.caches));
+    // Without their CRD there is no override to wait for.
+    if (this.view.provisioners.isNotServed) dispensable.add(this.view.provisioners);
+    return this.caches.find((cache) => cache.error && !dispensable.has(cache))?.error;
   }
 }

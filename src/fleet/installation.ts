@@ -7,6 +7,7 @@ import type { KubeClient } from '../kube/client.ts';
 import { ApiError } from '../kube/errors.ts';
 import { sameJson } from '../kube/json.ts';
 import type { Ref } from '../kube/resources.ts';
+import { backupName, Backups, type Backup } from './backups.ts';
 import { CloudAccess } from './cloud-access.ts';
 import { Guest } from './guest.ts';
 import { Karpenter } from './karpenter.ts';
@@ -33,8 +34,11 @@ export class Installation {
   readonly tokens: Tokens;
   readonly clouds: CloudAccess;
   readonly payloads: Payloads;
+  readonly backups: Backups;
   /** Since when the cloud has shown no machine of a deleted cluster. */
   emptySince: number | undefined;
+  /** When this cluster may next take an upgrade slot, after it had to give one back unused. */
+  nextUpgradeAt = 0;
   /** Whether it knows of a removal. One that `release` has begun must stop a pass that would put things back. */
   isRemoving: boolean;
   readonly #key: string;
@@ -58,11 +62,29 @@ export class Installation {
     this.karpenter = new Karpenter(client, workloads.Deployment, ref);
     this.payloads = new Payloads({ cluster: cluster.key, client, namespace: view.namespace, signal, wake });
     this.tokens = new Tokens(workloads.Secret, ref);
-    this.clouds = new CloudAccess({ token: () => this.tokens.latest?.cloud, onHealth: wake, signal });
+    this.backups = new Backups(client, workloads.Secret, view.namespace);
+    this.clouds = new CloudAccess({ token: () => this.cloudToken, onHealth: wake, signal });
   }
 
   get guest(): Guest | undefined {
     return this.#guest;
+  }
+
+  /** Karpenter's Secret goes with its namespace, and the backup then has the only token. */
+  get cloudToken(): string | undefined {
+    return this.tokens.latest?.cloud ?? this.backup?.cloudToken;
+  }
+
+  get backup(): Backup | undefined {
+    return this.backups.named(backupName({ cluster: this.#key, record: this }));
+  }
+
+  /** Copies the stored record, with these changes, and the cloud token to the cluster's backup. */
+  async backUp(change: Partial<ClusterRecord> = {}): Promise<void> {
+    const stored = this.#options.view.platform.cluster(this.#key)?.record;
+    if (!stored || stored.removing) return;
+    const record = { ...stored, infraID: this.infraID, ...change };
+    await this.backups.store({ cluster: this.#key, record, cloudToken: this.tokens.latest?.cloud });
   }
 
   /** A file of Karpenter's Secret. */

@@ -1,10 +1,16 @@
 // What the sources ask of a cluster. Pure.
+import type { ClusterRecord } from '../api/record.ts';
 import type { Settings } from '../api/settings.ts';
 import { Blocked, orBlocked } from '../contracts/blocked.ts';
 import type { HostedCluster } from '../contracts/cluster.ts';
 import type { Provider } from '../contracts/provider.ts';
 import type { Resolution } from '../gates/resolve.ts';
 import { providerNamed } from './providers.ts';
+
+/** The part of a record that says which cluster it is of. A cluster that is gone changes none of it. */
+export function identityOf({ uid, infraID, region }: HostedCluster): Partial<ClusterRecord> {
+  return { infraID, ...(uid && { uid }), ...(region && { region }) };
+}
 
 export function providerFor(cluster: HostedCluster, resolution: Resolution): Provider {
   return providerNamed(cluster.record?.provider ?? resolution.settings.provider ?? cluster.cloud);

@@ -5,13 +5,18 @@ import { ignoring } from '../kube/errors.ts';
 import { findCondition, Identified } from '../kube/objects.ts';
 import { Deployments, Pods, type Ref } from '../kube/resources.ts';
 import { POD_LABELS } from '../providers/karpenter/workload.ts';
-import type { DeploymentObject } from './workloads.ts';
+import { DeploymentObject } from './workloads.ts';
+
+/** While the watch fails, nothing else tells of a change. */
+const POLL_MS = 5000;
 
 /** The state of one cluster's Karpenter Deployment, and the way to stop it. */
 export class Karpenter {
   readonly #client: KubeClient;
   readonly #deployments: Cache<DeploymentObject>;
   readonly #ref: Ref;
+  /** The last live read, which stands in for the watch while that fails. */
+  #read: { deployment: DeploymentObject | undefined } | undefined;
 
   constructor(client: KubeClient, deployments: Cache<DeploymentObject>, ref: Ref) {
     this.#client = client;
@@ -19,18 +24,28 @@ export class Karpenter {
     this.#ref = ref;
   }
 
+  /** Call it before a decision that rests on the Deployment. It costs a request only while the watch fails. */
+  async observe(): Promise<void> {
+    this.#read = this.#deployments.error ? { deployment: await this.#readLive() } : undefined;
+  }
+
+  get pollMs(): number | undefined {
+    return this.#read && POLL_MS;
+  }
+
   get isAtZero(): boolean {
-    return (this.#deployments.get(this.#ref)?.spec.replicas ?? 0) === 0;
+    return (this.#deployment?.spec.replicas ?? 0) === 0;
   }
 
   get isServing(): boolean {
-    return (this.#deployments.get(this.#ref)?.status.availableReplicas ?? 0) > 0;
+    return (this.#deployment?.status.availableReplicas ?? 0) > 0;
   }
 
   /** Throws why the Deployment's current spec is not fully up, if it is not. */
-  async check(): Promise<void> {
+  async check({ live = false } = {}): Promise<void> {
+    await this.observe();
     const starting = new Blocked('KarpenterStarting', `Deployment ${this.#ref.name} is rolling out`);
-    const deployment = this.#deployments.get(this.#ref);
+    const deployment = live ? await this.#readLive() : this.#deployment;
     if (!deployment || deployment.status.observedGeneration < deployment.metadata.generation) throw starting;
     const { replicas, updatedReplicas, availableReplicas, conditions } = deployment.status;
     const progress = findCondition(conditions, 'Progressing');
@@ -48,17 +63,19 @@ export class Karpenter {
 
   /** One write that needs neither the guest nor the cloud, so that the kill switch works when they do not. */
   async stop(): Promise<void> {
-    if (this.isAtZero) return;
+    // A watch that is behind can still show a Deployment at zero that has since been started.
+    if (this.isAtZero && !(await this.#readLive())?.spec.replicas) return;
     const answer = await ignoring(
       [404],
       this.#client.patch(Deployments, this.#ref, { spec: { replicas: 0 } }),
     );
     if (answer) this.#deployments.accept(answer);
+    await this.observe();
   }
 
   /** A pod that is terminating no longer counts in the Deployment's status, and can still launch a machine. */
   async hasStopped(): Promise<boolean> {
-    const deployment = this.#deployments.get(this.#ref);
+    const deployment = this.#deployment;
     if (deployment) {
       const { metadata, spec, status } = deployment;
       if (spec.replicas > 0 || status.replicas > 0 || status.observedGeneration < metadata.generation)
@@ -71,5 +88,13 @@ export class Karpenter {
       metadataOnly: true,
     });
     return pods.length === 0;
+  }
+
+  get #deployment(): DeploymentObject | undefined {
+    return this.#read ? this.#read.deployment : this.#deployments.get(this.#ref);
+  }
+
+  #readLive(): Promise<DeploymentObject | undefined> {
+    return this.#client.get(Deployments, this.#ref, DeploymentObject);
   }
 }

@@ -7,6 +7,8 @@ import { isTrue } from '../kube/objects.ts';
 import type { Fleet } from './fleet.ts';
 import type { Ownership } from './ownership.ts';
 import type { Tenant } from './tenant.ts';
+import { someOf } from '../kube/text.ts';
+import { backupName } from './backups.ts';
 
 export interface Observed {
   fleet: Fleet;
@@ -71,6 +73,23 @@ gauge(
   ({ fleet }) =>
     [...fleet.tenants.keys()].flatMap((key): Sample[] => {
       return fleet.view.readableCluster(key)?.abandoned ? [[1, { hosted_cluster: key }]] : [];
+    }),
+);
+gauge(
+  'autoprovision_machines_left',
+  '1 for a cluster whose machines the operator cannot end, with their ids and the Secret that remembers them.',
+  ['hosted_cluster', 'infra_id', 'machines', 'secret'],
+  ({ fleet, ownership }) =>
+    fleet.backups.all().flatMap((backup): Sample[] => {
+      const { cluster, record, left } = backup;
+      if (!left || !ownership?.owns(cluster)) return [];
+      const machines = someOf(left.machines, 10) || 'unknown';
+      return [
+        [
+          1,
+          { hosted_cluster: cluster, infra_id: record.infraID ?? '', machines, secret: backupName(backup) },
+        ],
+      ];
     }),
 );
 clusterGauge(

@@ -12,10 +12,12 @@ import { runsInPod } from '../kube/pod.ts';
 import type { Ref } from '../kube/resources.ts';
 import { ClusterApi } from '../platforms/cluster-api/platform.ts';
 import { HyperShift } from '../platforms/hypershift/platform.ts';
+import { ourApplier } from './workloads.ts';
 
 /** Every platform as one. Each is idle until its CRDs exist and have been listed, and holds up no other. */
 export class Platforms implements Platform {
   readonly caches: Platform['caches'];
+  readonly shimKinds: string[];
   readonly #all: Platform[];
   readonly #listed = new Set<Platform>();
 
@@ -29,6 +31,7 @@ export class Platforms implements Platform {
     };
     this.#all = [new HyperShift(client, observed, runsInPod()), new ClusterApi(client, observed)];
     this.caches = Object.fromEntries(this.#all.flatMap(({ caches }) => Object.entries(caches)));
+    this.shimKinds = this.#all.flatMap(({ shimKinds }) => shimKinds);
   }
 
   keys(): string[] {
@@ -82,6 +85,22 @@ export class Platforms implements Platform {
   }
 }
 
-function errorOf({ caches }: Platform): string | undefined {
-  return Object.values(caches).find((cache) => cache.error)?.error;
+/** For a few requests, without the watches that an installed cluster keeps. */
+export async function withHandle<T>(
+  platform: Platform,
+  key: string,
+  client: KubeClient,
+  work: (handle: ClusterHandle) => T | Promise<T>,
+): Promise<T> {
+  const handle = platform.attach(key, { client, applier: ourApplier(client, {}), wake: () => undefined });
+  try {
+    return await work(handle);
+  } finally {
+    handle.stop();
+  }
+}
+
+function errorOf({ caches, shimKinds }: Platform): string | undefined {
+  const needed = Object.entries(caches).filter(([kind]) => !shimKinds.includes(kind));
+  return needed.find(([, cache]) => cache.error)?.[1].error;
 }

@@ -9,12 +9,11 @@ import type { HostedCluster } from '../contracts/cluster.ts';
 import type { Cache } from '../kube/cache.ts';
 import type { KubeClient } from '../kube/client.ts';
 import { ignoring } from '../kube/errors.ts';
-import { EventRecorder, type Notice } from '../kube/events.ts';
 import { sameJson } from '../kube/json.ts';
-import { log } from '../kube/log.ts';
 import { mergePatch } from '../kube/merge-patch.ts';
 import { findCondition } from '../kube/objects.ts';
-import { manifest, type Ref } from '../kube/resources.ts';
+import { manifest } from '../kube/resources.ts';
+import type { ClusterEvents } from './cluster-events.ts';
 
 /** Reasons that every healthy cluster passes through. */
 const ROUTINE: string[] = [
@@ -39,14 +38,14 @@ export class StatusWriter {
   readonly #key: string;
   readonly #client: KubeClient;
   readonly #provisioners: Cache<Autoprovisioner>;
-  readonly #events: EventRecorder;
+  readonly #events: ClusterEvents;
   #writing = false;
 
-  constructor(key: string, client: KubeClient, provisioners: Cache<Autoprovisioner>) {
+  constructor(key: string, client: KubeClient, provisioners: Cache<Autoprovisioner>, events: ClusterEvents) {
     this.#key = key;
     this.#client = client;
     this.#provisioners = provisioners;
-    this.#events = new EventRecorder(client);
+    this.#events = events;
   }
 
   /** A change of status now is our own. */
@@ -85,16 +84,6 @@ export class StatusWriter {
     this.#announce(provisioner, status);
   }
 
-  async notify({ namespace, name }: Ref, notice: Notice): Promise<void> {
-    const { apiVersion, kind } = Autoprovisioners;
-    const uid = this.#provisioners.get(this.#key)?.metadata.uid;
-    log[notice.type === 'Warning' ? 'warn' : 'info'](
-      { cluster: this.#key, reason: notice.reason },
-      notice.message,
-    );
-    await this.#events.record({ apiVersion, kind, namespace, name, uid }, notice);
-  }
-
   #announce(
     { metadata, status: previous }: Autoprovisioner,
     { phase, conditions = [] }: AutoprovisionerStatus,
@@ -104,7 +93,7 @@ export class StatusWriter {
     const occurrence = metadata.resourceVersion;
     const { reason, message } = ready;
     if (phase && phase !== (previous?.phase ?? 'Disabled')) {
-      void this.notify(metadata, {
+      void this.#events.record({
         type: 'Normal',
         reason: phase,
         message: `${phase}: ${message}`,
@@ -114,7 +103,7 @@ export class StatusWriter {
     // After a deletion, the Autoprovisioner outlives its cluster for a moment.
     const isRoutine = ROUTINE.includes(reason) || (reason === 'ClusterNotFound' && phase === 'Deleting');
     if (!isRoutine && reason !== findCondition(previous?.conditions ?? [], 'Ready')?.reason) {
-      void this.notify(metadata, { type: 'Warning', reason, message, occurrence });
+      void this.#events.record({ type: 'Warning', reason, message, occurrence });
     }
   }
 }

@@ -6,7 +6,7 @@ import type { HostedCluster } from '../contracts/cluster.ts';
 import type { Resolution } from '../gates/resolve.ts';
 import { backoffSince } from '../kube/backoff.ts';
 import type { KubeClient } from '../kube/client.ts';
-import { messageOf } from '../kube/errors.ts';
+import { isConflict, messageOf } from '../kube/errors.ts';
 import { log } from '../kube/log.ts';
 import { isTrue } from '../kube/objects.ts';
 import { soonest } from '../kube/queue.ts';
@@ -23,6 +23,12 @@ import { buildStatus, guestStatus, notReadyStatus } from './status.ts';
 import type { UpgradeSlots } from './upgrade-slots.ts';
 import type { FleetView } from './view.ts';
 import type { Workloads } from './workloads.ts';
+import type { OverrideSpec } from '../api/settings.ts';
+import type { Stored } from '../api/stored.ts';
+import { Backups } from './backups.ts';
+import { ClusterEvents } from './cluster-events.ts';
+import { withHandle } from './platforms.ts';
+import { Recovery } from './recovery.ts';
 
 export interface TenantContext {
   client: KubeClient;
@@ -38,6 +44,7 @@ export interface TenantContext {
 
 /** Lost races in a row that are retried before the status hears of them. */
 const QUIET_RACES = 3;
+const MISSING_OVERRIDE_RETRY_MS = 30_000;
 
 /** What a pass acts on, and where its outcome goes. */
 interface Round {
@@ -56,6 +63,8 @@ export class Tenant {
   readonly #key: string;
   readonly #context: TenantContext;
   readonly #client: KubeClient;
+  readonly #events: ClusterEvents;
+  readonly #recovery: Recovery;
   readonly #abort = new AbortController();
   #installation: Installation | undefined;
   #running: RunningPass | undefined;
@@ -66,7 +75,15 @@ export class Tenant {
     this.#key = key;
     this.#context = context;
     this.#client = context.client.until(this.#abort.signal).writingWhile(() => context.owns(key));
-    this.status = new StatusWriter(key, this.#client, context.view.provisioners);
+    const { view, workloads } = context;
+    this.#events = new ClusterEvents(key, this.#client, view);
+    this.status = new StatusWriter(key, this.#client, view.provisioners, this.#events);
+    this.#recovery = new Recovery({
+      backups: new Backups(this.#client, workloads.Secret, view.namespace),
+      withHandle: (work) => withHandle(view.platform, key, this.#client, work),
+      hasRemains: () => view.platform.holding(key) === 'remains',
+      notify: (notice) => this.#events.record(notice),
+    });
   }
 
   get guest(): Guest | undefined {
@@ -88,16 +105,19 @@ export class Tenant {
       );
       return undefined;
     }
-    await this.status.createIfMissing(cluster);
+    if (cluster.record) this.#recovery.noteRecord(cluster);
+    else if (await this.#recovery.fromBackup(cluster)) return 0;
+    const override = await this.#overrideOf(cluster);
 
     const provisioner = view.provisioners.get(this.#key);
     const operatorAnswers = this.#context.operatorAnswers(cluster);
-    const resolution = view.resolve(cluster, operatorAnswers);
+    const resolution = view.resolve(cluster, operatorAnswers, { override });
     // After a takeover, nodes can join every cluster before the objects of any are checked.
     const isResuming = !this.inputs && this.#isReady;
     this.inputs = { resolution, operatorAnswers };
     const report = new Report();
     report.againAt(cluster.pausedUntil);
+    if (override) report.againIn(MISSING_OVERRIDE_RETRY_MS);
     const round = { cluster, provisioner, resolution, operatorAnswers, report };
     const running = new RunningPass(cluster, resolution, () => {
       report.fail('Ready', new Error(`a pass took over ${LONGEST_PASS_MS / 1000} s, and was started again`));
@@ -108,6 +128,8 @@ export class Tenant {
       const decision = await this.#act(round, running, isResuming);
       if (running.cutShortBy === 'urgency' || (isResuming && decision.action === 'run')) return 0;
       await this.#publish(round, decision);
+      if (!cluster.record && !this.#storedRecord())
+        report.againIn(await this.#recovery.fromGuest(cluster, provisioner, resolution));
       log.debug({ cluster: this.#key, action: decision.action }, 'finished a pass');
     } finally {
       running.end();
@@ -136,6 +158,20 @@ export class Tenant {
     this.#closeInstallation();
   }
 
+  /**
+   * Creates the cluster's Autoprovisioner. If that fails, as it does without the CRD, an installed cluster must still be
+   * served. It then gets an override that cannot be read, which keeps its last gate and settings.
+   */
+  async #overrideOf(cluster: HostedCluster): Promise<Stored<OverrideSpec> | undefined> {
+    try {
+      await this.status.createIfMissing(cluster);
+      return undefined;
+    } catch (error) {
+      if (!cluster.record || isConflict(error)) throw error;
+      return { unreadable: `its Autoprovisioner cannot be created: ${messageOf(error)}` };
+    }
+  }
+
   async #act(round: Round, running: RunningPass, credentialsOnly: boolean): Promise<Decision> {
     const { cluster, provisioner, resolution, report } = round;
     const { view, upgrades, deletionTimeoutMs } = this.#context;
@@ -149,7 +185,7 @@ export class Tenant {
         files: view.files,
         upgrades,
         deletionTimeoutMs,
-        notify: (notice) => this.status.notify(cluster, notice),
+        notify: (notice) => this.#events.record(notice),
       },
       open: () => this.#open(cluster),
       withdrawReady: () => this.#withdrawReady(),
@@ -189,7 +225,8 @@ export class Tenant {
     const mayWrite = (): boolean => this.#context.owns(this.#key);
     const wake = (): void => this.#context.wake(this.#key);
     // A new cluster may have taken the name of one that was removed by force.
-    if (this.#installation?.infraID !== cluster.infraID) this.#closeInstallation();
+    if (this.#installation?.infraID !== cluster.infraID || (!cluster.record && this.#installation.isRemoving))
+      this.#closeInstallation();
     this.#installation ??= new Installation(cluster, {
       client: this.#client,
       view,

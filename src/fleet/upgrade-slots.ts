@@ -7,7 +7,14 @@ import { ConfigMaps, manifest, type Ref } from '../kube/resources.ts';
 import { someOf } from '../kube/text.ts';
 import type { FleetView } from './view.ts';
 
-const Slot = z.object({ since: z.number(), target: z.string(), failed: z.boolean().optional() });
+const Slot = z.object({
+  since: z.number(),
+  /** A digest of the version that is being installed. */
+  target: z.string(),
+  failed: z.boolean().optional(),
+  /** The old version was not running either, so a failure says nothing about the new one. */
+  wasDown: z.boolean().optional(),
+});
 export type Slot = z.infer<typeof Slot>;
 type Slots = Record<string, Slot>;
 const StoredSlots = jsonText(z.record(z.string(), Slot));
@@ -34,14 +41,22 @@ export class UpgradeSlots {
   }
 
   /** Throws Blocked while the cluster must wait. One that has a slot may always go on to another version, or back. */
-  async take(key: string, target: string): Promise<void> {
+  async take(key: string, target: string, isServing: boolean): Promise<void> {
     this.waiting.add(key);
     await this.#change((slots) => {
       if (slots[key]?.target === target) return undefined;
       if (!slots[key]) this.#checkRoom(slots);
-      return { ...slots, [key]: { since: Date.now(), target } };
+      // After a failed upgrade, it may be our own doing that Karpenter is down.
+      const wasDown = slots[key] ? slots[key].wasDown : !isServing || undefined;
+      return { ...slots, [key]: { since: Date.now(), target, wasDown } };
     });
     this.waiting.delete(key);
+  }
+
+  /** Throws Blocked if `take` would have to wait now. */
+  checkRoom(key: string): void {
+    this.waiting.add(key);
+    this.#checkRoom(this.#installedSlots());
   }
 
   markFailed(key: string): Promise<void> {
@@ -76,12 +91,15 @@ export class UpgradeSlots {
   /** One at a time, so that our own tenants do not conflict with each other. */
   #change(update: (slots: Slots) => Slots | undefined): Promise<void> {
     const change = this.#lastChange.then(async () => {
-      const stored = Object.entries(this.#slots());
-      const slots = update(Object.fromEntries(stored.filter(([key]) => this.#isInstalled(key))));
+      const slots = update(this.#installedSlots());
       if (slots) await this.#store(slots);
     });
     this.#lastChange = change.catch(() => undefined);
     return change;
+  }
+
+  #installedSlots(): Slots {
+    return Object.fromEntries(Object.entries(this.#slots()).filter(([key]) => this.#isInstalled(key)));
   }
 
   #isInstalled(key: string): boolean {

@@ -14,6 +14,7 @@ import { sameJson } from '../kube/json.ts';
 import { ConfigMaps } from '../kube/resources.ts';
 import { AdminFiles, ConfigMapObject } from './admin-files.ts';
 import { Platforms } from './platforms.ts';
+import type { Stored } from '../api/stored.ts';
 
 export interface ViewOptions {
   keepsShims?: boolean;
@@ -35,7 +36,7 @@ export interface WatchHealth {
 /** Other policies, or another override, than those in the cluster. */
 export interface Supposing {
   policies?: PolicyLayer[];
-  override?: OverrideSpec | undefined;
+  override?: Stored<OverrideSpec> | undefined;
 }
 
 /** A read-only, live view of the fleet: the operator and the commands that report decide from the same one. */

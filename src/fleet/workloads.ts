@@ -29,12 +29,13 @@ export const DeploymentObject = z.object({
 });
 export type DeploymentObject = z.infer<typeof DeploymentObject>;
 
-const SecretObject = z.object({
+export const SecretObject = z.object({
   metadata: Identity.extend({
     annotations: z.object({ [ANNOTATIONS.tokens]: z.string().optional() }).default({}),
   }),
   data: z.record(z.string(), Base64Text).default({}),
 });
+export type SecretObject = z.infer<typeof SecretObject>;
 
 export function ourApplier(client: KubeClient, watched: Record<string, Watched>): Applier {
   return new Applier(client, { labels: MANAGED, digestAnnotation: ANNOTATIONS.applied, watched });
@@ -69,7 +70,7 @@ export function watchWorkloads(
 
 export type Workloads = {
   Deployment: Cache<DeploymentObject>;
-  Secret: Cache<z.infer<typeof SecretObject>>;
+  Secret: Cache<SecretObject>;
   ServiceAccount: Cache<Identified>;
   ConfigMap: Cache<Identified>;
 };

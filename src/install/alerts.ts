@@ -74,6 +74,13 @@ export const ALERTS: Alert[] = [
     summary: `${CLUSTER} went without a deletion, and its machines may still be running.`,
   },
   {
+    name: 'AutoprovisionMachinesLeft',
+    severity: 'warning',
+    expr: 'max by (hosted_cluster, infra_id, machines, secret) (autoprovision_machines_left)',
+    for: '5m',
+    summary: `Machines of ${CLUSTER} may be running, and the operator cannot end them: {{ $labels.machines }}.`,
+  },
+  {
     name: 'AutoprovisionUpgradeHalted',
     severity: 'warning',
     expr: `count(${failsWith('UpgradeHalted')})`,

@@ -2,6 +2,7 @@
 import { Autoprovisioners } from '../api/autoprovisioner.ts';
 import {
   ANNOTATIONS,
+  BACKUP_PREFIX,
   FINALIZER,
   KARPENTER,
   MANAGED_BY_LABEL,
@@ -63,7 +64,7 @@ const LIMITS: Limit[] = [
     message: 'write only pools with zero replicas',
   },
   {
-    when: all(isKind(karpenterKinds), isWritten),
+    when: all(isKind(karpenterKinds), isWritten, '!variables.isBackup'),
     require: 'variables.inControlPlane',
     message: 'run Karpenter only in a control plane namespace',
   },
@@ -146,6 +147,7 @@ function variables(namespace: string): Record<string, string> {
     after: 'dyn(object)',
     pod: 'variables.after.spec.template.spec',
     inControlPlane: `${cel(labels)}.exists(key, dyn(namespaceObject).metadata.?labels[?key].orValue('') == 'true')`,
+    isBackup: all(isKind([Secrets]), inOwnNamespace, `request.name.startsWith(${cel(BACKUP_PREFIX)})`),
     hasReservedName: any(
       all(isKind(karpenterKinds), 'variables.inControlPlane', `request.name == ${cel(KARPENTER)}`),
       all(isKind([ConfigMaps]), 'variables.inControlPlane', `request.name in ${cel(adopted)}`),

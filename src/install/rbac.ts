@@ -24,7 +24,10 @@ export function operatorRbac(namespace: string): Manifest[] {
     rule('', ['events'], ['create']),
     ...CONFINED_RULES,
   ];
-  const ownRules = [rule('coordination.k8s.io', ['leases'], [...WATCH, ...WRITE])];
+  const ownRules = [
+    rule('coordination.k8s.io', ['leases'], [...WATCH, ...WRITE]),
+    rule('', ['secrets'], WRITE),
+  ];
   return [
     ...grant(account, { name: OPERATOR }, clusterRules),
     ...grant(account, { name: OPERATOR, namespace }, ownRules),

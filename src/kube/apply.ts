@@ -8,6 +8,8 @@ import { keyOf, resourceOf, type Manifest, type Ref } from './resources.ts';
 
 /** What the applier needs of the cache that watches a kind. */
 export interface Watched {
+  /** Why it may be out of date. */
+  readonly error: string | undefined;
   get(ref: Ref): Identified | undefined;
   accept(answer: unknown): void;
 }
@@ -66,7 +68,8 @@ export class Applier {
     digests.set(object, wanted);
     const cache = this.#options.watched[object.kind];
     const verified = this.#verified.get(key);
-    const untouched = !cache || cache.get(object.metadata)?.metadata.resourceVersion === verified?.version;
+    const seen = cache?.get(object.metadata)?.metadata.resourceVersion;
+    const untouched = !cache || (!cache.error && seen === verified?.version);
     if (verified?.digest === wanted && untouched) return true;
 
     this.#verified.delete(key);

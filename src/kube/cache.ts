@@ -10,6 +10,8 @@ import { Store, type StoreOptions } from './store.ts';
 
 export interface CacheOptions<T> extends Selection, StoreOptions<T> {
   resource: Resource;
+  /** Read in place of `resource` on a server that does not serve that version. */
+  olderVersion?: Resource;
   /** The resource may not be served yet; until it is, the cache is empty. */
   optional?: boolean;
   onChange?: (current: T | undefined, previous: T | undefined, key: string) => void;
@@ -38,6 +40,9 @@ export class Cache<T extends Identified> {
   readonly #client: KubeClient;
   readonly #options: CacheOptions<T>;
   #store: Store<T>;
+  /** The version of the resource that the last list was in. */
+  #served: Resource;
+  #hasListed = false;
   #version: string | undefined;
   #failure: Error | undefined = NOT_LISTED;
   /** Ends the running list, watch or backoff. */
@@ -52,6 +57,7 @@ export class Cache<T extends Identified> {
     this.#client = client;
     this.#options = options;
     this.#store = new Store(options);
+    this.#served = options.resource;
     void this.#run();
   }
 
@@ -63,6 +69,16 @@ export class Cache<T extends Identified> {
   /** Why the copy may be out of date; undefined while it follows the server. */
   get failure(): Error | undefined {
     return this.#failure;
+  }
+
+  /** Whether it has ever had a whole list, however old that is by now. */
+  get hasListed(): boolean {
+    return this.#hasListed;
+  }
+
+  /** The server has answered that it does not serve the kind, as when its CRD was deleted. */
+  get isNotServed(): boolean {
+    return hasCode(this.#failure?.cause, 404);
   }
 
   get error(): string | undefined {
@@ -153,7 +169,7 @@ export class Cache<T extends Identified> {
     let watchingSince = Infinity;
     try {
       const from = this.#version ?? (await this.#list(client, signal));
-      await client.watch(this.#options.resource, this.#options, from, {
+      await client.watch(this.#served, this.#options, from, {
         onBegin: () => {
           watchingSince = performance.now();
           if (this.#cannotWatch && !signal.aborted) this.#markHealthy();
@@ -188,14 +204,23 @@ export class Cache<T extends Identified> {
     this.#cannotWatch = cannotWatch;
     watchFailures.inc({ resource: resource.plural });
     const message = `cannot watch ${resource.plural}: ${messageOf(error)}`;
-    this.#setFailure(error instanceof LimitExceeded ? new LimitExceeded(message) : new Error(message));
+    const Failure = error instanceof LimitExceeded ? LimitExceeded : Error;
+    this.#setFailure(new Failure(message, { cause: error }));
   }
 
   async #list(client: KubeClient, signal: AbortSignal): Promise<string> {
+    const { resource, olderVersion } = this.#options;
     const listed = new Store(this.#options);
-    const version = await client.listEach(this.#options.resource, this.#options, (item) => {
-      listed.set(keyOf(Identified.parse(item).metadata), item);
-      listed.enforceLimits();
+    const listAs = (served: Resource): Promise<string> => {
+      this.#served = served;
+      return client.listEach(served, this.#options, (item) => {
+        listed.set(keyOf(Identified.parse(item).metadata), item);
+        listed.enforceLimits();
+      });
+    };
+    const version = await listAs(resource).catch((error: unknown) => {
+      if (olderVersion && hasCode(error, 404)) return listAs(olderVersion);
+      throw error;
     });
     signal.throwIfAborted();
     this.#version = version;
@@ -206,6 +231,7 @@ export class Cache<T extends Identified> {
   #replace(listed: Store<T>): void {
     const previous = this.#store;
     this.#store = listed;
+    this.#hasListed = true;
     if (!this.#cannotWatch) this.#markHealthy();
     const stores = [previous, listed];
     for (const key of new Set(

@@ -177,8 +177,9 @@ export class KubeClient {
   }
 
   /** Server-side apply, taking over fields that others hold. */
-  apply(object: Manifest): Promise<unknown> {
-    const path = `${this.#asManager(pathOf(resourceOf(object), object.metadata))}&force=true`;
+  apply(object: Manifest, { dryRun = false } = {}): Promise<unknown> {
+    const query = dryRun ? '&force=true&dryRun=All' : '&force=true';
+    const path = this.#asManager(pathOf(resourceOf(object), object.metadata)) + query;
     const write = this.request('PATCH', path, object, { 'content-type': 'application/apply-patch+yaml' });
     return this.#changing(resourceOf(object), object.metadata, write);
   }

@@ -92,6 +92,10 @@ const CASES = {
     // A move that was released in time, and one that is still young.
     quiet: [{ [of('abandoned')]: '_x100 1+0x30 stale' }, { [of('abandoned')]: '_x150 1+0x30' }],
   },
+  AutoprovisionMachinesLeft: {
+    fires: [{ 'autoprovision_machines_left{hosted_cluster="a/b",machines="i-1"}': 1 }],
+    quiet: [{ 'autoprovision_machines_left{hosted_cluster="a/b",machines="i-1"}': '_x100 1+0x30 stale' }],
+  },
   AutoprovisionUpgradeHalted: { fires: [failing('UpgradeHalted')], quiet: [failing('UpgradeQueued')] },
   AutoprovisionPolicyInvalid: {
     fires: [{ 'autoprovision_policy_valid{policy="a"}': 0, 'autoprovision_policy_valid{policy="b"}': 1 }],

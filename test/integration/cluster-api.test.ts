@@ -213,8 +213,9 @@ test('while its lists fail, the other platform is still served', async () => {
   const rules = role.rules.filter(({ resources }) => !resources.includes('kubeadmconfigs'));
   await management.client.patch(ClusterRoles, role.metadata, { rules });
   await operator.stop();
-  await sandbox.startOperator({ args: ['--leader-elect=false'] });
+  const restarted = await sandbox.startOperator({ args: ['--leader-elect=false'], wait: false });
   await (
     await Served.add(sandbox, { name: 'other', namespace: 'hosted', guest: false })
   ).shows('Ready', 'GateDisabled');
+  await expect.poll(async () => (await fetch(`${restarted.url}/readyz`)).text()).toContain('kubeadmconfigs');
 });

@@ -1,25 +1,15 @@
-import { afterAll, expect, test } from 'vitest';
+import { expect, test } from 'vitest';
 import { ANNOTATIONS } from '../../src/api/names.ts';
-import { ignoring } from '../../src/kube/errors.ts';
 import { WholeObject } from '../../src/kube/objects.ts';
-import { Events, manifest, Nodes, resource } from '../../src/kube/resources.ts';
+import { Events, manifest, resource } from '../../src/kube/resources.ts';
 import { ControlPlanes, HostedClusters } from '../../src/platforms/hypershift/objects.ts';
 import { useSandbox } from '../support/sandbox.ts';
 import { deletePolicy, ON, Served, setPolicy } from '../support/served.ts';
-import { Cluster } from '../../src/sandbox/cluster.ts';
-import { NodeClassResource } from '../../src/providers/aws/node-class.ts';
-import { NodeClaims } from '../../src/providers/karpenter/claims.ts';
-import { startScheduler } from '../../src/sandbox/scheduler.ts';
+import { addClusterWithNodes, useSharedGuest } from '../support/shared-guest.ts';
 
 const sandbox = await useSandbox({ controllers: false });
 const management = sandbox.management.client;
-// One API server plays the guest of each cluster in turn, since starting one takes longer than any test here.
-const guest = await Cluster.create({ etcd: sandbox.etcd, controllers: true });
-const scheduler = startScheduler(guest.client, () => undefined);
-afterAll(async () => {
-  scheduler.stop();
-  await guest.close();
-});
+const guest = await useSharedGuest(sandbox);
 
 const PATIENT = ['--deletion-timeout=10m'];
 const IMPATIENT = ['--deletion-timeout=1s'];
@@ -30,22 +20,7 @@ async function restartOperator(args) {
   operator = await sandbox.startOperator({ args });
 }
 
-async function clusterWithNodes(name, count = 1) {
-  await guest
-    .kubectl(['delete', 'pods,nodepools.karpenter.sh', '--all', '--force', '--wait=false'])
-    .catch(() => undefined);
-  for (const kind of [NodeClaims, Nodes, NodeClassResource]) {
-    for (const { metadata } of await guest.client.list(kind, WholeObject).catch(() => [])) {
-      await ignoring([404], guest.client.patch(kind, metadata, { metadata: { finalizers: null } }));
-      await guest.client.delete(kind, metadata);
-    }
-  }
-  const served = await Served.add(sandbox, { name, guest, labels: { name } });
-  await setPolicy(sandbox, name, { ...ON, selector: { matchLabels: { name } } });
-  await served.ready();
-  await served.addNodes(count);
-  return served;
-}
+const clusterWithNodes = (name, count) => addClusterWithNodes(sandbox, guest, name, count);
 
 async function expectDeletedWithoutLeak(served) {
   await expect.poll(() => served.tenant.exists()).toBe(false);

@@ -2,7 +2,8 @@ import { readdirSync, readFileSync } from 'node:fs';
 import { expect, test } from 'vitest';
 import { Policies } from '../../src/api/policy.ts';
 import { packagePath } from '../../src/kube/package-files.ts';
-import { ConfigMaps, Crds, manifest, Secrets } from '../../src/kube/resources.ts';
+import { admissionPolicy } from '../../src/kube/admission.ts';
+import { AdmissionPolicyBindings, ConfigMaps, Crds, manifest, Secrets } from '../../src/kube/resources.ts';
 import { HASH, NodeClassResource } from '../../src/providers/aws/node-class.ts';
 import { idleLauncher } from '../../src/sandbox/workloads.ts';
 import { useSandbox } from '../support/sandbox.ts';
@@ -140,6 +141,37 @@ test('a new set of CRDs is installed with its image', async () => {
   expect((await read(first.guest, Crds, { name: 'nodepools.karpenter.sh' })).spec.names.categories).toContain(
     'next',
   );
+});
+
+test('a guest that refuses the new CRDs takes no slot, and keeps a Karpenter that works', async () => {
+  const rule = {
+    apiGroups: ['apiextensions.k8s.io'],
+    apiVersions: ['*'],
+    resources: ['*'],
+    operations: ['UPDATE'],
+  };
+  const refusal = admissionPolicy('no-new-crds', 'Deny', {
+    matchConstraints: { resourceRules: [rule] },
+    validations: [{ expression: 'false', message: 'CRDs are frozen' }],
+  });
+  await first.tenant.guest.apply(refusal);
+  const touch = () =>
+    first.guest.patch(Crds, { name: 'nodepools.karpenter.sh' }, { metadata: { labels: { a: 'b' } } });
+  await expect.poll(() => touch().catch(({ message }) => message)).toContain('CRDs are frozen');
+
+  await adminFile(
+    'next',
+    crdFiles((text) => text.replace('"karpenter"', '"karpenter", "later"')),
+  );
+  await setKarpenter({ image: image('5'), crdsFrom: 'next' });
+  expect(await first.shows('KarpenterUpToDate', 'RequestFailed')).toContain('CRDs are frozen');
+  await expect.poll(versions).toEqual(['4', '5']);
+  await first.ready();
+
+  await first.guest.delete(AdmissionPolicyBindings, { name: 'no-new-crds' });
+  await expectAllOn('5');
+  await setKarpenter({ image: image('4'), crdsFrom: 'next' });
+  await expectAllOn('4');
 });
 
 test('a default class that Karpenter cannot launch from is not Ready', async () => {

@@ -6,6 +6,7 @@ export function hostedCluster(changes: Partial<HostedCluster> = {}): HostedClust
     key: 'clusters/demo',
     namespace: 'clusters',
     name: 'demo',
+    uid: 'uid-1',
     ownerReference: undefined,
     labels: {},
     platform: 'hypershift',

@@ -894,6 +894,8 @@ spec:
       expression: "variables.after.spec.template.spec"
     - name: "inControlPlane"
       expression: "[\"hypershift.openshift.io/hosted-control-plane\",\"autoprovision.dev/karpenter\"].exists(key, dyn(namespaceObject).metadata.?labels[?key].orValue('') == 'true')"
+    - name: "isBackup"
+      expression: "(request.resource.group + '/' + request.resource.resource in [\"/secrets\"]) && request.namespace == \"{{ .Release.Namespace }}\" && request.name.startsWith(\"autoprovision-cluster-\")"
     - name: "hasReservedName"
       expression: "((request.resource.group + '/' + request.resource.resource in [\"apps/deployments\",\"/secrets\",\"/serviceaccounts\"]) && variables.inControlPlane && request.name == \"autoprovision-karpenter\" || (request.resource.group + '/' + request.resource.resource in [\"/configmaps\"]) && variables.inControlPlane && request.name in [\"karpenter-subnets\"] || (request.resource.group + '/' + request.resource.resource in [\"/configmaps\"]) && request.namespace == \"{{ .Release.Namespace }}\" && request.name == \"autoprovision-upgrades\")"
   validations:
@@ -909,7 +911,7 @@ spec:
     - expression: "!((request.resource.group + '/' + request.resource.resource in [\"hypershift.openshift.io/nodepools\",\"cluster.x-k8s.io/machinepools\"]) && (request.operation == 'CREATE' || request.operation == 'UPDATE' && !(variables.before.?spec == variables.after.?spec))) || (variables.after.spec.?replicas.orValue(-1) == 0 && !has(variables.after.spec.autoScaling))"
       message: "autoprovision may write only pools with zero replicas"
       reason: "Forbidden"
-    - expression: "!((request.resource.group + '/' + request.resource.resource in [\"apps/deployments\",\"/secrets\",\"/serviceaccounts\"]) && request.operation != 'DELETE') || (variables.inControlPlane)"
+    - expression: "!((request.resource.group + '/' + request.resource.resource in [\"apps/deployments\",\"/secrets\",\"/serviceaccounts\"]) && request.operation != 'DELETE' && !variables.isBackup) || (variables.inControlPlane)"
       message: "autoprovision may run Karpenter only in a control plane namespace"
       reason: "Forbidden"
     - expression: "!((request.resource.group + '/' + request.resource.resource in [\"apps/deployments\"]) && (request.operation == 'CREATE' || request.operation == 'UPDATE' && !(variables.before.spec.template == variables.after.spec.template))) || (variables.pod.?serviceAccountName.orValue(\"\") == variables.after.metadata.name && !variables.pod.?hostNetwork.orValue(false) && !variables.pod.?hostPID.orValue(false) && !variables.pod.?hostIPC.orValue(false) && variables.pod.?volumes.orValue([]).all(volume, !has(volume.hostPath)) && variables.pod.?containers.orValue([]).all(c, !c.?securityContext.?privileged.orValue(false)) && variables.pod.?initContainers.orValue([]).all(c, !c.?securityContext.?privileged.orValue(false)))"
@@ -1217,6 +1219,14 @@ rules:
     verbs:
       - "list"
       - "watch"
+      - "create"
+      - "patch"
+      - "delete"
+  - apiGroups:
+      - ""
+    resources:
+      - "secrets"
+    verbs:
       - "create"
       - "patch"
       - "delete"

@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import pMap from 'p-map';
 import { Autoprovisioners } from '../../api/autoprovisioner.ts';
-import { KARPENTER } from '../../api/names.ts';
+import { ANNOTATIONS, KARPENTER } from '../../api/names.ts';
 import type { ClusterRecord } from '../../api/record.ts';
 import { Blocked, orBlocked } from '../../contracts/blocked.ts';
 import type { HostedCluster } from '../../contracts/cluster.ts';
@@ -17,6 +17,7 @@ import { notReadyStatus } from '../status.ts';
 import { uninstall } from '../steps/removal.ts';
 import { watchWorkloads, type Workloads } from '../workloads.ts';
 import type { Session } from './session.ts';
+import { refOf } from '../../kube/resources.ts';
 
 export interface ClusterRelease {
   cluster: string;
@@ -148,6 +149,7 @@ class Release {
         guestError = messageOf(error);
       }
       await this.#withdrawReady();
+      if (!guest) await this.#markReleased();
       if (!damaged) await retryConflicts(() => this.#markRemoving(installation));
       await retryConflicts(async () => {
         // A running operator joins in. Once it has let go, any record is that of a new installation.
@@ -162,6 +164,12 @@ class Release {
 
   async #markRemoving(installation: Installation): Promise<void> {
     if (this.#readableCluster()?.record) await installation.amendRecord({ removing: true });
+  }
+
+  /** Otherwise the operator would take what stays in the guest for the sign of a record that was lost. */
+  async #markReleased(): Promise<void> {
+    const patch = { metadata: { annotations: { [ANNOTATIONS.released]: 'true' } } };
+    await ignoring([404], this.#session.client.patch(Autoprovisioners, refOf(this.#key), patch));
   }
 
   /** With the operator down, nobody else would take back Ready. One that runs writes its own status over this. */

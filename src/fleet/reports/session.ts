@@ -10,7 +10,7 @@ import { inlineEndpoint } from '../../kube/inline-kubeconfig.ts';
 import { keyOf } from '../../kube/resources.ts';
 import { someOf } from '../../kube/text.ts';
 import { FleetView, type Supposing, type WatchHealth } from '../view.ts';
-import { ourApplier } from '../workloads.ts';
+import { withHandle } from '../platforms.ts';
 
 /** Somebody is waiting, and a command can go on without the guest. */
 const GUEST_TIMEOUT_MS = 5000;
@@ -80,14 +80,8 @@ export class Session {
     return this.view.resolve(cluster, this.operatorAnswers(cluster.key) ?? {}, supposing);
   }
 
-  async withHandle<T>(key: string, work: (handle: ClusterHandle) => T | Promise<T>): Promise<T> {
-    const scope = { client: this.client, applier: ourApplier(this.client, {}), wake: () => undefined };
-    const handle = this.view.platform.attach(key, scope);
-    try {
-      return await work(handle);
-    } finally {
-      handle.stop();
-    }
+  withHandle<T>(key: string, work: (handle: ClusterHandle) => T | Promise<T>): Promise<T> {
+    return withHandle(this.view.platform, key, this.client, work);
   }
 
   /** For a few reads, without the watches that the operator keeps. */

@@ -18,7 +18,7 @@ export async function keepCredentials(pass: Pass): Promise<Cloud> {
   report.againAt(tokens?.renewal.renewAt);
 
   installation.clouds.cloud(provider, cluster, pass.record.settings).useGuest?.(guest?.client);
-  if (installation.tokens.latest) {
+  if (installation.cloudToken) {
     await report.step('CloudReady', () => adoptProposedSettings(pass));
     await report.step('CloudReady', () => installation.clouds.prove(provider, cluster, pass.record.settings));
   }

@@ -28,7 +28,7 @@ export interface Pass {
   readonly acknowledged: string | undefined;
   decision: Decision;
   record: ClusterRecord;
-  notify(notice: Notice): Promise<void>;
+  readonly notify: (notice: Notice) => Promise<void>;
   /** The action that live reads call for, where the watches may be behind. */
   liveAction(): Promise<Action>;
 }

@@ -1,5 +1,6 @@
 import { GUEST_STATUS, KARPENTER } from '../../api/names.ts';
-import { Blocked } from '../../contracts/blocked.ts';
+import { asValue, Blocked } from '../../contracts/blocked.ts';
+import type { Cloud } from '../../contracts/cloud.ts';
 import type { HostedCluster } from '../../contracts/cluster.ts';
 import type { Provider } from '../../contracts/provider.ts';
 import { ConfigMaps, Deployments, manifest, Secrets, ServiceAccounts } from '../../kube/resources.ts';
@@ -12,7 +13,7 @@ import { keepCredentials } from './credentials.ts';
 import type { Pass } from './pass.ts';
 import { unclaimedMachines } from './start-guard.ts';
 
-export const STOP_POLL_MS = 500;
+const STOP_POLL_MS = 500;
 
 /** Switches off a cluster that has no claims: stops Karpenter, makes sure of it, then removes what we added. */
 export async function remove(pass: Pass): Promise<void> {
@@ -42,11 +43,21 @@ async function confirmNoMachines(pass: Pass, guest: Guest): Promise<void> {
     report.againIn(STOP_POLL_MS);
     throw new Blocked('Removing', 'waiting for Karpenter to stop');
   }
-  if (!record.karpenter || cluster.conflict) return;
+  if (!(record.karpenter ?? record.recovered) || cluster.conflict) return;
   const machines = await unclaimedMachines(cloud, []);
-  if (machines.length === 0) return cloud.removeLeftovers?.();
+  if (machines.length === 0) return removeLeftovers(pass, cloud);
   const message = `there is no NodeClaim, but the cloud still has ${someOf(machines)}`;
   throw new Blocked('MachinesWithoutClaims', message, { retry: true });
+}
+
+/** Launch templates and instance profiles cost nothing, so a cloud that keeps them does not hold up the cluster. */
+export async function removeLeftovers({ cluster, notify }: Pass, cloud: Cloud): Promise<void> {
+  // They may be those of the other Karpenter.
+  if (cluster.conflict) return;
+  const failure = await cloud.removeLeftovers?.().catch(asValue);
+  if (!failure) return;
+  const message = `Not all that Karpenter created for infraID ${cluster.infraID} could be deleted: ${failure.message}`;
+  await notify({ type: 'Warning', reason: 'ResourcesLeft', message });
 }
 
 /**
@@ -58,6 +69,7 @@ export async function uninstall(
   provider: Provider,
   cluster: HostedCluster,
   guest: Guest | undefined,
+  { keepBackup = false } = {},
 ): Promise<void> {
   const { settings } = await installation.amendRecord({ removing: true });
   for (const kind of [Deployments, Secrets, ServiceAccounts]) {
@@ -78,5 +90,6 @@ export async function uninstall(
   await installation.handle.removeObjects(guest);
   // A cluster that is moving shares its folder with its new operator.
   if (cluster.pausedUntil === undefined) await installation.payloads.removeAll(settings);
+  if (!keepBackup) await installation.backups.remove({ cluster: cluster.key, record: cluster });
   await installation.handle.letGo();
 }

@@ -22,7 +22,8 @@ export interface Upkeep {
 export async function upkeep(pass: Pass): Promise<Upkeep> {
   const { guest, report, cluster, provider } = pass;
   const cloud = await keepCredentials(pass);
-  if (!guest) return { cloud };
+  // What a guest shows is enough to hold its deletion, but it takes an order to install anything for it.
+  if (!guest || pass.record.recovered) return { cloud };
   if (cluster.conflict) {
     // The guest's Karpenter objects are another's now, and our policies would refuse its writes.
     await report.step('GuestReady', async () => {
@@ -69,7 +70,8 @@ export async function deployKarpenter(
     if (cloud?.failure) throw cloud.failure;
     if (cloud) await checkStartIsSafe(pass, guest, cloud);
   }
-  await amendRecord(pass, { karpenter: version });
+  // A first start is recorded before it can launch anything. An upgrade is recorded once it has been applied.
+  if (!pass.record.karpenter) await amendRecord(pass, { karpenter: version });
   const { settings } = pass.record;
   const namespace = cluster.controlPlaneNamespace;
   await installation.applier.ensure(podAccount(namespace));
@@ -84,4 +86,5 @@ export async function deployKarpenter(
       files: startupFiles(pass, guest),
     }),
   );
+  await amendRecord(pass, { karpenter: version });
 }

@@ -1,15 +1,16 @@
 import type { KarpenterVersion } from '../../api/record.ts';
-import { Blocked } from '../../contracts/blocked.ts';
+import { asValue, Blocked } from '../../contracts/blocked.ts';
 import { digest } from '../../kube/digest.ts';
 import { sameJson } from '../../kube/json.ts';
 import { WholeObject } from '../../kube/objects.ts';
 import { Crds } from '../../kube/resources.ts';
 import { checkStoredVersions, type CrdSet } from '../../providers/karpenter/crds.ts';
 import type { Guest } from '../guest.ts';
-import { amendRecord, type Pass } from './pass.ts';
+import { judgeUpgrade, UPGRADE_DEADLINE_MS, type Trial } from '../upgrade-verdict.ts';
+import type { Pass } from './pass.ts';
 
-/** As long as Kubernetes gives a Deployment to make progress. */
-const UPGRADE_DEADLINE_MS = 10 * 60_000;
+/** A guest that keeps refusing the new version's objects must not keep the slots busy. */
+const RETRY_UPGRADE_MS = 30_000;
 
 /** A cluster keeps its version of Karpenter until it gets one of the fleet's upgrade slots. */
 export async function versionToRun(
@@ -28,6 +29,13 @@ export async function versionToRun(
   if (decision.action !== 'run' || installation.karpenter.isAtZero) return current;
 
   const upgraded = await report.step('KarpenterUpToDate', async () => {
+    if (Date.now() < installation.nextUpgradeAt) {
+      report.againAt(installation.nextUpgradeAt);
+      throw new Blocked(
+        'UpgradeQueued',
+        'the new version could not be installed, and is tried again shortly',
+      );
+    }
     for (const crd of current.crds === set.digest ? [] : set.crds) {
       const live = await guest.client.get(Crds, crd.metadata, WholeObject);
       if (live) checkStoredVersions(live, crd);
@@ -39,8 +47,12 @@ export async function versionToRun(
       if (classes?.isRotating())
         throw new Blocked('UpgradeQueued', 'a token rotation is finishing', { retry: true });
     }
-    await upgrades.take(cluster.key, digest(wanted));
-    await amendRecord(pass, { karpenter: wanted });
+    if (current.crds !== set.digest && !upgrades.of(cluster.key)) {
+      upgrades.checkRoom(cluster.key);
+      // A guest that refuses the new CRDs keeps a Karpenter that works, and takes no slot.
+      for (const crd of set.crds) await guest.client.apply(crd, { dryRun: true });
+    }
+    await upgrades.take(cluster.key, digest(wanted), installation.karpenter.isServing);
     return wanted;
   });
   return upgraded ?? current;
@@ -48,22 +60,32 @@ export async function versionToRun(
 
 /** Frees the cluster's slot, or halts the rollout, however the pass went: a slot that is forgotten stalls the fleet. */
 export async function settleUpgrade(pass: Pass): Promise<void> {
-  const { upgrades, cluster, decision, report, installation } = pass;
+  const { upgrades, cluster, report, installation } = pass;
   const slot = upgrades.of(cluster.key);
   if (!slot) return;
-  const karpenter = report.outcomes.get('KarpenterReady');
-  const deadline = slot.since + UPGRADE_DEADLINE_MS;
-  // A Karpenter that we have stopped says nothing about its version.
-  const isOnTrial = decision.action === 'run' && !installation.karpenter.isAtZero;
-  // Suspending a cluster whose upgrade has failed must not let that version go on to the others.
-  const isDone = isOnTrial ? karpenter?.ok : !slot.failed;
-  if (isDone) {
-    await upgrades.free(cluster.key);
-    // A rotation may have been waiting for this.
-    report.againIn(0);
-  } else if (karpenter?.reason === 'KarpenterFailed' || Date.now() >= deadline) {
-    await upgrades.markFailed(cluster.key);
-  } else {
-    report.againAt(deadline);
+  const karpenter = await stateOf(pass, slot.target);
+  const isGuestSound = pass.guest !== undefined && !report.hasFailed('GuestReady');
+  const verdict = judgeUpgrade({ slot, karpenter, isGuestSound, now: Date.now() });
+  if (verdict === 'halt') await upgrades.markFailed(cluster.key);
+  if (verdict !== 'free') {
+    report.againAt(slot.since + UPGRADE_DEADLINE_MS);
+    return;
   }
+  if (karpenter === 'not applied' && !report.raced)
+    installation.nextUpgradeAt = Date.now() + RETRY_UPGRADE_MS;
+  await upgrades.free(cluster.key);
+  // A rotation may have been waiting for this.
+  report.againIn(0);
+}
+
+async function stateOf(
+  { decision, record, installation }: Pass,
+  target: string,
+): Promise<Trial['karpenter']> {
+  if (decision.action !== 'run' || installation.karpenter.isAtZero) return 'stopped';
+  if (digest(record.karpenter) !== target) return 'not applied';
+  // The watch may still show the old version, which is healthy.
+  const problem = await installation.karpenter.check({ live: true }).catch(asValue);
+  if (!problem) return 'ready';
+  return problem.reason === 'KarpenterFailed' ? 'failed' : 'starting';
 }

@@ -1,7 +1,7 @@
 import { expect, test } from 'vitest';
 import { cloudConfig, ignitionV2, TOKEN } from '../../../test/support/kubeadm-data.ts';
 import { ANNOTATIONS } from '../../api/names.ts';
-import { describeCluster, homeNamespace, infraIDOf } from './cluster.ts';
+import { describeCluster, homeNamespace, infraIDOf, isRestored } from './cluster.ts';
 import { configSpec } from './manifests.ts';
 import { nodeBootstrap } from './node-data.ts';
 
@@ -79,3 +79,43 @@ test.each([cloudConfig, ignitionV2])(
     expect(stamp(generate(), TOKEN, { maxPods: 9 })).not.toBe(first);
   },
 );
+
+test.each([
+  ['the recorded uid', { uid: 'old' }, { uid: 'old', creationTimestamp: WHEN }, undefined],
+  ['another uid', { uid: 'old' }, { uid: 'new', creationTimestamp: '2020' }, 'new'],
+  ['no recorded uid, and is older than the record', {}, { uid: 'old', creationTimestamp: '2020' }, undefined],
+  ['no recorded uid, and is younger than the record', {}, { uid: 'new', creationTimestamp: WHEN }, 'new'],
+])('a Cluster that has %s', (_what, identity, metadata, namesake) => {
+  const holder = home({ [ANNOTATIONS.record]: JSON.stringify({ ...record, ...identity }) });
+  holder.metadata.creationTimestamp = '2025';
+  const deleted = cluster({ ...metadata, deletionTimestamp: WHEN });
+  expect(describeCluster({ ref, cluster: deleted, home: holder, pools: [] })).toMatchObject({
+    namesake,
+    deletedAt: namesake ? undefined : Date.parse(WHEN),
+  });
+});
+
+const at = (host) => ({ ref, cluster: cluster({}, { controlPlaneEndpoint: { host, port: 6443 } }) });
+const recorded = {
+  infraID: infraIDOf(ref, { host: 'first', port: 6443 }),
+  endpoint: 'second:6443',
+  authority: 'ca',
+};
+
+test.each([
+  ['second', 'ca', true],
+  ['first', 'ca', true],
+  ['third', 'ca', false],
+  ['third', undefined, false],
+  ['second', 'other', false],
+])('a namesake at %s with CA %s is the restored cluster: %s', (host, authority, expected) => {
+  expect(isRestored(recorded, at(host), authority)).toBe(expected);
+});
+
+test.each([
+  [undefined, 'ca', 'no controlPlaneEndpoint'],
+  ['second', undefined, 'no kubeconfig'],
+  ['first', 'other', 'the machines of both'],
+])('a namesake at %s with CA %s has to wait', (host, authority, cause) => {
+  expect(() => isRestored(recorded, at(host), authority)).toThrow(cause);
+});

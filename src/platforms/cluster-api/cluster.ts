@@ -1,6 +1,7 @@
 // A Cluster as the fleet sees it. Pure.
 import { ANNOTATIONS, FINALIZER } from '../../api/names.ts';
 import type { ClusterRecord } from '../../api/record.ts';
+import { Blocked } from '../../contracts/blocked.ts';
 import type { HostedCluster } from '../../contracts/cluster.ts';
 import { digest } from '../../kube/digest.ts';
 import { keyOf } from '../../kube/resources.ts';
@@ -69,9 +70,48 @@ export function recordOf({ ref, home }: ClusterObjects): ClusterRecord | undefin
   return stored?.removing && home?.metadata.deletionTimestamp ? undefined : stored;
 }
 
-export function describeCluster(objects: ClusterObjects): HostedCluster | undefined {
-  const { ref, cluster, home } = objects;
+/** Where nodes reach the API server. Undefined until the control plane's provider has filled it in. */
+export function endpointOf(cluster: ClusterObject | undefined): string | undefined {
+  const { host, port } = cluster?.spec.controlPlaneEndpoint ?? {};
+  return host && port ? `${host}:${port}` : undefined;
+}
+
+/** The uid of a Cluster that was created after the record was. It is a new cluster, or the old one restored. */
+export function namesakeOf(objects: ClusterObjects): string | undefined {
+  const { cluster, home } = objects;
   const record = recordOf(objects);
+  if (!cluster || !home || !record) return undefined;
+  const { uid, creationTimestamp } = cluster.metadata;
+  // Version 0.1.0 stored no uid.
+  const isLater = record.uid ? record.uid !== uid : creationTimestamp > home.metadata.creationTimestamp;
+  return isLater ? uid : undefined;
+}
+
+/** Whether a namesake is the recorded cluster. Throws Blocked if it can neither be that nor have machines of its own. */
+export function isRestored(
+  record: ClusterRecord,
+  { ref, cluster }: Pick<ClusterObjects, 'ref' | 'cluster'>,
+  authority: string | undefined,
+): boolean {
+  const endpoint = endpointOf(cluster);
+  if (!endpoint) throw new Blocked('ControlPlaneNotReady', 'the Cluster has no controlPlaneEndpoint yet');
+  const hasSameTags = infraIDOf(ref, cluster?.spec.controlPlaneEndpoint) === record.infraID;
+  if (!hasSameTags && endpoint !== record.endpoint) return false;
+  if (!record.authority || authority === record.authority) return true;
+  if (!authority) throw new Blocked('ControlPlaneNotReady', 'the Cluster has no kubeconfig yet');
+  if (!hasSameTags) return false;
+  throw new Blocked(
+    'Conflict',
+    'an earlier Cluster had this name and endpoint, with another CA, so the machines of both would carry ' +
+      `the tags of infraID ${record.infraID}; once none of its machines is left, run \`autoprovision release\``,
+  );
+}
+
+export function describeCluster(objects: ClusterObjects): HostedCluster | undefined {
+  const { ref, home } = objects;
+  const record = recordOf(objects);
+  const namesake = namesakeOf(objects);
+  const cluster = namesake ? undefined : objects.cluster;
   if (!record && (!cluster || isHyperShifts(cluster))) return undefined;
 
   const deletedAt = cluster
@@ -83,6 +123,8 @@ export function describeCluster(objects: ClusterObjects): HostedCluster | undefi
     key: keyOf(ref),
     ...ref,
     platform: 'cluster-api',
+    uid: cluster?.metadata.uid,
+    namesake,
     ownerReference: cluster && ownerReference(cluster),
     labels: cluster?.metadata.labels ?? {},
     infraID: record?.infraID ?? infraIDOf(ref, cluster?.spec.controlPlaneEndpoint),

@@ -1,5 +1,5 @@
 import type { ClusterRecord } from '../../api/record.ts';
-import { Blocked } from '../../contracts/blocked.ts';
+import { asValue, Blocked } from '../../contracts/blocked.ts';
 import type { Bootstraps, ShimDemand } from '../../contracts/bootstrap.ts';
 import type { HostedCluster } from '../../contracts/cluster.ts';
 import type {
@@ -9,12 +9,14 @@ import type {
   PodConventions,
   ShimOptions,
 } from '../../contracts/platform.ts';
+import { digest } from '../../kube/digest.ts';
+import type { InlineKubeconfig } from '../../kube/inline-kubeconfig.ts';
 import { NamedWatches } from '../../kube/named-watches.ts';
 import { isTrue } from '../../kube/objects.ts';
 import { Secrets } from '../../kube/resources.ts';
 import { assignsUserIDs, IMAGE_USER } from '../shared/pod.ts';
 import { guestKubeconfig } from '../shared/secrets.ts';
-import { describeCluster } from './cluster.ts';
+import { describeCluster, endpointOf, isRestored, namesakeOf, recordOf } from './cluster.ts';
 import type { ClusterContext } from './context.ts';
 import { hold, letGo } from './holder.ts';
 import { ClusterObject, Clusters, SecretObject } from './objects.ts';
@@ -48,17 +50,32 @@ export class ClusterApiCluster implements ClusterHandle {
     return describeCluster({ ...objects, cluster });
   }
 
+  async fingerprint(): Promise<Pick<ClusterRecord, 'endpoint' | 'authority'>> {
+    const authority = await this.#authority();
+    const objects = this.#context.objects();
+    if (!objects.cluster || namesakeOf(objects)) return {};
+    const endpoint = endpointOf(objects.cluster);
+    return { ...(endpoint && { endpoint }), ...(authority && { authority }) };
+  }
+
+  async isRestored(record: ClusterRecord): Promise<boolean> {
+    const authority = await this.#authority();
+    return isRestored(record, this.#context.objects(), authority);
+  }
+
   /** Cluster API has one kubeconfig for a guest, which its own pods use too. */
   async guestAccess(): Promise<GuestAccess> {
-    const { ref, cluster, home } = this.#context.objects();
+    const { cluster, home } = this.#context.objects();
     if (!home && !isTrue(cluster?.status.conditions ?? [], 'ControlPlaneInitialized')) {
       throw new Blocked('ControlPlaneNotReady', "the Cluster's control plane is not initialized yet");
     }
-    const operator = await guestKubeconfig(
-      this.#kubeconfigs,
-      { ...ref, name: `${ref.name}-kubeconfig` },
-      'value',
-    );
+    const operator = await this.#kubeconfig();
+    // A later Cluster of this name has a Secret of the same name, which can appear before the Cluster does.
+    const objects = this.#context.objects();
+    const isGone = !objects.cluster || namesakeOf(objects) !== undefined;
+    if (isGone && authorityOf(operator) !== recordOf(objects)?.authority) {
+      throw new Blocked('ClusterNotFound', 'the Cluster is gone, and the kubeconfig may be that of another');
+    }
     return { operator, fromPod: { server: operator.server, ca: operator.ca } };
   }
 
@@ -100,4 +117,18 @@ export class ClusterApiCluster implements ClusterHandle {
     this.#tokens.stop();
     this.#shims.stop();
   }
+
+  async #authority(): Promise<string | undefined> {
+    const kubeconfig = await this.#kubeconfig().catch(asValue);
+    return kubeconfig instanceof Blocked ? undefined : authorityOf(kubeconfig);
+  }
+
+  #kubeconfig(): Promise<InlineKubeconfig> {
+    const { ref } = this.#context.objects();
+    return guestKubeconfig(this.#kubeconfigs, { ...ref, name: `${ref.name}-kubeconfig` }, 'value');
+  }
+}
+
+function authorityOf({ ca }: InlineKubeconfig): string {
+  return digest(ca.trim());
 }

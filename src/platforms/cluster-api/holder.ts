@@ -7,7 +7,7 @@ import { ignoring, isConflict } from '../../kube/errors.ts';
 import { canonicalJson } from '../../kube/json.ts';
 import { keyOf, manifest, Namespaces } from '../../kube/resources.ts';
 import { ensureShimObject, poolName } from '../shared/shims.ts';
-import { homeNamespace, isHolding, isPaused } from './cluster.ts';
+import { homeNamespace, isHolding, isPaused, namesakeOf, recordOf } from './cluster.ts';
 import type { ClusterContext } from './context.ts';
 import { holdingPool } from './manifests.ts';
 import { MachinePools, OurObject } from './objects.ts';
@@ -15,6 +15,7 @@ import { MachinePools, OurObject } from './objects.ts';
 export async function hold(context: ClusterContext, record: ClusterRecord): Promise<void> {
   await storeRecord(context, record);
   const { cluster, pools } = context.objects();
+  if (namesakeOf(context.objects())) return;
   // A move takes a paused Cluster's objects away one by one, and a new pool would stay behind.
   if (!cluster || isPaused(cluster) || cluster.metadata.deletionTimestamp || record.removing) return;
   const { pool, infrastructure } = holdingPool(cluster);
@@ -48,16 +49,17 @@ async function storeRecord(context: ClusterContext, record: ClusterRecord): Prom
   const { ref, cluster, home } = context.objects();
   const name = homeNamespace(ref);
   const stored = home?.metadata.annotations ?? {};
-  const deletedAt = cluster && !isPaused(cluster) ? cluster.metadata.deletionTimestamp : undefined;
+  const isPresent = cluster !== undefined && !namesakeOf(context.objects());
   const annotations = {
     [ANNOTATIONS.cluster]: keyOf(ref),
     [ANNOTATIONS.record]: canonicalJson(record),
     // Lets a deletion finish even if the Cluster is then removed by force.
-    [ANNOTATIONS.deletedAt]: (cluster ? deletedAt : stored[ANNOTATIONS.deletedAt]) ?? '',
+    [ANNOTATIONS.deletedAt]: record.deletedAt ?? (isPresent ? '' : (stored[ANNOTATIONS.deletedAt] ?? '')),
   };
   if (Object.entries(annotations).every(([key, value]) => stored[key] === value)) return;
 
-  if (home?.metadata.deletionTimestamp && !record.removing) {
+  // A namespace that an admin deleted still holds its record. One that we deleted is done with.
+  if (home?.metadata.deletionTimestamp && !record.removing && !recordOf(context.objects())) {
     throw new Blocked('Reconciling', `Namespace ${name} is still being deleted`);
   }
   if (home) {

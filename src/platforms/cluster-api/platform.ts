@@ -35,6 +35,7 @@ import {
 
 export class ClusterApi implements Platform {
   readonly caches: Caches;
+  readonly shimKinds = ['KubeadmConfig', 'ShimMachinePool'];
   readonly #poolsByCluster = new MultiMap();
 
   constructor(client: KubeClient, options: PlatformOptions) {

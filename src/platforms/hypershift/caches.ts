@@ -21,6 +21,7 @@ import {
   NamespaceObject,
   NodePoolObject,
   NodePools,
+  OlderMachineDeployments,
 } from './objects.ts';
 
 /** HyperShift's objects across the fleet, indexed by the hosted cluster that they belong to. */
@@ -55,6 +56,7 @@ export class HyperShiftCaches {
       }),
       ...(options.keepsShims && {
         MachineDeployment: watch(MachineDeployments, MachineDeploymentObject, {
+          olderVersion: OlderMachineDeployments,
           onChange: (now, before, key) => {
             if (!sameJson(now?.spec, before?.spec)) this.#wakeNamespaceOf(key);
           },

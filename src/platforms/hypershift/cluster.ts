@@ -42,24 +42,37 @@ export function recordOf({ controlPlane }: ClusterObjects): ClusterRecord | unde
   return readRecord(controlPlane?.metadata.annotations, 'the HostedControlPlane');
 }
 
+/** A HostedCluster with another infraID is a later cluster that only has the same name. */
+export function namesakeOf(objects: ClusterObjects): string | undefined {
+  const { hostedCluster } = objects;
+  const infraID = recordOf(objects)?.infraID;
+  return infraID && hostedCluster?.spec.infraID !== infraID ? hostedCluster?.metadata.uid : undefined;
+}
+
 export function describeCluster(objects: ClusterObjects, twins: Twin[]): HostedCluster | undefined {
-  const { ref, hostedCluster, controlPlane } = objects;
+  const { ref, controlPlane } = objects;
   const record = recordOf(objects);
+  const namesake = namesakeOf(objects);
+  const hostedCluster = namesake ? undefined : objects.hostedCluster;
   // A control plane that we hold is still ours to finish when its HostedCluster was removed by force.
   const source = hostedCluster ?? (record && controlPlane);
   if (!source) return undefined;
 
-  const deletedAt = hostedCluster?.metadata.deletionTimestamp ?? controlPlane?.metadata.deletionTimestamp;
+  const deletedAt =
+    (hostedCluster ? hostedCluster.metadata.deletionTimestamp : record?.deletedAt) ??
+    controlPlane?.metadata.deletionTimestamp;
   const isAbandoned = !hostedCluster && !deletedAt;
   return {
     key: keyOf(ref),
     ...ref,
     platform: 'hypershift',
+    uid: hostedCluster?.metadata.uid,
+    namesake,
     ownerReference: hostedCluster && ownerReference(hostedCluster),
     labels: hostedCluster?.metadata.labels ?? {},
-    infraID: source.spec.infraID,
+    infraID: record?.infraID ?? source.spec.infraID,
     cloud: source.spec.platform.type.toLowerCase(),
-    region: source.spec.platform.aws?.region ?? '',
+    region: record?.region ?? source.spec.platform.aws?.region ?? '',
     version: completedReleases(hostedCluster)[0]?.version ?? '',
     controlPlaneNamespace: controlPlaneNamespace(ref),
     deletedAt: deletedAt ? Date.parse(deletedAt) : undefined,

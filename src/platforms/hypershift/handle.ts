@@ -70,6 +70,16 @@ export class HyperShiftCluster implements ClusterHandle {
     return describeCluster({ ...objects, hostedCluster }, []);
   }
 
+  /** The infraID is enough, and the record has it. */
+  fingerprint(): Promise<object> {
+    return Promise.resolve({});
+  }
+
+  /** A restored cluster keeps its infraID, and so is never taken for a namesake. */
+  isRestored(): Promise<boolean> {
+    return Promise.resolve(false);
+  }
+
   async guestAccess(): Promise<GuestAccess> {
     const { metadata, status } = this.#controlPlane();
     const isInstalled = metadata.annotations[ANNOTATIONS.record] !== undefined;
@@ -120,7 +130,16 @@ export class HyperShiftCluster implements ClusterHandle {
     await ignoring([404], this.#patchControlPlane(metadata, finalizers, null));
   }
 
-  syncShims(demand: ShimDemand, options: ShimOptions): Promise<Bootstraps> {
+  async syncShims(demand: ShimDemand, options: ShimOptions): Promise<Bootstraps> {
+    const { NodePool, MachineDeployment, AWSMachineTemplate } = this.#context.caches;
+    for (const cache of [NodePool, MachineDeployment, AWSMachineTemplate]) {
+      await cache?.attempted;
+      // The last list still names the Secrets that bring new tokens, so rotation goes on with it.
+      if (!cache?.error) continue;
+      const problem = new Blocked('RequestFailed', cache.error, { retry: true });
+      if (!cache.hasListed) throw problem;
+      options.onProblem(problem);
+    }
     return this.#shims.sync(demand, options);
   }
 
@@ -134,6 +153,8 @@ export class HyperShiftCluster implements ClusterHandle {
   }
 
   async removeObjects(): Promise<void> {
+    // Without a current list, a shim could be left behind.
+    await this.#context.caches.NodePool.current();
     await this.#shims.removeAll();
     await this.#context.applier.remove(this.#subnetsConfigMap([]));
   }

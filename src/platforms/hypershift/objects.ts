@@ -8,7 +8,9 @@ const HYPERSHIFT = 'hypershift.openshift.io/v1beta1';
 export const HostedClusters = resource(HYPERSHIFT, 'HostedCluster');
 export const ControlPlanes = resource(HYPERSHIFT, 'HostedControlPlane');
 export const NodePools = resource(HYPERSHIFT, 'NodePool');
-export const MachineDeployments = resource('cluster.x-k8s.io/v1beta1', 'MachineDeployment');
+/** The older version is converted by a webhook, which may be down. It is read only where the newer is not served. */
+export const MachineDeployments = resource('cluster.x-k8s.io/v1beta2', 'MachineDeployment');
+export const OlderMachineDeployments = resource('cluster.x-k8s.io/v1beta1', 'MachineDeployment');
 export const AwsMachineTemplates = resource('infrastructure.cluster.x-k8s.io/v1beta2', 'AWSMachineTemplate');
 
 /** A label or annotation key of HyperShift's. */

@@ -23,6 +23,7 @@ import { HyperShiftCluster } from './handle.ts';
 import { hypershift } from './objects.ts';
 
 export class HyperShift implements Platform {
+  readonly shimKinds = ['NodePool', 'MachineDeployment', 'AWSMachineTemplate'];
   readonly #index: HyperShiftCaches;
   readonly #inPod: boolean;
 

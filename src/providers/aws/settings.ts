@@ -1,6 +1,6 @@
 import { AWS_REGION, type Settings } from '../../api/settings.ts';
 import { Blocked } from '../../contracts/blocked.ts';
-import type { HostedCluster } from '../../contracts/cluster.ts';
+import type { CloudLocation, HostedCluster } from '../../contracts/cluster.ts';
 import { fillIn } from '../variables.ts';
 
 // Values come from the cluster's owner, and end up in a credentials file, a host name and cloud filters.
@@ -44,7 +44,7 @@ export function roleOf(settings: Settings): string {
   return settings.aws?.roleARN ?? '';
 }
 
-export function regionOf(cluster: HostedCluster, settings: Settings): string {
+export function regionOf(cluster: CloudLocation, settings: Settings): string {
   return cluster.region || (settings.aws?.region ?? '');
 }
 

@@ -12,7 +12,7 @@ export const FINALIZER = `${HS}/finalizer`;
 export const HostedClusters = resource(`${HS}/v1beta1`, 'HostedCluster');
 export const HostedControlPlanes = resource(`${HS}/v1beta1`, 'HostedControlPlane');
 export const HostedNodePools = resource(`${HS}/v1beta1`, 'NodePool');
-export const MachineDeployments = resource('cluster.x-k8s.io/v1beta1', 'MachineDeployment');
+export const MachineDeployments = resource('cluster.x-k8s.io/v1beta2', 'MachineDeployment');
 export const AwsMachineTemplates = resource('infrastructure.cluster.x-k8s.io/v1beta2', 'AWSMachineTemplate');
 
 const Named = z.object({ name: z.string() });
@@ -92,13 +92,8 @@ export function pausedForMs(pausedUntil = ''): number {
 /** HyperShift's own CRDs from `UPSTREAM_DIR`, if that is set. Otherwise ones that accept any fields. */
 export async function hypershiftCrds(): Promise<Manifest[]> {
   if (!process.env.UPSTREAM_DIR) {
-    return [
-      HostedClusters,
-      HostedControlPlanes,
-      HostedNodePools,
-      MachineDeployments,
-      AwsMachineTemplates,
-    ].map((kind) => openCrd(kind));
+    const kinds = [HostedClusters, HostedControlPlanes, HostedNodePools, AwsMachineTemplates];
+    return [...kinds.map((kind) => openCrd(kind)), openCrd(MachineDeployments, 'Namespaced', ['v1beta1'])];
   }
   const folder = join(process.env.UPSTREAM_DIR, 'hypershift');
   const files = await Promise.all(
@@ -108,7 +103,11 @@ export async function hypershiftCrds(): Promise<Manifest[]> {
 }
 
 /** A CRD with a status subresource and no schema to speak of. */
-export function openCrd({ apiVersion, kind, plural }: Resource, scope = 'Namespaced'): Manifest {
+export function openCrd(
+  { apiVersion, kind, plural }: Resource,
+  scope = 'Namespaced',
+  olderVersions: string[] = [],
+): Manifest {
   const [group, name] = apiVersion.split('/');
   const version = {
     name,
@@ -117,6 +116,7 @@ export function openCrd({ apiVersion, kind, plural }: Resource, scope = 'Namespa
     subresources: { status: {} },
     schema: { openAPIV3Schema: { type: 'object', 'x-kubernetes-preserve-unknown-fields': true } },
   };
-  const spec = { group, scope, names: { kind, plural }, versions: [version] };
+  const older = olderVersions.map((olderName) => ({ ...version, name: olderName, storage: false }));
+  const spec = { group, scope, names: { kind, plural }, versions: [version, ...older] };
   return manifest(Crds, { name: `${plural}.${group}` }, { spec });
 }

@@ -88,12 +88,12 @@ export class PoolObjects {
 
   machineDeployment(version: string, userData: Manifest, template: Manifest): Manifest {
     const clusterName = this.#cluster.spec.infraID;
-    const { name, namespace } = template.metadata;
+    const { name } = template.metadata;
     const spec = {
       clusterName,
       version,
       bootstrap: { dataSecretName: userData.metadata.name },
-      infrastructureRef: { apiVersion: template.apiVersion, kind: template.kind, name, namespace },
+      infrastructureRef: { apiGroup: template.apiVersion.split('/')[0], kind: template.kind, name },
     };
     return manifest(MachineDeployments, this.#metadata(this.#pool.metadata.name), {
       spec: { clusterName, replicas: this.#pool.spec.replicas, selector: {}, template: { spec } },
