@@ -57,6 +57,7 @@ export async function act(occasion: Occasion): Promise<Decision> {
     if (occasion.cluster.namesake) {
       const installation = occasion.open();
       await installation.karpenter.observe();
+      if (decision.action === 'pause') await installation.karpenter.stop();
       await meetNamesake(occasion.cluster, installation);
       report.againIn(0);
       return decision;

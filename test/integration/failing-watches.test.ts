@@ -79,7 +79,7 @@ test.each(['machinedeployments', 'nodepools'])(
   async (kind) => {
     await forbid(['list'], kind);
     await restartOperator();
-    expect(await served.shows('ShimReady', 'RequestFailed')).toContain(kind);
+    await expect.poll(() => served.shows('ShimReady', 'RequestFailed')).toContain(kind);
     await renewCertificate();
     expect(await readiness()).toMatch(new RegExp(`^503 cannot watch ${kind}`));
   },

@@ -17,14 +17,9 @@ export async function meetNamesake(cluster: HostedCluster, installation: Install
   }
   const isDeleted = deletedAt !== undefined && pausedUntil === undefined;
   if (!record.removing) {
-    try {
-      if (!isDeleted && (await handle.isRestored(record))) {
-        await installation.amendRecord({ uid: namesake });
-        return;
-      }
-    } catch (error) {
-      await installation.karpenter.stop();
-      throw error;
+    if (!isDeleted && (await handle.isRestored(record))) {
+      await installation.amendRecord({ uid: namesake });
+      return;
     }
     await installation.backUp({ deletedAt: isDeleted ? timestamp(deletedAt) : undefined });
   }
