@@ -1,6 +1,7 @@
 import { Allowance } from '../kube/allowance.ts';
 import { Cache } from '../kube/cache.ts';
 import type { KubeClient } from '../kube/client.ts';
+import { contain, reportUncaught } from '../kube/contain.ts';
 import { MultiMap } from '../kube/multimap.ts';
 import { Csrs } from '../kube/resources.ts';
 import { Csr, isPendingKubeletCsr } from './csr.ts';
@@ -64,11 +65,14 @@ export class Backlog {
   lookAgain(): void {
     if (this.#isLookDue) return;
     this.#isLookDue = true;
-    void this.#options.client.paced(() => {
+    const look = (): void => {
       if (!this.#isLookDue) return;
       this.#isLookDue = false;
       for (const csr of this.csrs.values()) this.#schedule(csr.metadata.name, nodeNameOf(csr));
-    });
+    };
+    this.#options.client
+      .paced(look)
+      .catch((error: unknown) => reportUncaught('a look at pending CSRs', error));
   }
 
   stop(): void {
@@ -106,7 +110,10 @@ export class Backlog {
 
   #takeInNews(): void {
     for (const nodeName of this.#news) {
-      for (const name of this.#byNodeName.get(nodeName)) this.#schedule(name, nodeName);
+      // News that is left over would keep all later news from being taken in.
+      contain('news of a node', () => {
+        for (const name of this.#byNodeName.get(nodeName)) this.#schedule(name, nodeName);
+      });
     }
     this.#news.clear();
   }

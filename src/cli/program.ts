@@ -54,7 +54,10 @@ export function buildProgram(): Command {
   command('run', 'run the operator', 'autoprovision run --feature-gates Autoprovision=true', [
     ...clusterFlags(),
     ...operatorFlags(),
-  ]).action(async (flags: RunFlags) => (await import('./run.ts')).run(flags));
+  ]).action(async (flags: RunFlags) => {
+    (await import('../kube/contain.ts')).surviveUncaughtErrors();
+    await (await import('./run.ts')).run(flags);
+  });
 
   command(
     'manifests',

@@ -44,6 +44,7 @@ export async function exchange(
 ): Promise<void> {
   const { method, path, body, signal, timeoutMs, lifetimeMs, share } = request;
   signal?.throwIfAborted();
+  const payload = body === undefined ? undefined : JSON.stringify(body);
   const stream = await pool.open(method, path, { ...USUAL_HEADERS, ...request.headers }, request.isBulk);
 
   return new Promise((resolve, reject) => {
@@ -59,6 +60,16 @@ export async function exchange(
       reject(error instanceof Error ? error : new Error(String(error)));
       stream.close(http2.constants.NGHTTP2_CANCEL);
     };
+    /** What a listener throws would otherwise end the process, and leave this request unsettled. */
+    const guarded =
+      <Args extends unknown[]>(listener: (...args: Args) => void) =>
+      (...args: Args): void => {
+        try {
+          listener(...args);
+        } catch (error) {
+          fail(error);
+        }
+      };
     const abort = (): void => fail(signal?.reason);
     let timer = setTimeout(() => fail(new Error(`no answer within ${timeoutMs / 1000} s`)), timeoutMs);
     signal?.addEventListener('abort', abort);
@@ -81,8 +92,7 @@ export async function exchange(
       stream.pause();
       void share.rest.then(() => stream.resume());
     };
-    // Node can emit 'data' ahead of 'response', so the body is read only once its status is known.
-    stream.on('response', (headers) => {
+    const onResponse = (headers: http2.IncomingHttpHeaders & http2.IncomingHttpStatusHeader): void => {
       status = headers[':status'] ?? 0;
       askedMs = retryAfterMs(headers['retry-after']);
       if (lifetimeMs && succeeded()) {
@@ -90,14 +100,15 @@ export async function exchange(
         timer = setTimeout(() => fail(new Error('the server did not end the stream in time')), lifetimeMs);
         request.onBegin?.();
       }
-      stream.on('data', onData);
-    });
+      // Node can emit 'data' ahead of 'response', so the body is read only once its status is known.
+      stream.on('data', guarded(onData));
+    };
     // A stream that never left wraps the connection's own error, which names the cause.
-    stream.on('error', (error: Error) => {
+    const onError = (error: Error): void => {
       const isUnread = status === 0 && stream.rstCode === http2.constants.NGHTTP2_REFUSED_STREAM;
       fail(isUnread ? new RequestRefused('the server refused the request') : (error.cause ?? error));
-    });
-    stream.on('close', () => {
+    };
+    const onClose = (): void => {
       clearTimeout(timer);
       signal?.removeEventListener('abort', abort);
       if (status === 0 || stream.rstCode !== 0) reject(new Error('the connection closed before the answer'));
@@ -106,9 +117,10 @@ export async function exchange(
         const cause = Status.safeParse(refusal).data?.message ?? `HTTP status ${status}`;
         reject(new ApiError(status, hidden(cause), askedMs));
       }
-    });
+    };
+    stream.on('response', guarded(onResponse)).on('error', guarded(onError)).on('close', guarded(onClose));
 
     if (signal?.aborted) abort();
-    else if (method !== 'GET') stream.end(body === undefined ? undefined : JSON.stringify(body));
+    else if (method !== 'GET') stream.end(payload);
   });
 }

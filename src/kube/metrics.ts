@@ -11,3 +11,8 @@ export const failingWatches = new Gauge({
   help: 'Watches that are not following their API server now.',
   labelNames: ['resource'],
 });
+
+export const uncaughtErrors = new Counter({
+  name: 'autoprovision_uncaught_errors_total',
+  help: 'Unexpected exceptions in callbacks and timers, after which the operator went on. Each is a bug.',
+});

@@ -120,3 +120,11 @@ test.each([
   load.mockRestore();
   expect(work).toHaveBeenCalledTimes(started);
 });
+
+test('a key is retried even if the report of its failure throws', async () => {
+  const { queue, work, onError } = queueOf(() => Promise.reject(new Error('down')));
+  onError.mockImplementation(() => expect.unreachable());
+  queue.add('a');
+  await pass(5000);
+  expect(work.mock.calls.length).toBeGreaterThan(1);
+});

@@ -1,5 +1,6 @@
 import { performance } from 'node:perf_hooks';
 import { backoffMs } from './backoff.ts';
+import { contain } from './contain.ts';
 
 export interface QueueOptions {
   concurrency: number;
@@ -124,7 +125,7 @@ export class WorkQueue {
       if (this.#stopped) return undefined;
       const failures = (this.#failures.get(key) ?? 0) + 1;
       this.#failures.set(key, failures);
-      this.#options.onError(error, key);
+      contain('the report of a failure', () => this.#options.onError(error, key));
       return backoffMs(failures);
     }
   }

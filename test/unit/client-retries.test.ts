@@ -73,6 +73,27 @@ test('a watch that fails with a quote of the credential does not repeat it', asy
   await expect(watch).rejects.toThrow('cannot forward Bearer (hidden)');
 });
 
+test.each(['onBegin', 'onEvent'])('a watch whose %s throws fails at once', async (handler) => {
+  const begin = (stream) => {
+    stream.respond({ ':status': 200 });
+    stream.write(added(0));
+  };
+  const { client } = await connect([begin]);
+  const watcher = { onBegin() {}, onEvent() {}, [handler]: () => expect.unreachable('broken') };
+  await expect(client.watch(Nodes, {}, '1', watcher)).rejects.toThrow('broken');
+});
+
+test('a refusal that cannot be checked for secrets fails its request', async () => {
+  const { client } = await connect([answer(422)]);
+  const body = {
+    toJSON: () => ({}),
+    get spec() {
+      throw new Error('broken');
+    },
+  };
+  await expect(client.request('POST', '/', body)).rejects.toThrow('broken');
+});
+
 /** Resolves to the gaps between the watches of a cache, each of which the server ends at once. */
 async function gapsBetweenWatches(count, eventsOf) {
   const list = (stream) => {
