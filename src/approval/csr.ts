@@ -1,12 +1,12 @@
 import * as z from 'zod';
-import { Base64Text, Identity } from '../kube/objects.ts';
+import { Base64Text, Identity, Time } from '../kube/objects.ts';
 import { MAX_REQUEST_BYTES } from './request.ts';
 
 export const CLIENT_SIGNER = 'kubernetes.io/kube-apiserver-client-kubelet';
 export const SERVING_SIGNER = 'kubernetes.io/kubelet-serving';
 
 export const Csr = z.object({
-  metadata: Identity.extend({ uid: z.string(), creationTimestamp: z.string() }),
+  metadata: Identity.extend({ uid: z.string(), creationTimestamp: Time }),
   spec: z.object({
     signerName: z.string(),
     // Oversized requests all share one placeholder, so that they cost no memory.

@@ -7,7 +7,7 @@ import type { CpuShare } from './cpu-share.ts';
 import { ApiError, ignoring, LimitExceeded, messageOf } from './errors.ts';
 import { exchange, type Request } from './exchange.ts';
 import { Gatherer } from './gatherer.ts';
-import { parseAnswer } from './json.ts';
+import { parseAnswer, withinDepth } from './json.ts';
 import { secretsOfRequest, withoutSecrets } from './redact.ts';
 import { pathOf, resourceOf, type Manifest, type Ref, type Resource } from './resources.ts';
 
@@ -98,20 +98,23 @@ export class KubeClient {
 
   /** Resolves to undefined if the object does not exist. */
   async get<T>(resource: Resource, ref: Ref, schema: z.ZodType<T>): Promise<T | undefined> {
-    const object = await ignoring([404], this.request('GET', pathOf(resource, ref)));
-    return object === undefined ? undefined : schema.parse(object);
+    const answer = await ignoring([404], this.#send({ method: 'GET', path: pathOf(resource, ref) }));
+    return answer && this.paced(() => read(resource, schema, parseAnswer(answer.toString())));
   }
 
   async list<T>(resource: Resource, schema: z.ZodType<T>, selection: Selection = {}): Promise<T[]> {
     const objects: T[] = [];
     await this.listEach(resource, selection, (item) => {
-      if (objects.push(schema.parse(item)) <= MAX_LISTED) return;
+      if (objects.push(read(resource, schema, item)) <= MAX_LISTED) return;
       throw new LimitExceeded(`there are more than ${MAX_LISTED} ${resource.plural}`);
     });
     return objects;
   }
 
-  /** Lists page by page, and resolves to the version that a watch continues from. */
+  /**
+   * Lists page by page, and resolves to the version that a watch continues from. As with a watch, the caller
+   * checks each item's shape and depth, so that one bad item need not fail the rest.
+   */
   async listEach(resource: Resource, selection: Selection, onItem: (item: unknown) => void): Promise<string> {
     const headers = acceptFor(selection, 'PartialObjectMetadataList');
     let limit = PAGE.firstItems;
@@ -126,7 +129,7 @@ export class KubeClient {
         limit = Math.ceil(limit / 8);
         continue;
       }
-      const { metadata, items } = Page.parse(await this.#parse(answer));
+      const { metadata, items } = Page.parse(await this.paced(() => parseAnswer(answer.toString())));
       for (const item of items) await this.paced(() => onItem(item));
       next = metadata.continue;
       if (!next) return metadata.resourceVersion;
@@ -214,7 +217,8 @@ export class KubeClient {
     body?: unknown,
     headers: Record<string, string> = {},
   ): Promise<unknown> {
-    return this.#parse(await this.#send({ method, path, body, headers }));
+    const answer = await this.#send({ method, path, body, headers });
+    return this.paced(() => withinDepth('the answer', parseAnswer(answer.toString())));
   }
 
   get #timeoutMs(): number {
@@ -267,13 +271,13 @@ export class KubeClient {
     });
   }
 
-  #parse(answer: Buffer): Promise<unknown> {
-    return this.paced(() => parseAnswer(answer.toString()));
-  }
-
   #asManager(path: string): string {
     return `${path}?fieldManager=${encodeURIComponent(this.fieldManager)}`;
   }
+}
+
+function read<T>({ kind }: Resource, schema: z.ZodType<T>, object: unknown): T {
+  return withinDepth(`the ${kind}`, schema.parse(object));
 }
 
 function acceptFor(selection: Selection, kind: string): Record<string, string> {

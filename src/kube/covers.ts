@@ -1,7 +1,7 @@
 import { isRecord } from './json.ts';
 
 const QUANTITY_MAPS = ['requests', 'limits'];
-const QUANTITY = /^([\d.]+)(.*)$/;
+const QUANTITY = /^([\d.]+)([a-z]*)$/i;
 const UNITS = new Map([
   ['', 1],
   ['m', 0.001],
@@ -31,6 +31,7 @@ export function covers(live: unknown, wanted: unknown, holdsQuantities = false):
 
 /** The server rounds up to this. NaN, which equals nothing, for what is not a quantity. */
 function thousandthsOf(quantity: unknown): number {
+  if (typeof quantity !== 'string' && typeof quantity !== 'number') return NaN;
   const [, number, unit = ''] = QUANTITY.exec(String(quantity)) ?? [];
   const thousandths = Number(number) * (UNITS.get(unit) ?? NaN) * 1000;
   // In binary, 1.1 * 1000 is slightly over 1100.

@@ -1,3 +1,29 @@
+/**
+ * Outside data that is nested deeper is refused where it enters, so the functions that walk it may recurse.
+ * JSON.parse and our schemas do not recurse over it. The deepest real objects, CRDs, have a few dozen levels.
+ */
+export const MAX_DEPTH = 100;
+export const TOO_DEEP = `nested more than ${MAX_DEPTH} levels deep`;
+
+/** Also true of a value that contains itself, as YAML can. */
+export function isTooDeep(value: unknown, levelsLeft = MAX_DEPTH): boolean {
+  if (typeof value !== 'object' || value === null) return false;
+  if (levelsLeft === 0) return true;
+  const children: unknown[] = Array.isArray(value) ? value : Object.values(value);
+  return children.some((child) => isTooDeep(child, levelsLeft - 1));
+}
+
+/** Throws for a value that is nested too deeply. */
+export function withinDepth<T>(what: string, value: T): T {
+  if (isTooDeep(value)) throw new Error(`${what} is ${TOO_DEEP}`);
+  return value;
+}
+
+/** For a name that comes from outside, which may be `constructor` or `__proto__`. */
+export function fieldOf(object: object, name: string): unknown {
+  return Object.hasOwn(object, name) ? (object as Record<string, unknown>)[name] : undefined;
+}
+
 /** JSON with sorted keys, so that equal values give equal text. */
 export function canonicalJson(value: unknown): string {
   return JSON.stringify(value ?? null, (_key, item: unknown) => (isRecord(item) ? sortKeys(item) : item));
@@ -10,7 +36,7 @@ export function sameJson(a: unknown, b: unknown): boolean {
   }
   if (isRecord(a) && isRecord(b)) {
     const keys = new Set([...Object.keys(a), ...Object.keys(b)]);
-    return [...keys].every((key) => sameJson(a[key], b[key]));
+    return [...keys].every((key) => sameJson(fieldOf(a, key), fieldOf(b, key)));
   }
   return a === b;
 }

@@ -1,6 +1,22 @@
 import * as z from 'zod';
+import { isTooDeep, TOO_DEEP } from './json.ts';
 
 export const StringMap = z.record(z.string(), z.string());
+
+const MAX_ITEMS = 1000;
+
+/** Checks the length before the items: a complaint about each of half a million would take seconds. */
+export function shortList<T>(item: z.ZodType<T>): z.ZodType<T[]> {
+  return z
+    .unknown()
+    .refine((list) => !Array.isArray(list) || list.length <= MAX_ITEMS, `has more than ${MAX_ITEMS} items`)
+    .pipe(z.array(item));
+}
+
+/** A time that `Date.parse` can read. */
+export const Time = z
+  .string()
+  .refine((text) => text.length <= 64 && !Number.isNaN(Date.parse(text)), 'not a time');
 
 /** The metadata that every cached object keeps. Extend it with the fields in use. */
 export const Identity = z.object({
@@ -12,7 +28,7 @@ export const Identity = z.object({
 export const Metadata = Identity.extend({
   uid: z.string(),
   generation: z.number().optional(),
-  creationTimestamp: z.string(),
+  creationTimestamp: Time,
   deletionTimestamp: z.string().optional(),
   labels: StringMap.default({}),
   annotations: StringMap.default({}),
@@ -35,7 +51,7 @@ export const Condition = z.object({
 });
 export type Condition = z.infer<typeof Condition>;
 
-export const Conditions = z.array(Condition).default([]);
+export const Conditions = shortList(Condition).default([]);
 
 export function findCondition<T extends { type: string }>(conditions: T[], type: string): T | undefined {
   return conditions.find((condition) => condition.type === type);
@@ -63,6 +79,7 @@ export function jsonText<T>(schema: z.ZodType<T>): z.ZodType<T, string> {
         return z.NEVER;
       }
     })
+    .refine((value) => !isTooDeep(value), { error: TOO_DEEP, abort: true })
     .pipe(schema);
 }
 

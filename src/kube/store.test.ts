@@ -38,3 +38,8 @@ test('a deleted object gives its bytes back', () => {
   store.enforceLimits();
   expect([...store.objects.keys()]).toEqual(['b', 'c']);
 });
+
+test('an object on which the schema throws is unreadable, and no other', () => {
+  const store = fill({ schema: z.string().transform((text) => JSON.parse(text)) }, ['{', '[]']);
+  expect([[...store.unreadable.keys()], [...store.objects.keys()]]).toEqual([['{'], ['[]']]);
+});

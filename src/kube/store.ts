@@ -1,5 +1,7 @@
 import type * as z from 'zod';
+import { reportUncaught } from './contain.ts';
 import { LimitExceeded } from './errors.ts';
+import { isTooDeep, TOO_DEEP } from './json.ts';
 import { describeIssues } from './objects.ts';
 import { oneLine } from './text.ts';
 
@@ -75,12 +77,21 @@ export class Store<T> {
 
   #read(key: string, raw: unknown): T | undefined {
     const { schema, keep } = this.#options;
-    const result = schema.safeParse(raw);
-    if (!result.success) {
-      this.unreadable.set(key, oneLine(describeIssues(result.error), 300));
-      return undefined;
+    try {
+      const result = schema.safeParse(raw);
+      // Only what the schema keeps counts: a Node must not seem absent because of a field that nobody reads.
+      if (result.success && !isTooDeep(result.data))
+        return !keep || keep(result.data) ? result.data : undefined;
+      this.unreadable.set(
+        key,
+        result.error ? oneLine(describeIssues(result.error), 300) : `it is ${TOO_DEEP}`,
+      );
+    } catch (error) {
+      // A schema's transform can throw, and that must not fail the whole list or watch.
+      reportUncaught('reading an object', error);
+      this.unreadable.set(key, 'reading it failed unexpectedly');
     }
-    return !keep || keep(result.data) ? result.data : undefined;
+    return undefined;
   }
 
   #sizeOf(object: T | undefined): number {

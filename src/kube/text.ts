@@ -11,6 +11,11 @@ export function someOf(names: string[], most = 5): string {
   return names.length > most ? `${shown} and ${names.length - most} more` : shown;
 }
 
+/** Brings a time that was computed from outside data into the range that `timestamp` can print. */
+export function withinCalendar(time: number): number {
+  return Math.max(0, Math.min(time, Date.UTC(9999)));
+}
+
 /** RFC 3339 in whole seconds, as the API server stores times. */
 export function timestamp(time: number): string {
   return new Date(time).toISOString().replace(/\.\d+Z$/, 'Z');

@@ -1,8 +1,18 @@
 import { readFileSync } from 'node:fs';
-import { isScalar, LineCounter, parseAllDocuments, visit, type Document, type Node } from 'yaml';
+import {
+  Composer,
+  isScalar,
+  Lexer,
+  LineCounter,
+  Parser,
+  visit,
+  type CST,
+  type Document,
+  type Node,
+} from 'yaml';
 import * as z from 'zod';
 import { messageOf } from './errors.ts';
-import { isRecord } from './json.ts';
+import { isRecord, MAX_DEPTH, TOO_DEEP, withinDepth } from './json.ts';
 
 const OPTIONS = {
   // Both pretty errors and warnings quote the text, which may hold credentials.
@@ -33,13 +43,14 @@ export function readYamlDocuments(text: string): unknown[] {
 
   // A lone carriage return ends a line in YAML, but the parser would read on, as part of a comment too.
   const lines = text.replace(/\r\n?/g, '\n');
-  return parseAllDocuments(lines, { ...OPTIONS, lineCounter }).flatMap((document) => {
+  return [...new Composer(OPTIONS).compose(tokensOf(lines, lineCounter))].flatMap((document) => {
     const [syntaxError] = document.errors;
     if (syntaxError) throw errorAt(syntaxError.pos[0], syntaxError);
     const [fault] = faultsOf(document);
     if (fault) throw errorAt(fault.offset, fault.message);
     try {
-      const value: unknown = document.toJS();
+      // Aliases can nest a document more deeply than its text does.
+      const value = withinDepth<unknown>('the document', document.toJS());
       return value === null ? [] : [value];
     } catch (error) {
       // Aliases are resolved only now, and their errors carry no position but the document's.
@@ -78,6 +89,20 @@ export function withoutNulls(value: unknown): unknown {
 /** Throws for bytes that are not UTF-8. */
 export function utf8(bytes: Buffer): string {
   return new TextDecoder('utf-8', { fatal: true }).decode(bytes);
+}
+
+/** The library recurses over what it has parsed, so the depth is checked while it parses. */
+function* tokensOf(text: string, lineCounter: LineCounter): Generator<CST.Token> {
+  const parser = new Parser(lineCounter.addNewLine);
+  lineCounter.addNewLine(0);
+  for (const lexeme of new Lexer().lex(text)) {
+    yield* parser.next(lexeme);
+    // The stack also holds the document and the current scalar.
+    if (parser.stack.length > MAX_DEPTH + 2) {
+      throw new Error(`line ${lineCounter.linePos(parser.offset).line}: the document is ${TOO_DEEP}`);
+    }
+  }
+  yield* parser.end();
 }
 
 function faultsOf(document: Document): { offset: number; message: string }[] {

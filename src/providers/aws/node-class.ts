@@ -1,7 +1,7 @@
 // An EC2NodeClass, and what we keep in its annotations.
 import * as z from 'zod';
 import { ANNOTATIONS, MANAGED_BY_LABEL, OPERATOR } from '../../api/names.ts';
-import { Conditions, findCondition, jsonText, Metadata, StringMap } from '../../kube/objects.ts';
+import { Conditions, findCondition, jsonText, Metadata, shortList, StringMap } from '../../kube/objects.ts';
 import { withoutSecrets } from '../../kube/redact.ts';
 import { resource } from '../../kube/resources.ts';
 
@@ -33,7 +33,7 @@ export const Injected = z.object({
   content: z.string(),
   tokenExpiresAt: z.number().min(0).max(Date.UTC(9999)),
   /** Keys of the cluster's tags that we added. */
-  tags: z.array(z.string()),
+  tags: shortList(z.string()),
   /** The instance profile is ours, and gives way to a role. */
   filledProfile: z.boolean(),
   /** On our own `default` class: the spec that an edit is undone to. */
@@ -46,7 +46,7 @@ export const Rotation = z.object({
   pending: z.object({ from: z.string(), hashVersion: z.string(), fingerprint: z.string() }).optional(),
   /** The hash after the last rotation, and the earlier ones that differ from it in the token alone. */
   hash: z.string().optional(),
-  equivalents: z.array(z.string()).default([]),
+  equivalents: shortList(z.string()).default([]),
 });
 export type Rotation = z.infer<typeof Rotation>;
 
@@ -64,7 +64,7 @@ export const NodeClass = z
     status: z
       .object({
         conditions: Conditions,
-        subnets: z.array(z.object({ id: z.string(), zone: z.string().default('') })).default([]),
+        subnets: shortList(z.object({ id: z.string(), zone: z.string().default('') })).default([]),
       })
       .default({ conditions: [], subnets: [] }),
   })

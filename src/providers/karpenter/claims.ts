@@ -3,8 +3,9 @@ import * as z from 'zod';
 import type { Claim } from '../../contracts/claim.ts';
 import type { KubeClient } from '../../kube/client.ts';
 import { ignoring } from '../../kube/errors.ts';
-import { Identity, StringMap } from '../../kube/objects.ts';
+import { Identity, StringMap, Time } from '../../kube/objects.ts';
 import { resource } from '../../kube/resources.ts';
+import { withinCalendar } from '../../kube/text.ts';
 
 export const NodeClaims = resource('karpenter.sh/v1', 'NodeClaim');
 export const NODE_POOL_LABEL = 'karpenter.sh/nodepool';
@@ -23,13 +24,13 @@ function text(maxLength: number): z.ZodType<string> {
 export const ClaimObject: z.ZodType<Claim> = z
   .object({
     metadata: Identity.extend({
-      creationTimestamp: z.string(),
+      creationTimestamp: Time,
       deletionTimestamp: z.string().optional(),
       annotations: StringMap.default({}),
     }),
     spec: z.object({
       nodeClassRef: z.object({ name: text(253) }),
-      expireAfter: z.string().default('Never'),
+      expireAfter: text(64).default('Never'),
     }),
     status: z
       .object({
@@ -49,7 +50,7 @@ export const ClaimObject: z.ZodType<Claim> = z
       metadata: { name: metadata.name, resourceVersion: metadata.resourceVersion },
       createdAt,
       deleting: metadata.deletionTimestamp !== undefined,
-      expiresAt: lifetime === null ? undefined : createdAt + lifetime,
+      expiresAt: lifetime === null ? undefined : withinCalendar(createdAt + lifetime),
       className: spec.nodeClassRef.name,
       providerID: status.providerID || undefined,
       nodeName: status.nodeName || undefined,

@@ -1,6 +1,7 @@
 import * as z from 'zod';
 import { Identity } from '../../kube/objects.ts';
 import { keyOf } from '../../kube/resources.ts';
+import { withinCalendar } from '../../kube/text.ts';
 
 /** One that was stopped gives its Lease up. One that only let it lapse is likely restarting. */
 const GRACE_MS = 30 * 60_000;
@@ -28,7 +29,7 @@ export function rivalAmong(leases: LeaseObject[]): Rival | undefined {
     if (!spec.holderIdentity || !(until > Date.now())) continue;
     return {
       message: `another Karpenter holds the guest's Lease ${keyOf(metadata)}; stop it, and delete the Lease`,
-      until,
+      until: withinCalendar(until),
     };
   }
   return undefined;

@@ -1,7 +1,7 @@
 // What a MachineAllocation says about a machine. Pure.
 import * as z from 'zod';
 import type { Machine } from '../../contracts/cloud.ts';
-import { Conditions, Identity, isTrue } from '../../kube/objects.ts';
+import { Conditions, Identity, isTrue, Time } from '../../kube/objects.ts';
 import { resource } from '../../kube/resources.ts';
 
 export const GROUP = 'unbounded-cloud.io';
@@ -16,7 +16,7 @@ const PROVIDER_ID = /^unbounded:\/\/\/machineallocations\/([-0-9a-f]{36})$/;
 const AllocationObject = z.object({
   metadata: Identity.extend({
     uid: z.string(),
-    creationTimestamp: z.string(),
+    creationTimestamp: Time,
     deletionTimestamp: z.string().optional(),
   }),
   spec: z
