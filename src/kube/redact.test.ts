@@ -28,7 +28,7 @@ test.each([
   [
     '/configs/a',
     { spec: { files: [{ path: '/key', content: 'pem' }], join: { token: 't.t' } } },
-    ['pem', 't.t'],
+    ['t.t', 'pem'],
   ],
   ['/pods/own', { env: ['own', 'hunter2'].map((value) => ({ name: 'A', value })) }, ['hunter2']],
   [
@@ -38,4 +38,20 @@ test.each([
   ],
 ])('finds the secrets of a write to %s', (path, body, secrets) => {
   expect(secretsOfRequest(path, body, 'Bearer credential')).toEqual(['credential', ...secrets]);
+});
+
+test('finds a secret however deep it lies', () => {
+  const annotation = `${'{"a":'.repeat(5000)}{"token":"hunter2"}${'}'.repeat(5000)}`;
+  expect(secretsOfRequest('/classes/a', { annotation })).toEqual(['hunter2']);
+});
+
+test('takes embedded JSON past what it will parse for a secret as a whole', () => {
+  const last = '{"token":"0123456789abcdef"}';
+  const secrets = secretsOfRequest('/classes/a', [...Array(100).fill('{}'), last]);
+  expect(withoutSecrets('got 0123456789abcdef', secrets)).toBe('got (hidden)');
+});
+
+test('withholds a message that would take too long to search', () => {
+  const secrets = Array.from({ length: 20_000 }, (_, index) => `password${index}`);
+  expect(withoutSecrets('password7 '.repeat(400), secrets)).toMatch(/^the cause is withheld/);
 });

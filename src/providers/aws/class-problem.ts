@@ -13,8 +13,16 @@ export function toProblem(name: string, error: unknown): Blocked {
 
 /** A refusal may quote the object that we sent. */
 function withoutUserData(message: string): string {
-  return message
-    .replace(/Bearer [^\s"\\]+/g, 'Bearer ...')
-    .replace(/\{.*ignition.*\}/s, '...')
-    .replace(new RegExp(`${STAMP_HEADER}.*`, 's'), '...');
+  const text = withoutIgnition(message.replace(/Bearer [^\s"\\]+/g, 'Bearer ...'));
+  const stampAt = text.indexOf(STAMP_HEADER);
+  return stampAt < 0 ? text : `${text.slice(0, stampAt)}...`;
+}
+
+/** Hides from the first brace to the last, or to the end if the quotation was cut short. */
+function withoutIgnition(text: string): string {
+  const start = text.indexOf('{');
+  const wordAt = start < 0 ? -1 : text.indexOf('ignition', start);
+  if (wordAt < 0) return text;
+  const end = text.lastIndexOf('}');
+  return `${text.slice(0, start)}...${end > wordAt ? text.slice(end + 1) : ''}`;
 }
