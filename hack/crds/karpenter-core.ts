@@ -54,6 +54,7 @@ const Budget = z.object({
     .meta({ 'x-kubernetes-list-type': 'set' })
     .optional(),
   schedule: text('When the budget starts to apply, in cron syntax and UTC. Without it, always.')
+    // eslint-disable-next-line regexp/no-super-linear-backtracking, regexp/no-super-linear-move, no-restricted-syntax -- Only the API server runs it, in linear time.
     .regex(/^@(?:hourly|midnight|daily|weekly|monthly|yearly|annually)|(?:.+\s){4}.+$/)
     .optional(),
   duration: matching('(?:\\d+h|(?:\\d+h)?\\d+m)(?:0s)?')

@@ -149,6 +149,7 @@ const ClusterApiSettings = z.object({
   template: z
     .string()
     .max(253)
+    // eslint-disable-next-line no-restricted-syntax -- The alternatives begin with different characters.
     .regex(/^([-.a-z0-9]|\$\{name\})+$/)
     .optional()
     .describe("A KubeadmConfigTemplate in the Cluster's namespace. May use ${name}."),

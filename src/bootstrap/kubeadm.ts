@@ -79,7 +79,7 @@ export function register(userData: UserData, registration: Registration): UserDa
   const text = documents.map((document) => document.toString({ ...style, directives: true })).join('');
   const rewritten = userData.rewrite(JOIN_FILES[userData.format], text);
   if (!kubelet) return rewritten;
-  const path = `${folder.replace(/\/+$/, '')}/kubeletconfiguration-${kubelet.name}+merge.json`;
+  const path = `${folder.replace(/(?<!\/)\/+$/, '')}/kubeletconfiguration-${kubelet.name}+merge.json`;
   return rewritten.add({ files: [{ path, content: canonicalJson(kubelet.config), mode: 0o644 }] });
 }
 

@@ -43,7 +43,7 @@ export function readParts(message: string, budget = { parts: MAX_PARTS }): Part[
     'mime-version': version,
     ...headers
   } = readHeaders(message.slice(0, blankLine.index));
-  const type = contentType.replace(/\s*;.*/, '').toLowerCase();
+  const type = contentType.replace(/;.*/, '').trimEnd().toLowerCase();
   if (type.startsWith('multipart/'))
     return split(body, contentType).flatMap((part) => readParts(part, budget));
 
@@ -87,7 +87,7 @@ function withoutMergeRule(headers: Record<string, string>): Record<string, strin
 }
 
 function readHeaders(text: string): Record<string, string> {
-  const lines = text.replace(/\r?\n[ \t]+/g, ' ').matchAll(/^([-\w]+):[ \t]*(.*)$/gm);
+  const lines = text.replace(/\r?\n[ \t]+/g, ' ').matchAll(/^([-\w]+):(.*)$/gm);
   const spelling = (name: string): string => (ENCODING_HEADERS.test(name) ? name.toLowerCase() : name);
   return Object.fromEntries([...lines].map(([, name = '', value = '']) => [spelling(name), value.trim()]));
 }

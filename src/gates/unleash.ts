@@ -72,7 +72,7 @@ export class UnleashSource {
     }
     this.#options = options;
     this.#url = new URL(options.url);
-    this.#url.pathname = `${this.#url.pathname.replace(/\/+$/, '')}/client/features`;
+    this.#url.pathname = `${this.#url.pathname.replace(/(?<!\/)\/+$/, '')}/client/features`;
     const firstPoll = this.#poll();
     this.firstAttempt = Promise.race([firstPoll, sleep(FIRST_ATTEMPT_MS, undefined, { ref: false })]);
     void firstPoll.then(() => this.#keepPolling());

@@ -163,7 +163,9 @@ function any(...conditions: string[]): string {
 }
 
 function isKind(kinds: Resource[]): string {
-  const names = kinds.map(({ apiVersion, plural }) => `${apiVersion.replace(/\/?[^/]+$/, '')}/${plural}`);
+  const names = kinds.map(
+    ({ apiVersion, plural }) => `${apiVersion.split('/').slice(0, -1).join()}/${plural}`,
+  );
   return `(request.resource.group + '/' + request.resource.resource in ${cel(names)})`;
 }
 

@@ -60,7 +60,9 @@ test('a cluster that cannot be read is named, keeps its Karpenter, and holds up 
   await store('{"format":');
   expect(await bare.shows('Ready', 'ClusterUnreadable')).toContain(ANNOTATIONS.record);
   await longest.addNodes(1);
-  expect((await sandbox.cli(['status'])).stdout).toMatch(/n{61}.*Active[^]*bare.*ClusterUnreadable/);
+  expect((await sandbox.cli(['status'])).stdout).toMatch(
+    /n{61}.{0,200}Active[^]{0,2000}bare.{0,200}ClusterUnreadable/,
+  );
   expect(await bare.replicas()).toBe(1);
   await store(metadata.annotations[ANNOTATIONS.record]);
   await bare.ready();

@@ -25,7 +25,7 @@ test.each(queries)('%s uses only metrics and labels that are exported', (_name, 
   expect(metrics.map(({ name }) => name)).toEqual(expect.arrayContaining(names));
 
   const known = metrics.filter(({ name }) => names.includes(name)).flatMap(({ labelNames }) => labelNames);
-  const matched = query.match(/\w+(?==~?")/g) ?? [];
+  const matched = query.match(/\b\w+(?==~?")/g) ?? [];
   const grouped = (query.match(/(?<=\b(by|on) \()[^)]+/g) ?? []).flatMap((list) => list.split(', '));
   expect([...known, 'le', 'job', 'instance']).toEqual(expect.arrayContaining([...matched, ...grouped]));
 });

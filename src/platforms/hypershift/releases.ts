@@ -2,7 +2,7 @@ import { Blocked } from '../../contracts/blocked.ts';
 import { someOf } from '../../kube/text.ts';
 import type { HostedClusterObject, Release } from './objects.ts';
 
-const VERSION = /^\d+\.\d+\.\d+[-+.\w]*$/;
+const VERSION = /^\d+\.\d+\.\d[-+.\w]*$/;
 
 /** Newest first. */
 export function completedReleases(cluster: HostedClusterObject | undefined): Release[] {

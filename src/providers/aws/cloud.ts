@@ -26,7 +26,7 @@ const INSTANCE_ERRORS = ['OperationNotPermitted', 'InvalidInstanceID.NotFound', 
 /** A read gets these once its session has expired or been revoked. */
 const SESSION_ERRORS = ['AuthFailure', 'ExpiredToken', 'RequestExpired', 'UnauthorizedOperation'];
 /** What differs each time in a refusal: EC2's encoded reason, and the time at which STS saw an expired token. */
-const VARYING = /\s*Encoded authorization failure message.*|: current date\/time.*/s;
+const VARYING = /\s?Encoded authorization failure message.*|: current date\/time.*/s;
 
 /** One cluster's instances, seen through its own role. */
 export class Ec2Cloud implements Cloud {

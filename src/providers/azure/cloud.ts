@@ -12,7 +12,7 @@ import { providerIDPrefix, type Azure } from './settings.ts';
 export const VM_LIST_RATE = { burst: 20, perSecond: 0.2 };
 const VM_NAME = /^aks-[-.a-z0-9]{1,60}$/;
 /** Entra's refusals hold ids and times that differ with each call. */
-const TRACE = /\s*(Trace ID|Correlation ID|Timestamp):\s*[-\w]+( [\d:]+Z)?|\s*Current time: \S+/g;
+const TRACE = /\s{0,8}(Trace ID|Correlation ID|Timestamp):\s*[-\w]+( [\d:]+Z)?|\s{0,8}Current time: \S+/g;
 
 /** The VMs of one cluster's node resource group, seen through its own identity. */
 export class AzureCloud implements Cloud {

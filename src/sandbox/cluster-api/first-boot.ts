@@ -100,7 +100,7 @@ function render(template: string, { nodeName, providerID }: MachineIdentity): st
     'v1.instance_id': id,
   };
   return template.replace(
-    /\{\{ *(.*?) *\}\}/g,
-    (_, name: string) => values[name] ?? `CI_MISSING_JINJA_VAR/${name}`,
+    /\{\{([^{}\n]*)\}\}/g,
+    (_, name: string) => values[name.trim()] ?? `CI_MISSING_JINJA_VAR/${name.trim()}`,
   );
 }

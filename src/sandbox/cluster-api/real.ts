@@ -94,7 +94,7 @@ function crdsIn(config: string): Manifest[] {
   const folder = join(config, 'crd/bases');
   return readdirSync(folder).flatMap((file) => {
     const given =
-      process.env.UPSTREAM_DIR && join(process.env.UPSTREAM_DIR, 'cluster-api', file.replace(/.*_/, ''));
+      process.env.UPSTREAM_DIR && join(process.env.UPSTREAM_DIR, 'cluster-api', file.replace(/^.*_/, ''));
     return readManifests(given && existsSync(given) ? given : join(folder, file));
   });
 }

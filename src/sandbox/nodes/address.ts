@@ -12,7 +12,7 @@ const JOURNAL = '/var/lib/node/addresses';
 
 /** Replaces whole IPv4 addresses only: 10.0.0.1 is not a part of 10.0.0.12 or of 110.0.0.1. */
 export function replaceAddresses(text: string, old: string[], address: string): string {
-  return text.replace(/\d+(\.\d+)+/g, (found) => (old.includes(found) ? address : found));
+  return text.replace(/(?<!\d)\d+(\.\d+)+/g, (found) => (old.includes(found) ? address : found));
 }
 
 /**

@@ -14,7 +14,7 @@ export interface Issued {
  */
 export function signerReads(pem: string): Issued {
   const body = /^-----BEGIN .*-----\r?\n([^]*?)^-----END /m.exec(pem)?.[1] ?? '';
-  const [request] = decode(Buffer.from(body.replace(/^.*:.*$/gm, ''), 'base64'));
+  const [request] = decode(Buffer.from(body.replace(/^[^:\r\n\u2028\u2029]*:.*$/gm, ''), 'base64'));
   const [, subject, , attributes] = inside(inside(request)[0]);
 
   const fields = inside(subject).flatMap(inside).map(inside);
