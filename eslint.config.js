@@ -1,5 +1,6 @@
 import js from '@eslint/js';
 import { defineConfig } from 'eslint/config';
+import regexp from 'eslint-plugin-regexp';
 import ts from 'typescript-eslint';
 
 // A folder of src/ may import only from those after it.
@@ -31,6 +32,31 @@ function importRule(layer) {
 export default defineConfig(
   { ignores: ['dist'] },
   js.configs.recommended,
+  {
+    // One slow match holds up every cluster, so each expression must take linear time.
+    plugins: { regexp },
+    rules: {
+      'regexp/no-super-linear-backtracking': ['error', { report: 'potential' }],
+      'regexp/no-super-linear-move': ['error', { report: 'potential', ignorePartial: false }],
+    },
+  },
+  {
+    // The plugin misses these two shapes. They are refused on sight, except in tests, which match their own text.
+    ignores: ['**/*.test.ts'],
+    rules: {
+      'no-restricted-syntax': [
+        'error',
+        {
+          selector: String.raw`Literal[regex.pattern=/(?<!\\)\.[*+][^|]*(?<!\\)\.[*+][^|]*[^|)?]/]`,
+          message: 'Two wildcards with more to match after them take quadratic time. Use indexOf or split.',
+        },
+        {
+          selector: String.raw`Literal[regex.pattern=/(?<!\\)\|[^()]*(?<!\\)\)[*+]/]`,
+          message: 'Repeated alternatives take exponential time if they overlap. Use a character class.',
+        },
+      ],
+    },
+  },
   { files: ['**/*.js'], languageOptions: { globals: { process: 'readonly', console: 'readonly' } } },
   { files: ['**/*.ts'], extends: [ts.configs.strict] },
   {
