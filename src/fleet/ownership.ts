@@ -14,6 +14,7 @@ import {
   isReplicaLease,
   isShardLease,
   LEADER_LEASE,
+  LEASE_LEDGER,
   leaseOfShard,
   MAX_SHARDS,
   REPLICA_PREFIX,
@@ -89,6 +90,7 @@ class Election implements Ownership {
       identity,
       durationSeconds: leaseSeconds,
       labels: MANAGED,
+      ledger: LEASE_LEDGER,
       onLoss: () => this.#announce(this.#started.count, this.heldShards()),
     });
     this.#queue = new WorkQueue({
@@ -149,6 +151,8 @@ class Election implements Ownership {
     await this.#leases.renew();
     const writes = [...this.#attend(leases, count), ...this.#rebalance(leases, count)];
     await allDone(writes);
+    const taken = this.#taken(count).map(leaseOfShard);
+    if (writes.length === 0 && taken.length > 0) await this.#leases.tidyLedger(taken);
     this.#error = undefined;
     return writes.length > 0 ? 0 : this.#leases.nextRefreshInMs();
   }
@@ -171,7 +175,7 @@ class Election implements Ownership {
       .map(({ name }) => this.#leases.delete(name));
     const wanted = count > 1 || this.#options.shards > 1;
     const held = this.#leases.holds(this.#replicaLease);
-    if (wanted && !held) writes.push(this.#leases.acquire(this.#replicaLease));
+    if (wanted && !held) writes.push(this.#leases.attend(this.#replicaLease));
     if (!wanted && held) writes.push(this.#leases.delete(this.#replicaLease));
     return writes;
   }
@@ -184,16 +188,16 @@ class Election implements Ownership {
     if (stale.length > 0) return [this.#leases.release(stale.map(({ name }) => name))];
 
     const isFree = (name: string): boolean => this.#leases.isFree(name);
-    const take = (name: string, of: number): Promise<void> =>
-      this.#leases.acquire(name, { [COUNT_ANNOTATION]: String(of) });
-    if (isFree(LEADER_LEASE)) return [take(LEADER_LEASE, this.#options.shards)];
+    const take = (names: string[], of: number): Promise<void>[] =>
+      names.length > 0 ? [this.#leases.acquire(names, { [COUNT_ANNOTATION]: String(of) })] : [];
+    if (isFree(LEADER_LEASE)) return take([LEADER_LEASE], this.#options.shards);
 
     const share = shareOf(this.#leases.holder, leases, count);
     const taken = this.#taken(count).map(leaseOfShard);
     const surplus = taken.slice(share).filter((name) => name !== LEADER_LEASE);
     if (surplus.length > 0) return [this.#leases.release(surplus)];
     const free = allShards(count).map(leaseOfShard).filter(isFree);
-    return free.slice(0, Math.max(0, share - taken.length)).map((name) => take(name, count));
+    return take(free.slice(0, Math.max(0, share - taken.length)), count);
   }
 
   #namingUs(leases: LeaseState[]): LeaseState[] {

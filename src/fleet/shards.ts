@@ -7,6 +7,8 @@ export const ShardCount = z.coerce.number().int().min(1).max(MAX_SHARDS);
 /** On a shard's Lease: the number of shards that its holder divides the fleet into. */
 export const COUNT_ANNOTATION = 'autoprovision.dev/shards';
 export const LEADER_LEASE = 'autoprovision';
+/** A ConfigMap that names the shards' Leases, so that a replica can tell a deleted one from one that never was. */
+export const LEASE_LEDGER = 'autoprovision-leases';
 export const REPLICA_PREFIX = 'autoprovision-replica-';
 const SHARD_PREFIX = 'autoprovision-shard-';
 

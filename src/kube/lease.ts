@@ -1,7 +1,8 @@
-import { randomBytes } from 'node:crypto';
+import { randomBytes, randomUUID } from 'node:crypto';
 import * as z from 'zod';
 import type { KubeClient } from './client.ts';
 import { ignoring } from './errors.ts';
+import { LeaseLedger } from './lease-ledger.ts';
 import { Metadata } from './objects.ts';
 import { Leases, manifest } from './resources.ts';
 
@@ -34,13 +35,18 @@ export interface LeaseTableOptions {
   /** How long a Lease must stand still before another process may take it. At least 2. */
   durationSeconds: number;
   labels?: Record<string, string>;
+  /** The name of the ConfigMap that lists the Leases taken with `acquire`. */
+  ledger: string;
   /** Called at once when `holds` turns false, and before a Lease is given up. */
   onLoss: () => void;
 }
 
 interface Sighting {
-  lease: Lease;
+  /** Undefined for a deleted Lease that only the ledger tells of. */
+  lease: Lease | undefined;
   deleted: boolean;
+  /** What the ledger said of it then. */
+  entry: string | undefined;
   /** When, by our clock, the Lease will have stood still for its duration. */
   expiresAt: number;
 }
@@ -55,7 +61,7 @@ interface Term {
 // Shares of the duration. What is left after HOLD lets the holder's last requests land before anyone takes over.
 const RENEW_AFTER = 1 / 3;
 const HOLD = 4 / 5;
-// A Lease that is absent at start may have just been deleted. This is its holder's time to hear of it.
+// Earlier versions keep no ledger, so an absent Lease may still be theirs. This is their time to hear of it.
 const ABSENT_GRACE_MS = 500;
 // How client-go marks a Lease that its holder gave up. An empty holder alone may be someone else's edit.
 const RELEASED = { holderIdentity: '', leaseDurationSeconds: 1 };
@@ -71,6 +77,7 @@ export class LeaseTable {
   readonly holder: string;
   readonly #options: LeaseTableOptions;
   readonly #durationMs: number;
+  readonly #ledger: LeaseLedger;
   readonly #sightings = new Map<string, Sighting>();
   readonly #terms = new Map<string, Term>();
   #listedAt = 0;
@@ -79,6 +86,10 @@ export class LeaseTable {
   constructor(options: LeaseTableOptions) {
     this.#options = options;
     this.#durationMs = options.durationSeconds * 1000;
+    this.#ledger = new LeaseLedger(
+      { namespace: options.namespace, name: options.ledger },
+      options.labels ?? {},
+    );
     this.holder = `${options.identity}_${randomBytes(4).toString('hex')}`;
   }
 
@@ -95,8 +106,8 @@ export class LeaseTable {
   states(): LeaseState[] {
     return [...this.#sightings].map(([name, { lease, deleted }]) => ({
       name,
-      holder: lease.spec.holderIdentity,
-      annotations: lease.metadata.annotations,
+      holder: lease?.spec.holderIdentity ?? '',
+      annotations: lease?.metadata.annotations ?? {},
       live: !this.isFree(name),
       deleted,
     }));
@@ -117,26 +128,54 @@ export class LeaseTable {
   async refresh(): Promise<void> {
     const startedAt = performance.now();
     const leases = await this.#client().list(Leases, Lease, { namespace: this.#options.namespace });
+    // After the list, so that it names every Lease that was deleted before.
+    await this.#ledger.read(this.#client());
     this.#listedAt = startedAt;
     this.#absentFreeAt = Math.min(this.#absentFreeAt, performance.now() + ABSENT_GRACE_MS);
     const listed = new Map(leases.map((lease) => [lease.metadata.name, lease]));
 
-    for (const [name, sighting] of this.#sightings) {
-      if (listed.has(name)) continue;
-      // Its holder may not know yet, so a deleted Lease is waited out like any other.
-      if (!sighting.deleted) this.#note(sighting.lease, true);
-      else if (sighting.expiresAt <= startedAt) this.#sightings.delete(name);
+    for (const name of new Set([...this.#sightings.keys(), ...Object.keys(this.#ledger.entries)])) {
+      if (!listed.has(name)) this.#noteAbsence(name);
     }
     for (const [name, lease] of listed) {
-      const known = this.#sightings.get(name)?.lease.metadata.resourceVersion;
-      if (known !== lease.metadata.resourceVersion) this.#note(lease);
+      const known = this.#existing(name)?.metadata.resourceVersion;
+      if (known !== lease.metadata.resourceVersion) this.#note(name, lease);
     }
     const isOurs = (name: string): boolean => listed.get(name)?.spec.holderIdentity === this.holder;
     this.#end([...this.#terms.keys()].filter((name) => !isOurs(name) || !this.holds(name)));
   }
 
-  /** Takes a Lease that the caller found free, unless someone has written it since. */
-  async acquire(name: string, annotations: Record<string, string> = {}): Promise<void> {
+  /** Takes Leases that the caller found free, unless someone has written them since. */
+  async acquire(names: string[], annotations: Record<string, string>): Promise<void> {
+    // The terms count from before the ledger is written, since others count from when they see that.
+    const sentAt = performance.now();
+    const entries = names.map((name) => [name, this.#existing(name)?.metadata.uid ?? randomUUID()] as const);
+    if (
+      !(await this.#ledger.write(this.#client(), { ...this.#ledger.entries, ...Object.fromEntries(entries) }))
+    )
+      return;
+    await allDone(names.map((name) => this.#take(name, sentAt, annotations)));
+  }
+
+  /** Takes a Lease that only shows that this process is alive. It guards nothing, so the ledger leaves it out. */
+  attend(name: string): Promise<void> {
+    return this.#take(name, performance.now(), {});
+  }
+
+  /** Lists the acquired Leases that we hold by their uid, and drops the deleted ones that have been waited out. */
+  async tidyLedger(acquired: string[]): Promise<void> {
+    const kept = Object.entries(this.#ledger.entries).filter(
+      ([name]) => this.#existing(name) ?? !this.isFree(name),
+    );
+    const entries = Object.fromEntries(kept);
+    for (const name of acquired) {
+      const uid = this.#existing(name)?.metadata.uid;
+      if (uid) entries[name] = uid;
+    }
+    await this.#ledger.write(this.#client(), entries);
+  }
+
+  async #take(name: string, sentAt: number, annotations: Record<string, string>): Promise<void> {
     const { namespace, labels = {}, durationSeconds } = this.#options;
     const existing = this.#existing(name);
     const now = microTime();
@@ -147,7 +186,6 @@ export class LeaseTable {
       renewTime: now,
       leaseTransitions: existing ? existing.spec.leaseTransitions + 1 : 0,
     };
-    const sentAt = performance.now();
     const fresh = manifest(Leases, { name, namespace, labels, annotations }, { spec });
     const written = existing
       ? await this.#patch(existing, spec, annotations)
@@ -186,11 +224,20 @@ export class LeaseTable {
     return sighting?.deleted ? undefined : sighting?.lease;
   }
 
-  #note(lease: Lease, deleted = false): void {
-    const { holderIdentity, leaseDurationSeconds } = lease.spec;
+  /** Its holder may not know yet, so a deleted Lease is waited out like any other. */
+  #noteAbsence(name: string): void {
+    const sighting = this.#sightings.get(name);
+    const entry = this.#ledger.entries[name];
+    const isNews = !sighting?.deleted || (entry !== undefined && entry !== sighting.entry);
+    if (isNews) this.#note(name, sighting?.lease, true);
+    else if (entry === undefined && this.isFree(name)) this.#sightings.delete(name);
+  }
+
+  #note(name: string, lease: Lease | undefined, deleted = false): void {
+    const { holderIdentity, leaseDurationSeconds = 0 } = lease?.spec ?? {};
     const free = !deleted && holderIdentity === '' && leaseDurationSeconds <= RELEASED.leaseDurationSeconds;
     const expiresAt = free ? 0 : performance.now() + Math.max(this.#durationMs, leaseDurationSeconds * 1000);
-    this.#sightings.set(lease.metadata.name, { lease, deleted, expiresAt });
+    this.#sightings.set(name, { lease, deleted, entry: this.#ledger.entries[name], expiresAt });
   }
 
   #patch({ metadata }: Lease, spec: object, annotations?: Record<string, string>): Promise<boolean> {
@@ -201,8 +248,10 @@ export class LeaseTable {
   /** False if someone else wrote first. */
   async #settle(write: Promise<unknown>): Promise<boolean> {
     const answer = await ignoring([409], write);
-    if (answer !== undefined) this.#note(Lease.parse(answer));
-    return answer !== undefined;
+    if (answer === undefined) return false;
+    const lease = Lease.parse(answer);
+    this.#note(lease.metadata.name, lease);
+    return true;
   }
 
   #holdFrom(name: string, sentAt: number): void {

@@ -5,7 +5,7 @@ import { inlineEndpoint } from '../../src/kube/inline-kubeconfig.ts';
 import { Lease } from '../../src/kube/lease.ts';
 import { log } from '../../src/kube/log.ts';
 import { WholeObject } from '../../src/kube/objects.ts';
-import { Leases, manifest } from '../../src/kube/resources.ts';
+import { ConfigMaps, Leases, manifest } from '../../src/kube/resources.ts';
 import { useCluster } from '../support/cluster.ts';
 import { startRelay } from '../support/relay.ts';
 
@@ -18,6 +18,7 @@ const DUTIES = [...CLUSTERS, 'fleet duties'];
 const SHORT_LEASE_SECONDS = 5;
 /** Outlasts any test, so whatever happens under it did not wait for an expiry or a renewal. */
 const ENDLESS_LEASE_SECONDS = 3600;
+const LEDGER = 'autoprovision-leases';
 let namespaces = 0;
 
 const dutiesOf = (ownership) =>
@@ -87,6 +88,11 @@ async function startFleet({ expect, onTestFinished }, leaseSeconds?) {
   }
   const leases = () => cluster.client.list(Leases, Lease, { namespace });
   return Object.assign(fleet, { add, settled, leases });
+}
+
+async function ledgerOf({ namespace }) {
+  const ledger = await cluster.client.get(ConfigMaps, { namespace, name: LEDGER }, WholeObject);
+  return Object.keys(ledger?.data ?? {});
 }
 
 async function leaderAndStandby(fleet) {
@@ -167,14 +173,45 @@ describe.concurrent('an election', () => {
     context.expect(other.working).toEqual(DUTIES);
   });
 
-  test('lets the holder hear of a deletion that a new replica never saw', async (context) => {
-    const fleet = await startFleet(context);
-    const leader = await fleet.add(1);
+  test('starts at once where no Lease has ever been', async (context) => {
+    const fleet = await startFleet(context, ENDLESS_LEASE_SECONDS);
+    await Promise.all([fleet.add(4), fleet.add(4)]);
+    await fleet.settled(2, 2);
+  });
+
+  test.for([1, 3])(
+    'waits for a holder of %i shards whose deleted Leases it never saw',
+    async (shards, context) => {
+      const fleet = await startFleet(context, SHORT_LEASE_SECONDS);
+      const leader = await fleet.add(shards);
+      await fleet.settled(shards);
+      leader.relay.cut();
+      for (const { metadata } of await fleet.leases()) await cluster.client.delete(Leases, metadata);
+      const newcomer = await fleet.add(shards);
+      await context.expect.poll(() => newcomer.working).toEqual(DUTIES);
+    },
+  );
+
+  test('waits for a deleted Lease of another division that it never saw, and then forgets it', async (context) => {
+    const fleet = await startFleet(context, SHORT_LEASE_SECONDS);
+    const leader = await fleet.add(2);
+    await fleet.settled(2);
+    const unaware = await fleet.add(2);
+    await fleet.settled(1, 1);
+    unaware.relay.cut();
+    await leader.ownership.stop();
+    await cluster.client.delete(Leases, { namespace: fleet.namespace, name: 'autoprovision-shard-1' });
+    const successor = await fleet.add(1);
+    await context.expect.poll(() => successor.working).toEqual(DUTIES);
+    await context.expect.poll(() => ledgerOf(fleet)).toEqual(['autoprovision']);
+  });
+
+  test('writes its list of Leases again if that is deleted', async (context) => {
+    const fleet = await startFleet(context, SHORT_LEASE_SECONDS);
+    await fleet.add(1);
     await fleet.settled(1);
-    await cluster.client.delete(Leases, fleet.leaderLease);
-    const newcomer = await fleet.add(1);
-    await context.expect.poll(() => newcomer.working).toEqual(DUTIES);
-    context.expect(leader.working).toEqual([]);
+    await cluster.client.delete(ConfigMaps, { namespace: fleet.namespace, name: LEDGER });
+    await context.expect.poll(() => ledgerOf(fleet)).toEqual(['autoprovision']);
   });
 
   async function skewedLease(fleet, year, leaseDurationSeconds) {
