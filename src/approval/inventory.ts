@@ -52,22 +52,23 @@ export class Inventory {
     );
   }
 
+  /** Every machine that we know to have had the name, with a claim or without. */
   candidates(nodeName: string): Candidate[] {
-    return this.#records.idsNamed(nodeName).flatMap((id) => {
+    // The machine that is registered under the name may be the newest, so no other counts until it is fetched.
+    if (this.#registeredAs(nodeName).some((id) => !this.#records.get(id))) return [];
+    return this.#records.idsNamed(nodeName).flatMap((id): Candidate[] => {
       const { machine, fetchedAt = 0 } = this.#records.get(id) ?? {};
       const claims = this.#claimsByMachine
         .get(id, MOST_CLAIMS)
         .flatMap((name) => this.#claims.get(name) ?? []);
-      return machine ? claims.map((claim) => ({ claim, machine, fetchedAt })) : [];
+      if (!machine) return [];
+      return (claims.length > 0 ? claims : [undefined]).map((claim) => ({ claim, machine, fetchedAt }));
     });
   }
 
   /** Fetches the records that may bear on a node, unless they date from after `since`. Returns whether any must be. */
   refresh(nodeName: string, since: number): boolean {
-    const registered = this.#claimsByNodeName
-      .get(nodeName, MOST_CLAIMS)
-      .flatMap((name) => this.#machineOf(this.#claims.get(name)) ?? []);
-    const outdated = [...registered, ...this.#records.idsNamed(nodeName)].filter(
+    const outdated = [...this.#registeredAs(nodeName), ...this.#records.idsNamed(nodeName)].filter(
       (id) => (this.#records.get(id)?.fetchedAt ?? 0) < since,
     );
     for (const id of outdated) this.#records.want(id);
@@ -82,6 +83,12 @@ export class Inventory {
   stop(): void {
     this.#records.stop();
     clearInterval(this.#ticker);
+  }
+
+  #registeredAs(nodeName: string): string[] {
+    return this.#claimsByNodeName
+      .get(nodeName, MOST_CLAIMS)
+      .flatMap((name) => this.#machineOf(this.#claims.get(name)) ?? []);
   }
 
   #machineOf(claim: Claim | undefined): string | undefined {

@@ -74,10 +74,13 @@ export class MachineRecords {
     this.#records.delete(id);
   }
 
+  /** Records that share a name go together. Otherwise an older machine would pass for the newest. */
   forgetOld(): void {
     const oldest = Date.now() - 2 * MAX_RECORD_AGE_MS;
-    for (const [id, record] of this.#records) {
-      if (record.fetchedAt < oldest) this.forget(id);
+    const isOld = (id: string): boolean => (this.#records.get(id)?.fetchedAt ?? 0) < oldest;
+    for (const [id, { machine }] of this.#records) {
+      if (isOld(id) && (machine?.nodeNames ?? []).every((name) => this.idsNamed(name).every(isOld)))
+        this.forget(id);
     }
   }
 

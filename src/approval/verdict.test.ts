@@ -55,9 +55,43 @@ describe('a first client request', () => {
     ['without a readable time', { request: { createdAt: NaN } }, 'OutsideWindow'],
     [
       'for a name that an ended machine had',
-      { others: [{ claim, machine: { ...machine, state: 'ended' }, fetchedAt: now }] },
+      { others: [{ claim, machine: { ...machine, id: 'i-0', state: 'ended' }, fetchedAt: now }] },
       'Approved',
     ],
+  ])('%s', (_what, changes, expected) => {
+    expect(verdict(changes)).toBe(expected);
+  });
+});
+
+describe('of the machines that have had a name', () => {
+  const other = (changes, candidate = {}) => ({
+    others: [
+      {
+        claim,
+        machine: { ...machine, id: 'i-2', launchedAt: now - 1000, ...changes },
+        fetchedAt: now,
+        ...candidate,
+      },
+    ],
+  });
+  test.each([
+    ['an older one does not count', other({ launchedAt: 0, owned: false }), 'Approved'],
+    ['a newer one that is foreign decides', other({ owned: false }), 'ForeignMachine'],
+    ['a newer one that has ended decides', other({ state: 'ended' }), 'MachineNotRunning'],
+    ['a newer one with no claim decides', other({}, { claim: undefined }), 'NoMachine'],
+    ['a newer one on an old record decides', other({}, { fetchedAt: 0 }), 'RecordTooOld'],
+    [
+      'a newer one that has registered decides',
+      other({}, { claim: { ...claim, nodeName: name } }),
+      'AlreadyRegistered',
+    ],
+    [
+      'the addresses of the older one are not approved',
+      { ...other({ addresses: [] }), ...serving([], ['10.0.0.1']) },
+      'NameNotInRecord',
+    ],
+    ['neither of two that are as new counts', other({ launchedAt: machine.launchedAt }), 'NoMachine'],
+    ['any claim of the newest counts', other(machine, { claim: { ...claim, deleting: true } }), 'Approved'],
   ])('%s', (_what, changes, expected) => {
     expect(verdict(changes)).toBe(expected);
   });

@@ -9,13 +9,16 @@ export const MAX_RECORD_AGE_MS = 60_000;
 export const JOIN_WINDOW_MS = 30 * 60_000;
 const CLOCK_SKEW_MS = 60_000;
 
-/** A claim, and what the cloud said of its machine. */
+/** What the cloud said of a machine, and a claim that names it. */
 export interface Candidate {
-  claim: Claim;
+  /** A machine that has lost its claim is never approved for, but it still holds its name against older ones. */
+  claim: Claim | undefined;
   machine: Machine;
   /** When the cloud was asked. */
   fetchedAt: number;
 }
+
+type Claimed = Candidate & { claim: Claim };
 
 export interface Evidence {
   candidates: Candidate[];
@@ -27,12 +30,10 @@ export type Verdict = { approved: true; claim: Claim } | { approved: false; clai
 
 /** Approves a well-shaped request only where the cloud's record of a claimed machine supports all of it. */
 export function decide(request: KubeletRequest, evidence: Evidence): Verdict {
-  // Addresses, and so names, are reused: the newest machine is the one that has the name now.
-  const named = evidence.candidates
-    .filter(({ machine }) => machine.nodeNames.includes(request.nodeName))
-    .sort((a, b) => b.machine.launchedAt - a.machine.launchedAt);
-
-  const verdicts = named.map((candidate): Verdict => {
+  const claimed = holdersOf(request.nodeName, evidence.candidates).filter(
+    (candidate): candidate is Claimed => candidate.claim !== undefined,
+  );
+  const verdicts = claimed.map((candidate): Verdict => {
     const refusal = refusalFor(request, candidate, evidence);
     return refusal
       ? { approved: false, claim: candidate.claim, refusal }
@@ -45,7 +46,21 @@ export function decide(request: KubeletRequest, evidence: Evidence): Verdict {
   );
 }
 
-function refusalFor(request: KubeletRequest, candidate: Candidate, evidence: Evidence): Refusal | undefined {
+/**
+ * The candidates of the one machine that has the name now. Addresses, and so names, are reused, so that is the newest.
+ * There are none if the cloud's record does not tell which that is.
+ */
+function holdersOf(nodeName: string, candidates: Candidate[]): Candidate[] {
+  const named = candidates.filter(({ machine }) => machine.nodeNames.includes(nodeName));
+  const latest = named.reduce((time, { machine }) => Math.max(time, machine.launchedAt), -Infinity);
+  const newest = named.filter(({ machine }) => machine.launchedAt === latest);
+  // Launch times are in whole seconds, so two can be equal.
+  const live = newest.filter(({ machine }) => machine.state === 'live');
+  const holders = live.length > 0 ? live : newest;
+  return new Set(holders.map(({ machine }) => machine.id)).size === 1 ? holders : [];
+}
+
+function refusalFor(request: KubeletRequest, candidate: Claimed, evidence: Evidence): Refusal | undefined {
   const { claim, machine, fetchedAt } = candidate;
   if (evidence.now - fetchedAt > MAX_RECORD_AGE_MS) {
     return {
@@ -78,7 +93,7 @@ function refusalFor(request: KubeletRequest, candidate: Candidate, evidence: Evi
 /** The bootstrap credential is shared by all machines, so it is trusted only while this one is joining. */
 function firstClientRefusal(
   request: KubeletRequest,
-  { claim, machine }: Candidate,
+  { claim, machine }: Claimed,
   { nodeExists, now }: Evidence,
 ): Refusal | undefined {
   if (nodeExists) return { reason: 'AlreadyRegistered', message: `Node ${request.nodeName} already exists` };
