@@ -18,7 +18,7 @@ export const REASONS = {
   NodesRetained: 'Switch the gate on again, or set it to false with whenDisabled: Drain to remove the nodes.',
   Draining: 'Nothing, unless it lasts: then look for PodDisruptionBudgets that allow no eviction.',
   NoOtherNode:
-    'Add a Ready, schedulable node that Karpenter does not own, so that the pods have somewhere to go.',
+    'Add a Ready, schedulable node that Karpenter does not own, with no taint that the pods do not tolerate.',
   MachinesWithoutClaims:
     'End the machines that the message names, or keep them and run `autoprovision release`.',
   Removing: 'Nothing: what the operator added is being removed.',

@@ -369,14 +369,19 @@ describe('draining', () => {
     ).rejects.toThrow('no');
   });
 
-  test('goes a batch at a time, and no further than a PodDisruptionBudget allows', async () => {
-    await guest.create(
-      kinds.manifest(
-        kinds.Nodes,
-        { name: 'worker' },
-        { status: { conditions: [{ type: 'Ready', status: 'True' }] } },
-      ),
-    );
+  test('waits while the pods do not tolerate the taint of the only other node', async () => {
+    const spec = { taints: [{ key: 'dedicated', value: 'infra', effect: 'NoSchedule' }] };
+    const status = { conditions: [{ type: 'Ready', status: 'True' }] };
+    await guest.create(kinds.manifest(kinds.Nodes, { name: 'worker' }, { spec, status }));
+    await expect.poll(() => demo.shows('Ready', 'NoOtherNode')).toMatch(/pod default\/demo-\d/);
+    expect(await deleting()).toBe(0);
+  });
+
+  test('goes a batch at a time once they do, and no further than a PodDisruptionBudget allows', async () => {
+    for (const { metadata, spec } of await guest.list(kinds.Pods, WholeObject)) {
+      const tolerations = [...(spec.tolerations ?? []), { key: 'dedicated', value: 'infra' }];
+      await guest.patch(kinds.Pods, metadata, { spec: { tolerations } });
+    }
     await expect.poll(deleting).toBe(1);
     await expect
       .poll(async () => (await tenant.guest.writes({ resource: 'pods/eviction', code: 429 })).length)

@@ -1,22 +1,17 @@
-import * as z from 'zod';
+import pMap from 'p-map';
 import { Blocked } from '../../contracts/blocked.ts';
-import { Conditions, isTrue } from '../../kube/objects.ts';
-import { Nodes } from '../../kube/resources.ts';
+import type { Claim } from '../../contracts/claim.ts';
+import { Nodes, Pods } from '../../kube/resources.ts';
 import { listClaims, NODE_POOL_LABEL, NodeClaims } from '../../providers/karpenter/claims.ts';
 import type { Guest } from '../guest.ts';
+import { DrainedPod, OtherNode, takesAnyPod, whyNoRoom } from './drain-room.ts';
 import { findObstacle } from './obstacles.ts';
 import { confirmAction, type Pass } from './pass.ts';
 import { deployKarpenter, upkeep } from './run.ts';
 
 /** Karpenter's own default disruption budget. */
 const BATCH_SHARE = 0.1;
-
-const TakesPods = z
-  .object({
-    spec: z.object({ unschedulable: z.boolean().optional() }).default({}),
-    status: z.object({ conditions: Conditions }).prefault({}),
-  })
-  .transform(({ spec, status }) => !spec.unschedulable && isTrue(status.conditions, 'Ready'));
+const CONCURRENT_LISTS = 8;
 
 /** Deletes claims a batch at a time. Karpenter, which can no longer launch, evicts their pods and ends the machines. */
 export async function drain(pass: Pass): Promise<void> {
@@ -39,12 +34,18 @@ async function deleteBatch(pass: Pass, guest: Guest): Promise<void> {
   const room = Math.ceil(claims.length * BATCH_SHARE) - (claims.length - remaining.length);
   if (room <= 0 || remaining.length === 0) return;
 
-  const others = await guest.client.list(Nodes, TakesPods, { labelSelector: `!${NODE_POOL_LABEL}` });
-  if (!others.includes(true)) {
-    throw new Blocked('NoOtherNode', 'the drain waits for a Ready node that Karpenter does not own', {
-      retry: true,
-    });
-  }
+  const batch = remaining.slice(0, room);
+  const others = await guest.client.list(Nodes, OtherNode, { labelSelector: `!${NODE_POOL_LABEL}` });
+  const problem = whyNoRoom(others, others.some(takesAnyPod) ? [] : await podsOn(guest, batch));
+  if (problem) throw new Blocked('NoOtherNode', problem, { retry: true });
   await confirmAction(pass);
-  for (const { metadata } of remaining.slice(0, room)) await guest.client.delete(NodeClaims, metadata);
+  for (const { metadata } of batch) await guest.client.delete(NodeClaims, metadata);
+}
+
+async function podsOn({ client }: Guest, claims: Claim[]): Promise<DrainedPod[]> {
+  // A guest's admin can write anything into a claim, and other characters would break the selector.
+  const names = claims.map(({ nodeName = '' }) => nodeName).filter((name) => /^[-.a-z0-9]+$/.test(name));
+  const list = (name: string): Promise<DrainedPod[]> =>
+    client.list(Pods, DrainedPod, { fieldSelector: `spec.nodeName=${name}` });
+  return (await pMap(new Set(names), list, { concurrency: CONCURRENT_LISTS })).flat();
 }
