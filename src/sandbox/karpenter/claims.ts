@@ -7,7 +7,8 @@ import type { Node } from '../pods.ts';
 import { ARCH_LABEL, CLASS_LABEL, CURRENT_HASH_VERSION, HASH, HASH_VERSION, imageFor } from './api.ts';
 import { NodeClaim, NodeClaims, nodeOf, POOL_LABEL, TERMINATION_FINALIZER, TYPE_LABEL } from './api.ts';
 import type { Context, Core, NodeClass } from './api.ts';
-import { hashOf, isReady } from './node-classes.ts';
+import { hashOf } from './hash.ts';
+import { isReady } from './node-classes.ts';
 import { nodeLabels } from './provisioning.ts';
 import { terminate } from './termination.ts';
 

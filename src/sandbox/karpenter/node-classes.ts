@@ -1,20 +1,12 @@
 import { findCondition } from '../../kube/objects.ts';
 import type { Cloud, Tagged } from '../aws/cloud.ts';
-import { digest } from '../../kube/digest.ts';
 import { condition, withConditions } from '../loop.ts';
 import { ARCH_LABEL, claimsOf, CURRENT_HASH_VERSION, HASH, HASH_VERSION, NodeClaims } from './api.ts';
 import { NodeClasses, type Context, type NodeClass, type Terms } from './api.ts';
+import { hashOf } from './hash.ts';
 
 const FINALIZER = 'karpenter.k8s.aws/termination';
 const MAX_USER_DATA_BYTES = 16_384;
-
-/** Covers the fields that Karpenter's hash covers, though the value differs from Karpenter's. */
-export function hashOf({ spec }: NodeClass, caBundle: string): string {
-  const hashed = Object.entries(spec).filter(
-    ([field]) => !field.endsWith('SelectorTerms') && field !== 'ipPrefixCount',
-  );
-  return BigInt(`0x${digest([hashed, caBundle], 16)}`).toString();
-}
 
 export function isReady({ metadata, status }: NodeClass): boolean {
   const ready = findCondition(status.conditions, 'Ready');
