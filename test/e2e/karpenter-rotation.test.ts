@@ -2,13 +2,21 @@
 import { afterEach, beforeAll, describe, expect, test } from 'vitest';
 import { OPERATOR } from '../../src/api/names.ts';
 import { inlineEndpoint } from '../../src/kube/inline-kubeconfig.ts';
+import { findCondition } from '../../src/kube/objects.ts';
+import { manifest } from '../../src/kube/resources.ts';
 import { namedClient } from '../../src/sandbox/clients.ts';
-import { NodeClasses } from '../../src/sandbox/karpenter/api.ts';
+import { HASH_VERSION, NodeClasses } from '../../src/sandbox/karpenter/api.ts';
 import { fitBrakes, holdRotation, STEPS } from './karpenter/brakes.ts';
-import { holds } from './karpenter/guest.ts';
+import { eventually, holds } from './karpenter/guest.ts';
 import { onBothCrdSets } from './karpenter/rig.ts';
 
 const FLEET = 20;
+const ROOT = { deviceName: '/dev/xvda', ebs: { volumeSize: '120Gi' } };
+/** The same two disks, to Karpenter. */
+const SPELLINGS = [
+  [ROOT, { deviceName: '/dev/xvdb', ebs: { volumeSize: '1Ti' } }],
+  [{ deviceName: '/dev/xvdb', ebs: { volumeSize: '1024Gi' }, rootVolume: false }, ROOT],
+];
 
 onBothCrdSets((rig) => {
   let guest;
@@ -17,9 +25,23 @@ onBothCrdSets((rig) => {
   beforeAll(async () => {
     guest = await rig.addCluster('rotation');
     await guest.addPool('default');
+    // Applying a manifest makes the class the tenant's, so that edits to it stay.
+    await guest.client.apply(
+      manifest(NodeClasses, { name: 'default' }, { spec: { blockDeviceMappings: SPELLINGS[0] } }),
+    );
+    await eventually(async () => {
+      const { metadata, status } = await guest.get(NodeClasses, 'default');
+      expect(findCondition(status.conditions, 'Ready').observedGeneration).toBe(metadata.generation);
+    });
     fleet = (await guest.addNodes('default', FLEET)).map(({ metadata }) => metadata.name);
     await fitBrakes(guest);
   });
+
+  function respell() {
+    const [{ deviceName }] = guest.nodeClass().spec.blockDeviceMappings;
+    const blockDeviceMappings = SPELLINGS.find(([first]) => first.deviceName !== deviceName);
+    return guest.client.patch(NodeClasses, { name: 'default' }, { spec: { blockDeviceMappings } });
+  }
 
   /** Asks for a node, and resolves once EC2 has Karpenter's request, which it leaves unanswered until `finish`. */
   async function startLaunch() {
@@ -69,6 +91,34 @@ onBothCrdSets((rig) => {
       await guest.checkDrift();
       await rig.startOperator();
       await guest.rotationDone(userData);
+    });
+
+    test.each(Object.keys(STEPS))('when the class is respelt %s', async (step) => {
+      const { userData, release } = await holdRotation(guest, step);
+      await respell();
+      await guest.classObserved();
+      await release();
+      await guest.rotationDone(userData);
+    });
+
+    test('when the cluster is released and installed again before Karpenter has seen the swap', async () => {
+      await rig.override(guest.tenant, { suspend: true });
+      await guest.karpenters().at(-1).program.exited;
+      const userData = await guest.rotateToken();
+      await expect.poll(() => guest.nodeClass().spec.userData === userData).toBe(true);
+      await rig.operator.kill();
+      expect(await rig.sandbox.cli(['release', guest.tenant.key])).toMatchObject({ code: 0 });
+      await expect.poll(() => guest.shielded()).toEqual([]);
+
+      await rig.override(guest.tenant, { suspend: null });
+      await rig.startOperator();
+      await guest.classObserved();
+      await expect.poll(() => guest.condition('Ready')).toMatchObject({ status: 'True' });
+      await guest.rotationDone(await guest.shimUserData());
+      const versionOf = ({ metadata }) => metadata.annotations[HASH_VERSION];
+      await expect
+        .poll(() => new Set([guest.nodeClass(), ...guest.claims()].map(versionOf)))
+        .toEqual(new Set(['v5']));
     });
 
     test('when the operator is killed after the swap, and the token rotates again meanwhile', async () => {

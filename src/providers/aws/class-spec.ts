@@ -208,19 +208,6 @@ export function contentDigest(userData: string): string {
   return digest(withoutToken(userData));
 }
 
-/** Equal for two specs exactly when Karpenter's hashes of them differ by the token at most. */
-export function fingerprint(spec: ClassSpec): string {
-  const {
-    amiSelectorTerms,
-    subnetSelectorTerms,
-    securityGroupSelectorTerms,
-    capacityReservationSelectorTerms,
-    ipPrefixCount,
-    ...hashed
-  } = spec;
-  return digest({ ...hashed, userData: withoutToken(spec.userData ?? '') });
-}
-
 const LastApplied = jsonText(z.looseObject({ spec: ClassSpec }));
 
 /**

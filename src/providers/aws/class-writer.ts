@@ -21,7 +21,7 @@ import {
 } from './node-class.ts';
 import { claimChange, isLaunching } from './rotation.ts';
 
-const CONCURRENT_CLAIM_WRITES = 16;
+export const CONCURRENT_CLAIM_WRITES = 16;
 const SHIELD_ROUNDS = 10;
 
 export interface ClassUpdate extends Partial<ClassContent> {

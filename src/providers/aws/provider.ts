@@ -5,6 +5,7 @@ import { awsCrds } from './class-crd.ts';
 import { classPolicies } from './class-policy.ts';
 import { Ec2Cloud } from './cloud.ts';
 import { delivery } from './delivery.ts';
+import { handOver } from './hand-over.ts';
 import { accessPolicies } from './iam.ts';
 import { Ec2NodeClasses } from './node-classes.ts';
 import { completeSettings, regionOf, roleOf } from './settings.ts';
@@ -76,4 +77,5 @@ export const aws: Provider = {
       scope,
     ),
   nodeClasses: (scope) => new Ec2NodeClasses(scope),
+  handOver,
 };

@@ -1,8 +1,12 @@
 import { describe, expect, test } from 'vitest';
 import { ANNOTATIONS } from '../../api/names.ts';
-import { contentDigest, fingerprint } from './class-spec.ts';
+import { withoutToken } from '../../bootstrap/token.ts';
+import { digest } from '../../kube/digest.ts';
+import { hashOf } from '../../sandbox/karpenter/hash.ts';
+import { contentDigest } from './class-spec.ts';
+import { fingerprint } from './fingerprint.ts';
 import { HASH } from './node-class.ts';
-import { claimChange, nextStep } from './rotation.ts';
+import { claimChange, lastStep, nextStep } from './rotation.ts';
 
 function userData(token, config = 'c1') {
   const httpHeaders = [
@@ -104,6 +108,60 @@ test.each([
   ['is given up for a new way of hashing', { hash: 'H2', hashVersion: 'v6' }, {}, { equivalents: [] }],
 ])('a rotation %s', (_what, nodeClass, input, rotation) => {
   expect(step({ ...swapped, ...nodeClass }, input).rotation).toEqual(rotation);
+});
+
+describe('an edit during a rotation', () => {
+  const root = { deviceName: 'a', ebs: { volumeSize: '1Ti' } };
+  const data = { deviceName: 'b', ebs: { volumeSize: '2000G' } };
+  const disks = (...blockDeviceMappings) => ({ blockDeviceMappings });
+  const grace = (period) => ({ kubelet: { evictionSoftGracePeriod: { 'memory.available': period } } });
+  const sized = (volumeSize) => disks({ ...root, ebs: { volumeSize } }, data);
+  const before = { ...second, ...disks(root, data), ...grace('90s'), tags: { role: '' } };
+  const after = (edit, stored = fingerprint(before), hash = 'H2') => {
+    const spec = { ...before, ...edit };
+    const rotation = { pending: { ...pending, fingerprint: stored }, equivalents: [] };
+    return step({ spec, hash, rotation }, { wanted: spec }).rotation;
+  };
+
+  test.each([
+    ['reorders a list', disks(data, root), true],
+    ['adds rootVolume: false', disks(root, { ...data, rootVolume: false }), true],
+    ['adds an empty role', { role: '' }, true],
+    ['respells a size', sized('1024Gi'), true],
+    ['respells a duration', grace('1m30s'), true],
+    ['changes a size', sized('1T'), false],
+    ['changes a duration', grace('91s'), false],
+    ['adds rootVolume: true', disks(root, { ...data, rootVolume: true }), false],
+    ['sets a pointer field to false', { detailedMonitoring: false }, false],
+    ['removes an empty tag', { tags: {} }, false],
+    ['swaps the sizes of two disks', disks({ ...root, ebs: data.ebs }, { ...data, ebs: root.ebs }), false],
+  ])('that %s', (_what, edit, isHarmless) => {
+    expect(hashOf({ spec: { ...before, ...edit } }, '') === hashOf({ spec: before }, '')).toBe(isHarmless);
+    expect(after(edit).equivalents).toEqual(isHarmless ? ['H1'] : []);
+  });
+
+  test('is judged as well where an earlier operator stored a digest of the spec as it was spelt', () => {
+    const stored = digest({ ...before, userData: withoutToken(before.userData) });
+    expect(after({}, stored).equivalents).toEqual(['H1']);
+    expect(after({}, stored, 'H1').pending.fingerprint).toBe(fingerprint(before));
+    expect(after({ role: 'new' }, stored).equivalents).toEqual([]);
+  });
+});
+
+test.each([
+  ['that Karpenter has hashed is finished', { hash: 'H2' }, { hash: 'H2', equivalents: ['H1'] }, false],
+  ['that Karpenter has not hashed is left to it', {}, { equivalents: [] }, true],
+  [
+    'whose hash may be of another spec is left to it',
+    { hash: 'H2', isObserved: false },
+    { equivalents: [] },
+    true,
+  ],
+  ['that an edit overtook is given up', { spec: { ...second, role: 'new' } }, { equivalents: [] }, false],
+  ['that a new way of hashing overtook is given up', { hashVersion: 'v6' }, { equivalents: [] }, false],
+])('at a hand-over, a rotation %s', (_what, changes, rotation, rehash) => {
+  const nodeClass = { ...swapped, hash: 'H1', hashVersion: 'v5', isObserved: true, ...changes };
+  expect(lastStep(nodeClass)).toEqual({ rotation, rehash });
 });
 
 const SHIELD = ANNOTATIONS.shieldedHash;

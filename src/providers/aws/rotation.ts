@@ -1,7 +1,8 @@
 // Decides how to write a class without replacing nodes for a mere token. Pure; docs/rotation.md has the reasoning.
 import { ANNOTATIONS } from '../../api/names.ts';
 import type { Claim } from '../../contracts/claim.ts';
-import { contentDigest, fingerprint } from './class-spec.ts';
+import { contentDigest } from './class-spec.ts';
+import { fingerprint, hasFingerprint } from './fingerprint.ts';
 import { HASH, type ClassSpec, type NodeClass, type Rotation } from './node-class.ts';
 
 export interface RotationInput {
@@ -62,19 +63,47 @@ function observe({ nodeClass, wanted, stillMs, settleMs }: RotationInput): {
   rotation: Rotation;
   againInMs?: number;
 } {
-  const { rotation, hash, hashVersion } = nodeClass;
+  const { hash, hashVersion } = nodeClass;
+  const rotation = storedRotation(nodeClass);
   const { pending, ...finished } = rotation;
   if (!pending) return { rotation };
-  if (fingerprint(wanted) !== pending.fingerprint || hashVersion !== pending.hashVersion)
+  if (!hasFingerprint(wanted, pending.fingerprint) || hashVersion !== pending.hashVersion)
     return { rotation: finished };
 
   const isCurrent = fingerprint(nodeClass.spec) === pending.fingerprint && nodeClass.isObserved;
   if (hash === undefined || hash === pending.from || !isCurrent) return { rotation };
   // Karpenter's own cache must have the new hash before any claim does.
   if (stillMs < settleMs / 2) return { rotation, againInMs: settleMs / 2 - stillMs };
-  const earlier = rotation.hash === pending.from ? rotation.equivalents : [];
-  const equivalents = [pending.from, ...earlier].filter((other) => other !== hash).slice(0, KEPT_EQUIVALENTS);
-  return { rotation: { hash, equivalents } };
+  return { rotation: completed(finished, pending.from, hash) };
+}
+
+/** A fingerprint in an earlier operator's form is replaced at first sight, so that it survives a later respelling. */
+function storedRotation({ rotation, spec }: NodeClass): Rotation {
+  const { pending } = rotation;
+  if (!pending || !hasFingerprint(spec, pending.fingerprint)) return rotation;
+  return { ...rotation, pending: { ...pending, fingerprint: fingerprint(spec) } };
+}
+
+function completed(before: Rotation, from: string, hash: string): Rotation {
+  const earlier = before.hash === from ? before.equivalents : [];
+  return {
+    hash,
+    equivalents: [from, ...earlier].filter((other) => other !== hash).slice(0, KEPT_EQUIVALENTS),
+  };
+}
+
+/**
+ * Ends a pending rotation at once, for an operator that stops looking after the class. `rehash` is set where only
+ * the token has changed but the new hash is not known yet, so that Karpenter itself must give it to the claims.
+ */
+export function lastStep(nodeClass: NodeClass): { rotation: Rotation; rehash: boolean } {
+  const { spec, hash, hashVersion, isObserved } = nodeClass;
+  const { pending, ...finished } = nodeClass.rotation;
+  if (!pending || !hasFingerprint(spec, pending.fingerprint) || hashVersion !== pending.hashVersion) {
+    return { rotation: finished, rehash: false };
+  }
+  if (hash === undefined || hash === pending.from || !isObserved) return { rotation: finished, rehash: true };
+  return { rotation: completed(finished, pending.from, hash), rehash: false };
 }
 
 /** A launch that straddles the swap is stamped with the old hash, and shows as drifted until we repair it. */

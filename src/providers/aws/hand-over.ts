@@ -1,0 +1,88 @@
+// Ends rotations that nobody is going to finish. A claim that stayed shielded would never drift again.
+import pMap from 'p-map';
+import { ANNOTATIONS } from '../../api/names.ts';
+import type { Claim } from '../../contracts/claim.ts';
+import type { KubeClient } from '../../kube/client.ts';
+import { ApiError, ignoring, isConflict } from '../../kube/errors.ts';
+import { listClaims, NodeClaims } from '../karpenter/claims.ts';
+import { CONCURRENT_CLAIM_WRITES } from './class-writer.ts';
+import { HASH_VERSION, NodeClass, NodeClassResource } from './node-class.ts';
+import { claimChange, lastStep, type HashAnnotations } from './rotation.ts';
+
+const ATTEMPTS = 10;
+const ReadableClass = NodeClass.optional().catch(undefined);
+
+/** Leaves no claim shielded, and no rotation pending. */
+export function handOver(guest: KubeClient): Promise<void> {
+  return endRotations(guest, () => true);
+}
+
+/** The same, for the classes that are being deleted or gone. */
+export function handOverDeleted(guest: KubeClient): Promise<void> {
+  return endRotations(guest, ({ deleting }) => deleting);
+}
+
+async function endRotations(guest: KubeClient, isDue: (nodeClass: NodeClass) => boolean): Promise<void> {
+  for (let attempt = 1; ; attempt += 1) {
+    try {
+      // Claims first: a class that is missing from the later list is then really gone.
+      const claims = await listClaims(guest);
+      const listed = (await ignoring([404], guest.list(NodeClassResource, ReadableClass))) ?? [];
+      const classes = listed.flatMap((nodeClass) => nodeClass ?? []);
+      for (const nodeClass of classes.filter(isDue)) {
+        const own = claims.filter(({ className }) => className === nodeClass.metadata.name);
+        await endRotation(guest, nodeClass, own);
+      }
+      const names = new Set(classes.map(({ metadata }) => metadata.name));
+      const orphans = claims.filter(({ className }) => !names.has(className));
+      await annotate(guest, orphans, (claim) => claimChange(claim, { equivalents: [] }, undefined));
+      return;
+    } catch (error) {
+      if (!isConflict(error) || attempt === ATTEMPTS) throw error;
+    }
+  }
+}
+
+async function endRotation(guest: KubeClient, nodeClass: NodeClass, claims: Claim[]): Promise<void> {
+  const { metadata, hash } = nodeClass;
+  const { rotation, rehash } = lastStep(nodeClass);
+  const storeRotation = (more: HashAnnotations = {}): Promise<unknown> => {
+    const annotations = { [ANNOTATIONS.rotation]: JSON.stringify(rotation), ...more };
+    const patch = { metadata: { resourceVersion: metadata.resourceVersion, annotations } };
+    return guest.patch(NodeClassResource, metadata, patch);
+  };
+
+  if (rehash) {
+    // When Karpenter finds a class without a hash version, it gives the class's new hash to each claim that has
+    // none either. Claims that had really drifted keep their version, and so their hash. The shields stay on
+    // until the class is written, so that a hand-over that is cut short is taken up again.
+    const isCovered = (claim: Claim): boolean => {
+      const annotations = { ...claim.annotations, ...claimChange(claim, nodeClass.rotation, hash) };
+      return annotations[ANNOTATIONS.shieldedHash] === nodeClass.rotation.pending?.from;
+    };
+    await annotate(guest, claims.filter(isCovered), () => ({ [HASH_VERSION]: null }));
+    await storeRotation({ [HASH_VERSION]: null });
+    // A Karpenter that runs is now writing to these claims.
+    const current = (await listClaims(guest)).filter(({ className }) => className === metadata.name);
+    await annotate(guest, current, (claim) => claimChange(claim, rotation, hash));
+    return;
+  }
+  await annotate(guest, claims, (claim) => claimChange(claim, rotation, hash));
+  // Another Karpenter's admission policy may refuse this. The claims no longer depend on it.
+  if (nodeClass.rotation.pending) await ignoring([400, 403, 404, 422], storeRotation());
+}
+
+async function annotate(
+  guest: KubeClient,
+  claims: Claim[],
+  changeOf: (claim: Claim) => HashAnnotations | undefined,
+): Promise<void> {
+  const isDone = async (claim: Claim): Promise<boolean> => {
+    const annotations = changeOf(claim);
+    if (!annotations) return true;
+    const patch = { metadata: { resourceVersion: claim.metadata.resourceVersion, annotations } };
+    return (await ignoring([404, 409], guest.patch(NodeClaims, claim.metadata, patch))) !== undefined;
+  };
+  const done = await pMap(claims, isDone, { concurrency: CONCURRENT_CLAIM_WRITES });
+  if (done.includes(false)) throw new ApiError(409, 'claims have changed');
+}
