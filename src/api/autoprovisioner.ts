@@ -46,6 +46,13 @@ export const AutoprovisionerStatus = z.object({
     .meta({ format: 'date-time' })
     .optional()
     .describe('When the oldest token in any node class stops letting new nodes join.'),
+  stalledTokenExpiresAt: z
+    .string()
+    .meta({ format: 'date-time' })
+    .optional()
+    .describe(
+      'Set while the platform or the operator gives node classes no new token: when the last one may expire.',
+    ),
   conditions: StatusConditions.optional(),
 });
 export type AutoprovisionerStatus = z.infer<typeof AutoprovisionerStatus>;

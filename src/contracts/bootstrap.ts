@@ -18,11 +18,8 @@ export interface ShimDemand {
   inUse: string[];
 }
 
-/** What a node class was given earlier. */
-export interface HeldUserData {
-  userData: string;
-  tokenExpiresAt: number | undefined;
-}
+/** Shims could not be kept because of the guest, and not the platform. `cause` says how. */
+export class GuestFailure extends Error {}
 
 /** What a machine needs to become a node. */
 export interface Bootstrap {
@@ -36,8 +33,13 @@ export interface Bootstrap {
   tokenExpiresAt: number;
   /** When to ask again for a new token, where no watch will bring one. */
   renewAt?: number;
-  /** Whether earlier userdata of the same shim still lets a machine join. */
-  honours(earlier: HeldUserData): boolean;
+  /** When the platform should have replaced the token. Set only where no guest can write the token's record. */
+  overdueAt?: number;
+  /**
+   * When the token in earlier userdata of the same shim expires, by the platform's record. Undefined if the record
+   * does not have that token, so that no machine can join with it.
+   */
+  expiryOf(userData: string): number | undefined;
   /** One for each architecture, all of the same release. Empty where the platform has none to give. */
   imageIDs: string[];
   version: string;

@@ -151,6 +151,8 @@ export interface NodeClasses {
   sync(input: NodeClassInput): Promise<NodeClassReport>;
   /** A rotation is under way, and a change of Karpenter's version should wait. */
   isRotating(): boolean;
+  /** Whether no class gets a new token while Karpenter is in this state, whatever the guest holds. */
+  holdsRotations?(karpenter: NodeClassInput['karpenter']): boolean;
   /** The claim cannot wait for the next routine pass. */
   isUrgent(claim: Claim): boolean;
   stop(): void;

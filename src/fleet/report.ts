@@ -3,6 +3,7 @@ import type { ConditionType, Reason } from '../api/reasons.ts';
 import { Blocked } from '../contracts/blocked.ts';
 import { isConflict, LimitExceeded, messageOf } from '../kube/errors.ts';
 import { soonest } from '../kube/queue.ts';
+import type { TokenSupply } from './token-supply.ts';
 
 export interface Outcome {
   ok: boolean;
@@ -19,6 +20,8 @@ type Figures = Pick<
 export class Report {
   readonly outcomes = new Map<ConditionType, Outcome>();
   readonly figures: Figures = {};
+  /** Undefined if the pass did not get as far as asking the platform. */
+  tokenSupply: TokenSupply | undefined;
   againInMs: number | undefined;
   /** Something failed that no watch will announce the end of. */
   needsRetry = false;

@@ -7,6 +7,7 @@ import type { Resolution } from '../gates/resolve.ts';
 import { findCondition } from '../kube/objects.ts';
 import type { Decision } from './phase.ts';
 import type { Outcome, Report } from './report.ts';
+import { stalledTokenExpiry } from './token-supply.ts';
 
 export interface StatusInput {
   provisioner: Autoprovisioner;
@@ -41,6 +42,7 @@ export function buildStatus(input: StatusInput): AutoprovisionerStatus {
     gate: resolution.gate,
     operatorAnswers: input.operatorAnswers,
     ...(record && { nodes, nodeClaims, vCPUs, nodeVersion, tokenExpiresAt }),
+    stalledTokenExpiresAt: record && stalledTokenExpiry(report.tokenSupply, previous),
     karpenterVersion: record?.karpenter && versionOfImage(record.karpenter.image),
     conditions: toConditions(findings, previous?.conditions, metadata.generation),
   };

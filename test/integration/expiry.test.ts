@@ -1,5 +1,7 @@
 // What the operator does when a token, a node class or a whole cluster goes away under it.
 import { expect, test } from 'vitest';
+import { Autoprovisioners } from '../../src/api/autoprovisioner.ts';
+import { ANNOTATIONS } from '../../src/api/names.ts';
 import { bearerToken } from '../../src/bootstrap/token.ts';
 import { base64, isTrue, WholeObject } from '../../src/kube/objects.ts';
 import { manifest, Pods, Secrets } from '../../src/kube/resources.ts';
@@ -7,7 +9,7 @@ import { timestamp } from '../../src/kube/text.ts';
 import { NodeClassResource } from '../../src/providers/aws/node-class.ts';
 import { NodeClaims } from '../../src/providers/karpenter/claims.ts';
 import { useSandbox } from '../support/sandbox.ts';
-import { ON, Served, setPolicy } from '../support/served.ts';
+import { ON, read, Served, setPolicy } from '../support/served.ts';
 
 const QUICK_ROTATIONS = { args: ['--leader-elect=false', '--rotation-settle=300ms'] };
 const HELD_ROTATIONS = { args: ['--leader-elect=false', '--rotation-settle=10h'] };
@@ -52,6 +54,7 @@ test('userdata whose token the platform no longer knows is TokenStale, until it 
   await demo.shows('Ready', 'TokenStale');
   expect(await userDataOf()).toBe(before);
   expect(await demo.replicas()).toBe(1);
+  expect(await demo.status()).toHaveProperty('stalledTokenExpiresAt');
   await rotate();
 });
 
@@ -59,23 +62,41 @@ test('a token past its time is TokenExpired, until the platform rotates it', asy
   const issuedAt = Date.now() - 12 * 3600_000;
   const annotations = { 'hypershift.openshift.io/last-token-generation-time': timestamp(issuedAt) };
   await patchTokenSecret({ metadata: { annotations } });
-  // A class notes the expiry only when it gets the token, so this one is replaced until the operator has seen the date.
+  const expiry = timestamp(issuedAt + 11 * 3600_000);
   await expect
-    .poll(
-      async () => {
-        const { tokenExpiresAt } = await demo.status();
-        if (Date.parse(tokenExpiresAt) > Date.now())
-          await guest.delete(NodeClassResource, { name: 'default' });
-        return tokenExpiresAt;
-      },
-      { interval: 1000 },
-    )
-    .toBe(timestamp(issuedAt + 11 * 3600_000));
+    .poll(() => demo.status())
+    .toMatchObject({ tokenExpiresAt: expiry, stalledTokenExpiresAt: expiry });
 
   expect(await demo.shows('Ready', 'TokenExpired')).toContain(timestamp(issuedAt + 11 * 3600_000));
   await rotate();
   expect(Date.parse((await demo.status()).tokenExpiresAt)).toBeGreaterThan(Date.now() + 10 * 3600_000);
+  expect(await demo.status()).not.toHaveProperty('stalledTokenExpiresAt');
 });
+
+test.each([1, Date.UTC(2999)])(
+  "an expiry of %d in the class's annotation is not believed",
+  async (forged) => {
+    const { tokenExpiresAt } = await demo.status();
+    const injected = JSON.parse((await demo.nodeClass()).metadata.annotations[ANNOTATIONS.injected]);
+    // The operator puts the digest right, which shows that it has read the annotation.
+    const text = JSON.stringify({ ...injected, tokenExpiresAt: forged, content: 'forged' });
+    await guest.patch(
+      NodeClassResource,
+      { name: 'default' },
+      { metadata: { annotations: { [ANNOTATIONS.injected]: text } } },
+    );
+    await expect
+      .poll(async () => (await demo.nodeClass()).metadata.annotations[ANNOTATIONS.injected])
+      .not.toContain('forged');
+
+    await demo.override(forged === 1 ? { suspend: false } : {});
+    const { metadata } = await read(management, Autoprovisioners, tenant.ref);
+    await expect.poll(() => demo.status()).toMatchObject({ observedGeneration: metadata.generation });
+    expect(await demo.status()).toMatchObject({ tokenExpiresAt });
+    expect(await demo.status()).not.toHaveProperty('stalledTokenExpiresAt');
+    await demo.ready();
+  },
+);
 
 test('a rotation that is held up past two tokens is TokenExpired, and then drifts no node', async () => {
   await demo.addNodes(1);

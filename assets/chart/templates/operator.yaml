@@ -688,6 +688,10 @@ spec:
                   description: "When the oldest token in any node class stops letting new nodes join."
                   type: "string"
                   format: "date-time"
+                stalledTokenExpiresAt:
+                  description: "Set while the platform or the operator gives node classes no new token: when the last one may expire."
+                  type: "string"
+                  format: "date-time"
                 conditions:
                   type: "array"
                   items:

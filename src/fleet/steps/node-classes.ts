@@ -1,8 +1,9 @@
 import { Blocked } from '../../contracts/blocked.ts';
-import { BASE_SHIM, type Bootstraps } from '../../contracts/bootstrap.ts';
+import { BASE_SHIM, GuestFailure, type Bootstraps, type ShimDemand } from '../../contracts/bootstrap.ts';
 import type { NodeClassInput } from '../../contracts/provider.ts';
 import { timestamp } from '../../kube/text.ts';
 import type { Guest } from '../guest.ts';
+import { tokenSupply } from '../token-supply.ts';
 import { storeSecret } from './credentials.ts';
 import type { Pass } from './pass.ts';
 
@@ -21,18 +22,15 @@ export async function keepNodeClasses(pass: Pass, guest: Guest): Promise<boolean
   const demand = await classes.demand().catch((error: unknown) => report.fail('NodeClassesReady', error));
   if (!demand) return false;
 
-  const bootstraps = await report.step('ShimReady', async () => {
-    const onProblem = (problem: Blocked): void => report.fail('ShimReady', problem);
-    const given = await installation.handle.syncShims(demand, { settings, guest, frozen, onProblem });
-    return installation.payloads.deliver(given, pass.provider.delivery, settings);
-  });
+  const bootstraps = await report.step('ShimReady', () => keepShims(pass, guest, demand, frozen));
   if (!bootstraps) return false;
   const base = bootstraps.get(BASE_SHIM);
   if (base instanceof Blocked) report.fail('ShimReady', base);
   else report.figures.nodeVersion = base?.version;
+  report.tokenSupply = tokenSupply(base, classes.holdsRotations?.(karpenterState(pass)) ?? false, Date.now());
   reportSkew(pass, bootstraps);
   for (const bootstrap of bootstraps.values()) {
-    if (!(bootstrap instanceof Blocked)) report.againAt(bootstrap.renewAt);
+    if (!(bootstrap instanceof Blocked)) report.againAt(bootstrap.renewAt ?? bootstrap.overdueAt);
   }
 
   const synced = await report.step('NodeClassesReady', async () => {
@@ -61,6 +59,20 @@ export async function keepNodeClasses(pass: Pass, guest: Guest): Promise<boolean
     !report.hasFailed('ShimReady') &&
     !problems.some(({ reason }) => ['ShimPending', 'Reconciling'].includes(reason))
   );
+}
+
+async function keepShims(pass: Pass, guest: Guest, demand: ShimDemand, frozen: boolean): Promise<Bootstraps> {
+  const { installation, provider, report } = pass;
+  const { settings } = pass.record;
+  const onProblem = (problem: Blocked): void => report.fail('ShimReady', problem);
+  try {
+    const given = await installation.handle.syncShims(demand, { settings, guest, frozen, onProblem });
+    return await installation.payloads.deliver(given, provider.delivery, settings);
+  } catch (error) {
+    if (error instanceof GuestFailure) throw error.cause;
+    report.tokenSupply = tokenSupply(undefined, false, Date.now());
+    throw error;
+  }
 }
 
 function karpenterState({ upgrades, cluster, installation }: Pass): NodeClassInput['karpenter'] {

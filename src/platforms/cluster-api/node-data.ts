@@ -6,6 +6,7 @@ import { Blocked } from '../../contracts/blocked.ts';
 import type { Bootstrap, ShimRequest } from '../../contracts/bootstrap.ts';
 import { digest } from '../../kube/digest.ts';
 import { UNREGISTERED_TAINT } from '../shared/shims.ts';
+import { heldToken } from './held-token.ts';
 import type { Token } from './tokens.ts';
 
 /** Cluster API takes it off only the nodes of its own Machines. */
@@ -43,7 +44,7 @@ export function nodeBootstrap(
       stamp: digest([name, request.kubelet], 32),
       tokenExpiresAt: token.expiresAt,
       renewAt: token.renewAt,
-      honours: (earlier) => token.knows(earlier.tokenExpiresAt ?? 0),
+      expiryOf: (earlier) => heldToken(earlier, token.living())?.expiresAt,
       imageIDs: [],
       version: version.replace(/^v/, ''),
       skew: undefined,

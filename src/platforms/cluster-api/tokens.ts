@@ -3,6 +3,7 @@ import { randomInt } from 'node:crypto';
 import * as z from 'zod';
 import { MANAGED, MANAGED_SELECTOR } from '../../api/names.ts';
 import { Blocked } from '../../contracts/blocked.ts';
+import { GuestFailure } from '../../contracts/bootstrap.ts';
 import type { Bootstrapper, GuestScope } from '../../contracts/platform.ts';
 import { Cache } from '../../kube/cache.ts';
 import type { KubeClient } from '../../kube/client.ts';
@@ -10,13 +11,12 @@ import { Base64Text, Identified } from '../../kube/objects.ts';
 import { grant, READ, rule } from '../../kube/rbac.ts';
 import { manifest, Secrets, type Manifest } from '../../kube/resources.ts';
 import { timestamp } from '../../kube/text.ts';
+import type { KnownToken } from './held-token.ts';
 
-export interface Token {
-  value: string;
-  expiresAt: number;
+export interface Token extends KnownToken {
   renewAt: number;
-  /** Whether the guest still has the token that expires then. */
-  knows(expiresAt: number): boolean;
+  /** Every token of ours that the guest accepts at the time of the call. */
+  living(): KnownToken[];
 }
 
 const LIFETIME_MS = 12 * 3600_000;
@@ -70,8 +70,14 @@ export class JoinTokens {
     this.#wake = wake;
   }
 
-  /** The newest token, or a new one from half of its life. Earlier ones work until they expire. */
-  async current({ client, applier }: GuestScope): Promise<Token> {
+  /** The newest token, or a new one from half of its life. Earlier ones work until they expire. Throws GuestFailure. */
+  current(guest: GuestScope): Promise<Token> {
+    return this.#current(guest).catch((cause: unknown) => {
+      throw new GuestFailure('the guest has no bootstrap token', { cause });
+    });
+  }
+
+  async #current({ client, applier }: GuestScope): Promise<Token> {
     for (const object of JOIN_RIGHTS) await applier.ensure(object, { exclusive: true });
     const secrets = await this.#secretsOf(client).current();
     const now = Date.now();
@@ -84,10 +90,9 @@ export class JoinTokens {
       .sort((a, b) => b.expiresAt - a.expiresAt || (a.value < b.value ? -1 : 1));
     const isFresh = newest && newest.expiresAt - LIFETIME_MS / 2 > now;
     const { value, expiresAt } = isFresh ? newest : await this.#mint(client, secrets);
-    const knows = (earlier: number): boolean =>
-      earlier > Date.now() &&
-      this.#watch?.secrets.values().some((token) => token.expiresAt === earlier) === true;
-    return { value, expiresAt, renewAt: expiresAt - LIFETIME_MS / 2, knows };
+    const living = (): KnownToken[] =>
+      this.#watch?.secrets.values().filter((token) => token.expiresAt > Date.now()) ?? [];
+    return { value, expiresAt, renewAt: expiresAt - LIFETIME_MS / 2, living };
   }
 
   async revoke({ client, applier }: GuestScope): Promise<void> {

@@ -16,7 +16,7 @@ import type { ClusterContext } from './context.ts';
 import { NodePools, SecretObject, type HostedClusterObject, type NodePoolObject } from './objects.ts';
 import { isMinorDowngrade, nodeRelease } from './releases.ts';
 import { architecturesOf, kubeletConfigMap, shimName, shimPool, type ShimPlan } from './shim-manifests.ts';
-import { pending, shimOutput, tokenExpiry, type ShimOutput } from './shim-output.ts';
+import { OVERDUE_LIFE_MS, pending, shimOutput, tokenExpiry, type ShimOutput } from './shim-output.ts';
 
 /** One cluster's zero-replica NodePools, and the bootstrap data that HyperShift generates for them. */
 export class Shims {
@@ -118,7 +118,7 @@ export class Shims {
   async #userData(
     pool: string,
     output: ShimOutput,
-  ): Promise<Pick<Bootstrap, 'userData' | 'tokenExpiresAt' | 'honours'>> {
+  ): Promise<Pick<Bootstrap, 'userData' | 'tokenExpiresAt' | 'overdueAt' | 'expiryOf'>> {
     const tokenRef = { namespace: this.#namespace, name: output.tokenSecret };
     const [userDataSecret, tokenSecret] = await Promise.all([
       this.#secrets.get({ namespace: this.#namespace, name: output.userDataSecret }),
@@ -130,12 +130,12 @@ export class Shims {
     const isServed = tokenSecret?.data.reason === 'AsExpected' || tokenSecret?.data.old_token !== undefined;
     if (!userData || !isServed) throw output.payloadProblem ?? pending(pool, 'its user-data');
 
-    let tokenExpiresAt = tokenExpiry(userData, tokenSecret);
-    if (tokenExpiresAt === undefined) {
+    let record = tokenSecret;
+    if (tokenExpiry(userData, record) === undefined) {
       // The two Secrets have a watch each, and either can be the first to show a rotation.
-      const live = await this.#context.client.get(Secrets, tokenRef, SecretObject);
-      tokenExpiresAt = live && tokenExpiry(userData, live);
+      record = (await this.#context.client.get(Secrets, tokenRef, SecretObject)) ?? record;
     }
+    const tokenExpiresAt = tokenExpiry(userData, record);
     if (tokenExpiresAt === undefined) {
       throw new Blocked(
         'TokenStale',
@@ -145,7 +145,8 @@ export class Shims {
     return {
       userData,
       tokenExpiresAt,
-      honours: (earlier) => tokenExpiry(earlier.userData, tokenSecret) !== undefined,
+      overdueAt: tokenExpiresAt - OVERDUE_LIFE_MS,
+      expiryOf: (earlier) => tokenExpiry(earlier, record),
     };
   }
 

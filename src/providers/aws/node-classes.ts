@@ -3,7 +3,8 @@ import { TENANTS_TO_FIX } from '../../api/reasons.ts';
 import { Blocked, orBlocked } from '../../contracts/blocked.ts';
 import {
   BASE_SHIM,
-  type HeldUserData,
+  type Bootstrap,
+  type Bootstraps,
   type ShimDemand,
   type ShimRequest,
 } from '../../contracts/bootstrap.ts';
@@ -28,6 +29,7 @@ import {
   type ClassInput,
 } from './class-spec.ts';
 import { ClassWriter } from './class-writer.ts';
+import { handOverDeleted } from './hand-over.ts';
 import { DEFAULT_CLASS, NodeClass, NodeClassResource } from './node-class.ts';
 import { claimChange, nextStep } from './rotation.ts';
 
@@ -112,8 +114,11 @@ export class Ec2NodeClasses implements NodeClasses {
       await attempt(name, () => this.#syncClass(name, request, claims.get(name) ?? [], input));
     }
 
+    const abandoned = [...claims].find(([name, own]) => this.#isDeleted(name) && own.some(isShielded));
+    if (abandoned) await attempt(abandoned[0], () => handOverDeleted(this.#scope.client).then(() => ({})));
+
     const classes = this.#classes.values();
-    const expiries = this.#living().flatMap(({ injected }) => injected?.tokenExpiresAt ?? []);
+    const expiries = await this.#tokenExpiries(input.bootstraps);
     return {
       problems,
       againInMs,
@@ -123,16 +128,19 @@ export class Ec2NodeClasses implements NodeClasses {
   }
 
   isRotating(): boolean {
-    const shielded = this.#scope.claims
-      .values()
-      .filter((claim) => ANNOTATIONS.shieldedHash in claim.annotations);
+    const shielded = this.#scope.claims.values().filter(isShielded);
     const withShields = new Set(shielded.map(({ className }) => className));
     return this.#living().some(
       ({ metadata, rotation }) => rotation.pending ?? withShields.has(metadata.name),
     );
   }
 
+  holdsRotations(karpenter: NodeClassInput['karpenter']): boolean {
+    return karpenter === 'upgrading';
+  }
+
   isUrgent(claim: Claim): boolean {
+    if (this.#isDeleted(claim.className)) return isShielded(claim);
     const nodeClass = this.#classes.get(claim.className);
     return nodeClass !== undefined && claimChange(claim, nodeClass.rotation, nodeClass.hash) !== undefined;
   }
@@ -157,7 +165,7 @@ export class Ec2NodeClasses implements NodeClasses {
         : orBlocked(() => wantedContent(nodeClass, request, claims, input));
     const wanted = outcome instanceof Blocked ? undefined : outcome;
     const bootstrap = wanted && classInput(input, wanted.injected.shim).bootstrap;
-    const isDead = bootstrap?.honours(heldBy(nodeClass)) === false;
+    const isDead = bootstrap !== undefined && heldTokenExpiry(nodeClass, bootstrap) === undefined;
     // While no machine can join, the margin is not worth its full wait.
     const settleMs = this.#scope.settleMs / (isDead ? 10 : 1);
     const stillMs = Date.now() - stillness.since;
@@ -198,6 +206,23 @@ export class Ec2NodeClasses implements NodeClasses {
       againInMs,
       problem: refusal === undefined ? undefined : new Blocked('NodeClassNotReady', refusal),
     };
+  }
+
+  /** Of the tokens that the classes hold now, as far as the platform knows them. */
+  async #tokenExpiries(bootstraps: Bootstraps): Promise<number[]> {
+    const expiries: number[] = [];
+    for (const nodeClass of this.#living()) {
+      // The annotation only says where to look. If it lies, the token is not found.
+      const bootstrap = bootstraps.get(nodeClass.injected?.shim ?? BASE_SHIM);
+      if (!bootstrap || bootstrap instanceof Blocked) continue;
+      const expiresAt = await this.#scope.client.paced(() => heldTokenExpiry(nodeClass, bootstrap));
+      if (expiresAt !== undefined) expiries.push(expiresAt);
+    }
+    return expiries;
+  }
+
+  #isDeleted(name: string): boolean {
+    return this.#classes.get(name)?.deleting ?? !this.#classes.unreadable.has(name);
   }
 
   #mayHave(shim: string): boolean {
@@ -249,8 +274,12 @@ export class Ec2NodeClasses implements NodeClasses {
   }
 }
 
-function heldBy({ spec, injected }: NodeClass): HeldUserData {
-  return { userData: spec.userData ?? '', tokenExpiresAt: injected?.tokenExpiresAt };
+function isShielded({ annotations }: Claim): boolean {
+  return ANNOTATIONS.shieldedHash in annotations;
+}
+
+function heldTokenExpiry({ spec: { userData = '' } }: NodeClass, bootstrap: Bootstrap): number | undefined {
+  return userData === bootstrap.userData ? bootstrap.tokenExpiresAt : bootstrap.expiryOf(userData);
 }
 
 function classInput({ cluster, settings, bootstraps }: NodeClassInput, shim: string): ClassInput {
