@@ -20,8 +20,8 @@ groups:
           runbook: docs/operations.md#autoprovisionshardunowned
       - alert: AutoprovisionTokenExpiring
         expr: max by (hosted_cluster)
-          (autoprovision_cluster_token_expiry_timestamp_seconds) - time() < 2 *
-          3600 and max by (hosted_cluster)
+          (autoprovision_cluster_stalled_token_expiry_timestamp_seconds) -
+          time() < 2 * 3600 and max by (hosted_cluster)
           (autoprovision_cluster_phase{phase=~"Pending|Active"})
         for: 5m
         labels:

@@ -3,6 +3,7 @@ import { Allowance } from '../kube/allowance.ts';
 import { backoffMs } from '../kube/backoff.ts';
 import { MultiMap } from '../kube/multimap.ts';
 import { MAX_RECORD_AGE_MS } from './verdict.ts';
+import { contain } from '../kube/contain.ts';
 
 export interface MachineRecord {
   /** Undefined if the cloud does not know the id, as happens for a while after a launch. */
@@ -131,7 +132,7 @@ export class MachineRecords {
     if (machines) {
       this.#failures = 0;
       this.#store(ids, machines, fetchedAt);
-      this.#onFetched(ids);
+      contain('a cloud record', () => this.#onFetched(ids));
     } else {
       this.#failures += 1;
       this.#notBefore = performance.now() + backoffMs(this.#failures);

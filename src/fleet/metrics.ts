@@ -123,6 +123,12 @@ clusterGauge(
   ({ tokenExpiresAt }) => (tokenExpiresAt ? [[Date.parse(tokenExpiresAt) / 1000]] : []),
 );
 clusterGauge(
+  'stalled_token_expiry_timestamp_seconds',
+  'While node classes are offered no new token: when the last one may expire. No guest can change it.',
+  [],
+  ({ stalledTokenExpiresAt }) => (stalledTokenExpiresAt ? [[Date.parse(stalledTokenExpiresAt) / 1000]] : []),
+);
+clusterGauge(
   'oldest_pending_csr_seconds',
   "The age of the oldest pending CSR of a machine of Karpenter's, or 0.",
   [],

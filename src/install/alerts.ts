@@ -34,7 +34,7 @@ export const ALERTS: Alert[] = [
   {
     name: 'AutoprovisionTokenExpiring',
     severity: 'critical',
-    expr: `${perCluster('autoprovision_cluster_token_expiry_timestamp_seconds')} - time() < 2 * 3600 and ${inPhase('Pending|Active')}`,
+    expr: `${perCluster('autoprovision_cluster_stalled_token_expiry_timestamp_seconds')} - time() < 2 * 3600 and ${inPhase('Pending|Active')}`,
     for: '5m',
     summary: `The token that new nodes of ${CLUSTER} boot with has less than two hours left.`,
   },

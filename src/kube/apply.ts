@@ -2,7 +2,7 @@ import * as z from 'zod';
 import type { KubeClient } from './client.ts';
 import { covers } from './covers.ts';
 import { digest } from './digest.ts';
-import { isRecord } from './json.ts';
+import { fieldOf, isRecord } from './json.ts';
 import { Identified, WholeObject } from './objects.ts';
 import { keyOf, resourceOf, type Manifest, type Ref } from './resources.ts';
 
@@ -157,11 +157,12 @@ function contentFields({ fieldsV1 }: ManagedFields[number]): Record<string, unkn
   return content;
 }
 
-function mergeFields(a: Record<string, unknown>, b: Record<string, unknown>): Record<string, unknown> {
-  const merged = { ...a };
-  for (const [name, children] of Object.entries(b)) {
-    const existing = merged[name];
-    merged[name] = isRecord(existing) && isRecord(children) ? mergeFields(existing, children) : children;
+/** Changes `into`, since a copy for each manager would take quadratic time. */
+function mergeFields(into: Record<string, unknown>, from: Record<string, unknown>): Record<string, unknown> {
+  for (const [name, children] of Object.entries(from)) {
+    if (name === '__proto__') continue;
+    const existing = fieldOf(into, name);
+    into[name] = isRecord(existing) && isRecord(children) ? mergeFields(existing, children) : children;
   }
-  return merged;
+  return into;
 }

@@ -57,7 +57,7 @@ spec:
             summary: "A shard has no owner, so no new node joins its clusters."
             runbook: "docs/operations.md#autoprovisionshardunowned"
         - alert: "AutoprovisionTokenExpiring"
-          expr: "max by (hosted_cluster) (autoprovision_cluster_token_expiry_timestamp_seconds) - time() < 2 * 3600 and max by (hosted_cluster) (autoprovision_cluster_phase{phase=~\"Pending|Active\"})"
+          expr: "max by (hosted_cluster) (autoprovision_cluster_stalled_token_expiry_timestamp_seconds) - time() < 2 * 3600 and max by (hosted_cluster) (autoprovision_cluster_phase{phase=~\"Pending|Active\"})"
           for: "5m"
           labels:
             severity: "critical"

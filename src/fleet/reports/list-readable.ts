@@ -1,6 +1,7 @@
 import type * as z from 'zod';
 import type { KubeClient, Selection } from '../../kube/client.ts';
 import type { Resource } from '../../kube/resources.ts';
+import { isTooDeep } from '../../kube/json.ts';
 
 const MAX_OBJECTS = 50_000;
 
@@ -14,7 +15,7 @@ export async function listReadable<T>(
   const objects: T[] = [];
   await guest.listEach(resource, selection, (item) => {
     const result = schema.safeParse(item);
-    if (result.success) objects.push(result.data);
+    if (result.success && !isTooDeep(result.data)) objects.push(result.data);
     if (objects.length > MAX_OBJECTS) throw new Error(`it has more than ${MAX_OBJECTS} ${resource.plural}`);
   });
   return objects;
