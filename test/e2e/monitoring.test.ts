@@ -39,7 +39,7 @@ const inPhase = (phase) => ({ [of('phase', `phase="${phase}"`)]: 1 });
 const failing = (reason) => ({ [of('condition_failing', `reason="${reason}"`)]: 1 });
 const held = (...counts) =>
   Object.fromEntries(counts.map((count, pod) => [`autoprovision_shards_held{pod="${pod}"}`, count]));
-const tokenHours = (left) => ({ [of('token_expiry_timestamp_seconds')]: (3 + left) * 3600 });
+const tokenHours = (left) => ({ [of('stalled_token_expiry_timestamp_seconds')]: (3 + left) * 3600 });
 const calls = (ok, error) => ({
   'autoprovision_cloud_calls_total{action="a",result="ok"}': `0+${ok}x180`,
   'autoprovision_cloud_calls_total{action="a",result="error"}': `0+${error}x180`,
