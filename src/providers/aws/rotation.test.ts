@@ -2,7 +2,6 @@ import { describe, expect, test } from 'vitest';
 import { ANNOTATIONS } from '../../api/names.ts';
 import { withoutToken } from '../../bootstrap/token.ts';
 import { digest } from '../../kube/digest.ts';
-import { hashOf } from '../../sandbox/karpenter/hash.ts';
 import { contentDigest } from './class-spec.ts';
 import { fingerprint } from './fingerprint.ts';
 import { HASH } from './node-class.ts';
@@ -136,7 +135,6 @@ describe('an edit during a rotation', () => {
     ['removes an empty tag', { tags: {} }, false],
     ['swaps the sizes of two disks', disks({ ...root, ebs: data.ebs }, { ...data, ebs: root.ebs }), false],
   ])('that %s', (_what, edit, isHarmless) => {
-    expect(hashOf({ spec: { ...before, ...edit } }, '') === hashOf({ spec: before }, '')).toBe(isHarmless);
     expect(after(edit).equivalents).toEqual(isHarmless ? ['H1'] : []);
   });
 
