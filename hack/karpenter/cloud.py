@@ -1,4 +1,4 @@
-"""moto as EC2 and STS on loopback, with the gaps mended that Karpenter falls into.
+"""moto as EC2, IAM and STS on loopback, with the gaps mended that Karpenter falls into.
 
 Usage: MOTO_ACCOUNT_ID=ACCOUNT cloud.py PORT
 
@@ -17,6 +17,9 @@ from unittest.mock import patch
 
 from moto.ec2.models import ec2_backends, fleets
 from moto.ec2.models.amis import Ami
+from moto.core.responses import ActionResult
+from moto.iam.models import iam_backends
+from moto.iam.responses import IamResponse
 from moto.moto_server.werkzeug_app import DomainDispatcherApplication, create_backend_app
 from werkzeug.serving import make_server
 from werkzeug.wrappers import Request, Response
@@ -36,6 +39,25 @@ def mend_fleets():
         return counts, total
 
     fleets.Fleet.get_launch_spec_counts = choose_with_groups
+
+
+def mend_profile_listing():
+    """A listing ignores PathPrefix, so one cluster's Karpenter would collect another's profiles as garbage."""
+
+    def list_instance_profiles(response):
+        prefix = response._get_param("PathPrefix", "/")
+        profiles = [each for each in response.backend.get_instance_profiles() if each.path.startswith(prefix)]
+        return ActionResult({"InstanceProfiles": profiles, "IsTruncated": False})
+
+    IamResponse.list_instance_profiles = list_instance_profiles
+
+
+def iam_of(ec2):
+    return iam_backends[ec2.account_id][ec2.partition]
+
+
+def tag_map(tags):
+    return {tag["key"]: tag["value"] for tag in tags}
 
 
 @functools.cache
@@ -63,6 +85,21 @@ def add_image(ec2, id, arch):
     ec2.amis[id] = Ami(ec2, id, name=id, architecture=architecture, virtualization_type="hvm")
 
 
+def add_role(ec2, name):
+    iam_of(ec2).create_role(name, "{}", "/", None, "", [], None)
+
+
+def launch_templates(ec2):
+    return [{"name": each.name, "tags": tag_map(each.get_tags())} for each in ec2.launch_templates.values()]
+
+
+def instance_profiles(ec2):
+    return [
+        {"name": each.name, "tags": {tag["Key"]: tag["Value"] for tag in each.tags}}
+        for each in iam_of(ec2).get_instance_profiles()
+    ]
+
+
 def live_instances(ec2):
     return [
         {
@@ -75,14 +112,17 @@ def live_instances(ec2):
             "privateIp": instance.private_ip,
             "privateDnsName": instance.private_dns_name,
             "userData": str(instance.user_data or ""),
-            "tags": {tag["key"]: tag["value"] for tag in instance.get_tags()},
+            "tags": tag_map(instance.get_tags()),
         }
         for instance in ec2.all_instances()
         if instance.state != "terminated"
     ]
 
 
-CONTROLS = {f"/sandbox/{call.__name__}": call for call in (add_subnet, add_group, add_image, live_instances)}
+CONTROLS = {
+    f"/sandbox/{call.__name__}": call
+    for call in (add_subnet, add_group, add_image, add_role, launch_templates, instance_profiles, live_instances)
+}
 aws = DomainDispatcherApplication(create_backend_app)
 # moto's models are not safe for threads.
 one_at_a_time = threading.Lock()
@@ -103,5 +143,6 @@ def application(environ, start_response):
 
 
 mend_fleets()
+mend_profile_listing()
 logging.getLogger("werkzeug").setLevel(logging.ERROR)
 make_server("127.0.0.1", int(sys.argv[1]), application, threaded=True).serve_forever()

@@ -7,15 +7,31 @@ import XmlBuilder from 'fast-xml-builder';
 import { digest } from '../../kube/digest.ts';
 import { messageOf } from '../../kube/errors.ts';
 import { closeServer, listenOnLoopback } from '../loopback.ts';
-import { describeInstances, terminateInstances } from './ec2.ts';
-import { AwsError, Iam, TRUSTED_SUBJECT } from './iam.ts';
+import {
+  deleteLaunchTemplate,
+  describeInstances,
+  describeLaunchTemplates,
+  terminateInstances,
+  type LaunchTemplate,
+} from './ec2.ts';
+import { AwsError, Iam, TRUSTED_SUBJECT, type Session } from './iam.ts';
 import { newInstance, regionOf, type Instance } from './instances.ts';
+import { profileCall, type InstanceProfile } from './profiles.ts';
 
 const ASSUME_ROLE = 'AssumeRoleWithWebIdentity';
 const SHUTDOWN_MS = 100;
 const MAX_CLOCK_SKEW_MS = 15 * 60_000;
 
-export type Action = typeof ASSUME_ROLE | 'DescribeInstances' | 'TerminateInstances';
+export type Action =
+  | typeof ASSUME_ROLE
+  | 'DescribeInstances'
+  | 'TerminateInstances'
+  | 'DescribeLaunchTemplates'
+  | 'DeleteLaunchTemplate'
+  | 'ListInstanceProfiles'
+  | 'GetInstanceProfile'
+  | 'RemoveRoleFromInstanceProfile'
+  | 'DeleteInstanceProfile';
 
 export interface Failure {
   code?: string;
@@ -40,10 +56,13 @@ export interface Tagged {
 
 const xml = new XmlBuilder({});
 
-/** A stand-in for EC2 and STS, which the AWS SDK reaches through `AWS_ENDPOINT_URL`. */
+/** A stand-in for EC2, IAM and STS, which the AWS SDK reaches through `AWS_ENDPOINT_URL`. */
 export class Cloud extends EventEmitter<{ launch: [Instance]; terminate: [Instance] }> {
   readonly iam = new Iam();
   readonly instances = new Map<string, Instance>();
+  /** The stand-in Karpenter creates neither templates nor profiles, so a test adds its own. */
+  readonly launchTemplates = new Set<LaunchTemplate>();
+  readonly instanceProfiles = new Set<InstanceProfile>();
   readonly subnets: (Tagged & { zone: string })[] = [];
   readonly securityGroups: Tagged[] = [];
   /** The architecture of each image, by id. */
@@ -114,7 +133,8 @@ export class Cloud extends EventEmitter<{ launch: [Instance]; terminate: [Instan
   }
 
   fail(action: Action, failure: Failure = {}): void {
-    const defaults = { code: 'UnauthorizedOperation', message: `${action} is not allowed`, status: 403 };
+    const code = action.includes('InstanceProfile') ? 'AccessDenied' : 'UnauthorizedOperation';
+    const defaults = { code, message: `${action} is not allowed`, status: 403 };
     this.#failures.set(action, { ...defaults, times: Infinity, ...failure });
   }
 
@@ -129,6 +149,7 @@ export class Cloud extends EventEmitter<{ launch: [Instance]; terminate: [Instan
     const action = query.get('Action') ?? '';
     const { WebIdentityToken, ...parameters } = Object.fromEntries(query);
     this.calls.push({ action, parameters });
+    const scope = credentialScope(request);
     if (this.latencyMs > 0) await sleep(this.latencyMs, undefined, { ref: false });
     try {
       const failure = this.#failures.get(action);
@@ -139,12 +160,12 @@ export class Cloud extends EventEmitter<{ launch: [Instance]; terminate: [Instan
       const result =
         action === ASSUME_ROLE
           ? await this.#assumeRole(parameters, WebIdentityToken ?? '')
-          : this.#ec2(action, query, request);
+          : this.#signedCall(action, query, request);
       return [200, { [`${action}Response`]: result }];
     } catch (error) {
       const { code, status } = error instanceof AwsError ? error : { code: 'InternalError', status: 500 };
       const detail = { Code: code, Message: messageOf(error) };
-      return action === ASSUME_ROLE
+      return scope.service !== 'ec2'
         ? [status, { ErrorResponse: { Error: { Type: 'Sender', ...detail }, RequestId: randomUUID() } }]
         : [status, { Response: { Errors: { Error: detail }, RequestID: randomUUID() } }];
     }
@@ -168,14 +189,21 @@ export class Cloud extends EventEmitter<{ launch: [Instance]; terminate: [Instan
     };
   }
 
-  #ec2(action: string, query: Map<string, string>, { headers }: IncomingMessage): object {
-    const [, accessKeyId = '', region] =
-      /Credential=(\w+)\/\d+\/([\w-]+)\//.exec(headers.authorization ?? '') ?? [];
+  #signedCall(action: string, query: Map<string, string>, request: IncomingMessage): object {
+    const { headers } = request;
+    const { accessKeyId, region, service } = credentialScope(request);
     const signedAt = String(headers['x-amz-date']).replace(/(....)(..)(..T..)(..)/, '$1-$2-$3:$4:');
     if (Math.abs(Date.parse(signedAt) - Date.now() - this.clockOffsetMs) > MAX_CLOCK_SKEW_MS) {
       throw new AwsError('RequestExpired', 'Request has expired');
     }
-    const { account } = this.iam.authenticate(accessKeyId, headers['x-amz-security-token']);
+    const session = this.iam.authenticate(accessKeyId, headers['x-amz-security-token']);
+    if (service === 'ec2') return this.#ec2(action, query, session, region);
+    if (service !== 'iam') throw new AwsError('InvalidAction', `The sandbox lacks the service ${service}`);
+    const partition = session.roleARN.split(':')[1] ?? '';
+    return profileCall(action, { query, partition, account: session.account }, this.instanceProfiles, this);
+  }
+
+  #ec2(action: string, query: Map<string, string>, { account }: Session, region: string): object {
     const visible = [...this.instances.values()].filter(
       (instance) =>
         instance.account === account &&
@@ -185,6 +213,21 @@ export class Cloud extends EventEmitter<{ launch: [Instance]; terminate: [Instan
     if (action === 'DescribeInstances') return describeInstances(query, visible, this);
     if (action === 'TerminateInstances')
       return terminateInstances(query, visible, (id) => this.terminate(id));
+    const templates = [...this.launchTemplates].filter(
+      (template) => template.account === account && template.region === region,
+    );
+    if (action === 'DescribeLaunchTemplates') return describeLaunchTemplates(query, templates, this);
+    if (action === 'DeleteLaunchTemplate')
+      return deleteLaunchTemplate(query, templates, (template) => this.launchTemplates.delete(template));
     throw new AwsError('InvalidAction', `The sandbox lacks ${action}`);
   }
+}
+
+/** What a request's signature names. All are empty for an unsigned request. */
+export function credentialScope({
+  headers,
+}: IncomingMessage): Record<'accessKeyId' | 'region' | 'service', string> {
+  const [, accessKeyId = '', region = '', service = ''] =
+    /Credential=(\w+)\/\d+\/([\w-]+)\/(\w+)\//.exec(headers.authorization ?? '') ?? [];
+  return { accessKeyId, region, service };
 }

@@ -10,6 +10,33 @@ export interface Paging {
   emptyPages: boolean;
 }
 
+export interface LaunchTemplate {
+  id: string;
+  name: string;
+  account: string;
+  region: string;
+  tags: Record<string, string>;
+  /** The caller's policy forbids its deletion. */
+  denied?: boolean;
+}
+
+type Field<T> = (item: T) => (string | undefined)[];
+
+/** The page that `token` asks for, and the token of the next one. */
+export function pageOf<T>(
+  all: T[],
+  token: string | undefined,
+  maxResults: number,
+  paging: Paging,
+): { items: T[]; next: string | undefined } {
+  const [, offset, afterEmpty] = /^(\d+)(\+)?$/.exec(token ?? '0') ?? [];
+  if (!offset) throw new AwsError('InvalidPaginationToken', 'The token is not valid');
+  if (paging.emptyPages && !afterEmpty) return { items: [], next: `${offset}+` };
+  const start = Number(offset);
+  const end = start + Math.min(paging.pageSize, maxResults);
+  return { items: all.slice(start, end), next: end < all.length ? String(end) : undefined };
+}
+
 /** The members of a list parameter: `InstanceId.1`, `InstanceId.2` and so on. */
 function listParameter(query: Map<string, string>, prefix: string, suffix = ''): string[] {
   const values: string[] = [];
@@ -42,19 +69,42 @@ export function describeInstances(query: Map<string, string>, visible: Instance[
     throw new AwsError('InvalidParameterValue', 'MaxResults must be from 5 to 1000');
   }
 
-  const filters = readFilters(query);
+  const filters = readFilters(query, instanceField);
   const matching = (ids.length > 0 ? instancesById(ids, visible) : visible).filter((instance) =>
     filters.every((passes) => passes(instance)),
   );
-  const [, offset, afterEmpty] = /^(\d+)(\+)?$/.exec(query.get('NextToken') ?? '0') ?? [];
-  if (!offset) throw new AwsError('InvalidPaginationToken', 'The token is not valid');
-  if (paging.emptyPages && !afterEmpty) return { reservationSet: '', nextToken: `${offset}+` };
-  const start = Number(offset);
-  const end = start + Math.min(paging.pageSize, Number(maxResults ?? Infinity));
-  return {
-    reservationSet: { item: matching.slice(start, end).map(reservationXml) },
-    nextToken: end < matching.length ? end : undefined,
-  };
+  const { items, next } = pageOf(matching, query.get('NextToken'), Number(maxResults ?? Infinity), paging);
+  return { reservationSet: { item: items.map(reservationXml) }, nextToken: next };
+}
+
+export function describeLaunchTemplates(
+  query: Map<string, string>,
+  visible: LaunchTemplate[],
+  paging: Paging,
+): object {
+  const maxResults = Number(query.get('MaxResults') ?? 200);
+  if (!(maxResults >= 1 && maxResults <= 200)) {
+    throw new AwsError('InvalidParameterValue', 'MaxResults must be from 1 to 200');
+  }
+  const filters = readFilters(query, tagField);
+  const matching = visible.filter((template) => filters.every((passes) => passes(template)));
+  const { items, next } = pageOf(matching, query.get('NextToken'), maxResults, paging);
+  return { launchTemplates: { item: items.map(templateXml) }, nextToken: next };
+}
+
+export function deleteLaunchTemplate(
+  query: Map<string, string>,
+  visible: LaunchTemplate[],
+  remove: (template: LaunchTemplate) => void,
+): object {
+  const id = query.get('LaunchTemplateId') ?? '';
+  if (!/^lt-[0-9a-f]{17}$/.test(id))
+    throw new AwsError('InvalidLaunchTemplateId.Malformed', `Invalid id: "${id}"`);
+  const template = visible.find((candidate) => candidate.id === id);
+  if (!template) throw new AwsError('InvalidLaunchTemplateId.NotFound', `The template ${id} does not exist`);
+  if (template.denied) throw new AwsError('UnauthorizedOperation', `You may not delete ${id}`, 403);
+  remove(template);
+  return { launchTemplate: templateXml(template) };
 }
 
 export function terminateInstances(
@@ -81,7 +131,10 @@ export function terminateInstances(
   return { instancesSet: { item } };
 }
 
-function readFilters(query: Map<string, string>): ((instance: Instance) => boolean)[] {
+function readFilters<T>(
+  query: Map<string, string>,
+  fieldOf: (name: string) => Field<T>,
+): ((item: T) => boolean)[] {
   let count = 0;
   return listParameter(query, 'Filter', '.Name').map((name, index) => {
     const values = listParameter(query, `Filter.${index + 1}.Value`);
@@ -89,9 +142,9 @@ function readFilters(query: Map<string, string>): ((instance: Instance) => boole
     if (count > MAX_FILTER_VALUES) {
       throw new AwsError('FilterLimitExceeded', `A call takes at most ${MAX_FILTER_VALUES} filter values`);
     }
-    const valuesOf = filterField(name);
+    const valuesOf = fieldOf(name);
     const pattern = new RegExp(`^(${values.map(wildcardPattern).join('|')})$`);
-    return (instance) => valuesOf(instance).some((value) => value !== undefined && pattern.test(value));
+    return (item) => valuesOf(item).some((value) => value !== undefined && pattern.test(value));
   });
 }
 
@@ -103,13 +156,25 @@ function wildcardPattern(value: string): string {
     .replaceAll('*', '.*');
 }
 
-function filterField(name: string): (instance: Instance) => (string | undefined)[] {
+function instanceField(name: string): Field<Instance> {
   if (name === 'instance-id') return ({ id }) => [id];
   if (name === 'instance-state-name') return ({ state }) => [state];
   if (name === 'private-dns-name') return ({ privateDnsName }) => [privateDnsName];
+  return tagField(name);
+}
+
+function tagField(name: string): Field<{ tags: Record<string, string> }> {
   if (name === 'tag-key') return ({ tags }) => Object.keys(tags);
   if (name.startsWith('tag:')) return ({ tags }) => [tags[name.slice('tag:'.length)]];
   throw new AwsError('InvalidParameterValue', `The filter '${name}' is invalid`);
+}
+
+function tagsXml(tags: Record<string, string>): object {
+  return { item: Object.entries(tags).map(([key, value]) => ({ key, value })) };
+}
+
+function templateXml({ id, name, tags }: LaunchTemplate): object {
+  return { launchTemplateId: id, launchTemplateName: name, tagSet: tagsXml(tags) };
 }
 
 function stateXml(state: Instance['state']): object {
@@ -126,7 +191,9 @@ function reservationXml(instance: Instance): object {
     placement: { availabilityZone: instance.zone, tenancy: 'default' },
     architecture: instance.arch === 'amd64' ? 'x86_64' : instance.arch,
     cpuOptions: { coreCount: vcpusOf(instance.instanceType) / 2, threadsPerCore: 2 },
-    tagSet: { item: Object.entries(instance.tags).map(([key, value]) => ({ key, value })) },
+    tagSet: tagsXml(instance.tags),
+    iamInstanceProfile:
+      instance.profileARN && instance.state !== 'terminated' ? { arn: instance.profileARN } : undefined,
     // A terminated instance has given its names and addresses back.
     ...(instance.state === 'terminated' ? { privateDnsName: '', dnsName: '' } : networkXml(instance)),
   };

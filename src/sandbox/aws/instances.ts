@@ -33,6 +33,7 @@ export interface Instance {
   publicIp?: string;
   publicDnsName?: string;
   tags: Record<string, string>;
+  profileARN?: string;
   /** TerminateInstances then fails, and spares every instance of the call in this one's zone. */
   terminationProtected?: boolean;
   /** Not encoded. An instance without it boots no machine. */

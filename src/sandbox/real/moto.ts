@@ -3,7 +3,7 @@ import { text } from 'node:stream/consumers';
 import XmlBuilder from 'fast-xml-builder';
 import * as z from 'zod';
 import { Base64Text, StringMap } from '../../kube/objects.ts';
-import type { Cloud } from '../aws/cloud.ts';
+import { credentialScope, type Cloud } from '../aws/cloud.ts';
 import { AwsError } from '../aws/iam.ts';
 import { DEFAULT_ACCOUNT, DEFAULT_REGION, regionOf } from '../aws/instances.ts';
 import { closeServer, listenOnLoopback } from '../loopback.ts';
@@ -27,8 +27,11 @@ const LiveInstance = z.object({
 });
 export type LiveInstance = z.infer<typeof LiveInstance>;
 
+const TaggedResources = z.array(z.object({ name: z.string(), tags: StringMap }));
+export type TaggedResources = z.infer<typeof TaggedResources>;
+
 /**
- * moto as the sandbox's EC2 and STS. It takes its subnets, groups, images and role trust from the
+ * moto as the sandbox's EC2, IAM and STS. It takes its subnets, groups, images and role trust from the
  * stand-in cloud, and reports its instances back there, which boots and halts their machines.
  */
 export class Moto {
@@ -36,6 +39,8 @@ export class Moto {
   /** Runs before each AWS call, which waits for it. */
   beforeCall: (action: string, parameters: URLSearchParams, userAgent: string) => Promise<void> | undefined =
     () => undefined;
+  /** Every signed action that was called, as a policy names it: `ec2:CreateFleet`. */
+  readonly actions = new Set<string>();
   readonly #cloud: Cloud;
   readonly #program: Program;
   readonly #backend: string;
@@ -86,11 +91,29 @@ export class Moto {
     return z.array(LiveInstance).parse(lists.flat());
   }
 
+  async launchTemplates(): Promise<TaggedResources> {
+    const lists = await Promise.all(
+      this.#regions().map((region) => this.#control('launch_templates', { region })),
+    );
+    return TaggedResources.parse(lists.flat());
+  }
+
+  async instanceProfiles(): Promise<TaggedResources> {
+    return TaggedResources.parse(await this.#control('instance_profiles', { region: DEFAULT_REGION }));
+  }
+
+  /** Creates a role that a node class can name in `spec.role`. */
+  async addNodeRole(name: string): Promise<void> {
+    await this.#control('add_role', { region: DEFAULT_REGION, name });
+  }
+
   async #answer(request: IncomingMessage): Promise<[number, string]> {
     const body = await text(request);
     const parameters = new URLSearchParams(body);
     // Services that speak JSON name the action in a header.
     const action = parameters.get('Action') ?? String(request.headers['x-amz-target']).replace(/^.*\./, '');
+    const { service } = credentialScope(request);
+    if (service) this.actions.add(`${service}:${action}`);
     await this.beforeCall(action, parameters, request.headers['user-agent'] ?? '');
     const refusal = action === 'AssumeRoleWithWebIdentity' && (await this.#checkIdentity(parameters));
     if (refusal) return refusal;
