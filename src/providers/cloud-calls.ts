@@ -25,13 +25,19 @@ export class CloudCalls {
   /** A call that only leads up to another, such as signing in. */
   async prepare<T>(action: string, work: () => Promise<T>): Promise<T> {
     try {
-      const result = await work();
-      cloudCalls.inc({ action, result: 'ok' });
-      return result;
+      return await counted(action, work);
     } catch (error) {
-      cloudCalls.inc({ action, result: 'error' });
-      this.failure = new Blocked('CloudCallFailed', this.#explain(action, error), { retry: true });
+      this.failure = this.#blocked(action, error);
       throw this.failure;
+    }
+  }
+
+  /** A call that says nothing about the others, such as a clean-up. It neither sets nor clears `failure`. */
+  async makeIndependent<T>(action: string, work: () => Promise<T>): Promise<T> {
+    try {
+      return await counted(action, work);
+    } catch (error) {
+      throw this.#blocked(action, error);
     }
   }
 
@@ -44,9 +50,24 @@ export class CloudCalls {
       if (wasFailing !== (this.failure !== undefined)) this.#scope.onHealth();
     }
   }
+
+  #blocked(action: string, error: unknown): Blocked {
+    return new Blocked('CloudCallFailed', this.#explain(action, error), { retry: true });
+  }
 }
 
-/** One machine that cannot be ended must not save the others. Throws the first failure at the end. */
+async function counted<T>(action: string, work: () => Promise<T>): Promise<T> {
+  try {
+    const result = await work();
+    cloudCalls.inc({ action, result: 'ok' });
+    return result;
+  } catch (error) {
+    cloudCalls.inc({ action, result: 'error' });
+    throw error;
+  }
+}
+
+/** One item that cannot be removed must not save the others. Throws the first failure at the end. */
 export async function forEachDespiteErrors<T>(
   items: T[],
   work: (item: T) => Promise<unknown>,

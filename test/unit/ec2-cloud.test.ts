@@ -1,11 +1,13 @@
-// The real AWS SDK, against the stand-in for EC2 and STS.
-import { generateKeyPairSync, randomUUID } from 'node:crypto';
+// The real AWS SDK, against the stand-in for EC2, IAM and STS.
+import { generateKeyPairSync, randomBytes, randomUUID } from 'node:crypto';
 import { once, setMaxListeners } from 'node:events';
 import { createServer } from 'node:http';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { SignJWT } from 'jose';
-import { expect, onTestFinished, test, vi } from 'vitest';
+import { describe, expect, onTestFinished, test, vi } from 'vitest';
+import { Blocked } from '../../src/contracts/blocked.ts';
 import { Cloud, THROTTLED } from '../../src/sandbox/aws/cloud.ts';
+import { profileARN } from '../../src/sandbox/aws/profiles.ts';
 import { closeServer, listenOnLoopback } from '../../src/sandbox/loopback.ts';
 import { GUEST_USERNAME } from '../../src/providers/karpenter/rbac.ts';
 import { Ec2Cloud, LIST_RATE } from '../../src/providers/aws/cloud.ts';
@@ -16,7 +18,8 @@ const roleARN = 'arn:aws:iam::111122223333:role/demo';
 const tags = { 'kubernetes.io/cluster/demo': 'owned', 'karpenter.sh/nodepool': 'default' };
 const SIGN_IN = 'AssumeRoleWithWebIdentity';
 
-async function connected({ count = 0, expiresIn = '1h' } = {}) {
+async function connected({ count = 0, expiresIn = '1h', ...given } = {}) {
+  const target = { region: 'us-east-1', infraID: 'demo', roleARN, ...given };
   const aws = await Cloud.start();
   const stop = new AbortController();
   setMaxListeners(0, stop.signal);
@@ -28,7 +31,7 @@ async function connected({ count = 0, expiresIn = '1h' } = {}) {
   const nowhere = `/nonexistent/${randomUUID()}`;
   const env = { AWS_ENDPOINT_URL: aws.url, AWS_EC2_METADATA_DISABLED: 'true', AWS_CONFIG_FILE: nowhere };
   for (const [name, value] of Object.entries({ ...env, no_proxy: '127.0.0.1' })) vi.stubEnv(name, value);
-  aws.iam.trust(roleARN, issuer);
+  aws.iam.trust(target.roleARN, issuer);
   const token = await new SignJWT({ iss: issuer.url, sub: GUEST_USERNAME, aud: 'openshift' })
     .setProtectedHeader({ alg: 'ES256' })
     .setExpirationTime(expiresIn)
@@ -39,7 +42,7 @@ async function connected({ count = 0, expiresIn = '1h' } = {}) {
     aws,
     instances,
     token,
-    cloud: new Ec2Cloud({ region: 'us-east-1', infraID: 'demo', roleARN }, scope),
+    cloud: new Ec2Cloud(target, scope),
   };
 }
 
@@ -131,6 +134,183 @@ test("the proxy is chosen by each service's own endpoint", async () => {
   vi.stubEnv('no_proxy', new URL(aws.url).host);
   await Promise.all([once(proxy, 'connect'), expect(cloud.probe()).rejects.toThrow('ec2:DescribeInstances')]);
   expect([aws.callCount(SIGN_IN), tunnels[0]]).toEqual([1, address]);
+});
+
+describe('leftovers', () => {
+  const account = '111122223333';
+  const classTags = (infraID: string) => ({
+    [`kubernetes.io/cluster/${infraID}`]: 'owned',
+    'eks:eks-cluster-name': infraID,
+    'karpenter.k8s.aws/ec2nodeclass': 'default',
+  });
+  let serial = 0;
+
+  /** As Karpenter creates it. The template that validates a class names no NodePool. */
+  function addTemplate(aws, { infraID = 'demo', ...fields } = {}) {
+    const template = {
+      id: `lt-0${randomBytes(8).toString('hex')}`,
+      name: `karpenter.k8s.aws/${serial++}`,
+      account,
+      region: 'us-east-1',
+      tags: { ...classTags(infraID), 'karpenter.sh/nodepool': '' },
+      ...fields,
+    };
+    aws.launchTemplates.add(template);
+    return template;
+  }
+
+  function addProfile(aws, { infraID = 'demo', region = 'us-east-1', ...fields } = {}) {
+    const path = `/karpenter/${region}/${infraID}/${randomUUID()}/`;
+    const profile = {
+      name: `${infraID}_${serial++}`,
+      account,
+      path,
+      role: 'nodes',
+      tags: classTags(infraID),
+      ...fields,
+    };
+    aws.instanceProfiles.add(profile);
+    return profile;
+  }
+
+  const left = (aws) => [...aws.launchTemplates, ...aws.instanceProfiles];
+  const guestNaming = (...names: string[]) => ({
+    listEach: async (_resource, _selection, onItem) => {
+      for (const instanceProfile of names) onItem({ status: { instanceProfile } });
+      onItem({ status: 'odd' });
+    },
+  });
+
+  test("Karpenter's go, from every page, and nothing of another cluster or of the admin", async () => {
+    const { aws, cloud } = await connected();
+    Object.assign(aws, { pageSize: 2, emptyPages: true });
+    const adminTags = { 'kubernetes.io/cluster/demo': 'owned', 'eks:eks-cluster-name': 'demo' };
+    const others = structuredClone([
+      addTemplate(aws, { infraID: 'demo-2' }),
+      addTemplate(aws, { region: 'eu-west-1' }),
+      addTemplate(aws, { name: 'copied-by-the-admin' }),
+      addTemplate(aws, { tags: adminTags }),
+      addTemplate(aws, { tags: classTags('demo') }),
+      addProfile(aws, { infraID: 'demo-2' }),
+      addProfile(aws, { region: 'eu-west-1' }),
+      addProfile(aws, { path: '/' }),
+      addProfile(aws, { tags: adminTags }),
+      addProfile(aws, { tags: { ...classTags('demo-2'), 'kubernetes.io/cluster/demo': 'owned' } }),
+    ]);
+    for (const role of ['nodes', 'nodes', 'other', undefined]) {
+      addTemplate(aws);
+      addProfile(aws, { role });
+    }
+    await cloud.removeLeftovers();
+    expect(left(aws)).toEqual(others);
+  });
+
+  test.each([
+    ['aws-cn', 'cn-north-1'],
+    ['aws-us-gov', 'us-gov-west-1'],
+    ['aws-iso-b', 'us-isob-east-1'],
+    ['aws-eusc', 'eusc-de-east-1'],
+  ])('they go in partition %s', async (partition, region) => {
+    const { aws, cloud } = await connected({ region, roleARN: `arn:${partition}:iam::${account}:role/demo` });
+    addTemplate(aws, { region });
+    addProfile(aws, { region });
+    await cloud.removeLeftovers();
+    expect(left(aws)).toEqual([]);
+  });
+
+  test('one that is refused saves no other, and neither fails the cloud nor ends its session', async () => {
+    const { aws, cloud } = await connected();
+    const refused = [addTemplate(aws, { denied: true }), addProfile(aws, { denied: true })];
+    for (let count = 0; count < 6; count += 1) {
+      addTemplate(aws);
+      addProfile(aws);
+    }
+    const failure = await cloud.removeLeftovers().catch((error) => error);
+    expect(failure).toBeInstanceOf(Blocked);
+    expect(failure).toMatchObject({ reason: 'CloudCallFailed', retry: true });
+    expect([left(aws), cloud.failure]).toEqual([refused, undefined]);
+    await cloud.probe();
+    expect(aws.callCount(SIGN_IN)).toBe(1);
+  });
+
+  test.each([
+    ['DescribeLaunchTemplates', 'ec2:DescribeLaunchTemplates as .* UnauthorizedOperation', 0],
+    ['ListInstanceProfiles', 'iam:ListInstanceProfiles as .* AccessDenied', 1],
+  ])('a refused %s is reported, and the other kind still goes', async (action, message, kept) => {
+    const { aws, cloud } = await connected();
+    const both = [addTemplate(aws), addProfile(aws)];
+    aws.fail(action);
+    await expect(cloud.removeLeftovers()).rejects.toThrow(new RegExp(message));
+    expect([left(aws), cloud.failure]).toEqual([[both[kept]], undefined]);
+  });
+
+  test("a clean-up that works does not hide another call's failure", async () => {
+    const { aws, cloud } = await connected();
+    aws.fail('DescribeInstances');
+    const failure = await cloud.probe().catch((error) => error);
+    await cloud.removeLeftovers();
+    expect(cloud.failure).toBe(failure);
+  });
+
+  test.each([
+    ['DeleteLaunchTemplate', 'InvalidLaunchTemplateId.NotFound', 400],
+    ['GetInstanceProfile', 'NoSuchEntity', 404],
+    ['DeleteInstanceProfile', 'NoSuchEntity', 404],
+  ])('it is no failure if %s finds its item gone', async (action, code, status) => {
+    const { aws, cloud } = await connected();
+    addTemplate(aws);
+    addProfile(aws);
+    aws.fail(action, { code, status });
+    await cloud.removeLeftovers();
+    expect(aws.callCount(action)).toBe(1);
+  });
+
+  describe('in an isolated VPC', () => {
+    test('a role that may list profiles does so', async () => {
+      const { aws, cloud } = await connected({ isolatedVPC: true });
+      addProfile(aws);
+      await cloud.removeLeftovers();
+      expect(left(aws)).toEqual([]);
+    });
+
+    test("one that may not removes those that an instance or a class named, if they are Karpenter's", async () => {
+      const { aws, cloud } = await connected({ isolatedVPC: true });
+      aws.fail('ListInstanceProfiles');
+      const [ofInstance, ofClass, unnamed] = [addProfile(aws), addProfile(aws), addProfile(aws)];
+      const others = [addProfile(aws, { region: 'eu-west-1' }), addProfile(aws, { path: '/' })];
+      addTemplate(aws);
+      aws.launch({ tags, profileARN: profileARN(ofInstance) });
+      await cloud.terminate(await cloud.listOwned());
+      cloud.useGuest(guestNaming(ofClass.name, 'demo_404404', 'demo_*', ...others.map(({ name }) => name)));
+      await cloud.removeLeftovers();
+      expect(left(aws)).toEqual([unnamed, ...others]);
+    });
+
+    test('a guest cannot cause a call for each of its classes', async () => {
+      const { aws, cloud } = await connected({ isolatedVPC: true });
+      aws.fail('ListInstanceProfiles');
+      cloud.useGuest(guestNaming(...Array.from({ length: 1000 }, (_, index) => `demo_${index}`)));
+      await cloud.removeLeftovers();
+      expect(aws.callCount('GetInstanceProfile')).toBe(200);
+    });
+
+    test('neither IAM nor the guest has to answer', async () => {
+      const { aws, cloud } = await connected({ isolatedVPC: true });
+      const silent = createServer(({ socket }) => socket.destroy());
+      onTestFinished(() => closeServer(silent));
+      vi.stubEnv('AWS_ENDPOINT_URL_IAM', `http://${await listenOnLoopback(silent)}`);
+      cloud.useGuest({ listEach: () => Promise.reject(new Error('the guest is down')) });
+      addTemplate(aws);
+      await cloud.removeLeftovers();
+      expect([left(aws), aws.callCount('ListInstanceProfiles')]).toEqual([[], 0]);
+    });
+
+    test('a throttled listing is a failure, so that it is tried again', async () => {
+      const { aws, cloud } = await connected({ isolatedVPC: true });
+      aws.fail('ListInstanceProfiles', { code: 'Throttling', status: 400 });
+      await expect(cloud.removeLeftovers()).rejects.toThrow('Throttling');
+    });
+  });
 });
 
 // Last, since the correction stays with the process.

@@ -1,11 +1,13 @@
 import pMap from 'p-map';
 import type { Cloud, Machine } from '../../contracts/cloud.ts';
 import type { CloudScope } from '../../contracts/provider.ts';
+import type { KubeClient } from '../../kube/client.ts';
 import { messageOf } from '../../kube/errors.ts';
 import { Allowance } from '../../kube/allowance.ts';
 import { CloudCalls, forEachDespiteErrors } from '../cloud-calls.ts';
 import { hiding } from '../hiding.ts';
 import { NODE_POOL_LABEL } from '../karpenter/claims.ts';
+import { Leftovers, type Send } from './leftovers.ts';
 import { clusterTag, instanceID, toMachine } from './machine.ts';
 import type * as sdk from './sdk.ts';
 
@@ -13,8 +15,11 @@ export interface Ec2Target {
   region: string;
   infraID: string;
   roleARN: string;
+  /** The role may then lack the right to list instance profiles. */
+  isolatedVPC?: boolean | undefined;
 }
 
+const DESCRIBE = 'ec2:DescribeInstances';
 const TERMINATE = 'ec2:TerminateInstances';
 const MAX_FILTER_VALUES = 200;
 const CONCURRENT_CALLS = 4;
@@ -35,6 +40,7 @@ export class Ec2Cloud implements Cloud {
   readonly #target: Ec2Target;
   readonly #scope: CloudScope;
   readonly #calls: CloudCalls;
+  readonly #leftovers: Leftovers;
   readonly #lists = new Allowance(LIST_RATE);
   #session: sdk.Session | undefined;
   #assuming: Promise<sdk.Session> | undefined;
@@ -43,6 +49,9 @@ export class Ec2Cloud implements Cloud {
     this.#target = target;
     this.#scope = scope;
     this.#calls = new CloudCalls(scope, (action, error) => this.#failed(action, error));
+    this.#leftovers = new Leftovers(target, async (action, send) =>
+      this.#calls.makeIndependent(action, await this.#signedIn(send)),
+    );
   }
 
   get failure(): Error | undefined {
@@ -77,6 +86,14 @@ export class Ec2Cloud implements Cloud {
     await forEachDespiteErrors(batchesOf(ids), (batch) => this.#terminateBatch(batch));
   }
 
+  removeLeftovers(): Promise<void> {
+    return this.#leftovers.remove();
+  }
+
+  useGuest(client: KubeClient | undefined): void {
+    this.#leftovers.guest = client;
+  }
+
   /** Halves a batch until the instances that EC2 refuses stand alone. Throttling only gets worse with more calls. */
   async #terminateBatch(ids: string[]): Promise<void> {
     let code = '';
@@ -95,22 +112,23 @@ export class Ec2Cloud implements Cloud {
   }
 
   #find(filters: Record<string, string[]>): Promise<Machine[]> {
-    return this.#call('ec2:DescribeInstances', async (aws, call, session) => {
+    return this.#call(DESCRIBE, async (aws, call, session) => {
       const instances = await aws.describeInstances(call, session, filters);
+      for (const instance of instances) this.#leftovers.noteInstance(instance);
       return instances.map((instance) => toMachine(instance, this.#target.infraID));
     });
   }
 
-  async #call<T>(
-    action: string,
-    send: (aws: typeof sdk, call: sdk.Call, session: sdk.Session) => Promise<T>,
-  ): Promise<T> {
+  async #call<T>(action: string, send: Send<T>): Promise<T> {
+    return this.#calls.make(action, await this.#signedIn(send));
+  }
+
+  /** Resolves to a function that makes the call with a current session. */
+  async #signedIn<T>(send: Send<T>): Promise<() => Promise<T>> {
     const aws = await import('./sdk.ts');
     const call = { region: this.#target.region, signal: this.#scope.signal };
     const session = await this.#currentSession(aws, call);
-    return this.#calls.make(action, () =>
-      hiding(() => [session.sessionToken, session.secretAccessKey], send(aws, call, session)),
-    );
+    return () => hiding(() => [session.sessionToken, session.secretAccessKey], send(aws, call, session));
   }
 
   async #currentSession(aws: typeof sdk, call: sdk.Call): Promise<sdk.Session> {
@@ -129,7 +147,7 @@ export class Ec2Cloud implements Cloud {
 
   #failed(action: string, error: unknown): string {
     const code = codeOf(error);
-    if (action !== TERMINATE && SESSION_ERRORS.includes(code)) this.#session = undefined;
+    if (action === DESCRIBE && SESSION_ERRORS.includes(code)) this.#session = undefined;
     const cause = messageOf(error).replace(VARYING, '');
     return `${action} as ${this.#target.roleARN} failed: ${code && `${code}: `}${cause}`;
   }

@@ -72,7 +72,12 @@ export const aws: Provider = {
 
   cloud: (cluster, settings, scope) =>
     new Ec2Cloud(
-      { region: regionOf(cluster, settings), infraID: cluster.infraID, roleARN: roleOf(settings) },
+      {
+        region: regionOf(cluster, settings),
+        infraID: cluster.infraID,
+        roleARN: roleOf(settings),
+        isolatedVPC: settings.aws?.isolatedVPC,
+      },
       scope,
     ),
   nodeClasses: (scope) => new Ec2NodeClasses(scope),

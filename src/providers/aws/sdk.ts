@@ -1,7 +1,9 @@
 // Every call that we make to AWS. Loaded on first use, since the SDK is large.
 import { Agent } from 'node:https';
 import {
+  DeleteLaunchTemplateCommand,
   DescribeInstancesCommand,
+  DescribeLaunchTemplatesCommand,
   EC2Client,
   type EC2ClientConfig,
   TerminateInstancesCommand,
@@ -11,6 +13,7 @@ import { NodeHttpHandler } from '@smithy/node-http-handler';
 import { HttpsProxyAgent } from 'https-proxy-agent';
 import { getProxyForUrl } from 'proxy-from-env';
 import * as z from 'zod';
+import type * as iamClient from './iam-client.ts';
 
 export interface Session {
   accessKeyId: string;
@@ -25,6 +28,7 @@ export interface Call {
 }
 
 const PAGE_SIZE = 1000;
+const TEMPLATE_PAGE_SIZE = 200;
 
 const Assumed = z.object({
   AccessKeyId: z.string(),
@@ -90,6 +94,16 @@ async function withEc2<T>(
   return result;
 }
 
+/** From the region, the SDK finds the one endpoint that IAM has in that partition. */
+async function withIam<T>(
+  region: string,
+  credentials: Session,
+  work: (client: iamClient.IAMClient, iam: typeof iamClient) => Promise<T>,
+): Promise<T> {
+  const iam = await import('./iam-client.ts');
+  return work(new iam.IAMClient({ ...CLIENT_SETTINGS, region, credentials, systemClockOffset }), iam);
+}
+
 export async function assumeRole({ region, signal }: Call, roleARN: string, token: string): Promise<Session> {
   const client = new STSClient({
     ...CLIENT_SETTINGS,
@@ -137,4 +151,88 @@ export async function terminateInstances(
 ): Promise<void> {
   const command = new TerminateInstancesCommand({ InstanceIds: ids });
   await withEc2(region, credentials, (client) => client.send(command, { abortSignal: signal }));
+}
+
+export async function describeLaunchTemplates(
+  { region, signal }: Call,
+  credentials: Session,
+  filters: Record<string, string[]>,
+): Promise<unknown[]> {
+  const Filters = Object.entries(filters).map(([Name, Values]) => ({ Name, Values }));
+  const templates: unknown[] = [];
+  let NextToken: string | undefined;
+  do {
+    const command = new DescribeLaunchTemplatesCommand({
+      Filters,
+      MaxResults: TEMPLATE_PAGE_SIZE,
+      NextToken,
+    });
+    const page = await withEc2(region, credentials, (client) =>
+      client.send(command, { abortSignal: signal }),
+    );
+    templates.push(...(page.LaunchTemplates ?? []));
+    NextToken = page.NextToken;
+  } while (NextToken);
+  return templates;
+}
+
+export async function deleteLaunchTemplate(
+  { region, signal }: Call,
+  credentials: Session,
+  id: string,
+): Promise<void> {
+  const command = new DeleteLaunchTemplateCommand({ LaunchTemplateId: id });
+  await withEc2(region, credentials, (client) => client.send(command, { abortSignal: signal }));
+}
+
+export function listInstanceProfiles(
+  { region, signal }: Call,
+  credentials: Session,
+  pathPrefix: string,
+): Promise<unknown[]> {
+  return withIam(region, credentials, async (client, { ListInstanceProfilesCommand }) => {
+    const profiles: unknown[] = [];
+    let Marker: string | undefined;
+    do {
+      const command = new ListInstanceProfilesCommand({ PathPrefix: pathPrefix, Marker });
+      const page = await client.send(command, { abortSignal: signal });
+      profiles.push(...(page.InstanceProfiles ?? []));
+      Marker = page.IsTruncated ? page.Marker : undefined;
+    } while (Marker);
+    return profiles;
+  });
+}
+
+export function getInstanceProfile(
+  { region, signal }: Call,
+  credentials: Session,
+  name: string,
+): Promise<unknown> {
+  return withIam(region, credentials, async (client, { GetInstanceProfileCommand }) => {
+    const command = new GetInstanceProfileCommand({ InstanceProfileName: name });
+    return (await client.send(command, { abortSignal: signal })).InstanceProfile;
+  });
+}
+
+export function removeRoleFromInstanceProfile(
+  { region, signal }: Call,
+  credentials: Session,
+  name: string,
+  role: string,
+): Promise<void> {
+  return withIam(region, credentials, async (client, { RemoveRoleFromInstanceProfileCommand }) => {
+    const command = new RemoveRoleFromInstanceProfileCommand({ InstanceProfileName: name, RoleName: role });
+    await client.send(command, { abortSignal: signal });
+  });
+}
+
+export function deleteInstanceProfile(
+  { region, signal }: Call,
+  credentials: Session,
+  name: string,
+): Promise<void> {
+  return withIam(region, credentials, async (client, { DeleteInstanceProfileCommand }) => {
+    const command = new DeleteInstanceProfileCommand({ InstanceProfileName: name });
+    await client.send(command, { abortSignal: signal });
+  });
 }

@@ -110,6 +110,13 @@ export class Guest {
     return (await this.instances()).find(({ id }) => claim.status.providerID.endsWith(id));
   }
 
+  /** The launch templates and instance profiles that carry the cluster's tag, by moto's own record. */
+  async cloudResources() {
+    const { moto } = this.rig.real;
+    const own = (all) => all.filter(({ tags }) => `kubernetes.io/cluster/${this.tenant.infraID}` in tags);
+    return { templates: own(await moto.launchTemplates()), profiles: own(await moto.instanceProfiles()) };
+  }
+
   /** Every Karpenter process that this cluster has had. */
   karpenters() {
     return this.rig.real.processes.filter(({ namespace }) => namespace === this.tenant.controlPlaneNamespace);
@@ -158,13 +165,13 @@ export class Guest {
   }
 
   /** A pool and a class of that name. By default, Karpenter replaces all drifted nodes at once, and no others. */
-  async addPool(name: string, { arch = 'amd64', disruption = {} } = {}) {
+  async addPool(name: string, { arch = 'amd64', disruption = {}, classSpec = {} } = {}) {
     const pool = nodePool({ name, nodeClass: name, arch });
     const values = [arch === 'amd64' ? 'm6i.xlarge' : 'm6g.xlarge'];
     pool.spec.template.spec.requirements.push({ key: TYPE_LABEL, operator: 'In', values });
     pool.spec.disruption = { consolidateAfter: 'Never', budgets: [{ nodes: '100%' }], ...disruption };
     await this.cluster.apply(
-      name === 'default' ? [pool] : [manifest(NodeClasses, { name }, { spec: {} }), pool],
+      name === 'default' ? [pool] : [manifest(NodeClasses, { name }, { spec: classSpec }), pool],
     );
     await eventually(async () => expect(holds(await this.get(NodePools, name), 'Ready')).toBe(true));
   }

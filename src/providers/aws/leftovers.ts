@@ -1,0 +1,159 @@
+// Deletes the launch templates and instance profiles that Karpenter created for one cluster.
+import * as z from 'zod';
+import type { KubeClient } from '../../kube/client.ts';
+import { forEachDespiteErrors } from '../cloud-calls.ts';
+import { NODE_POOL_LABEL } from '../karpenter/claims.ts';
+import type { Ec2Target } from './cloud.ts';
+import { clusterTag } from './machine.ts';
+import { NodeClassResource } from './node-class.ts';
+import type * as sdk from './sdk.ts';
+
+export type Send<T> = (aws: typeof sdk, call: sdk.Call, session: sdk.Session) => Promise<T>;
+/** Makes one call with the cluster's role. A failure is Blocked. */
+export type Caller = <T>(action: string, send: Send<T>) => Promise<T>;
+
+const TEMPLATE_PREFIX = 'karpenter.k8s.aws/';
+const NODE_CLASS_TAG = 'karpenter.k8s.aws/ec2nodeclass';
+const CLUSTER_NAME_TAG = 'eks:eks-cluster-name';
+/** A guest can suggest names, and each costs a call. */
+const MAX_KNOWN_PROFILES = 200;
+/** Someone else deleted it first, or a listing still shows what we deleted. */
+const GONE = ['InvalidLaunchTemplateId.NotFound', 'NoSuchEntityException'];
+
+const Tags = z
+  .array(z.object({ Key: z.string(), Value: z.string().default('') }))
+  .default([])
+  .transform((tags) => new Map(tags.map(({ Key, Value }) => [Key, Value])));
+const Template = z.object({ LaunchTemplateId: z.string(), LaunchTemplateName: z.string(), Tags });
+const Profile = z.object({
+  InstanceProfileName: z.string(),
+  Path: z.string(),
+  Roles: z.array(z.object({ RoleName: z.string() })).default([]),
+  Tags,
+});
+const InstanceWithProfile = z.object({ IamInstanceProfile: z.object({ Arn: z.string() }) });
+const ClassWithProfile = z.object({ status: z.object({ instanceProfile: z.string().max(128) }) });
+const Answered = z.object({ $metadata: z.object({ httpStatusCode: z.number() }) });
+
+export class Leftovers {
+  /** Undefined while the guest cannot be reached. */
+  guest: KubeClient | undefined;
+  readonly #target: Ec2Target;
+  readonly #call: Caller;
+  /** The path under which Karpenter creates this cluster's profiles. IAM is global, so it includes the region. */
+  readonly #profilePath: string;
+  /** Names of profiles that may be Karpenter's, for a role that cannot list them. */
+  readonly #knownProfiles = new Set<string>();
+
+  constructor(target: Ec2Target, call: Caller) {
+    this.#target = target;
+    this.#call = call;
+    this.#profilePath = `/karpenter/${target.region}/${target.infraID}/`;
+  }
+
+  /** Remembers the profile of an instance that EC2 described, since the guest may be dead when we need its name. */
+  noteInstance(described: unknown): void {
+    if (!this.#target.isolatedVPC) return;
+    const arn = InstanceWithProfile.safeParse(described).data?.IamInstanceProfile.Arn;
+    if (arn?.includes(this.#profilePath)) this.#noteProfile(arn.slice(arn.lastIndexOf('/') + 1));
+  }
+
+  async remove(): Promise<void> {
+    const kinds = [() => this.#removeTemplates(), () => this.#removeProfiles()];
+    await forEachDespiteErrors(kinds, (remove) => remove());
+  }
+
+  async #removeTemplates(): Promise<void> {
+    const { infraID } = this.#target;
+    const filters = { [`tag:${clusterTag(infraID)}`]: ['owned'], [`tag:${CLUSTER_NAME_TAG}`]: [infraID] };
+    const templates = await this.#call('ec2:DescribeLaunchTemplates', async (aws, call, session) =>
+      z.array(Template).parse(await aws.describeLaunchTemplates(call, session, filters)),
+    );
+    const owned = templates.filter(
+      ({ LaunchTemplateName, Tags }) =>
+        LaunchTemplateName.startsWith(TEMPLATE_PREFIX) && Tags.has(NODE_POOL_LABEL) && this.#isOwned(Tags),
+    );
+    await forEachDespiteErrors(owned, ({ LaunchTemplateId }) =>
+      this.#unlessGone('ec2:DeleteLaunchTemplate', (aws, call, session) =>
+        aws.deleteLaunchTemplate(call, session, LaunchTemplateId),
+      ),
+    );
+  }
+
+  async #removeProfiles(): Promise<void> {
+    const names = (await this.#listProfiles()) ?? (await this.#recallProfiles());
+    await forEachDespiteErrors(names, (name) => this.#removeProfile(name));
+  }
+
+  /** Undefined in an isolated VPC, if the role may not list profiles or IAM cannot be reached. */
+  #listProfiles(): Promise<string[] | undefined> {
+    return this.#call('iam:ListInstanceProfiles', async (aws, call, session) => {
+      try {
+        const listed = await aws.listInstanceProfiles(call, session, this.#profilePath);
+        return listed.map((profile) => Profile.parse(profile).InstanceProfileName);
+      } catch (error) {
+        if (this.#target.isolatedVPC && !call.signal.aborted && isRefusedOrUnanswered(error))
+          return undefined;
+        throw error;
+      }
+    });
+  }
+
+  /** Karpenter gives a profile a random name, which shows only on its instances and in its class's status. */
+  async #recallProfiles(): Promise<string[]> {
+    const noteClass = (nodeClass: unknown): void =>
+      this.#noteProfile(ClassWithProfile.safeParse(nodeClass).data?.status.instanceProfile ?? '');
+    // A guest that does not answer must not hold up its own deletion.
+    await this.guest?.listEach(NodeClassResource, {}, noteClass).catch(() => undefined);
+    return [...this.#knownProfiles];
+  }
+
+  #noteProfile(name: string): void {
+    const prefix = `${this.#target.infraID}_`;
+    const isKarpenters = name.startsWith(prefix) && /^\d{1,20}$/.test(name.slice(prefix.length));
+    if (isKarpenters && this.#knownProfiles.size < MAX_KNOWN_PROFILES) this.#knownProfiles.add(name);
+  }
+
+  async #removeProfile(name: string): Promise<void> {
+    // A listing has no tags, and a guest may name any profile. Only IAM's own record says whose it is.
+    const profile = await this.#unlessGone('iam:GetInstanceProfile', async (aws, call, session) =>
+      Profile.parse(await aws.getInstanceProfile(call, session, name)),
+    );
+    if (profile?.Path.startsWith(this.#profilePath) && this.#isOwned(profile.Tags)) {
+      for (const { RoleName } of profile.Roles) {
+        await this.#unlessGone('iam:RemoveRoleFromInstanceProfile', (aws, call, session) =>
+          aws.removeRoleFromInstanceProfile(call, session, name, RoleName),
+        );
+      }
+      await this.#unlessGone('iam:DeleteInstanceProfile', (aws, call, session) =>
+        aws.deleteInstanceProfile(call, session, name),
+      );
+    }
+    this.#knownProfiles.delete(name);
+  }
+
+  /** What an admin or the platform creates for the cluster can carry its tag too, but names no node class. */
+  #isOwned(tags: Map<string, string>): boolean {
+    const { infraID } = this.#target;
+    return (
+      tags.get(clusterTag(infraID)) === 'owned' &&
+      tags.get(CLUSTER_NAME_TAG) === infraID &&
+      tags.has(NODE_CLASS_TAG)
+    );
+  }
+
+  #unlessGone<T>(action: string, send: Send<T>): Promise<T | undefined> {
+    return this.#call(action, (aws, call, session) =>
+      send(aws, call, session).catch((error: unknown) => {
+        if (error instanceof Error && GONE.includes(error.name)) return undefined;
+        throw error;
+      }),
+    );
+  }
+}
+
+/** Not throttling or a fault of IAM's own, which a later attempt may get past. */
+function isRefusedOrUnanswered(error: unknown): boolean {
+  const status = Answered.safeParse(error).data?.$metadata.httpStatusCode;
+  return status === undefined || status === 403;
+}
