@@ -190,8 +190,8 @@ export class Sandbox {
   }
 
   /** Applies `autoprovision manifests`, once. Resolves to a kubeconfig of the operator's ServiceAccount. */
-  install(manifestArgs: string[] = []): Promise<string> {
-    this.#operatorKubeconfig ??= this.#install(manifestArgs);
+  install(manifestArgs: string[] = [], options: CommandOptions = {}): Promise<string> {
+    this.#operatorKubeconfig ??= this.#install(manifestArgs, options);
     return this.#operatorKubeconfig;
   }
 
@@ -236,8 +236,8 @@ export class Sandbox {
     await this.state?.close();
   }
 
-  async #install(manifestArgs: string[]): Promise<string> {
-    const command = this.spawn(['manifests', ...manifestArgs]);
+  async #install(manifestArgs: string[], options: CommandOptions): Promise<string> {
+    const command = this.spawn(['manifests', ...manifestArgs], options);
     const { code, stdout } = await command.exited;
     if (code !== 0) throw command.failure('failed');
     await this.management.apply(stdout);
