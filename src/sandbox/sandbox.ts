@@ -1,4 +1,5 @@
-import { keyOf, Leases, pathOf } from '../kube/resources.ts';
+import { LEASE_LEDGER } from '../fleet/shards.ts';
+import { ConfigMaps, keyOf, Leases, pathOf } from '../kube/resources.ts';
 import { Cloud } from './aws/cloud.ts';
 import { identityOf, type Instance } from './aws/instances.ts';
 import { Cluster } from './cluster.ts';
@@ -179,7 +180,9 @@ export class Sandbox {
     await Promise.all(state.clusters().map(resumeCluster));
     for (const instance of instances) if (instance.state === 'running') this.#boot(instance, guests);
     // Their holder ended with the last run, and the next operator would wait for them to expire.
-    await this.management.client.request('DELETE', pathOf(Leases, { namespace: OPERATOR_ACCOUNT.namespace }));
+    const { namespace } = OPERATOR_ACCOUNT;
+    await this.management.client.request('DELETE', pathOf(Leases, { namespace }));
+    await this.management.client.delete(ConfigMaps, { namespace, name: LEASE_LEDGER });
   }
 
   #boot(instance: Instance, resumedGuests: Cluster[] = []): void {
