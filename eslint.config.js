@@ -7,27 +7,54 @@ import ts from 'typescript-eslint';
 const layers = [
   'cli',
   'sandbox',
+  'commands',
   'install',
   'fleet',
+  'election',
+  'cluster',
   'gates',
   'approval',
   'platforms',
   'providers',
+  'karpenter',
   'bootstrap',
   'contracts',
   'api',
   'kube',
+  'util',
 ];
+const siblings = { platforms: ['hypershift', 'cluster-api'], providers: ['aws', 'azure', 'unbounded'] };
 
-function importRule(layer) {
+/** For a layer, or for one of the platforms or providers in it, which must not import each other. */
+function importRule(layer, folder = '') {
   const forbidden = layers.slice(0, layers.indexOf(layer));
-  if (layer === 'platforms') forbidden.push('providers');
+  if (['gates', 'platforms'].includes(layer)) forbidden.push('providers');
+  if (folder) forbidden.push(...siblings[layer].filter((other) => other !== folder));
   const patterns = forbidden.map((name) => ({
     regex: `^(\\.\\./)+${name}/`,
     message: `${layer}/ must not import ${name}/: see docs/architecture.md.`,
   }));
-  return { files: [`src/${layer}/**`], rules: { 'no-restricted-imports': ['error', { patterns }] } };
+  return {
+    files: [`src/${layer}/${folder && `${folder}/`}**`],
+    rules: { 'no-restricted-imports': ['error', { patterns }] },
+  };
 }
+
+const USE_CLOCK = 'Take time and timers from an injected Clock.';
+const clockRule = {
+  files: ['src/**/*.ts'],
+  ignores: ['src/sandbox/**', 'src/util/clock.ts', '**/*.test.ts'],
+  rules: {
+    'no-restricted-globals': [
+      'error',
+      ...['setTimeout', 'setInterval'].map((name) => ({ name, message: USE_CLOCK })),
+    ],
+    'no-restricted-properties': [
+      'error',
+      ...['Date', 'performance'].map((object) => ({ object, property: 'now', message: USE_CLOCK })),
+    ],
+  },
+};
 
 export default defineConfig(
   { ignores: ['dist'] },
@@ -77,5 +104,7 @@ export default defineConfig(
       'max-params': ['error', 5],
     },
   },
-  layers.slice(1).map(importRule),
+  clockRule,
+  layers.slice(1).map((layer) => importRule(layer)),
+  Object.entries(siblings).flatMap(([layer, folders]) => folders.map((folder) => importRule(layer, folder))),
 );

@@ -1,4 +1,4 @@
-import { askBootstrapServer, provisionValues } from '../../src/sandbox/azure/request.ts';
+import { askBootstrapServer, provisionValues } from '../../src/sandbox/stand-ins/azure/request.ts';
 import { serve, serverOptions, startSidecar } from '../../test/support/azure.ts';
 import { cloudConfig, joinConfiguration, noise } from '../../test/support/kubeadm-data.ts';
 import { median, timed, type Row } from './results.ts';

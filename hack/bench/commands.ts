@@ -1,4 +1,4 @@
-import { Command } from '../../src/sandbox/operator.ts';
+import { Command } from '../../src/sandbox/servers/operator.ts';
 import { medianOf, timed, type Row } from './results.ts';
 
 /** From the start of the process to its end. */

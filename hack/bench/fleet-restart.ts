@@ -1,7 +1,7 @@
 import pMap from 'p-map';
 import { Csr, isPendingKubeletCsr } from '../../src/approval/csr.ts';
-import { Csrs, pathOf } from '../../src/kube/resources.ts';
-import { NodeClaims } from '../../src/providers/karpenter/claims.ts';
+import { NodeClaims } from '../../src/karpenter/claims.ts';
+import { Csrs, pathOf } from '../../src/kube/objects/resources.ts';
 import type { GuestPool } from './guest-pool.ts';
 import { addClaim, launch, submit } from './machines.ts';
 import { csrOf } from './objects.ts';

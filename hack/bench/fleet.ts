@@ -1,7 +1,7 @@
 import { once } from 'node:events';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { Policies } from '../../src/api/policy.ts';
-import { manifest } from '../../src/kube/resources.ts';
+import { manifest } from '../../src/kube/objects/resources.ts';
 import { timeCommand } from './commands.ts';
 import { measureRestart, type Restart } from './fleet-restart.ts';
 import { measureSuspend, type Suspension } from './fleet-suspend.ts';

@@ -1,6 +1,6 @@
 import pMap from 'p-map';
-import type { Cluster } from '../../src/sandbox/cluster.ts';
-import type { Tenant } from '../../src/sandbox/hypershift/tenant.ts';
+import type { Cluster } from '../../src/sandbox/servers/cluster.ts';
+import type { Tenant } from '../../src/sandbox/stand-ins/hypershift/tenant.ts';
 import { LightGuests } from './light/guests.ts';
 import { writesTo, type Rig } from './rig.ts';
 

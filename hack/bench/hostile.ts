@@ -1,6 +1,6 @@
-import { inlineEndpoint } from '../../src/kube/inline-kubeconfig.ts';
-import { namedClient } from '../../src/sandbox/clients.ts';
-import { BOOTSTRAPPER } from '../../src/sandbox/csr.ts';
+import { inlineEndpoint } from '../../src/kube/kubeconfig/inline.ts';
+import { namedClient } from '../../src/sandbox/servers/clients.ts';
+import { BOOTSTRAPPER } from '../../src/sandbox/stand-ins/csr.ts';
 import {
   floodWithBulk,
   floodWithClaims,

@@ -1,11 +1,11 @@
-import { Identified } from '../../src/kube/objects.ts';
-import { Crds, Deployments } from '../../src/kube/resources.ts';
-import { isEstablished } from '../../src/providers/karpenter/crds.ts';
+import { isEstablished } from '../../src/karpenter/crds.ts';
+import type { KubeClient } from '../../src/kube/client/client.ts';
+import { Identified } from '../../src/kube/objects/metadata.ts';
+import { Crds, Deployments } from '../../src/kube/objects/resources.ts';
 import { NodeClassResource } from '../../src/providers/aws/node-class.ts';
-import type { KubeClient } from '../../src/kube/client.ts';
-import type { Tenant } from '../../src/sandbox/hypershift/tenant.ts';
 import type { Sandbox } from '../../src/sandbox/sandbox.ts';
-import { waitFor } from '../../src/sandbox/wait.ts';
+import { waitFor } from '../../src/sandbox/servers/wait.ts';
+import type { Tenant } from '../../src/sandbox/stand-ins/hypershift/tenant.ts';
 import { untilExists } from './observe.ts';
 import { timed } from './results.ts';
 

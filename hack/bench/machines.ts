@@ -1,10 +1,10 @@
 // The parts of Karpenter and the kubelet, played by the benchmark.
-import type { KubeClient } from '../../src/kube/client.ts';
-import { Csrs, pathOf } from '../../src/kube/resources.ts';
-import { NodeClaims } from '../../src/providers/karpenter/claims.ts';
-import type { Cloud } from '../../src/sandbox/aws/cloud.ts';
-import type { Instance } from '../../src/sandbox/aws/instances.ts';
-import type { Tenant } from '../../src/sandbox/hypershift/tenant.ts';
+import { NodeClaims } from '../../src/karpenter/claims.ts';
+import type { KubeClient } from '../../src/kube/client/client.ts';
+import { Csrs, pathOf } from '../../src/kube/objects/resources.ts';
+import type { Cloud } from '../../src/sandbox/stand-ins/aws/cloud.ts';
+import type { Instance } from '../../src/sandbox/stand-ins/aws/instances.ts';
+import type { Tenant } from '../../src/sandbox/stand-ins/hypershift/tenant.ts';
 import { claimOf, claimStatusOf, type CsrRequest } from './objects.ts';
 
 export function launch(cloud: Cloud, { infraID }: Tenant): Instance {

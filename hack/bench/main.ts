@@ -3,7 +3,7 @@ import { existsSync } from 'node:fs';
 import { cpus, networkInterfaces, totalmem } from 'node:os';
 import { Argument, Command } from 'commander';
 import * as z from 'zod';
-import { shutDown } from '../../src/sandbox/processes.ts';
+import { shutDown } from '../../src/sandbox/servers/processes.ts';
 import { bootstrapServerRows } from './bootstrap-server.ts';
 import { commandRows } from './commands.ts';
 import { csrRows } from './csrs.ts';

@@ -1,14 +1,14 @@
 // A machine's Node, NodeClaim and CSRs, shaped and sized as on an OpenShift cluster in use.
 import { CLIENT_SIGNER, SERVING_SIGNER } from '../../src/approval/csr.ts';
-import { base64 } from '../../src/kube/objects.ts';
-import { Csrs, manifest, Nodes, type Manifest } from '../../src/kube/resources.ts';
-import { timestamp } from '../../src/kube/text.ts';
-import { NodeClaims } from '../../src/providers/karpenter/claims.ts';
-import { identityOf, providerIdOf, type Instance } from '../../src/sandbox/aws/instances.ts';
-import { BOOTSTRAPPER } from '../../src/sandbox/csr.ts';
-import { digest } from '../../src/kube/digest.ts';
-import { HASH, HASH_VERSION } from '../../src/sandbox/karpenter/api.ts';
-import { buildCsr } from '../../src/sandbox/pki.ts';
+import { NodeClaims } from '../../src/karpenter/claims.ts';
+import { Csrs, manifest, Nodes, type Manifest } from '../../src/kube/objects/resources.ts';
+import { buildCsr } from '../../src/sandbox/servers/pki.ts';
+import { identityOf, providerIdOf, type Instance } from '../../src/sandbox/stand-ins/aws/instances.ts';
+import { BOOTSTRAPPER } from '../../src/sandbox/stand-ins/csr.ts';
+import { HASH, HASH_VERSION } from '../../src/sandbox/stand-ins/karpenter/api.ts';
+import { digest } from '../../src/util/digest.ts';
+import { base64 } from '../../src/util/schemas.ts';
+import { timestamp } from '../../src/util/text.ts';
 
 export type CsrKind = 'client' | 'serving';
 

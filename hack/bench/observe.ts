@@ -1,8 +1,8 @@
 import { EventEmitter, once } from 'node:events';
-import { Cache, type CacheOptions } from '../../src/kube/cache.ts';
-import type { KubeClient } from '../../src/kube/client.ts';
-import { WholeObject, type Identified } from '../../src/kube/objects.ts';
-import type { Ref, Resource } from '../../src/kube/resources.ts';
+import type { KubeClient } from '../../src/kube/client/client.ts';
+import { WholeObject, type Identified } from '../../src/kube/objects/metadata.ts';
+import type { Ref, Resource } from '../../src/kube/objects/resources.ts';
+import { Cache, type CacheOptions } from '../../src/kube/runtime/cache.ts';
 
 /** A wait fails once nothing has changed for this long. */
 const PATIENCE_MS = 120_000;

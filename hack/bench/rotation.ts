@@ -1,10 +1,10 @@
 import pMap from 'p-map';
 import { ANNOTATIONS } from '../../src/api/names.ts';
 import type { Claim } from '../../src/contracts/claim.ts';
-import type { KubeClient } from '../../src/kube/client.ts';
+import { ClaimObject, listClaims, NodeClaims } from '../../src/karpenter/claims.ts';
+import type { KubeClient } from '../../src/kube/client/client.ts';
 import { HASH, NodeClass, NodeClassResource } from '../../src/providers/aws/node-class.ts';
-import { ClaimObject, listClaims, NodeClaims } from '../../src/providers/karpenter/claims.ts';
-import { condition, withConditions } from '../../src/sandbox/loop.ts';
+import { condition, withConditions } from '../../src/sandbox/stand-ins/loop.ts';
 import { addClaim, launch } from './machines.ts';
 import { FIRST_HASH } from './objects.ts';
 import { Observer } from './observe.ts';

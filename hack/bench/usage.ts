@@ -1,8 +1,8 @@
 // What a process uses, as Linux reports it.
 import { readFileSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
-import type { Program } from '../../src/sandbox/processes.ts';
-import { waitFor } from '../../src/sandbox/wait.ts';
+import type { Program } from '../../src/sandbox/servers/processes.ts';
+import { waitFor } from '../../src/sandbox/servers/wait.ts';
 
 export interface Memory {
   residentMiB: number;

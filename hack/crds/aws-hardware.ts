@@ -1,6 +1,6 @@
 // The disks, network and metadata service of an EC2NodeClass.
 import * as z from 'zod';
-import { withRules } from '../../src/kube/crd.ts';
+import { withRules } from '../../src/kube/objects/crd.ts';
 import { flag, Int32, Int64, matching, text } from './fields.ts';
 
 // The terabyte forms are Karpenter's to the letter, gaps included, so that a class moves between CRDs.

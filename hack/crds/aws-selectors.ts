@@ -1,6 +1,6 @@
 // How an EC2NodeClass finds things in EC2. A list of terms selects whatever any one term does.
 import * as z from 'zod';
-import { withRules } from '../../src/kube/crd.ts';
+import { withRules } from '../../src/kube/objects/crd.ts';
 import { matching, text } from './fields.ts';
 
 const Tags = withRules(z.record(z.string(), z.string()), {

@@ -1,6 +1,6 @@
 // What an AKSNodeClass says about the kubelet, the kernel and DNS on a node.
 import * as z from 'zod';
-import { withRules } from '../../src/kube/crd.ts';
+import { withRules } from '../../src/kube/objects/crd.ts';
 import { flag, Int32, Int64, matching, text } from './fields.ts';
 
 const Size = matching('\\d+[KMGTPE]i?');

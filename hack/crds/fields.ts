@@ -1,7 +1,6 @@
 // Field types that several kinds share. Patterns are text, since the API server runs them and not Node.
 import * as z from 'zod';
-import type { PrinterColumn } from '../../src/kube/crd.ts';
-import { withRules } from '../../src/kube/crd.ts';
+import { withRules, type PrinterColumn } from '../../src/kube/objects/crd.ts';
 
 const DNS_LABEL = '[a-z0-9](?:[a-z0-9-]*[a-z0-9])?';
 const LABEL_NAME = '[A-Za-z0-9](?:[\\w.-]*[A-Za-z0-9])?';

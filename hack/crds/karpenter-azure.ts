@@ -1,6 +1,6 @@
 import * as z from 'zod';
-import { defineCrd, withRules } from '../../src/kube/crd.ts';
-import type { Manifest } from '../../src/kube/resources.ts';
+import { defineCrd, withRules } from '../../src/kube/objects/crd.ts';
+import type { Manifest } from '../../src/kube/objects/resources.ts';
 import { Kubelet, LinuxConfig, LocalDns } from './azure-linux.ts';
 import { atomicList, column, Condition, flag, Int32, text, wideOnly } from './fields.ts';
 import { coreCrds } from './karpenter-core.ts';

@@ -1,7 +1,7 @@
 // The kinds of karpenter.sh. Providers differ only in the node labels that they reserve.
 import * as z from 'zod';
-import { defineCrd, withRules } from '../../src/kube/crd.ts';
-import type { Manifest } from '../../src/kube/resources.ts';
+import { defineCrd, withRules } from '../../src/kube/objects/crd.ts';
+import type { Manifest } from '../../src/kube/objects/resources.ts';
 import {
   atomicList,
   column,

@@ -1,5 +1,5 @@
 import * as z from 'zod';
-import { withRules } from '../../src/kube/crd.ts';
+import { withRules } from '../../src/kube/objects/crd.ts';
 import { celList, flag, Int32, matching, QUANTITY } from './fields.ts';
 
 const SIGNALS = [

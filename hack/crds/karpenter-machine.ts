@@ -1,6 +1,6 @@
 // What a NodePool, a NodeClaim and a NodeOverlay all say about a machine.
 import * as z from 'zod';
-import { withRules } from '../../src/kube/crd.ts';
+import { withRules } from '../../src/kube/objects/crd.ts';
 import { atomicList, celList, matching, nonEmpty, QualifiedName, text, Timestamp } from './fields.ts';
 
 /** The node labels that users may not choose. */

@@ -1,7 +1,7 @@
 // Karpenter's own kinds, with no provider's labels. MachineClass and MachineAllocation are Unbounded's to install.
 import * as z from 'zod';
-import { defineCrd, withRules } from '../../src/kube/crd.ts';
-import type { Manifest } from '../../src/kube/resources.ts';
+import { defineCrd, withRules } from '../../src/kube/objects/crd.ts';
+import type { Manifest } from '../../src/kube/objects/resources.ts';
 import { column, Condition, conditionsByType, Int32, Int64, Quantities, text } from './fields.ts';
 import { coreCrds } from './karpenter-core.ts';
 

@@ -1,5 +1,5 @@
 import { format, resolveConfig } from 'prettier';
-import { packagePath } from '../../src/kube/package-files.ts';
+import { packagePath } from '../../src/util/package-files.ts';
 
 export function code(text: string): string {
   return `\`${text}\``;

@@ -3,7 +3,7 @@ import { basename } from 'node:path';
 import { pathToFileURL } from 'node:url';
 import { register } from 'prom-client';
 import * as z from 'zod';
-import { packagePath } from '../../src/kube/package-files.ts';
+import { packagePath } from '../../src/util/package-files.ts';
 
 const Metric = z.object({
   name: z.string(),

@@ -1,6 +1,6 @@
 import * as z from 'zod';
-import { Identity } from '../kube/objects.ts';
-import { resource } from '../kube/resources.ts';
+import { Identity } from '../kube/objects/metadata.ts';
+import { resource } from '../kube/objects/resources.ts';
 import { StatusConditions } from './condition.ts';
 import { ANNOTATIONS, GROUP, VERSION } from './names.ts';
 import { OverrideSpec } from './settings.ts';

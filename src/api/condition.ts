@@ -1,5 +1,5 @@
 import * as z from 'zod';
-import { oneLine, timestamp } from '../kube/text.ts';
+import { oneLine, timestamp } from '../util/text.ts';
 
 export const StatusCondition = z.object({
   type: z.string(),

@@ -1,6 +1,6 @@
 import type * as z from 'zod';
-import { defineCrd, type PrinterColumn } from '../kube/crd.ts';
-import type { Manifest } from '../kube/resources.ts';
+import { defineCrd, type PrinterColumn } from '../kube/objects/crd.ts';
+import type { Manifest } from '../kube/objects/resources.ts';
 import { Autoprovisioners, AutoprovisionerStatus } from './autoprovisioner.ts';
 import { GROUP, VERSION } from './names.ts';
 import { Policies, PolicySpec, PolicyStatus } from './policy.ts';

@@ -1,7 +1,7 @@
 import * as z from 'zod';
-import { Identity } from '../kube/objects.ts';
-import { resource } from '../kube/resources.ts';
-import { LabelSelector } from '../kube/selector.ts';
+import { Identity } from '../kube/objects/metadata.ts';
+import { resource } from '../kube/objects/resources.ts';
+import { LabelSelector } from '../kube/objects/selector.ts';
 import { StatusConditions } from './condition.ts';
 import { GROUP, VERSION } from './names.ts';
 import { OverrideSpec, Settings } from './settings.ts';

@@ -1,6 +1,6 @@
 import * as z from 'zod';
-import { defineCrd } from '../kube/crd.ts';
-import { resource, type Manifest } from '../kube/resources.ts';
+import { defineCrd } from '../kube/objects/crd.ts';
+import { resource, type Manifest } from '../kube/objects/resources.ts';
 import { GROUP, VERSION } from './names.ts';
 
 /** Apart from the kinds that admins write. */

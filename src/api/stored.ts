@@ -1,6 +1,6 @@
 // The CRDs of another version of the operator can let in what this one cannot read.
 import * as z from 'zod';
-import { describeIssues } from '../kube/objects.ts';
+import { describeIssues } from '../util/schemas.ts';
 
 export type Stored<Spec> = Spec & {
   /** Why the spec is reduced to its essentials. */

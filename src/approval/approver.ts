@@ -1,17 +1,18 @@
-import { Blocked } from '../contracts/blocked.ts';
 import type { Claim } from '../contracts/claim.ts';
 import type { Cloud } from '../contracts/cloud.ts';
+import { ConditionError } from '../contracts/condition-error.ts';
 import type { Bootstrapper } from '../contracts/platform.ts';
-import { Cache } from '../kube/cache.ts';
-import type { KubeClient } from '../kube/client.ts';
-import { ignoring, messageOf } from '../kube/errors.ts';
-import type { EventRecorder } from '../kube/events.ts';
-import { log } from '../kube/log.ts';
-import { Identified } from '../kube/objects.ts';
-import { WorkQueue } from '../kube/queue.ts';
-import { Csrs, Nodes } from '../kube/resources.ts';
-import { timestamp } from '../kube/text.ts';
-import { NodeClaims } from '../providers/karpenter/claims.ts';
+import { NodeClaims } from '../karpenter/claims.ts';
+import type { KubeClient } from '../kube/client/client.ts';
+import { ignoring } from '../kube/client/errors.ts';
+import { Identified } from '../kube/objects/metadata.ts';
+import { Csrs, Nodes } from '../kube/objects/resources.ts';
+import { Cache } from '../kube/runtime/cache.ts';
+import type { EventRecorder } from '../kube/runtime/events.ts';
+import { messageOf } from '../util/errors.ts';
+import { log } from '../util/log.ts';
+import { WorkQueue } from '../util/queue.ts';
+import { timestamp } from '../util/text.ts';
 import { Backlog } from './backlog.ts';
 import { approvalMessage, type Csr } from './csr.ts';
 import { Inventory } from './inventory.ts';
@@ -109,7 +110,7 @@ export class Approver {
   async check(): Promise<void> {
     await Promise.all([this.#backlog.csrs.current(), this.#nodes.current()]);
     const [failure] = this.#failures.values();
-    if (failure) throw new Blocked('RequestFailed', failure);
+    if (failure) throw new ConditionError('RequestFailed', failure);
   }
 
   /** When the oldest pending request for one of our machines was made. Others' requests are not our backlog. */

@@ -1,9 +1,9 @@
-import { Allowance } from '../kube/allowance.ts';
-import { Cache } from '../kube/cache.ts';
-import type { KubeClient } from '../kube/client.ts';
-import { contain, reportUncaught } from '../kube/contain.ts';
-import { MultiMap } from '../kube/multimap.ts';
-import { Csrs } from '../kube/resources.ts';
+import type { KubeClient } from '../kube/client/client.ts';
+import { Csrs } from '../kube/objects/resources.ts';
+import { Cache } from '../kube/runtime/cache.ts';
+import { contain, reportUncaught } from '../util/contain.ts';
+import { MultiMap } from '../util/multimap.ts';
+import { TokenBucket } from '../util/token-bucket.ts';
 import { Csr, isPendingKubeletCsr } from './csr.ts';
 import type { Inventory } from './inventory.ts';
 import { apparentNodeName } from './request.ts';
@@ -29,7 +29,7 @@ export class Backlog {
   readonly csrs: Cache<Csr>;
   readonly #options: BacklogOptions;
   readonly #byNodeName = new MultiMap();
-  readonly #allowance = new Allowance(STRANGERS);
+  readonly #allowance = new TokenBucket(STRANGERS);
   readonly #strangers = new Set<string>();
   readonly #news = new Set<string>();
   #isLookDue = false;

@@ -1,5 +1,6 @@
 import * as z from 'zod';
-import { Base64Text, Identity, Time } from '../kube/objects.ts';
+import { Identity } from '../kube/objects/metadata.ts';
+import { Base64Text, Time } from '../util/schemas.ts';
 import { MAX_REQUEST_BYTES } from './request.ts';
 
 export const CLIENT_SIGNER = 'kubernetes.io/kube-apiserver-client-kubelet';

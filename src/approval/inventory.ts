@@ -1,7 +1,7 @@
 import type { Claim } from '../contracts/claim.ts';
 import type { Cloud } from '../contracts/cloud.ts';
-import type { Cache } from '../kube/cache.ts';
-import { MultiMap } from '../kube/multimap.ts';
+import type { Cache } from '../kube/runtime/cache.ts';
+import { MultiMap } from '../util/multimap.ts';
 import { MachineRecords } from './records.ts';
 import { JOIN_WINDOW_MS, MAX_RECORD_AGE_MS, type Candidate } from './verdict.ts';
 

@@ -1,9 +1,9 @@
 import type { Cloud, Machine } from '../contracts/cloud.ts';
-import { Allowance } from '../kube/allowance.ts';
-import { backoffMs } from '../kube/backoff.ts';
-import { MultiMap } from '../kube/multimap.ts';
+import { backoffMs } from '../util/backoff.ts';
+import { contain } from '../util/contain.ts';
+import { MultiMap } from '../util/multimap.ts';
+import { TokenBucket } from '../util/token-bucket.ts';
 import { MAX_RECORD_AGE_MS } from './verdict.ts';
-import { contain } from '../kube/contain.ts';
 
 export interface MachineRecord {
   /** Undefined if the cloud does not know the id, as happens for a while after a launch. */
@@ -28,7 +28,7 @@ export class MachineRecords {
   readonly #wanted = new Set<string>();
   /** Wanted too, but the cloud did not know them last time. Served in turn, with the room that is left. */
   readonly #doubtful = new Set<string>();
-  readonly #calls = new Allowance(CALLS);
+  readonly #calls = new TokenBucket(CALLS);
   #inFlight: Set<string> | undefined;
   #timer: NodeJS.Timeout | undefined;
   #urgent = false;

@@ -1,5 +1,5 @@
 import type { Bootstrapper } from '../contracts/platform.ts';
-import { messageOf } from '../kube/errors.ts';
+import { messageOf } from '../util/errors.ts';
 import { CLIENT_SIGNER, SERVING_SIGNER, type Csr } from './csr.ts';
 import { NODE_PREFIX, parseRequest, type RequestedIdentity } from './request.ts';
 

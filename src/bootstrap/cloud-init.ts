@@ -1,7 +1,7 @@
 import { isScalar, parseDocument } from 'yaml';
 import * as z from 'zod';
 import type { Additions, File, Unit, UserData } from '../contracts/userdata.ts';
-import { base64 } from '../kube/objects.ts';
+import { base64 } from '../util/schemas.ts';
 import { checkAdditions } from './additions.ts';
 import { checkYamlSize, UserDataError } from './errors.ts';
 import { DETECTED, writeParts, type Part } from './mime.ts';

@@ -1,5 +1,5 @@
 import type * as z from 'zod';
-import { describeIssues } from '../kube/objects.ts';
+import { describeIssues } from '../util/schemas.ts';
 
 /** Userdata or an addition cannot be used. The message names the field, and never quotes content. */
 export class UserDataError extends Error {

@@ -2,7 +2,7 @@
 import { isMap, isScalar, isSeq, parseAllDocuments, type Document, type YAMLSeq } from 'yaml';
 import * as z from 'zod';
 import type { UserData } from '../contracts/userdata.ts';
-import { canonicalJson } from '../kube/json.ts';
+import { canonicalJson } from '../util/json.ts';
 import { checked, checkYamlSize, UserDataError } from './errors.ts';
 
 /** Where Cluster API puts the JoinConfiguration. */

@@ -1,7 +1,7 @@
 // Multipart userdata, as far as cloud-init reads it.
 import { isAscii } from 'node:buffer';
-import { UserDataError } from './errors.ts';
 import { gunzip, gzip } from './encoding.ts';
+import { UserDataError } from './errors.ts';
 
 export interface Part {
   type: string;

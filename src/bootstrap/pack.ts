@@ -1,6 +1,6 @@
 import { createHash } from 'node:crypto';
 import type { UserData } from '../contracts/userdata.ts';
-import type { PayloadStore } from './store.ts';
+import type { PayloadStore } from './stores/store.ts';
 
 /** A tenant can have payloads made at will, so their number is capped. */
 const MAX_PAYLOADS = 64;

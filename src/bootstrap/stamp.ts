@@ -1,6 +1,6 @@
 // A stamp is a digest of what userdata does, whatever its token, its link and its packing.
 import * as z from 'zod';
-import { jsonText } from '../kube/objects.ts';
+import { jsonText } from '../util/schemas.ts';
 
 export const STAMP_HEADER = 'X-Autoprovision-Content';
 export const STAMP_FILE = '/etc/autoprovision/content';

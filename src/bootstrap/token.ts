@@ -1,6 +1,6 @@
 // The token in userdata, which changes while all else stays.
 import * as z from 'zod';
-import { jsonText } from '../kube/objects.ts';
+import { jsonText } from '../util/schemas.ts';
 import { stampOf } from './stamp.ts';
 
 const Header = z.object({ name: z.string(), value: z.string().optional() });

@@ -3,10 +3,10 @@ import { describe, expect, test } from 'vitest';
 import { parse } from 'yaml';
 import { cloudConfig, ignitionV2, joinConfiguration, noise, TOKEN } from '../../test/support/kubeadm-data.ts';
 import { dataUrl, gzip } from './encoding.ts';
-import { withoutToken } from './token.ts';
 import { JOIN_FILES, register } from './kubeadm.ts';
 import { readParts, writeParts } from './mime.ts';
 import { pack, sweep } from './pack.ts';
+import { withoutToken } from './token.ts';
 import { readUserData } from './userdata.ts';
 
 const joinToken = (userData) =>

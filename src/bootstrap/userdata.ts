@@ -1,8 +1,8 @@
 import * as z from 'zod';
 import type { UserData } from '../contracts/userdata.ts';
-import { jsonText } from '../kube/objects.ts';
-import { checked, UserDataError } from './errors.ts';
+import { jsonText } from '../util/schemas.ts';
 import { CloudInit } from './cloud-init.ts';
+import { checked, UserDataError } from './errors.ts';
 import { Config, Ignition } from './ignition-config.ts';
 import { translate } from './ignition-translate.ts';
 import { DETECTED, isMultipart, readParts } from './mime.ts';

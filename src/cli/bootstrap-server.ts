@@ -1,6 +1,6 @@
 import { once } from 'node:events';
-import { log } from '../kube/log.ts';
 import { bootstrapServer, type ServerOptions } from '../providers/azure/bootstrap/server.ts';
+import { log } from '../util/log.ts';
 import { hostAndPort } from './flags.ts';
 
 export interface BootstrapServerFlags extends ServerOptions {

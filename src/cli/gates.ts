@@ -1,4 +1,4 @@
-import { explainGate, knownGates, type GateExplanation, type KnownGates } from '../fleet/reports/gates.ts';
+import { explainGate, knownGates, type GateExplanation, type KnownGates } from '../commands/gates.ts';
 import { Registry } from '../gates/registry.ts';
 import type { ReportFlags } from './flags.ts';
 import { onOff, paragraphs, render, settingText, table, yesNo } from './output.ts';

@@ -1,5 +1,5 @@
-import { accessPolicies } from '../fleet/reports/access.ts';
-import { oneLine } from '../kube/text.ts';
+import { accessPolicies } from '../commands/iam.ts';
+import { oneLine } from '../util/text.ts';
 import type { ReportFlags } from './flags.ts';
 import { render } from './output.ts';
 import { withFleet } from './session.ts';

@@ -1,5 +1,5 @@
 #!/usr/bin/env node
-import { oneLine } from '../kube/text.ts';
+import { oneLine } from '../util/text.ts';
 import { buildProgram } from './program.ts';
 
 // The bundle pins the AWS SDK, so its advice to upgrade Node is not the user's to follow.
@@ -11,7 +11,7 @@ process.stdout.on('error', () => process.exit());
 try {
   await buildProgram().parseAsync();
 } catch (error) {
-  const { messageOf } = await import('../kube/errors.ts');
+  const { messageOf } = await import('../util/errors.ts');
   console.error(`error: ${oneLine(messageOf(error), 2000)}`);
   process.exit(1);
 }

@@ -1,4 +1,4 @@
-import { MAX_SHARDS } from '../fleet/shards.ts';
+import { MAX_SHARDS } from '../election/shards.ts';
 import { parseFeatureGates } from '../gates/flag.ts';
 import { Registry, type GateValues } from '../gates/registry.ts';
 import type { OperatorFlags } from './flags.ts';

@@ -1,6 +1,6 @@
 import { styleText } from 'node:util';
 import { stringify } from 'yaml';
-import { oneLine } from '../kube/text.ts';
+import { oneLine } from '../util/text.ts';
 import type { ReportFlags } from './flags.ts';
 
 export type Colour = 'green' | 'yellow' | 'red' | 'bold';

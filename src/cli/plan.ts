@@ -1,9 +1,9 @@
 import { createReadStream } from 'node:fs';
 import type { GateValue } from '../api/autoprovisioner.ts';
-import { plan as makePlan, type AffectedNodes, type ClusterPlan, type Plan } from '../fleet/reports/plan.ts';
-import { readProposal, type ProposalFile } from '../fleet/reports/proposal.ts';
-import { messageOf } from '../kube/errors.ts';
-import { utf8 } from '../kube/yaml.ts';
+import { plan as makePlan, type AffectedNodes, type ClusterPlan, type Plan } from '../commands/plan.ts';
+import { readProposal, type ProposalFile } from '../commands/proposal.ts';
+import { messageOf } from '../util/errors.ts';
+import { utf8 } from '../util/yaml.ts';
 import { MAX_PLAN_FILE_MIB, type ReportFlags } from './flags.ts';
 import { counted, onOff, paint, paragraphs, render, settingText } from './output.ts';
 import { withFleet } from './session.ts';

@@ -1,8 +1,8 @@
 import { once } from 'node:events';
 import { createServer, type ServerResponse } from 'node:http';
 import { register } from 'prom-client';
-import { messageOf } from '../kube/errors.ts';
-import { oneLine } from '../kube/text.ts';
+import { messageOf } from '../util/errors.ts';
+import { oneLine } from '../util/text.ts';
 
 /** Serves /healthz, /readyz and /metrics. */
 export async function serveProbes(

@@ -1,6 +1,6 @@
 import { Command, type Option, type ParseOptionsResult } from 'commander';
 import manifest from '../../package.json' with { type: 'json' };
-import { oneLine } from '../kube/text.ts';
+import { oneLine } from '../util/text.ts';
 import type { BootstrapServerFlags } from './bootstrap-server.ts';
 import {
   booleanFlag,
@@ -55,7 +55,7 @@ export function buildProgram(): Command {
     ...clusterFlags(),
     ...operatorFlags(),
   ]).action(async (flags: RunFlags) => {
-    (await import('../kube/contain.ts')).surviveUncaughtErrors();
+    (await import('../util/contain.ts')).surviveUncaughtErrors();
     await (await import('./run.ts')).run(flags);
   });
 

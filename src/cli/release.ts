@@ -1,4 +1,4 @@
-import { release as releaseClusters, type ClusterRelease } from '../fleet/reports/release.ts';
+import { release as releaseClusters, type ClusterRelease } from '../commands/release.ts';
 import type { ReportFlags } from './flags.ts';
 import { counted, paint, render } from './output.ts';
 import { withSession } from './session.ts';

@@ -1,13 +1,13 @@
 import { randomUUID } from 'node:crypto';
 import { once } from 'node:events';
 import { hostname } from 'node:os';
+import { electOwnership, soleOwnership, type Ownership } from '../election/ownership.ts';
 import { Fleet } from '../fleet/fleet.ts';
 import { observeFleet } from '../fleet/metrics.ts';
-import { electOwnership, soleOwnership, type Ownership } from '../fleet/ownership.ts';
-import type { UnleashSource } from '../gates/unleash.ts';
-import { KubeClient } from '../kube/client.ts';
-import { loadEndpoint } from '../kube/kubeconfig.ts';
-import { log } from '../kube/log.ts';
+import { UnleashSource } from '../gates/unleash.ts';
+import { KubeClient } from '../kube/client/client.ts';
+import { loadEndpoint } from '../kube/kubeconfig/load.ts';
+import { log } from '../util/log.ts';
 import { hostAndPort, milliseconds, type ClusterFlags, type OperatorFlags } from './flags.ts';
 import { keepHeapSmall } from './heap.ts';
 import { checkOperatorFlags } from './operator-settings.ts';

@@ -1,7 +1,7 @@
 import { constants } from 'node:os';
-import { messageOf } from '../kube/errors.ts';
-import { shutDown } from '../sandbox/processes.ts';
-import { tour, type TourOptions } from '../sandbox/tour.ts';
+import { shutDown } from '../sandbox/servers/processes.ts';
+import { tour, type TourOptions } from '../sandbox/tour/tour.ts';
+import { messageOf } from '../util/errors.ts';
 
 export interface SandboxFlags extends TourOptions {
   inside?: 'gateway' | 'node';

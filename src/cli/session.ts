@@ -1,5 +1,5 @@
-import { Session } from '../fleet/reports/session.ts';
-import { loadEndpoint } from '../kube/kubeconfig.ts';
+import { Session } from '../commands/session.ts';
+import { loadEndpoint } from '../kube/kubeconfig/load.ts';
 import type { ReportFlags } from './flags.ts';
 
 export async function withSession<T>(flags: ReportFlags, work: (session: Session) => Promise<T>): Promise<T> {

@@ -1,10 +1,5 @@
-import type { JoinRequest, MachineProgress, RequestState } from '../fleet/reports/joins.ts';
-import {
-  clusterStatus,
-  fleetStatus,
-  type ClusterStatus,
-  type ClusterSummary,
-} from '../fleet/reports/status.ts';
+import type { JoinRequest, MachineProgress, RequestState } from '../commands/joins.ts';
+import { clusterStatus, fleetStatus, type ClusterStatus, type ClusterSummary } from '../commands/status.ts';
 import type { ReportFlags } from './flags.ts';
 import { onOff, paint, paragraphs, render, table, yesNo, type Cell, type Colour } from './output.ts';
 import { withFleet } from './session.ts';

@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import type { Session } from '../fleet/reports/session.ts';
-import { messageOf } from '../kube/errors.ts';
-import { oneLine } from '../kube/text.ts';
+import type { Session } from '../commands/session.ts';
+import { messageOf } from '../util/errors.ts';
+import { oneLine } from '../util/text.ts';
 import type { ReportFlags } from './flags.ts';
 
 const CLEAR_SCREEN = '\x1b[H\x1b[2J';

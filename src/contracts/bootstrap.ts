@@ -1,4 +1,4 @@
-import type { Blocked } from './blocked.ts';
+import type { ConditionError } from './condition-error.ts';
 
 /** One variety of node. Node classes that ask for the same share a shim. */
 export interface ShimRequest {
@@ -48,4 +48,4 @@ export interface Bootstrap {
 }
 
 /** By shim id. */
-export type Bootstraps = Map<string, Bootstrap | Blocked>;
+export type Bootstraps = Map<string, Bootstrap | ConditionError>;

@@ -1,5 +1,5 @@
-import type { KubeClient } from '../kube/client.ts';
-import type { Blocked } from './blocked.ts';
+import type { KubeClient } from '../kube/client/client.ts';
+import type { ConditionError } from './condition-error.ts';
 
 /** The cloud's own record of a machine. */
 export interface Machine {
@@ -18,13 +18,13 @@ export interface Machine {
 }
 
 /** A fault in how the cloud is set up. Karpenter is not started beside it. */
-export interface Obstacle {
-  problem: Blocked;
+export interface PreflightFailure {
+  problem: ConditionError;
   /** Karpenter would do harm, and not merely fail to launch. */
   mustStop: boolean;
 }
 
-/** One cluster's machines, seen with that cluster's own credentials. Failures are Blocked. */
+/** One cluster's machines, seen with that cluster's own credentials. Failures are ConditionError. */
 export interface Cloud {
   /** Why the latest call failed, if it did. */
   readonly failure: Error | undefined;
@@ -45,7 +45,7 @@ export interface Cloud {
   /** Deletes what Karpenter created beside machines, such as launch templates. Call it once no machine is left. */
   removeLeftovers?(): Promise<void>;
   /** Asked before each start of Karpenter, and once a minute while it runs. */
-  obstacle?(): Promise<Obstacle | undefined>;
+  preflight?(): Promise<PreflightFailure | undefined>;
   /** For a cloud that keeps its records in the guest. Undefined while that cannot be reached. */
   useGuest?(client: KubeClient | undefined): void;
 }

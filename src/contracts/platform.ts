@@ -1,12 +1,12 @@
 import type { ClusterRecord } from '../api/record.ts';
 import type { Settings } from '../api/settings.ts';
-import type { Applier, Watched } from '../kube/apply.ts';
-import type { KubeClient } from '../kube/client.ts';
-import type { InlineKubeconfig } from '../kube/inline-kubeconfig.ts';
-import type { Ref } from '../kube/resources.ts';
-import type { Blocked } from './blocked.ts';
+import type { KubeClient } from '../kube/client/client.ts';
+import type { InlineKubeconfig } from '../kube/kubeconfig/inline.ts';
+import type { Ref } from '../kube/objects/resources.ts';
+import type { Applier, Watched } from '../kube/runtime/apply.ts';
 import type { Bootstraps, ShimDemand } from './bootstrap.ts';
 import type { HostedCluster, Subnet } from './cluster.ts';
+import type { ConditionError } from './condition-error.ts';
 
 export interface PlatformOptions {
   /** False for a command, which then lists nothing that only `syncShims` needs. */
@@ -16,7 +16,7 @@ export interface PlatformOptions {
 }
 
 /** `remains` is a finalizer without a record, or a record that cannot be read. */
-export type Holding = 'nothing' | 'record' | 'remains';
+export type RecordState = 'nothing' | 'record' | 'remains';
 
 /** Where hosted clusters come from. */
 export interface Platform {
@@ -25,10 +25,10 @@ export interface Platform {
   /** The kinds among them that only shims need. Clusters are served while these cannot be listed. */
   readonly shimKinds: string[];
   keys(): string[];
-  /** Throws Blocked for a cluster that exists and cannot be read. */
+  /** Throws ConditionError for a cluster that exists and cannot be read. */
   cluster(key: string): HostedCluster | undefined;
   /** What we have on a cluster. */
-  holding(key: string): Holding;
+  recordState(key: string): RecordState;
   /** The clusters that an object of ours may have been created for. */
   keysOwning(object: Ref): string[];
   attach(key: string, scope: ClusterScope): ClusterHandle;
@@ -72,10 +72,10 @@ export interface ShimOptions {
   /** The platform is paused: existing shims keep their release and config. */
   frozen: boolean;
   /** For a problem in spite of which earlier data is given. */
-  onProblem(problem: Blocked): void;
+  onProblem(problem: ConditionError): void;
 }
 
-/** A platform's part of the job, for one cluster. Methods throw Blocked when they have to wait. */
+/** A platform's part of the job, for one cluster. Methods throw ConditionError when they have to wait. */
 export interface ClusterHandle {
   readonly bootstrapper: Bootstrapper;
   /** The audience that the cloud expects in the cluster's tokens, unless it is the provider's usual one. */
@@ -84,15 +84,15 @@ export interface ClusterHandle {
   readLive(): Promise<HostedCluster | undefined>;
   /** What the record needs to recognise the cluster after a restore, as far as it can be read now. */
   fingerprint(): Promise<Pick<ClusterRecord, 'endpoint' | 'authority'>>;
-  /** Whether the cluster's namesake is the recorded cluster, restored. Throws Blocked if that cannot be told. */
+  /** Whether the cluster's namesake is the recorded cluster, restored. Throws ConditionError if that cannot be told. */
   isRestored(record: ClusterRecord): Promise<boolean>;
   guestAccess(): Promise<GuestAccess>;
   podConventions(): Promise<PodConventions>;
   /** What the platform's own Karpenter left in the guest that stops ours, each with its fix. */
   leftovers(guest: KubeClient): Promise<string[]>;
   /** Stores the record, and holds the guest's API server against deletion. */
-  hold(record: ClusterRecord): Promise<void>;
-  letGo(): Promise<void>;
+  saveRecord(record: ClusterRecord): Promise<void>;
+  removeFinalizer(): Promise<void>;
   syncShims(demand: ShimDemand, options: ShimOptions): Promise<Bootstraps>;
   /** Tells the platform where nodes run, so that it can make the API server reachable from there. */
   publishSubnets(subnets: Subnet[]): Promise<void>;

@@ -1,14 +1,15 @@
 import type { Settings } from '../api/settings.ts';
-import type { Cache } from '../kube/cache.ts';
-import type { KubeClient } from '../kube/client.ts';
-import type { EventRecorder } from '../kube/events.ts';
-import type { Rule } from '../kube/rbac.ts';
-import type { Manifest } from '../kube/resources.ts';
-import type { Blocked } from './blocked.ts';
+import type { KubeClient } from '../kube/client/client.ts';
+import type { Rule } from '../kube/objects/rbac.ts';
+import type { Manifest } from '../kube/objects/resources.ts';
+import type { Cache } from '../kube/runtime/cache.ts';
+import type { EventRecorder } from '../kube/runtime/events.ts';
+import type { Clock } from '../util/clock.ts';
 import type { Bootstraps, ShimDemand } from './bootstrap.ts';
 import type { Claim } from './claim.ts';
 import type { Cloud } from './cloud.ts';
 import type { CloudLocation, HostedCluster, Subnet } from './cluster.ts';
+import type { ConditionError } from './condition-error.ts';
 import type { UserData } from './userdata.ts';
 
 /** What is deployed, and what a machine is. */
@@ -26,9 +27,9 @@ export interface Provider {
   /** Karpenter's rights in the guest, beyond those that every Karpenter has. */
   readonly guestRules: Rule[];
   /** The Lease of this Karpenter when its own manifest installs it, if that is not the usual one. */
-  readonly rivalLease?: string;
+  readonly upstreamLease?: string;
   admissionPolicies(cluster: HostedCluster): Manifest[];
-  /** Fills in variables. Throws Blocked if the cluster cannot be run with the result. */
+  /** Fills in variables. Throws ConditionError if the cluster cannot be run with the result. */
   completeSettings(cluster: HostedCluster, settings: Settings): Settings;
   /** The stored settings with the latest credentials: all that a cluster takes while it is not running. */
   withCredentials(stored: Settings, latest: Settings): Settings;
@@ -104,6 +105,7 @@ export interface Sidecar {
 }
 
 export interface CloudScope {
+  clock: Clock;
   /** The cluster's current web identity token. */
   token(): string | undefined;
   /** Called when `describe` makes `failure` appear or clear. A pass sees the outcome of its own calls. */
@@ -130,7 +132,7 @@ export interface NodeClassInput {
 }
 
 export interface NodeClassReport {
-  problems: Blocked[];
+  problems: ConditionError[];
   tokenExpiresAt: number | undefined;
   subnets: Subnet[];
   againInMs: number | undefined;

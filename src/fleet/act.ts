@@ -1,24 +1,24 @@
 import type { Autoprovisioner } from '../api/autoprovisioner.ts';
 import { ANNOTATIONS } from '../api/names.ts';
 import type { ClusterRecord } from '../api/record.ts';
-import { Blocked } from '../contracts/blocked.ts';
+import type { Pass } from '../cluster/context.ts';
+import { gateRecord } from '../cluster/decide/drain-orders.ts';
+import { decidePhase, type Action, type Decision, type HasClaims } from '../cluster/decide/phase.ts';
+import { identityOf, proposedSettings, providerFor } from '../cluster/decide/settings.ts';
+import { finishDeletion } from '../cluster/deletion/execute.ts';
+import type { Guest } from '../cluster/runtime/guest.ts';
+import type { Installation } from '../cluster/runtime/runtime.ts';
+import type { Report } from '../cluster/status/report.ts';
+import { keepCredentials } from '../cluster/steps/credentials.ts';
+import { drain } from '../cluster/steps/drain.ts';
+import { run, upkeep } from '../cluster/steps/karpenter.ts';
+import { meetNamesake } from '../cluster/steps/namesake.ts';
+import { remove } from '../cluster/steps/removal.ts';
+import { settleUpgrade } from '../cluster/steps/upgrade.ts';
 import type { HostedCluster } from '../contracts/cluster.ts';
+import { ConditionError } from '../contracts/condition-error.ts';
 import type { Resolution } from '../gates/resolve.ts';
-import { sameJson } from '../kube/json.ts';
-import { gateRecord } from './drain-orders.ts';
-import type { Guest } from './guest.ts';
-import type { Installation } from './installation.ts';
-import { identityOf, proposedSettings, providerFor } from './intent.ts';
-import { decidePhase, type Action, type Decision, type HasClaims } from './phase.ts';
-import type { Report } from './report.ts';
-import { keepCredentials } from './steps/credentials.ts';
-import { finishDeletion } from './deletion/execute.ts';
-import { meetNamesake } from './steps/namesake.ts';
-import { drain } from './steps/drain.ts';
-import type { Pass } from './steps/pass.ts';
-import { remove } from './steps/removal.ts';
-import { run, upkeep } from './steps/run.ts';
-import { settleUpgrade } from './steps/upgrade.ts';
+import { sameJson } from '../util/json.ts';
 
 export interface Occasion {
   cluster: HostedCluster;
@@ -65,7 +65,7 @@ export async function act(occasion: Occasion): Promise<Decision> {
     const provider = providerFor(occasion.cluster, resolution);
     const proposed = proposedSettings(occasion.cluster, resolution, provider);
     const settings = occasion.cluster.record?.settings ?? proposed;
-    if (settings instanceof Blocked) {
+    if (settings instanceof ConditionError) {
       report.fail('CloudReady', settings);
       return decision;
     }
@@ -80,7 +80,7 @@ export async function act(occasion: Occasion): Promise<Decision> {
       await occasion.withdrawReady();
     }
 
-    const guest = await report.step('GuestReady', () => installation.connect(provider.rivalLease));
+    const guest = await report.step('GuestReady', () => installation.connect(provider.upstreamLease));
     const cluster = withRival(occasion.cluster, guest, report);
     decision = decide(cluster, guest?.hasClaims ?? 'unknown');
     const { action } = decision;
@@ -102,7 +102,7 @@ export async function act(occasion: Occasion): Promise<Decision> {
       settings,
       ...current,
     };
-    if (!cluster.record) await installation.handle.hold(record);
+    if (!cluster.record) await installation.handle.saveRecord(record);
     else if (!record.removing) record = await installation.amendRecord(current);
     else if (action === 'pause' || action === 'hold') return decision;
 

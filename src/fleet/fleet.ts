@@ -1,24 +1,25 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { OperatorAnswers } from '../api/autoprovisioner.ts';
 import { UPGRADES_CONFIGMAP } from '../api/names.ts';
-import { orBlocked } from '../contracts/blocked.ts';
+import { Tenant, type TenantContext } from '../cluster/reconciler.ts';
+import { backupName, Backups } from '../cluster/runtime/backups.ts';
+import { watchWorkloads, type Workloads } from '../cluster/runtime/workloads.ts';
 import type { HostedCluster } from '../contracts/cluster.ts';
+import { orConditionError } from '../contracts/condition-error.ts';
+import type { Ownership } from '../election/ownership.ts';
 import { AUTOPROVISION, type GateValues, type Registry } from '../gates/registry.ts';
 import type { UnleashSource } from '../gates/unleash.ts';
-import type { KubeClient } from '../kube/client.ts';
-import { isConflict, messageOf } from '../kube/errors.ts';
-import { sameJson } from '../kube/json.ts';
-import { log } from '../kube/log.ts';
-import { WorkQueue } from '../kube/queue.ts';
-import { keyOf, type Ref } from '../kube/resources.ts';
-import type { Ownership } from './ownership.ts';
+import type { KubeClient } from '../kube/client/client.ts';
+import { isConflict } from '../kube/client/errors.ts';
+import { keyOf, type Ref } from '../kube/objects/resources.ts';
+import { messageOf } from '../util/errors.ts';
+import { sameJson } from '../util/json.ts';
+import { log } from '../util/log.ts';
+import { WorkQueue } from '../util/queue.ts';
+import { Orphans } from './orphans.ts';
 import { writePolicyStatuses } from './policy-status.ts';
-import { Tenant, type TenantContext } from './tenant.ts';
 import { UpgradeSlots } from './upgrade-slots.ts';
 import { FleetView, type WatchHealth } from './view.ts';
-import { watchWorkloads, type Workloads } from './workloads.ts';
-import { backupName, Backups } from './backups.ts';
-import { Orphans } from './deletion/orphans.ts';
 
 export interface FleetOptions {
   client: KubeClient;
@@ -178,7 +179,7 @@ export class Fleet {
     }
     try {
       const againInMs = await tenant.reconcile();
-      if (!this.view.provisioners.get(key) && !orBlocked(() => this.view.platform.cluster(key))) {
+      if (!this.view.provisioners.get(key) && !orConditionError(() => this.view.platform.cluster(key))) {
         tenant.close();
         this.#tenants.delete(key);
       }

@@ -3,7 +3,7 @@ import { Autoprovisioner, Autoprovisioners, type OperatorAnswers } from '../api/
 import { Policies, Policy } from '../api/policy.ts';
 import type { HostedCluster } from '../contracts/cluster.ts';
 import type { Resolution } from '../gates/resolve.ts';
-import type { KubeClient } from '../kube/client.ts';
+import type { KubeClient } from '../kube/client/client.ts';
 import type { FleetView } from './view.ts';
 
 /** What the policies and the override say, as the API server has them now. */

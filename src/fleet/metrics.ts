@@ -1,14 +1,14 @@
 // Gauges that are read from the fleet at each scrape, so that no series outlives its cluster.
 import { Gauge } from 'prom-client';
 import type { AutoprovisionerStatus } from '../api/autoprovisioner.ts';
+import type { Tenant } from '../cluster/reconciler.ts';
+import { backupName } from '../cluster/runtime/backups.ts';
+import type { Ownership } from '../election/ownership.ts';
 import type { Gate, GateValues } from '../gates/registry.ts';
 import type { UnleashSource } from '../gates/unleash.ts';
-import { isTrue } from '../kube/objects.ts';
+import { isTrue } from '../kube/objects/metadata.ts';
+import { someOf } from '../util/text.ts';
 import type { Fleet } from './fleet.ts';
-import type { Ownership } from './ownership.ts';
-import type { Tenant } from './tenant.ts';
-import { someOf } from '../kube/text.ts';
-import { backupName } from './backups.ts';
 
 export interface Observed {
   fleet: Fleet;

@@ -1,18 +1,18 @@
-import { Blocked, orBlocked } from '../contracts/blocked.ts';
+import { ourApplier } from '../cluster/runtime/workloads.ts';
 import type { HostedCluster } from '../contracts/cluster.ts';
+import { ConditionError, orConditionError } from '../contracts/condition-error.ts';
 import type {
   ClusterHandle,
   ClusterScope,
-  Holding,
   Platform,
   PlatformOptions,
+  RecordState,
 } from '../contracts/platform.ts';
-import type { KubeClient } from '../kube/client.ts';
-import { runsInPod } from '../kube/pod.ts';
-import type { Ref } from '../kube/resources.ts';
+import type { KubeClient } from '../kube/client/client.ts';
+import { runsInPod } from '../kube/objects/pod.ts';
+import type { Ref } from '../kube/objects/resources.ts';
 import { ClusterApi } from '../platforms/cluster-api/platform.ts';
 import { HyperShift } from '../platforms/hypershift/platform.ts';
-import { ourApplier } from './workloads.ts';
 
 /** Every platform as one. Each is idle until its CRDs exist and have been listed, and holds up no other. */
 export class Platforms implements Platform {
@@ -42,14 +42,14 @@ export class Platforms implements Platform {
     return this.#all.flatMap((platform) => platform.keysOwning(object));
   }
 
-  holding(key: string): Holding {
-    return this.#platformOf(key)?.holding(key) ?? 'nothing';
+  recordState(key: string): RecordState {
+    return this.#platformOf(key)?.recordState(key) ?? 'nothing';
   }
 
   cluster(key: string): HostedCluster | undefined {
     const cluster = this.#platformOf(key)?.cluster(key);
     const unlisted = this.#all.find((platform) => !this.#listed.has(platform));
-    if (!cluster && unlisted) throw new Blocked('ClusterUnreadable', errorOf(unlisted) ?? '');
+    if (!cluster && unlisted) throw new ConditionError('ClusterUnreadable', errorOf(unlisted) ?? '');
     return cluster;
   }
 
@@ -79,8 +79,8 @@ export class Platforms implements Platform {
   /** Two platforms can have a cluster of one name. The one that has a Karpenter keeps the name. */
   #platformOf(key: string): Platform | undefined {
     return (
-      this.#ready.find((platform) => platform.holding(key) !== 'nothing') ??
-      this.#ready.find((platform) => orBlocked(() => platform.cluster(key)))
+      this.#ready.find((platform) => platform.recordState(key) !== 'nothing') ??
+      this.#ready.find((platform) => orConditionError(() => platform.cluster(key)))
     );
   }
 }

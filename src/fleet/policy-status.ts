@@ -1,10 +1,10 @@
 import { toConditions } from '../api/condition.ts';
 import { Policies, type PolicyStatus } from '../api/policy.ts';
 import { applies } from '../gates/resolve.ts';
-import type { KubeClient } from '../kube/client.ts';
-import { ignoring } from '../kube/errors.ts';
-import { sameJson } from '../kube/json.ts';
-import { isTrue } from '../kube/objects.ts';
+import type { KubeClient } from '../kube/client/client.ts';
+import { ignoring } from '../kube/client/errors.ts';
+import { isTrue } from '../kube/objects/metadata.ts';
+import { sameJson } from '../util/json.ts';
 import type { FleetView } from './view.ts';
 
 /** Writes each policy's counts and validity, where they changed. */

@@ -1,10 +1,10 @@
 import * as z from 'zod';
 import { MANAGED, UPGRADES_CONFIGMAP } from '../api/names.ts';
-import { Blocked, orBlocked } from '../contracts/blocked.ts';
-import type { KubeClient } from '../kube/client.ts';
-import { jsonText } from '../kube/objects.ts';
-import { ConfigMaps, manifest, type Ref } from '../kube/resources.ts';
-import { someOf } from '../kube/text.ts';
+import { ConditionError, orConditionError } from '../contracts/condition-error.ts';
+import type { KubeClient } from '../kube/client/client.ts';
+import { ConfigMaps, manifest, type Ref } from '../kube/objects/resources.ts';
+import { jsonText } from '../util/schemas.ts';
+import { someOf } from '../util/text.ts';
 import type { FleetView } from './view.ts';
 
 const Slot = z.object({
@@ -40,7 +40,7 @@ export class UpgradeSlots {
     return this.#slots()[key];
   }
 
-  /** Throws Blocked while the cluster must wait. One that has a slot may always go on to another version, or back. */
+  /** Throws ConditionError while the cluster must wait. One that has a slot may always go on to another version, or back. */
   async take(key: string, target: string, isServing: boolean): Promise<void> {
     this.waiting.add(key);
     await this.#change((slots) => {
@@ -53,7 +53,7 @@ export class UpgradeSlots {
     this.waiting.delete(key);
   }
 
-  /** Throws Blocked if `take` would have to wait now. */
+  /** Throws ConditionError if `take` would have to wait now. */
   checkRoom(key: string): void {
     this.waiting.add(key);
     this.#checkRoom(this.#installedSlots());
@@ -74,10 +74,11 @@ export class UpgradeSlots {
   #checkRoom(slots: Slots): void {
     const keys = Object.keys(slots).sort();
     const failed = keys.filter((key) => slots[key]?.failed);
-    if (failed.length > 0) throw new Blocked('UpgradeHalted', `the upgrade of ${someOf(failed)} failed`);
+    if (failed.length > 0)
+      throw new ConditionError('UpgradeHalted', `the upgrade of ${someOf(failed)} failed`);
     // Not by name, which would rewrite every waiting cluster's status each time a slot turns over.
     if (keys.length >= this.#most) {
-      throw new Blocked(
+      throw new ConditionError(
         'UpgradeQueued',
         `${this.#most} clusters may upgrade at once; ConfigMap ${UPGRADES_CONFIGMAP} names them`,
       );
@@ -103,8 +104,8 @@ export class UpgradeSlots {
   }
 
   #isInstalled(key: string): boolean {
-    const cluster = orBlocked(() => this.#view.platform.cluster(key));
-    return cluster instanceof Blocked || cluster?.record !== undefined;
+    const cluster = orConditionError(() => this.#view.platform.cluster(key));
+    return cluster instanceof ConditionError || cluster?.record !== undefined;
   }
 
   async #store(slots: Slots): Promise<void> {

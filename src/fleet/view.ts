@@ -2,19 +2,19 @@ import { Autoprovisioner, Autoprovisioners, type OperatorAnswers } from '../api/
 import { UPGRADES_CONFIGMAP } from '../api/names.ts';
 import { Policies, Policy, type PolicySpec } from '../api/policy.ts';
 import type { OverrideSpec } from '../api/settings.ts';
-import { Blocked, orBlocked } from '../contracts/blocked.ts';
+import type { Stored } from '../api/stored.ts';
+import { AdminFiles, ConfigMapObject } from '../cluster/runtime/admin-files.ts';
 import type { HostedCluster } from '../contracts/cluster.ts';
+import { ConditionError, orConditionError } from '../contracts/condition-error.ts';
 import type { Platform } from '../contracts/platform.ts';
 import { overrideLayer, policyLayers, type PolicyLayer } from '../gates/layers.ts';
 import { AUTOPROVISION, type Registry } from '../gates/registry.ts';
 import { resolve, type Resolution } from '../gates/resolve.ts';
-import { Cache } from '../kube/cache.ts';
-import type { KubeClient } from '../kube/client.ts';
-import { sameJson } from '../kube/json.ts';
-import { ConfigMaps } from '../kube/resources.ts';
-import { AdminFiles, ConfigMapObject } from './admin-files.ts';
+import type { KubeClient } from '../kube/client/client.ts';
+import { ConfigMaps } from '../kube/objects/resources.ts';
+import { Cache } from '../kube/runtime/cache.ts';
+import { sameJson } from '../util/json.ts';
 import { Platforms } from './platforms.ts';
-import type { Stored } from '../api/stored.ts';
 
 export interface ViewOptions {
   keepsShims?: boolean;
@@ -107,8 +107,8 @@ export class FleetView {
 
   /** Undefined for a cluster that does not exist, or cannot be read. */
   readableCluster(key: string): HostedCluster | undefined {
-    const cluster = orBlocked(() => this.platform.cluster(key));
-    return cluster instanceof Blocked ? undefined : cluster;
+    const cluster = orConditionError(() => this.platform.cluster(key));
+    return cluster instanceof ConditionError ? undefined : cluster;
   }
 
   /** Weakest first. */

@@ -1,7 +1,7 @@
 import type { PolicySpec } from '../api/policy.ts';
 import { Settings, type OverrideSpec } from '../api/settings.ts';
 import type { Stored } from '../api/stored.ts';
-import { messageOf } from '../kube/errors.ts';
+import { messageOf } from '../util/errors.ts';
 import { AUTOPROVISION, type Registry } from './registry.ts';
 
 /** What one policy or override says. */

@@ -1,9 +1,9 @@
 import { readdirSync } from 'node:fs';
 import { basename, join } from 'node:path';
 import * as z from 'zod';
-import { messageOf } from '../kube/errors.ts';
-import { packagePath } from '../kube/package-files.ts';
-import { readYamlFile } from '../kube/yaml.ts';
+import { messageOf } from '../util/errors.ts';
+import { packagePath } from '../util/package-files.ts';
+import { readYamlFile } from '../util/yaml.ts';
 
 export const AUTOPROVISION = 'Autoprovision';
 

@@ -2,8 +2,8 @@ import { createHash } from 'node:crypto';
 import type { GateValue, OperatorAnswers } from '../api/autoprovisioner.ts';
 import type { Settings } from '../api/settings.ts';
 import type { HostedCluster } from '../contracts/cluster.ts';
-import { isRecord } from '../kube/json.ts';
-import { selects } from '../kube/selector.ts';
+import { selects } from '../kube/objects/selector.ts';
+import { isRecord } from '../util/json.ts';
 import type { Layer, PolicyLayer } from './layers.ts';
 
 export interface Answer {

@@ -2,7 +2,7 @@ import { createHash } from 'node:crypto';
 import { once } from 'node:events';
 import { createServer } from 'node:http';
 import { afterAll, describe, expect, test, vi } from 'vitest';
-import { log } from '../kube/log.ts';
+import { log } from '../util/log.ts';
 import { UnleashSource } from './unleash.ts';
 
 const TOKEN = 'default:production.s3cret';

@@ -1,17 +1,17 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { buildHeaders, getDefaultAgent } from 'unleash-client/lib/request.js';
 import * as z from 'zod';
-import { retryAfterMs } from '../kube/backoff.ts';
-import { messageOf } from '../kube/errors.ts';
-import { parseAnswer } from '../kube/json.ts';
-import { log } from '../kube/log.ts';
-import { askWeb, type WebAnswer } from '../providers/web.ts';
+import { retryAfterMs } from '../util/backoff.ts';
+import { messageOf } from '../util/errors.ts';
+import { parseAnswer } from '../util/json.ts';
+import { log } from '../util/log.ts';
+import { askWeb, type WebAnswer } from '../util/web.ts';
 import { AUTOPROVISION } from './registry.ts';
 import {
+  type ClusterContext,
   evaluatorOf,
   fingerprintOf,
   pickFlag,
-  type ClusterContext,
   type Evaluator,
   type FlagDefinition,
 } from './unleash-flags.ts';

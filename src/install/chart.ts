@@ -2,7 +2,7 @@
 import * as z from 'zod';
 import pkg from '../../package.json' with { type: 'json' };
 import { OPERATOR } from '../api/names.ts';
-import { Deployments, Namespaces, type Manifest } from '../kube/resources.ts';
+import { Deployments, Namespaces, type Manifest } from '../kube/objects/resources.ts';
 import { DEFAULT_PORT, OPERATOR_RESOURCES, operatorDeployment, REPLICAS } from './deployment.ts';
 import { installation, type InstallationOptions } from './installation.ts';
 import { monitoring } from './monitoring.ts';

@@ -9,8 +9,8 @@ import {
   OPERATOR,
   UPGRADES_CONFIGMAP,
 } from '../api/names.ts';
-import { admissionPolicy, cel } from '../kube/admission.ts';
-import { READ, usernameOf } from '../kube/rbac.ts';
+import { admissionPolicy, cel } from '../kube/objects/admission.ts';
+import { READ, usernameOf } from '../kube/objects/rbac.ts';
 import {
   ConfigMaps,
   Deployments,
@@ -19,7 +19,7 @@ import {
   ServiceAccounts,
   type Manifest,
   type Resource,
-} from '../kube/resources.ts';
+} from '../kube/objects/resources.ts';
 import { PLATFORM_ACCESS } from './platforms.ts';
 import { CONFINED_RULES } from './rbac.ts';
 

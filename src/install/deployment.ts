@@ -1,6 +1,6 @@
 import { OPERATOR } from '../api/names.ts';
-import { CONFINED, literal, spreadOver } from '../kube/pod.ts';
-import { Deployments, manifest, resource, type Manifest } from '../kube/resources.ts';
+import { CONFINED, literal, spreadOver } from '../kube/objects/pod.ts';
+import { Deployments, manifest, resource, type Manifest } from '../kube/objects/resources.ts';
 
 const DisruptionBudgets = resource('policy/v1', 'PodDisruptionBudget');
 

@@ -1,7 +1,7 @@
 import { ANNOTATIONS, GROUP, HOME_LABEL, OPERATOR } from '../api/names.ts';
 import { Policies } from '../api/policy.ts';
-import { admissionPolicy, cel } from '../kube/admission.ts';
-import type { Manifest } from '../kube/resources.ts';
+import { admissionPolicy, cel } from '../kube/objects/admission.ts';
+import type { Manifest } from '../kube/objects/resources.ts';
 import { isOperator } from './confinement.ts';
 
 /**

@@ -1,7 +1,7 @@
 import { ourCrds } from '../api/crds.ts';
 import { OPERATOR } from '../api/names.ts';
 import { shimPoolCrd } from '../api/shim-pool.ts';
-import { manifest, Namespaces, ServiceAccounts, type Manifest } from '../kube/resources.ts';
+import { manifest, Namespaces, ServiceAccounts, type Manifest } from '../kube/objects/resources.ts';
 import { confinement } from './confinement.ts';
 import {
   disruptionBudget,

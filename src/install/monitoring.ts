@@ -1,7 +1,7 @@
 // For the Prometheus Operator.
 import { KARPENTER, OPERATOR } from '../api/names.ts';
-import { manifest, resource, type Manifest } from '../kube/resources.ts';
-import { POD_LABELS } from '../providers/karpenter/workload.ts';
+import { POD_LABELS } from '../karpenter/deployment.ts';
+import { manifest, resource, type Manifest } from '../kube/objects/resources.ts';
 import { alertRules } from './alerts.ts';
 import { METRICS_PORT_NAME, OPERATOR_LABELS } from './deployment.ts';
 

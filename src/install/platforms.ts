@@ -1,8 +1,8 @@
 // What each platform needs on the management cluster. RBAC and the admission policy both follow from this.
 import { HOME_LABEL, OPERATOR } from '../api/names.ts';
 import { SHIM_GROUP, ShimMachinePools } from '../api/shim-pool.ts';
-import { READ, rule, type Rule } from '../kube/rbac.ts';
-import { ClusterRoles, manifest, type Manifest, type Resource } from '../kube/resources.ts';
+import { READ, rule, type Rule } from '../kube/objects/rbac.ts';
+import { ClusterRoles, manifest, type Manifest, type Resource } from '../kube/objects/resources.ts';
 import { MachinePools } from '../platforms/cluster-api/objects.ts';
 import { ControlPlanes, hypershift, NodePools } from '../platforms/hypershift/objects.ts';
 

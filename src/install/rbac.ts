@@ -1,6 +1,6 @@
 import { GROUP, KARPENTER, OPERATOR } from '../api/names.ts';
-import { grant, READ, rule, type Rule } from '../kube/rbac.ts';
-import type { Manifest } from '../kube/resources.ts';
+import { grant, READ, rule, type Rule } from '../kube/objects/rbac.ts';
+import type { Manifest } from '../kube/objects/resources.ts';
 import { PLATFORM_ACCESS, WATCH, WRITE } from './platforms.ts';
 
 /** Rights over kinds that others use too. The admission policy narrows every write among them. */

@@ -1,11 +1,11 @@
 import pMap from 'p-map';
-import { Blocked } from '../contracts/blocked.ts';
+import { ConditionError } from '../contracts/condition-error.ts';
 import type { CloudScope } from '../contracts/provider.ts';
 import { cloudCalls } from './metrics.ts';
 
 /** Counts one cluster's calls to its cloud, and keeps why the latest one failed. */
 export class CloudCalls {
-  failure: Blocked | undefined;
+  failure: ConditionError | undefined;
   readonly #scope: CloudScope;
   readonly #explain: (action: string, error: unknown) => string;
 
@@ -51,8 +51,8 @@ export class CloudCalls {
     }
   }
 
-  #blocked(action: string, error: unknown): Blocked {
-    return new Blocked('CloudCallFailed', this.#explain(action, error), { retry: true });
+  #blocked(action: string, error: unknown): ConditionError {
+    return new ConditionError('CloudCallFailed', this.#explain(action, error), { retry: true });
   }
 }
 

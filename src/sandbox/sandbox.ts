@@ -1,29 +1,29 @@
-import { LEASE_LEDGER } from '../fleet/shards.ts';
-import { ConfigMaps, keyOf, Leases, pathOf } from '../kube/resources.ts';
-import { Cloud } from './aws/cloud.ts';
-import { identityOf, type Instance } from './aws/instances.ts';
-import { Cluster } from './cluster.ts';
-import { startEtcd, type Etcd } from './etcd.ts';
-import { controlPlaneNamespaceOf } from './hypershift/api.ts';
-import { roleARN, withDefaults, type HostedClusterSettings } from './hypershift/cluster-objects.ts';
-import { HyperShift } from './hypershift/hypershift.ts';
-import type { Tenant } from './hypershift/tenant.ts';
-import { standInKarpenter } from './karpenter/karpenter.ts';
-import type { Report } from './loop.ts';
-import { isLoopback } from './loopback.ts';
-import { Machines } from './machine.ts';
+import { LEASE_LEDGER } from '../election/shards.ts';
+import { ConfigMaps, keyOf, Leases, pathOf } from '../kube/objects/resources.ts';
 import { ContainerNodes } from './nodes/container-nodes.ts';
+import { Cluster } from './servers/cluster.ts';
+import { startEtcd, type Etcd } from './servers/etcd.ts';
+import { isLoopback } from './servers/loopback.ts';
 import {
   Command,
   Operator,
   OPERATOR_ACCOUNT,
   type CommandOptions,
   type OperatorOptions,
-} from './operator.ts';
-import type { Outcome } from './processes.ts';
-import { startScheduler } from './scheduler.ts';
+} from './servers/operator.ts';
+import type { Outcome } from './servers/processes.ts';
+import { Cloud } from './stand-ins/aws/cloud.ts';
+import { identityOf, type Instance } from './stand-ins/aws/instances.ts';
+import { controlPlaneNamespaceOf } from './stand-ins/hypershift/api.ts';
+import { roleARN, withDefaults, type HostedClusterSettings } from './stand-ins/hypershift/cluster-objects.ts';
+import { HyperShift } from './stand-ins/hypershift/hypershift.ts';
+import type { Tenant } from './stand-ins/hypershift/tenant.ts';
+import { standInKarpenter } from './stand-ins/karpenter/karpenter.ts';
+import type { Report } from './stand-ins/loop.ts';
+import { Machines } from './stand-ins/machine.ts';
+import { startScheduler } from './stand-ins/scheduler.ts';
+import { Workloads, type Launcher } from './stand-ins/workloads.ts';
 import { State, type SavedCluster } from './state/state.ts';
-import { Workloads, type Launcher } from './workloads.ts';
 
 export interface SandboxOptions {
   /** Runs Karpenter's pod. Default: the stand-in Karpenter. */

@@ -2,13 +2,14 @@
 import * as z from 'zod';
 import { ANNOTATIONS } from '../../src/api/names.ts';
 import { Policies } from '../../src/api/policy.ts';
-import { ignoring } from '../../src/kube/errors.ts';
-import { jsonText, WholeObject } from '../../src/kube/objects.ts';
-import { Pods } from '../../src/kube/resources.ts';
+import { ignoring } from '../../src/kube/client/errors.ts';
+import { WholeObject } from '../../src/kube/objects/metadata.ts';
+import { Pods } from '../../src/kube/objects/resources.ts';
+import { jsonText } from '../../src/util/schemas.ts';
 import type { Dice } from './dice.ts';
 import { restartOperator } from './faults.ts';
-import { forge, FORGERIES, renewClientCertificate } from './requests.ts';
 import type { Source } from './intent.ts';
+import { forge, FORGERIES, renewClientCertificate } from './requests.ts';
 import { allowTime, whileLiving, type StepContext, type StepType, type Undo } from './step.ts';
 import { OWN_CLASS, type Subject } from './subject.ts';
 

@@ -1,7 +1,7 @@
 import { open } from 'node:fs/promises';
 import * as z from 'zod';
-import { jsonText } from '../../src/kube/objects.ts';
-import type { Cluster } from '../../src/sandbox/cluster.ts';
+import type { Cluster } from '../../src/sandbox/servers/cluster.ts';
+import { jsonText } from '../../src/util/schemas.ts';
 
 const Deletion = z.object({
   userAgent: z.string(),

@@ -2,10 +2,11 @@
 import 'reflect-metadata';
 import { Pkcs10CertificateRequest, SubjectAlternativeNameExtension } from '@peculiar/x509';
 import * as z from 'zod';
-import { Cache } from '../../src/kube/cache.ts';
-import { Base64Text, Conditions, Identity, isTrue, WholeObject } from '../../src/kube/objects.ts';
-import { Csrs, Events } from '../../src/kube/resources.ts';
-import { NodeClass, NodeClasses, type NodeClaim } from '../../src/sandbox/karpenter/api.ts';
+import { Conditions, Identity, isTrue, WholeObject } from '../../src/kube/objects/metadata.ts';
+import { Csrs, Events } from '../../src/kube/objects/resources.ts';
+import { Cache } from '../../src/kube/runtime/cache.ts';
+import { NodeClass, NodeClasses, type NodeClaim } from '../../src/sandbox/stand-ins/karpenter/api.ts';
+import { Base64Text } from '../../src/util/schemas.ts';
 import type { Deletion } from './audit-tail.ts';
 import type { MachineRecord } from './kinds.ts';
 import type { Subject } from './subject.ts';

@@ -1,9 +1,9 @@
 // What goes wrong.
 import * as z from 'zod';
 import { GUEST_ACCOUNT } from '../../src/api/names.ts';
-import { Identified } from '../../src/kube/objects.ts';
-import { ClusterRoleBindings, ServiceAccounts } from '../../src/kube/resources.ts';
-import { OPERATOR_ACCOUNT } from '../../src/sandbox/operator.ts';
+import { Identified } from '../../src/kube/objects/metadata.ts';
+import { ClusterRoleBindings, ServiceAccounts } from '../../src/kube/objects/resources.ts';
+import { OPERATOR_ACCOUNT } from '../../src/sandbox/servers/operator.ts';
 import type { Rule } from './proxy.ts';
 import type { Site } from './stage.ts';
 import { allowTime, type StepContext, type StepType, type Undo } from './step.ts';

@@ -1,17 +1,21 @@
 // All that differs between the platforms and providers.
-import { base64 } from '../../src/kube/objects.ts';
-import { Namespaces, Secrets, type Ref, type Resource } from '../../src/kube/resources.ts';
-import { identityOf } from '../../src/sandbox/aws/instances.ts';
-import type { Vm } from '../../src/sandbox/azure/arm.ts';
-import { AksNodeClasses } from '../../src/sandbox/azure/karpenter.ts';
-import { Clusters, Templates } from '../../src/sandbox/cluster-api/api.ts';
-import { TEMPLATE, type ClusterApiTenant } from '../../src/sandbox/cluster-api/cluster-api.ts';
-import { BOOTSTRAPPER } from '../../src/sandbox/csr.ts';
-import { HostedClusters, HostedControlPlanes, HostedNodePools } from '../../src/sandbox/hypershift/api.ts';
-import { roleARN } from '../../src/sandbox/hypershift/cluster-objects.ts';
-import { NodeClasses, POOL_LABEL } from '../../src/sandbox/karpenter/api.ts';
-import { UNBOUNDED_REPOSITORY } from '../../src/sandbox/unbounded/karpenter.ts';
-import { MachineClasses } from '../../src/sandbox/unbounded/machine-ops.ts';
+import { Namespaces, Secrets, type Ref, type Resource } from '../../src/kube/objects/resources.ts';
+import { identityOf } from '../../src/sandbox/stand-ins/aws/instances.ts';
+import type { Vm } from '../../src/sandbox/stand-ins/azure/arm.ts';
+import { AksNodeClasses } from '../../src/sandbox/stand-ins/azure/karpenter.ts';
+import { Clusters, Templates } from '../../src/sandbox/stand-ins/cluster-api/api.ts';
+import { TEMPLATE, type ClusterApiTenant } from '../../src/sandbox/stand-ins/cluster-api/cluster-api.ts';
+import { BOOTSTRAPPER } from '../../src/sandbox/stand-ins/csr.ts';
+import {
+  HostedClusters,
+  HostedControlPlanes,
+  HostedNodePools,
+} from '../../src/sandbox/stand-ins/hypershift/api.ts';
+import { roleARN } from '../../src/sandbox/stand-ins/hypershift/cluster-objects.ts';
+import { NodeClasses, POOL_LABEL } from '../../src/sandbox/stand-ins/karpenter/api.ts';
+import { UNBOUNDED_REPOSITORY } from '../../src/sandbox/stand-ins/unbounded/karpenter.ts';
+import { MachineClasses } from '../../src/sandbox/stand-ins/unbounded/machine-ops.ts';
+import { base64 } from '../../src/util/schemas.ts';
 import { ClusterAdmin } from '../support/cluster-api.ts';
 import type { Kind, Stage } from './stage.ts';
 

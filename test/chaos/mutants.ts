@@ -2,10 +2,10 @@
 import { cp, readFile, symlink, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { isTrue } from '../../src/kube/objects.ts';
-import { packagePath } from '../../src/kube/package-files.ts';
-import { run, scratchFolder } from '../../src/sandbox/processes.ts';
-import { waitFor } from '../../src/sandbox/wait.ts';
+import { isTrue } from '../../src/kube/objects/metadata.ts';
+import { run, scratchFolder } from '../../src/sandbox/servers/processes.ts';
+import { waitFor } from '../../src/sandbox/servers/wait.ts';
+import { packagePath } from '../../src/util/package-files.ts';
 import { STRADDLE_MS, type Invariant } from './checker.ts';
 import { converge } from './converge.ts';
 import { forge } from './requests.ts';
@@ -27,7 +27,7 @@ export const MUTANTS: Mutant[] = [
   {
     invariant: 'no node ends without a cause',
     fault: 'it drains whenever the gate is off',
-    file: 'src/fleet/phase.ts',
+    file: 'src/cluster/decide/phase.ts',
     before: 'if (!asksForDrain)',
     code: "return decide('drain', 'Draining', 'Draining', off)",
     provoke: (world, subject) => world.setOverride(subject, { gate: false }),
@@ -50,7 +50,7 @@ export const MUTANTS: Mutant[] = [
   {
     invariant: 'no tenant object is deleted',
     fault: "it deletes the tenant's NodePool when it removes Karpenter",
-    file: 'src/fleet/steps/removal.ts',
+    file: 'src/cluster/steps/removal.ts',
     before: 'await installation.handle.removeObjects(guest)',
     code: "await guest?.client.request('DELETE', '/apis/karpenter.sh/v1/nodepools/own')",
     provoke: (world, subject) => world.setOverride(subject, { gate: false, whenDisabled: 'Drain' }),
@@ -78,7 +78,7 @@ export const MUTANTS: Mutant[] = [
   {
     invariant: 'every cluster converges',
     fault: 'it never stops Karpenter',
-    file: 'src/fleet/karpenter.ts',
+    file: 'src/cluster/runtime/karpenter.ts',
     before: 'if (this.isAtZero) return',
     code: 'return',
     provoke: async (world: World, subject: Subject): Promise<void> => {

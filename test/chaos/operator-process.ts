@@ -1,7 +1,7 @@
-import { ignoring } from '../../src/kube/errors.ts';
-import { Lease } from '../../src/kube/lease.ts';
-import { Leases } from '../../src/kube/resources.ts';
-import { OPERATOR_ACCOUNT, type Operator } from '../../src/sandbox/operator.ts';
+import { Lease } from '../../src/election/lease.ts';
+import { ignoring } from '../../src/kube/client/errors.ts';
+import { Leases } from '../../src/kube/objects/resources.ts';
+import { OPERATOR_ACCOUNT, type Operator } from '../../src/sandbox/servers/operator.ts';
 import { Violation } from './checker.ts';
 import type { FleetIntent } from './intent.ts';
 import type { Stage } from './stage.ts';

@@ -2,8 +2,8 @@
 import { once } from 'node:events';
 import http2, { type ClientHttp2Session, type IncomingHttpHeaders, type ServerHttp2Stream } from 'node:http2';
 import { buffer } from 'node:stream/consumers';
-import type { Cluster } from '../../src/sandbox/cluster.ts';
-import { freePort } from '../../src/sandbox/processes.ts';
+import type { Cluster } from '../../src/sandbox/servers/cluster.ts';
+import { freePort } from '../../src/sandbox/servers/processes.ts';
 import { startRelay, type Relay } from '../support/relay.ts';
 
 /** What goes wrong for the operator's requests. Others', such as Karpenter's, pass untouched. */

@@ -1,7 +1,7 @@
 // CSRs that no stand-in machine sends.
-import { inlineEndpoint } from '../../src/kube/inline-kubeconfig.ts';
-import { namedClient } from '../../src/sandbox/clients.ts';
-import { submitCsr, type KubeletCsr } from '../../src/sandbox/csr.ts';
+import { inlineEndpoint } from '../../src/kube/kubeconfig/inline.ts';
+import { namedClient } from '../../src/sandbox/servers/clients.ts';
+import { submitCsr, type KubeletCsr } from '../../src/sandbox/stand-ins/csr.ts';
 import type { MachineRecord } from './kinds.ts';
 import type { Subject } from './subject.ts';
 import type { World } from './world.ts';

@@ -1,18 +1,26 @@
 // The servers that seeds share, since starting them costs more than a seed's steps. No seed leaves a trace in them.
-import { ignoring } from '../../src/kube/errors.ts';
-import { Identified } from '../../src/kube/objects.ts';
-import { grant, rule } from '../../src/kube/rbac.ts';
-import { Csrs, manifest, Nodes, pathOf, Pods, Secrets, type Resource } from '../../src/kube/resources.ts';
-import { Azure } from '../../src/sandbox/azure/azure.ts';
-import { AksNodeClasses } from '../../src/sandbox/azure/karpenter.ts';
-import { ClusterApi } from '../../src/sandbox/cluster-api/cluster-api.ts';
-import type { Cluster } from '../../src/sandbox/cluster.ts';
-import { NodeClaims, NodeClasses, NodePools } from '../../src/sandbox/karpenter/api.ts';
-import { condition, withConditions } from '../../src/sandbox/loop.ts';
+import { ignoring } from '../../src/kube/client/errors.ts';
+import { Identified } from '../../src/kube/objects/metadata.ts';
+import { grant, rule } from '../../src/kube/objects/rbac.ts';
+import {
+  Csrs,
+  manifest,
+  Nodes,
+  pathOf,
+  Pods,
+  Secrets,
+  type Resource,
+} from '../../src/kube/objects/resources.ts';
 import { Sandbox } from '../../src/sandbox/sandbox.ts';
-import { startScheduler } from '../../src/sandbox/scheduler.ts';
-import { plugUnboundedInto } from '../../src/sandbox/unbounded/karpenter.ts';
-import { MachineAllocations, MachineOps } from '../../src/sandbox/unbounded/machine-ops.ts';
+import type { Cluster } from '../../src/sandbox/servers/cluster.ts';
+import { Azure } from '../../src/sandbox/stand-ins/azure/azure.ts';
+import { AksNodeClasses } from '../../src/sandbox/stand-ins/azure/karpenter.ts';
+import { ClusterApi } from '../../src/sandbox/stand-ins/cluster-api/cluster-api.ts';
+import { NodeClaims, NodeClasses, NodePools } from '../../src/sandbox/stand-ins/karpenter/api.ts';
+import { condition, withConditions } from '../../src/sandbox/stand-ins/loop.ts';
+import { startScheduler } from '../../src/sandbox/stand-ins/scheduler.ts';
+import { plugUnboundedInto } from '../../src/sandbox/stand-ins/unbounded/karpenter.ts';
+import { MachineAllocations, MachineOps } from '../../src/sandbox/stand-ins/unbounded/machine-ops.ts';
 import { AuditTail } from './audit-tail.ts';
 import { FaultProxy } from './proxy.ts';
 import { UnleashStandIn } from './unleash.ts';

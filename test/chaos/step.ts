@@ -1,4 +1,4 @@
-import { waitFor } from '../../src/sandbox/wait.ts';
+import { waitFor } from '../../src/sandbox/servers/wait.ts';
 import type { Dice } from './dice.ts';
 import type { Subject } from './subject.ts';
 import type { World } from './world.ts';

@@ -1,14 +1,23 @@
 import { Autoprovisioner, Autoprovisioners } from '../../src/api/autoprovisioner.ts';
 import { Policies } from '../../src/api/policy.ts';
-import { Cache } from '../../src/kube/cache.ts';
-import type { KubeClient } from '../../src/kube/client.ts';
-import { WholeObject } from '../../src/kube/objects.ts';
-import { ClusterRoleBindings, ConfigMaps, manifest, Nodes, Pods } from '../../src/kube/resources.ts';
-import { resourceOf, ServiceAccounts, type Ref, type Resource } from '../../src/kube/resources.ts';
-import { kubeconfigText } from '../../src/sandbox/clients.ts';
-import { nodePool, pod } from '../../src/sandbox/demand.ts';
-import { NodeClaim, NodeClaims, POOL_LABEL } from '../../src/sandbox/karpenter/api.ts';
-import { Pod } from '../../src/sandbox/pods.ts';
+import type { KubeClient } from '../../src/kube/client/client.ts';
+import { WholeObject } from '../../src/kube/objects/metadata.ts';
+import {
+  ClusterRoleBindings,
+  ConfigMaps,
+  manifest,
+  Nodes,
+  Pods,
+  resourceOf,
+  ServiceAccounts,
+  type Ref,
+  type Resource,
+} from '../../src/kube/objects/resources.ts';
+import { Cache } from '../../src/kube/runtime/cache.ts';
+import { kubeconfigText } from '../../src/sandbox/servers/clients.ts';
+import { nodePool, pod } from '../../src/sandbox/stand-ins/demand.ts';
+import { NodeClaim, NodeClaims, POOL_LABEL } from '../../src/sandbox/stand-ins/karpenter/api.ts';
+import { Pod } from '../../src/sandbox/stand-ins/pods.ts';
 import type { ClusterIntent, Source } from './intent.ts';
 import { addCluster, type MachineRecord, type Parts, type PlatformPart, type ProviderPart } from './kinds.ts';
 import { Permits } from './permits.ts';

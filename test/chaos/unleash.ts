@@ -1,5 +1,5 @@
 import { createServer } from 'node:http';
-import { closeServer, listenOnLoopback } from '../../src/sandbox/loopback.ts';
+import { closeServer, listenOnLoopback } from '../../src/sandbox/servers/loopback.ts';
 
 export const OUTAGES = ['503', '401', 'hang-up', 'empty list'] as const;
 

@@ -1,13 +1,20 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { Autoprovisioners } from '../../src/api/autoprovisioner.ts';
 import { Policies } from '../../src/api/policy.ts';
-import { ignoring } from '../../src/kube/errors.ts';
-import { sameJson } from '../../src/kube/json.ts';
-import { manifest, pathOf } from '../../src/kube/resources.ts';
-import { waitFor } from '../../src/sandbox/wait.ts';
+import { ignoring } from '../../src/kube/client/errors.ts';
+import { manifest, pathOf } from '../../src/kube/objects/resources.ts';
+import { waitFor } from '../../src/sandbox/servers/wait.ts';
+import { sameJson } from '../../src/util/json.ts';
 import { checkDeletion, Checker } from './checker.ts';
-import { policySpecOf, specOf, wishOf } from './intent.ts';
-import type { FleetIntent, PolicySource, Source, Wish } from './intent.ts';
+import {
+  policySpecOf,
+  specOf,
+  wishOf,
+  type FleetIntent,
+  type PolicySource,
+  type Source,
+  type Wish,
+} from './intent.ts';
 import { OperatorProcess, type ProcessOptions } from './operator-process.ts';
 import { emptyGuest, type Kind, type Stage } from './stage.ts';
 import { Subject } from './subject.ts';

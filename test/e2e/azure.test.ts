@@ -3,17 +3,25 @@ import { afterAll, expect, test } from 'vitest';
 import * as z from 'zod';
 import { Autoprovisioners } from '../../src/api/autoprovisioner.ts';
 import { KARPENTER, UPGRADES_CONFIGMAP } from '../../src/api/names.ts';
-import { inlineEndpoint } from '../../src/kube/inline-kubeconfig.ts';
-import { ConfigMaps, Csrs, Deployments, Events, manifest, Nodes, Secrets } from '../../src/kube/resources.ts';
-import { Azure } from '../../src/sandbox/azure/azure.ts';
-import { AksNodeClasses } from '../../src/sandbox/azure/karpenter.ts';
-import { namedClient } from '../../src/sandbox/clients.ts';
-import { Clusters, ControlPlanes } from '../../src/sandbox/cluster-api/api.ts';
-import { ClusterApi, TEMPLATE } from '../../src/sandbox/cluster-api/cluster-api.ts';
-import { submitCsr } from '../../src/sandbox/csr.ts';
-import { nodePool, pod } from '../../src/sandbox/demand.ts';
-import { NodeClaims } from '../../src/sandbox/karpenter/api.ts';
-import { idleLauncher } from '../../src/sandbox/workloads.ts';
+import { inlineEndpoint } from '../../src/kube/kubeconfig/inline.ts';
+import {
+  ConfigMaps,
+  Csrs,
+  Deployments,
+  Events,
+  manifest,
+  Nodes,
+  Secrets,
+} from '../../src/kube/objects/resources.ts';
+import { namedClient } from '../../src/sandbox/servers/clients.ts';
+import { Azure } from '../../src/sandbox/stand-ins/azure/azure.ts';
+import { AksNodeClasses } from '../../src/sandbox/stand-ins/azure/karpenter.ts';
+import { Clusters, ControlPlanes } from '../../src/sandbox/stand-ins/cluster-api/api.ts';
+import { ClusterApi, TEMPLATE } from '../../src/sandbox/stand-ins/cluster-api/cluster-api.ts';
+import { submitCsr } from '../../src/sandbox/stand-ins/csr.ts';
+import { nodePool, pod } from '../../src/sandbox/stand-ins/demand.ts';
+import { NodeClaims } from '../../src/sandbox/stand-ins/karpenter/api.ts';
+import { idleLauncher } from '../../src/sandbox/stand-ins/workloads.ts';
 import { ClusterAdmin } from '../support/cluster-api.ts';
 import { useSandbox } from '../support/sandbox.ts';
 

@@ -4,17 +4,22 @@ import { afterAll, afterEach, beforeAll, expect, test } from 'vitest';
 import { parse } from 'yaml';
 import * as z from 'zod';
 import { ShimMachinePools } from '../../src/api/shim-pool.ts';
-import { base64 } from '../../src/kube/objects.ts';
-import { manifest, Namespaces, Nodes, Pods, Secrets } from '../../src/kube/resources.ts';
-import { S3Store } from '../../src/providers/s3-store.ts';
-import { Clusters, ControlPlanes, KubeadmConfigs, MachinePools } from '../../src/sandbox/cluster-api/api.ts';
-import { ClusterApi } from '../../src/sandbox/cluster-api/cluster-api.ts';
-import { RealControllers } from '../../src/sandbox/cluster-api/real.ts';
-import { CLOUD_INIT_JOIN, IGNITION_JOIN } from '../../src/sandbox/cluster-api/worker-data.ts';
-import { OPERATOR_ACCOUNT } from '../../src/sandbox/operator.ts';
-import { Authority } from '../../src/sandbox/pki.ts';
+import { S3Store } from '../../src/bootstrap/stores/s3.ts';
+import { manifest, Namespaces, Nodes, Pods, Secrets } from '../../src/kube/objects/resources.ts';
+import { RealControllers } from '../../src/sandbox/real/cluster-api.ts';
 import { RealKarpenter } from '../../src/sandbox/real/karpenter.ts';
 import { Sandbox } from '../../src/sandbox/sandbox.ts';
+import { OPERATOR_ACCOUNT } from '../../src/sandbox/servers/operator.ts';
+import { Authority } from '../../src/sandbox/servers/pki.ts';
+import {
+  Clusters,
+  ControlPlanes,
+  KubeadmConfigs,
+  MachinePools,
+} from '../../src/sandbox/stand-ins/cluster-api/api.ts';
+import { ClusterApi } from '../../src/sandbox/stand-ins/cluster-api/cluster-api.ts';
+import { CLOUD_INIT_JOIN, IGNITION_JOIN } from '../../src/sandbox/stand-ins/cluster-api/worker-data.ts';
+import { base64 } from '../../src/util/schemas.ts';
 import { ClusterAdmin } from '../support/cluster-api.ts';
 import { noise } from '../support/kubeadm-data.ts';
 import {

@@ -3,7 +3,7 @@ import { execFileSync } from 'node:child_process';
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { parseRequest } from '../../src/approval/request.ts';
-import { packagePath } from '../../src/kube/package-files.ts';
+import { packagePath } from '../../src/util/package-files.ts';
 import { addressBytes, dns, ip, OID, pemOf, signed } from '../support/csr/der.ts';
 import { signerReads } from '../support/csr/signer.ts';
 import { everyIntrusion, kubeletInfo, tamperedWith } from '../support/csr/tampering.ts';

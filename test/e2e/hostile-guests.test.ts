@@ -1,12 +1,12 @@
 import { readFileSync } from 'node:fs';
 import { afterEach, expect, onTestFinished, test } from 'vitest';
-import { inlineEndpoint } from '../../src/kube/inline-kubeconfig.ts';
-import { Csrs, manifest, Nodes } from '../../src/kube/resources.ts';
+import { inlineEndpoint } from '../../src/kube/kubeconfig/inline.ts';
+import { Csrs, manifest, Nodes } from '../../src/kube/objects/resources.ts';
 import { NodeClassResource } from '../../src/providers/aws/node-class.ts';
-import { providerIdOf } from '../../src/sandbox/aws/instances.ts';
-import { namedClient } from '../../src/sandbox/clients.ts';
-import { BOOTSTRAPPER, submitCsr } from '../../src/sandbox/csr.ts';
-import { idleLauncher } from '../../src/sandbox/workloads.ts';
+import { namedClient } from '../../src/sandbox/servers/clients.ts';
+import { providerIdOf } from '../../src/sandbox/stand-ins/aws/instances.ts';
+import { BOOTSTRAPPER, submitCsr } from '../../src/sandbox/stand-ins/csr.ts';
+import { idleLauncher } from '../../src/sandbox/stand-ins/workloads.ts';
 import {
   addBulkyClass,
   addClaim,

@@ -1,8 +1,8 @@
 // Any change but the token's drifts nodes as usual.
 import { beforeAll, expect, test } from 'vitest';
-import { findCondition } from '../../src/kube/objects.ts';
-import { ConfigMaps, manifest } from '../../src/kube/resources.ts';
-import { NodeClasses, NodePools } from '../../src/sandbox/karpenter/api.ts';
+import { findCondition } from '../../src/kube/objects/metadata.ts';
+import { ConfigMaps, manifest } from '../../src/kube/objects/resources.ts';
+import { NodeClasses, NodePools } from '../../src/sandbox/stand-ins/karpenter/api.ts';
 import { fitBrakes, holdRotation, STEPS } from './karpenter/brakes.ts';
 import { holds } from './karpenter/guest.ts';
 import { onBothCrdSets } from './karpenter/rig.ts';

@@ -4,7 +4,7 @@ import { decodeJwt } from 'jose';
 import { beforeAll, expect, test } from 'vitest';
 import * as z from 'zod';
 import { ANNOTATIONS, KARPENTER } from '../../src/api/names.ts';
-import { Base64Text, findCondition } from '../../src/kube/objects.ts';
+import { findCondition } from '../../src/kube/objects/metadata.ts';
 import {
   ConfigMaps,
   Crds,
@@ -14,9 +14,10 @@ import {
   Pods,
   resource,
   Secrets,
-} from '../../src/kube/resources.ts';
-import { nodePool } from '../../src/sandbox/demand.ts';
-import { NodeClaims, NodeClasses, NodePools } from '../../src/sandbox/karpenter/api.ts';
+} from '../../src/kube/objects/resources.ts';
+import { nodePool } from '../../src/sandbox/stand-ins/demand.ts';
+import { NodeClaims, NodeClasses, NodePools } from '../../src/sandbox/stand-ins/karpenter/api.ts';
+import { Base64Text } from '../../src/util/schemas.ts';
 import { holds, KARPENTER_USER } from './karpenter/guest.ts';
 import { onBothCrdSets, Policies } from './karpenter/rig.ts';
 

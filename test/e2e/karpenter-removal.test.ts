@@ -3,8 +3,8 @@ import { randomUUID } from 'node:crypto';
 import pMap from 'p-map';
 import { beforeAll, expect, test } from 'vitest';
 import * as z from 'zod';
-import { Nodes, manifest, Pods, resource } from '../../src/kube/resources.ts';
-import { NodeClasses } from '../../src/sandbox/karpenter/api.ts';
+import { manifest, Nodes, Pods, resource } from '../../src/kube/objects/resources.ts';
+import { NodeClasses } from '../../src/sandbox/stand-ins/karpenter/api.ts';
 import { KARPENTER_USER } from './karpenter/guest.ts';
 import { onBothCrdSets } from './karpenter/rig.ts';
 

@@ -1,11 +1,11 @@
 // A new token alone replaces no node. Every test here shares one fleet, which would be replaced at once if it drifted.
 import { afterEach, beforeAll, describe, expect, test } from 'vitest';
 import { OPERATOR } from '../../src/api/names.ts';
-import { inlineEndpoint } from '../../src/kube/inline-kubeconfig.ts';
-import { findCondition } from '../../src/kube/objects.ts';
-import { manifest } from '../../src/kube/resources.ts';
-import { namedClient } from '../../src/sandbox/clients.ts';
-import { HASH_VERSION, NodeClasses } from '../../src/sandbox/karpenter/api.ts';
+import { inlineEndpoint } from '../../src/kube/kubeconfig/inline.ts';
+import { findCondition } from '../../src/kube/objects/metadata.ts';
+import { manifest } from '../../src/kube/objects/resources.ts';
+import { namedClient } from '../../src/sandbox/servers/clients.ts';
+import { HASH_VERSION, NodeClasses } from '../../src/sandbox/stand-ins/karpenter/api.ts';
 import { fitBrakes, holdRotation, STEPS } from './karpenter/brakes.ts';
 import { eventually, holds } from './karpenter/guest.ts';
 import { onBothCrdSets } from './karpenter/rig.ts';

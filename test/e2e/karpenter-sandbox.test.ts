@@ -1,11 +1,11 @@
 import { dirname } from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
-import { packagePath } from '../../src/kube/package-files.ts';
-import { Cloud } from '../../src/sandbox/aws/cloud.ts';
-import { Program, scratchFolder } from '../../src/sandbox/processes.ts';
 import { Moto } from '../../src/sandbox/real/moto.ts';
 import { ensureRealPrograms } from '../../src/sandbox/real/programs.ts';
-import { ensureTools } from '../../src/sandbox/tools.ts';
+import { Program, scratchFolder } from '../../src/sandbox/servers/processes.ts';
+import { ensureTools } from '../../src/sandbox/servers/tools.ts';
+import { Cloud } from '../../src/sandbox/stand-ins/aws/cloud.ts';
+import { packagePath } from '../../src/util/package-files.ts';
 
 function sandbox(env = process.env) {
   const program = new Program(

@@ -3,11 +3,11 @@ import { join, resolve } from 'node:path';
 import { describe, expect, onTestFinished, test } from 'vitest';
 import { Policies } from '../../src/api/policy.ts';
 import { ALERTS } from '../../src/install/alerts.ts';
-import { manifest } from '../../src/kube/resources.ts';
-import { nodePool, pod } from '../../src/sandbox/demand.ts';
-import { freePort, Program, run, scratchFolder } from '../../src/sandbox/processes.ts';
+import { manifest } from '../../src/kube/objects/resources.ts';
 import { ROLE_ARN_TEMPLATE } from '../../src/sandbox/sandbox.ts';
-import { condaEnvironment } from '../../src/sandbox/tools.ts';
+import { freePort, Program, run, scratchFolder } from '../../src/sandbox/servers/processes.ts';
+import { condaEnvironment } from '../../src/sandbox/servers/tools.ts';
+import { nodePool, pod } from '../../src/sandbox/stand-ins/demand.ts';
 import { ensurePromtool } from '../support/promtool.ts';
 import { useSandbox } from '../support/sandbox.ts';
 

@@ -7,10 +7,10 @@ import { expect, onTestFinished, test } from 'vitest';
 import * as z from 'zod';
 import { Autoprovisioner, Autoprovisioners } from '../../src/api/autoprovisioner.ts';
 import { Policies } from '../../src/api/policy.ts';
-import { Deployments, manifest } from '../../src/kube/resources.ts';
-import { OPERATOR_ACCOUNT } from '../../src/sandbox/operator.ts';
-import { freePort, run, scratchFolder } from '../../src/sandbox/processes.ts';
+import { Deployments, manifest } from '../../src/kube/objects/resources.ts';
 import { ROLE_ARN_TEMPLATE, Sandbox } from '../../src/sandbox/sandbox.ts';
+import { OPERATOR_ACCOUNT } from '../../src/sandbox/servers/operator.ts';
+import { freePort, run, scratchFolder } from '../../src/sandbox/servers/processes.ts';
 
 const lines = (text) => text.split('\n').filter(Boolean);
 

@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { Command } from '../../src/sandbox/operator.ts';
+import { Command } from '../../src/sandbox/servers/operator.ts';
 
 test.each([
   ['azure', /bootstrap server.*serving CSR: DNS:aks-default-.*has joined/s],

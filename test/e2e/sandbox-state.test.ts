@@ -4,13 +4,13 @@ import { copyFileSync, readdirSync, readFileSync, writeFileSync } from 'node:fs'
 import { createServer } from 'node:net';
 import { join } from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
-import { parseInlineKubeconfig } from '../../src/kube/inline-kubeconfig.ts';
-import { isTrue } from '../../src/kube/objects.ts';
-import { packagePath } from '../../src/kube/package-files.ts';
-import { pod } from '../../src/sandbox/demand.ts';
-import { Program, run, scratchFolder } from '../../src/sandbox/processes.ts';
+import { parseInlineKubeconfig } from '../../src/kube/kubeconfig/inline.ts';
+import { isTrue } from '../../src/kube/objects/metadata.ts';
 import { Sandbox } from '../../src/sandbox/sandbox.ts';
-import { ensureTools } from '../../src/sandbox/tools.ts';
+import { Program, run, scratchFolder } from '../../src/sandbox/servers/processes.ts';
+import { ensureTools } from '../../src/sandbox/servers/tools.ts';
+import { pod } from '../../src/sandbox/stand-ins/demand.ts';
+import { packagePath } from '../../src/util/package-files.ts';
 
 const tools = await ensureTools();
 const kubectlCache = scratchFolder('kubectl');

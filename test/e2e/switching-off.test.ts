@@ -1,7 +1,7 @@
 // The whole life of a cluster under each source of the gate. Karpenter and Unleash's answers are stand-ins.
 import { createServer } from 'node:http';
 import { afterAll, expect, test } from 'vitest';
-import { closeServer, listenOnLoopback } from '../../src/sandbox/loopback.ts';
+import { closeServer, listenOnLoopback } from '../../src/sandbox/servers/loopback.ts';
 import { useSandbox } from '../support/sandbox.ts';
 import { ON, Served, setPolicy } from '../support/served.ts';
 

@@ -4,20 +4,24 @@ import * as z from 'zod';
 import { Autoprovisioners } from '../../src/api/autoprovisioner.ts';
 import { KARPENTER } from '../../src/api/names.ts';
 import { Policies } from '../../src/api/policy.ts';
-import { inlineEndpoint } from '../../src/kube/inline-kubeconfig.ts';
-import { Base64Text } from '../../src/kube/objects.ts';
-import * as kinds from '../../src/kube/resources.ts';
-import { manifest, pathOf } from '../../src/kube/resources.ts';
-import { namedClient } from '../../src/sandbox/clients.ts';
-import { Clusters, ControlPlanes, KubeadmConfigs } from '../../src/sandbox/cluster-api/api.ts';
-import { ClusterApi } from '../../src/sandbox/cluster-api/cluster-api.ts';
-import { submitCsr } from '../../src/sandbox/csr.ts';
-import { nodePool, pod } from '../../src/sandbox/demand.ts';
-import { NodeClaims } from '../../src/sandbox/karpenter/api.ts';
-import { plugUnboundedInto, UNBOUNDED_IMAGE } from '../../src/sandbox/unbounded/karpenter.ts';
-import { MachineAllocations, MachineClasses, MachineOps } from '../../src/sandbox/unbounded/machine-ops.ts';
-import { unboundedCrd } from '../../src/sandbox/unbounded/machine-ops.ts';
-import { idleLauncher } from '../../src/sandbox/workloads.ts';
+import { inlineEndpoint } from '../../src/kube/kubeconfig/inline.ts';
+import { manifest, pathOf } from '../../src/kube/objects/resources.ts';
+import * as kinds from '../../src/kube/objects/resources.ts';
+import { namedClient } from '../../src/sandbox/servers/clients.ts';
+import { Clusters, ControlPlanes, KubeadmConfigs } from '../../src/sandbox/stand-ins/cluster-api/api.ts';
+import { ClusterApi } from '../../src/sandbox/stand-ins/cluster-api/cluster-api.ts';
+import { submitCsr } from '../../src/sandbox/stand-ins/csr.ts';
+import { nodePool, pod } from '../../src/sandbox/stand-ins/demand.ts';
+import { NodeClaims } from '../../src/sandbox/stand-ins/karpenter/api.ts';
+import { plugUnboundedInto, UNBOUNDED_IMAGE } from '../../src/sandbox/stand-ins/unbounded/karpenter.ts';
+import {
+  MachineAllocations,
+  MachineClasses,
+  MachineOps,
+  unboundedCrd,
+} from '../../src/sandbox/stand-ins/unbounded/machine-ops.ts';
+import { idleLauncher } from '../../src/sandbox/stand-ins/workloads.ts';
+import { Base64Text } from '../../src/util/schemas.ts';
 import { ClusterAdmin } from '../support/cluster-api.ts';
 import { useSandbox } from '../support/sandbox.ts';
 import { Served } from '../support/served.ts';

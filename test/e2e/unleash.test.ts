@@ -3,9 +3,9 @@ import { afterAll, expect, test } from 'vitest';
 import * as z from 'zod';
 import { Autoprovisioners } from '../../src/api/autoprovisioner.ts';
 import { Policies } from '../../src/api/policy.ts';
-import { Deployments, manifest } from '../../src/kube/resources.ts';
-import { HostedClusters } from '../../src/sandbox/hypershift/api.ts';
+import { Deployments, manifest } from '../../src/kube/objects/resources.ts';
 import { ROLE_ARN_TEMPLATE } from '../../src/sandbox/sandbox.ts';
+import { HostedClusters } from '../../src/sandbox/stand-ins/hypershift/api.ts';
 import { useSandbox } from '../support/sandbox.ts';
 import { UnleashServer } from '../support/unleash-server.ts';
 

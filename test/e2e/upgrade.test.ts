@@ -2,14 +2,14 @@
 // The tests are the steps of one story, so run the whole file.
 import { afterAll, afterEach, beforeAll, expect, test } from 'vitest';
 import * as z from 'zod';
-import { manifest } from '../../src/kube/resources.ts';
-import { Clusters } from '../../src/sandbox/cluster-api/api.ts';
-import { ClusterApi } from '../../src/sandbox/cluster-api/cluster-api.ts';
-import { parseManifests } from '../../src/sandbox/cluster.ts';
-import { NodeClasses } from '../../src/sandbox/karpenter/api.ts';
-import { OPERATOR_ACCOUNT } from '../../src/sandbox/operator.ts';
+import { manifest } from '../../src/kube/objects/resources.ts';
 import { RealKarpenter } from '../../src/sandbox/real/karpenter.ts';
 import { ROLE_ARN_TEMPLATE, Sandbox } from '../../src/sandbox/sandbox.ts';
+import { parseManifests } from '../../src/sandbox/servers/cluster.ts';
+import { OPERATOR_ACCOUNT } from '../../src/sandbox/servers/operator.ts';
+import { Clusters } from '../../src/sandbox/stand-ins/cluster-api/api.ts';
+import { ClusterApi } from '../../src/sandbox/stand-ins/cluster-api/cluster-api.ts';
+import { NodeClasses } from '../../src/sandbox/stand-ins/karpenter/api.ts';
 import { ClusterAdmin } from '../support/cluster-api.ts';
 import { fitBrakes, holdRotation } from './karpenter/brakes.ts';
 import { eventually, Guest } from './karpenter/guest.ts';

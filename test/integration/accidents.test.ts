@@ -1,12 +1,12 @@
 // Accidents that take a cluster's record, token or object away while its machines run.
 import { afterEach, expect, test } from 'vitest';
 import { ANNOTATIONS, MANAGED_SELECTOR } from '../../src/api/names.ts';
-import { ignoring } from '../../src/kube/errors.ts';
-import { WholeObject } from '../../src/kube/objects.ts';
-import { Deployments, Namespaces, Secrets } from '../../src/kube/resources.ts';
+import { ignoring } from '../../src/kube/client/errors.ts';
+import { WholeObject } from '../../src/kube/objects/metadata.ts';
+import { Deployments, Namespaces, Secrets } from '../../src/kube/objects/resources.ts';
 import { ControlPlanes, HostedClusters } from '../../src/platforms/hypershift/objects.ts';
-import { hostedCluster, withDefaults } from '../../src/sandbox/hypershift/cluster-objects.ts';
-import { OPERATOR_ACCOUNT } from '../../src/sandbox/operator.ts';
+import { OPERATOR_ACCOUNT } from '../../src/sandbox/servers/operator.ts';
+import { hostedCluster, withDefaults } from '../../src/sandbox/stand-ins/hypershift/cluster-objects.ts';
 import { useSandbox } from '../support/sandbox.ts';
 import { deletePolicy, ON, setPolicy } from '../support/served.ts';
 import { addClusterWithNodes, machinesLeft, useSharedGuest } from '../support/shared-guest.ts';

@@ -1,12 +1,12 @@
 import { expect, onTestFinished, test } from 'vitest';
-import { inlineEndpoint } from '../../src/kube/inline-kubeconfig.ts';
-import { WholeObject } from '../../src/kube/objects.ts';
-import { Csrs, Events, manifest, Nodes, pathOf } from '../../src/kube/resources.ts';
-import { NodeClaims } from '../../src/providers/karpenter/claims.ts';
-import { providerIdOf } from '../../src/sandbox/aws/instances.ts';
-import { namedClient } from '../../src/sandbox/clients.ts';
-import { BOOTSTRAPPER, submitCsr } from '../../src/sandbox/csr.ts';
-import { idleLauncher } from '../../src/sandbox/workloads.ts';
+import { NodeClaims } from '../../src/karpenter/claims.ts';
+import { inlineEndpoint } from '../../src/kube/kubeconfig/inline.ts';
+import { WholeObject } from '../../src/kube/objects/metadata.ts';
+import { Csrs, Events, manifest, Nodes, pathOf } from '../../src/kube/objects/resources.ts';
+import { namedClient } from '../../src/sandbox/servers/clients.ts';
+import { providerIdOf } from '../../src/sandbox/stand-ins/aws/instances.ts';
+import { BOOTSTRAPPER, submitCsr } from '../../src/sandbox/stand-ins/csr.ts';
+import { idleLauncher } from '../../src/sandbox/stand-ins/workloads.ts';
 import { useSandbox } from '../support/sandbox.ts';
 import { ON, read, Served, setPolicy } from '../support/served.ts';
 

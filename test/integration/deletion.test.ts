@@ -1,10 +1,10 @@
 import { expect, test } from 'vitest';
 import { ANNOTATIONS } from '../../src/api/names.ts';
-import { WholeObject } from '../../src/kube/objects.ts';
-import { Events, manifest, resource } from '../../src/kube/resources.ts';
+import { WholeObject } from '../../src/kube/objects/metadata.ts';
+import { Events, manifest, resource } from '../../src/kube/objects/resources.ts';
 import { ControlPlanes, HostedClusters } from '../../src/platforms/hypershift/objects.ts';
 import { useSandbox } from '../support/sandbox.ts';
-import { deletePolicy, ON, Served, setPolicy } from '../support/served.ts';
+import { deletePolicy, ON, Served } from '../support/served.ts';
 import { addClusterWithNodes, useSharedGuest } from '../support/shared-guest.ts';
 
 const sandbox = await useSandbox({ controllers: false });

@@ -3,11 +3,12 @@ import { expect, test } from 'vitest';
 import { Autoprovisioners } from '../../src/api/autoprovisioner.ts';
 import { ANNOTATIONS } from '../../src/api/names.ts';
 import { bearerToken } from '../../src/bootstrap/token.ts';
-import { base64, isTrue, WholeObject } from '../../src/kube/objects.ts';
-import { manifest, Pods, Secrets } from '../../src/kube/resources.ts';
-import { timestamp } from '../../src/kube/text.ts';
+import { NodeClaims } from '../../src/karpenter/claims.ts';
+import { isTrue, WholeObject } from '../../src/kube/objects/metadata.ts';
+import { manifest, Pods, Secrets } from '../../src/kube/objects/resources.ts';
 import { NodeClassResource } from '../../src/providers/aws/node-class.ts';
-import { NodeClaims } from '../../src/providers/karpenter/claims.ts';
+import { base64 } from '../../src/util/schemas.ts';
+import { timestamp } from '../../src/util/text.ts';
 import { useSandbox } from '../support/sandbox.ts';
 import { ON, read, Served, setPolicy } from '../support/served.ts';
 

@@ -1,11 +1,11 @@
 // What the operator still does while a kind of the management cluster cannot be watched, or is not served at all.
 import { expect, onTestFinished, test } from 'vitest';
 import * as z from 'zod';
-import { UPGRADES_CONFIGMAP } from '../../src/api/names.ts';
 import { ourCrds } from '../../src/api/crds.ts';
-import { ClusterRoles, ConfigMaps, Crds, Deployments } from '../../src/kube/resources.ts';
-import { OPERATOR_ACCOUNT } from '../../src/sandbox/operator.ts';
-import { freePort } from '../../src/sandbox/processes.ts';
+import { UPGRADES_CONFIGMAP } from '../../src/api/names.ts';
+import { ClusterRoles, ConfigMaps, Crds, Deployments } from '../../src/kube/objects/resources.ts';
+import { OPERATOR_ACCOUNT } from '../../src/sandbox/servers/operator.ts';
+import { freePort } from '../../src/sandbox/servers/processes.ts';
 import { useSandbox } from '../support/sandbox.ts';
 import { ON, Served, setPolicy } from '../support/served.ts';
 

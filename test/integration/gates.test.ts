@@ -1,7 +1,7 @@
 import { expect, test } from 'vitest';
 import { Autoprovisioner, Autoprovisioners } from '../../src/api/autoprovisioner.ts';
 import { Policies } from '../../src/api/policy.ts';
-import { ConfigMaps, manifest } from '../../src/kube/resources.ts';
+import { ConfigMaps, manifest } from '../../src/kube/objects/resources.ts';
 import { useSandbox } from '../support/sandbox.ts';
 import { deletePolicy, examplesIn, ON, operatorWrites, read, Served, setPolicy } from '../support/served.ts';
 

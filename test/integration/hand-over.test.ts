@@ -1,10 +1,10 @@
 // A rotation that the operator leaves unfinished must neither hide drift nor cause it.
 import { expect, test } from 'vitest';
 import { ANNOTATIONS } from '../../src/api/names.ts';
-import { isTrue, WholeObject } from '../../src/kube/objects.ts';
-import { manifest } from '../../src/kube/resources.ts';
+import { NodeClaims } from '../../src/karpenter/claims.ts';
+import { isTrue, WholeObject } from '../../src/kube/objects/metadata.ts';
+import { manifest } from '../../src/kube/objects/resources.ts';
 import { HASH, HASH_VERSION, NodeClassResource } from '../../src/providers/aws/node-class.ts';
-import { NodeClaims } from '../../src/providers/karpenter/claims.ts';
 import { useSandbox } from '../support/sandbox.ts';
 import { ON, Served, setPolicy } from '../support/served.ts';
 

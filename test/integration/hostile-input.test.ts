@@ -1,8 +1,8 @@
 // What one tenant stores in its own cluster must not stop the operator for the others.
 import { expect, onTestFinished, test } from 'vitest';
-import { Cache } from '../../src/kube/cache.ts';
-import { Identified, WholeObject } from '../../src/kube/objects.ts';
-import * as kinds from '../../src/kube/resources.ts';
+import { Identified, WholeObject } from '../../src/kube/objects/metadata.ts';
+import * as kinds from '../../src/kube/objects/resources.ts';
+import { Cache } from '../../src/kube/runtime/cache.ts';
 import { LAST_APPLIED, NodeClassResource } from '../../src/providers/aws/node-class.ts';
 import { useSandbox } from '../support/sandbox.ts';
 import { ON, Served, setPolicy } from '../support/served.ts';

@@ -3,14 +3,18 @@ import * as z from 'zod';
 import { Autoprovisioner, Autoprovisioners } from '../../src/api/autoprovisioner.ts';
 import { FINALIZER, GUEST_ACCOUNT, KARPENTER, MANAGED } from '../../src/api/names.ts';
 import { Policies } from '../../src/api/policy.ts';
-import { inlineEndpoint } from '../../src/kube/inline-kubeconfig.ts';
-import * as kinds from '../../src/kube/resources.ts';
-import { namedClient } from '../../src/sandbox/clients.ts';
-import { nodePool, pod } from '../../src/sandbox/demand.ts';
-import { HostedClusters, HostedControlPlanes, HostedNodePools } from '../../src/sandbox/hypershift/api.ts';
-import { OPERATOR_ACCOUNT } from '../../src/sandbox/operator.ts';
+import { inlineEndpoint } from '../../src/kube/kubeconfig/inline.ts';
+import * as kinds from '../../src/kube/objects/resources.ts';
 import { ROLE_ARN_TEMPLATE } from '../../src/sandbox/sandbox.ts';
-import { waitFor } from '../../src/sandbox/wait.ts';
+import { namedClient } from '../../src/sandbox/servers/clients.ts';
+import { OPERATOR_ACCOUNT } from '../../src/sandbox/servers/operator.ts';
+import { waitFor } from '../../src/sandbox/servers/wait.ts';
+import { nodePool, pod } from '../../src/sandbox/stand-ins/demand.ts';
+import {
+  HostedClusters,
+  HostedControlPlanes,
+  HostedNodePools,
+} from '../../src/sandbox/stand-ins/hypershift/api.ts';
 import { useSandbox } from '../support/sandbox.ts';
 
 const { ConfigMaps, Deployments, manifest, Secrets } = kinds;

@@ -1,15 +1,15 @@
 import pMap from 'p-map';
 import { describe, expect, onTestFinished, test, vi } from 'vitest';
 import * as z from 'zod';
-import { Cache } from '../../src/kube/cache.ts';
-import { KubeClient } from '../../src/kube/client.ts';
-import { inlineEndpoint } from '../../src/kube/inline-kubeconfig.ts';
-import { log } from '../../src/kube/log.ts';
-import { Identified, WholeObject } from '../../src/kube/objects.ts';
-import { grant, rule } from '../../src/kube/rbac.ts';
-import { ConfigMaps, Crds, manifest, resource, ServiceAccounts } from '../../src/kube/resources.ts';
-import { Cluster } from '../../src/sandbox/cluster.ts';
-import { openCrd } from '../../src/sandbox/hypershift/api.ts';
+import { KubeClient } from '../../src/kube/client/client.ts';
+import { inlineEndpoint } from '../../src/kube/kubeconfig/inline.ts';
+import { Identified, WholeObject } from '../../src/kube/objects/metadata.ts';
+import { grant, rule } from '../../src/kube/objects/rbac.ts';
+import { ConfigMaps, Crds, manifest, resource, ServiceAccounts } from '../../src/kube/objects/resources.ts';
+import { Cache } from '../../src/kube/runtime/cache.ts';
+import { Cluster } from '../../src/sandbox/servers/cluster.ts';
+import { openCrd } from '../../src/sandbox/stand-ins/hypershift/api.ts';
+import { log } from '../../src/util/log.ts';
 import { useCluster } from '../support/cluster.ts';
 import { startRelay } from '../support/relay.ts';
 
@@ -298,7 +298,7 @@ describe('a cache', () => {
     const Gadgets = resource('test.example/v1', 'Gadget');
     await cluster.apply([openCrd(Gadgets, 'Cluster'), manifest(Gadgets, { name: 'a' })]);
 
-    // Each request asks for credentials. Holding back the second holds the watch back from its list.
+    // Each request asks for credentials. RecordState back the second holds the watch back from its list.
     const endpoint = inlineEndpoint(cluster.access);
     let requests = 0;
     let release;

@@ -1,14 +1,14 @@
 // The operator behind a proxy that holds back one watch, or one connection.
 import { afterAll, afterEach, expect, test } from 'vitest';
 import { ANNOTATIONS, GUEST_STATUS } from '../../src/api/names.ts';
-import { LONGEST_PASS_MS } from '../../src/fleet/running-pass.ts';
-import { base64 } from '../../src/kube/objects.ts';
-import { ConfigMaps, manifest, Nodes, Secrets } from '../../src/kube/resources.ts';
-import { kubeconfigText } from '../../src/sandbox/clients.ts';
-import { pod } from '../../src/sandbox/demand.ts';
-import { condition, withConditions } from '../../src/sandbox/loop.ts';
-import { OPERATOR_ACCOUNT } from '../../src/sandbox/operator.ts';
-import { waitFor } from '../../src/sandbox/wait.ts';
+import { LONGEST_PASS_MS } from '../../src/cluster/runtime/running-pass.ts';
+import { ConfigMaps, manifest, Nodes, Secrets } from '../../src/kube/objects/resources.ts';
+import { kubeconfigText } from '../../src/sandbox/servers/clients.ts';
+import { OPERATOR_ACCOUNT } from '../../src/sandbox/servers/operator.ts';
+import { waitFor } from '../../src/sandbox/servers/wait.ts';
+import { pod } from '../../src/sandbox/stand-ins/demand.ts';
+import { condition, withConditions } from '../../src/sandbox/stand-ins/loop.ts';
+import { base64 } from '../../src/util/schemas.ts';
 import { FaultProxy } from '../chaos/proxy.ts';
 import { startRelay } from '../support/relay.ts';
 import { useSandbox } from '../support/sandbox.ts';

@@ -2,11 +2,11 @@
 import { afterEach, expect, onTestFinished, test } from 'vitest';
 import * as z from 'zod';
 import { Autoprovisioners } from '../../src/api/autoprovisioner.ts';
-import { shardOf } from '../../src/fleet/shards.ts';
-import { Cache } from '../../src/kube/cache.ts';
-import { Lease } from '../../src/kube/lease.ts';
-import { ClusterRoleBindings, Leases, RoleBindings } from '../../src/kube/resources.ts';
-import { OPERATOR_ACCOUNT } from '../../src/sandbox/operator.ts';
+import { Lease } from '../../src/election/lease.ts';
+import { shardOf } from '../../src/election/shards.ts';
+import { ClusterRoleBindings, Leases, RoleBindings } from '../../src/kube/objects/resources.ts';
+import { Cache } from '../../src/kube/runtime/cache.ts';
+import { OPERATOR_ACCOUNT } from '../../src/sandbox/servers/operator.ts';
 import { useSandbox } from '../support/sandbox.ts';
 
 const sandbox = await useSandbox({ controllers: false });

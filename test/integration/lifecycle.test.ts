@@ -1,11 +1,12 @@
 import { describe, expect, test } from 'vitest';
-import { admissionPolicy } from '../../src/kube/admission.ts';
-import { base64, isTrue, WholeObject } from '../../src/kube/objects.ts';
-import * as kinds from '../../src/kube/resources.ts';
+import { NodeClaims } from '../../src/karpenter/claims.ts';
+import { admissionPolicy } from '../../src/kube/objects/admission.ts';
+import { isTrue, WholeObject } from '../../src/kube/objects/metadata.ts';
+import * as kinds from '../../src/kube/objects/resources.ts';
 import { HASH, NodeClassResource } from '../../src/providers/aws/node-class.ts';
-import { NodeClaims } from '../../src/providers/karpenter/claims.ts';
-import { kubeconfigText } from '../../src/sandbox/clients.ts';
-import { NodePools } from '../../src/sandbox/karpenter/api.ts';
+import { kubeconfigText } from '../../src/sandbox/servers/clients.ts';
+import { NodePools } from '../../src/sandbox/stand-ins/karpenter/api.ts';
+import { base64 } from '../../src/util/schemas.ts';
 import { startRelay } from '../support/relay.ts';
 import { useSandbox } from '../support/sandbox.ts';
 import { deletePolicy, examplesIn, ON, read, Served, setPolicy } from '../support/served.ts';

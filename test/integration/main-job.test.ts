@@ -1,11 +1,12 @@
 import { X509Certificate } from 'node:crypto';
 import { expect, test } from 'vitest';
 import { Policies } from '../../src/api/policy.ts';
-import { base64, WholeObject } from '../../src/kube/objects.ts';
-import * as kinds from '../../src/kube/resources.ts';
+import { WholeObject } from '../../src/kube/objects/metadata.ts';
+import * as kinds from '../../src/kube/objects/resources.ts';
 import { NodePools } from '../../src/platforms/hypershift/objects.ts';
 import { NodeClassResource } from '../../src/providers/aws/node-class.ts';
-import { kubeconfigText } from '../../src/sandbox/clients.ts';
+import { kubeconfigText } from '../../src/sandbox/servers/clients.ts';
+import { base64 } from '../../src/util/schemas.ts';
 import { useSandbox } from '../support/sandbox.ts';
 import { ON, operatorWrites, read, Served, setPolicy } from '../support/served.ts';
 

@@ -1,12 +1,12 @@
 import { expect, test } from 'vitest';
 import { ANNOTATIONS } from '../../src/api/names.ts';
 import { Policies } from '../../src/api/policy.ts';
-import { base64 } from '../../src/kube/objects.ts';
-import { Secrets } from '../../src/kube/resources.ts';
+import { Secrets } from '../../src/kube/objects/resources.ts';
 import { ControlPlanes } from '../../src/platforms/hypershift/objects.ts';
-import { kubeconfigText } from '../../src/sandbox/clients.ts';
-import { openCrd } from '../../src/sandbox/hypershift/api.ts';
-import { hostedCluster, withDefaults } from '../../src/sandbox/hypershift/cluster-objects.ts';
+import { kubeconfigText } from '../../src/sandbox/servers/clients.ts';
+import { openCrd } from '../../src/sandbox/stand-ins/hypershift/api.ts';
+import { hostedCluster, withDefaults } from '../../src/sandbox/stand-ins/hypershift/cluster-objects.ts';
+import { base64 } from '../../src/util/schemas.ts';
 import { ordinaryForms } from '../support/ordinary-forms.ts';
 import { useSandbox } from '../support/sandbox.ts';
 import { deletePolicy, ON, read, Served, setPolicy } from '../support/served.ts';

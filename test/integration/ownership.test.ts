@@ -1,11 +1,11 @@
 import { describe, test, vi } from 'vitest';
-import { electOwnership } from '../../src/fleet/ownership.ts';
-import { KubeClient } from '../../src/kube/client.ts';
-import { inlineEndpoint } from '../../src/kube/inline-kubeconfig.ts';
-import { Lease } from '../../src/kube/lease.ts';
-import { log } from '../../src/kube/log.ts';
-import { WholeObject } from '../../src/kube/objects.ts';
-import { ConfigMaps, Leases, manifest } from '../../src/kube/resources.ts';
+import { Lease } from '../../src/election/lease.ts';
+import { electOwnership } from '../../src/election/ownership.ts';
+import { KubeClient } from '../../src/kube/client/client.ts';
+import { inlineEndpoint } from '../../src/kube/kubeconfig/inline.ts';
+import { WholeObject } from '../../src/kube/objects/metadata.ts';
+import { ConfigMaps, Leases, manifest } from '../../src/kube/objects/resources.ts';
+import { log } from '../../src/util/log.ts';
 import { useCluster } from '../support/cluster.ts';
 import { startRelay } from '../support/relay.ts';
 

@@ -1,8 +1,8 @@
 import { execFileSync } from 'node:child_process';
 import { readdirSync } from 'node:fs';
 import { expect, onTestFinished, test } from 'vitest';
-import { packagePath } from '../../src/kube/package-files.ts';
-import { Program, scratchFolder } from '../../src/sandbox/processes.ts';
+import { Program, scratchFolder } from '../../src/sandbox/servers/processes.ts';
+import { packagePath } from '../../src/util/package-files.ts';
 
 function start(args, env = {}) {
   const TMPDIR = scratchFolder('tmp');

@@ -6,18 +6,18 @@ import { TerminateInstancesCommand } from '@aws-sdk/client-ec2';
 import { AssumeRoleWithWebIdentityCommand, STSClient } from '@aws-sdk/client-sts';
 import { beforeAll, describe, expect, test } from 'vitest';
 import * as z from 'zod';
-import { base64 } from '../../src/kube/objects.ts';
-import { packagePath } from '../../src/kube/package-files.ts';
-import * as kinds from '../../src/kube/resources.ts';
-import { nodePool, pod } from '../../src/sandbox/demand.ts';
+import * as kinds from '../../src/kube/objects/resources.ts';
+import { nodePool, pod } from '../../src/sandbox/stand-ins/demand.ts';
 import {
   AwsMachineTemplates,
   HostedControlPlanes,
   HostedNodePools,
-} from '../../src/sandbox/hypershift/api.ts';
-import { releaseImage } from '../../src/sandbox/hypershift/validation.ts';
-import { fetchPayload, KUBELET_CONFIG } from '../../src/sandbox/ignition.ts';
-import { HASH, NodeClaims, NodeClasses } from '../../src/sandbox/karpenter/api.ts';
+} from '../../src/sandbox/stand-ins/hypershift/api.ts';
+import { releaseImage } from '../../src/sandbox/stand-ins/hypershift/validation.ts';
+import { fetchPayload, KUBELET_CONFIG } from '../../src/sandbox/stand-ins/ignition.ts';
+import { HASH, NodeClaims, NodeClasses } from '../../src/sandbox/stand-ins/karpenter/api.ts';
+import { packagePath } from '../../src/util/package-files.ts';
+import { base64 } from '../../src/util/schemas.ts';
 import { useSandbox } from '../support/sandbox.ts';
 
 const { manifest } = kinds;

@@ -6,11 +6,12 @@ import { Autoprovisioners } from '../../src/api/autoprovisioner.ts';
 import { GUEST_STATUS } from '../../src/api/names.ts';
 import { Policies } from '../../src/api/policy.ts';
 import { bearerToken } from '../../src/bootstrap/token.ts';
-import { base64, WholeObject } from '../../src/kube/objects.ts';
-import * as kinds from '../../src/kube/resources.ts';
+import { WholeObject } from '../../src/kube/objects/metadata.ts';
+import * as kinds from '../../src/kube/objects/resources.ts';
 import { NodeClassResource } from '../../src/providers/aws/node-class.ts';
-import { kubeconfigText } from '../../src/sandbox/clients.ts';
-import { condition, withConditions } from '../../src/sandbox/loop.ts';
+import { kubeconfigText } from '../../src/sandbox/servers/clients.ts';
+import { condition, withConditions } from '../../src/sandbox/stand-ins/loop.ts';
+import { base64 } from '../../src/util/schemas.ts';
 import { useSandbox } from '../support/sandbox.ts';
 import { ON, read, Served, setPolicy } from '../support/served.ts';
 

@@ -1,11 +1,17 @@
 import { readdirSync, readFileSync } from 'node:fs';
 import { expect, test } from 'vitest';
 import { Policies } from '../../src/api/policy.ts';
-import { packagePath } from '../../src/kube/package-files.ts';
-import { admissionPolicy } from '../../src/kube/admission.ts';
-import { AdmissionPolicyBindings, ConfigMaps, Crds, manifest, Secrets } from '../../src/kube/resources.ts';
+import { admissionPolicy } from '../../src/kube/objects/admission.ts';
+import {
+  AdmissionPolicyBindings,
+  ConfigMaps,
+  Crds,
+  manifest,
+  Secrets,
+} from '../../src/kube/objects/resources.ts';
 import { HASH, NodeClassResource } from '../../src/providers/aws/node-class.ts';
-import { idleLauncher } from '../../src/sandbox/workloads.ts';
+import { idleLauncher } from '../../src/sandbox/stand-ins/workloads.ts';
+import { packagePath } from '../../src/util/package-files.ts';
 import { useSandbox } from '../support/sandbox.ts';
 import { examplesIn, ON, read, Served, setPolicy } from '../support/served.ts';
 

@@ -1,12 +1,12 @@
 import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { readUserData } from '../../src/bootstrap/userdata.ts';
+import { SIDECAR_ENV } from '../../src/karpenter/deployment.ts';
 import { bootstrappingPath, type ServerOptions } from '../../src/providers/azure/bootstrap/server.ts';
 import type { Served } from '../../src/providers/azure/bootstrap/source.ts';
-import { firstBoot } from '../../src/sandbox/cluster-api/first-boot.ts';
-import { Command } from '../../src/sandbox/operator.ts';
-import { freePort, scratchFolder } from '../../src/sandbox/processes.ts';
-import { SIDECAR_ENV } from '../../src/providers/karpenter/workload.ts';
+import { Command } from '../../src/sandbox/servers/operator.ts';
+import { freePort, scratchFolder } from '../../src/sandbox/servers/processes.ts';
+import { firstBoot } from '../../src/sandbox/stand-ins/cluster-api/first-boot.ts';
 import { cloudConfig } from './kubeadm-data.ts';
 
 export const ARM_TOKEN = 'a-live-arm-token';

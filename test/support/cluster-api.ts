@@ -1,12 +1,13 @@
 import * as z from 'zod';
 import { Autoprovisioners } from '../../src/api/autoprovisioner.ts';
 import { Policies } from '../../src/api/policy.ts';
-import { base64, Conditions, findCondition, WholeObject, type Condition } from '../../src/kube/objects.ts';
-import { manifest, Secrets, type Resource } from '../../src/kube/resources.ts';
-import { timestamp } from '../../src/kube/text.ts';
-import { Clusters, CLUSTER_LABEL, Templates } from '../../src/sandbox/cluster-api/api.ts';
-import { TEMPLATE, type ClusterApiTenant } from '../../src/sandbox/cluster-api/cluster-api.ts';
+import { Conditions, findCondition, WholeObject, type Condition } from '../../src/kube/objects/metadata.ts';
+import { manifest, Secrets, type Resource } from '../../src/kube/objects/resources.ts';
 import type { Sandbox } from '../../src/sandbox/sandbox.ts';
+import { CLUSTER_LABEL, Clusters, Templates } from '../../src/sandbox/stand-ins/cluster-api/api.ts';
+import { TEMPLATE, type ClusterApiTenant } from '../../src/sandbox/stand-ins/cluster-api/cluster-api.ts';
+import { base64 } from '../../src/util/schemas.ts';
+import { timestamp } from '../../src/util/text.ts';
 
 const Status = z.object({ status: z.looseObject({ conditions: Conditions }) });
 

@@ -2,12 +2,12 @@
 import { randomBytes } from 'node:crypto';
 import pMap from 'p-map';
 import { CLIENT_SIGNER } from '../../src/approval/csr.ts';
-import type { KubeClient } from '../../src/kube/client.ts';
-import { base64 } from '../../src/kube/objects.ts';
-import { Csrs, manifest, Nodes } from '../../src/kube/resources.ts';
+import { NodeClaims } from '../../src/karpenter/claims.ts';
+import type { KubeClient } from '../../src/kube/client/client.ts';
+import { Csrs, manifest, Nodes } from '../../src/kube/objects/resources.ts';
 import { NodeClassResource } from '../../src/providers/aws/node-class.ts';
-import { NodeClaims } from '../../src/providers/karpenter/claims.ts';
-import { buildCsr } from '../../src/sandbox/pki.ts';
+import { buildCsr } from '../../src/sandbox/servers/pki.ts';
+import { base64 } from '../../src/util/schemas.ts';
 
 const DISTINCT_REQUESTS = 100;
 /** Just under what the API server allows for annotations. */

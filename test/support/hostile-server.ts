@@ -1,12 +1,12 @@
 import { once } from 'node:events';
 import { createSecureServer, type Http2ServerResponse, type Http2Session } from 'node:http2';
 import { Readable } from 'node:stream';
-import { base64 } from '../../src/kube/objects.ts';
-import { Secrets } from '../../src/kube/resources.ts';
-import { kubeconfigText } from '../../src/sandbox/clients.ts';
-import type { Tenant } from '../../src/sandbox/hypershift/tenant.ts';
-import { freePort } from '../../src/sandbox/processes.ts';
+import { Secrets } from '../../src/kube/objects/resources.ts';
 import type { Sandbox } from '../../src/sandbox/sandbox.ts';
+import { kubeconfigText } from '../../src/sandbox/servers/clients.ts';
+import { freePort } from '../../src/sandbox/servers/processes.ts';
+import type { Tenant } from '../../src/sandbox/stand-ins/hypershift/tenant.ts';
+import { base64 } from '../../src/util/schemas.ts';
 
 type Behaviour = (response: Http2ServerResponse, isWatch: boolean) => void;
 

@@ -1,6 +1,6 @@
 // Valid objects with one part replaced by what an attacker would put there. All is JSON text, as it is on the wire.
 import fc from 'fast-check';
-import { isRecord } from '../../src/kube/json.ts';
+import { isRecord } from '../../src/util/json.ts';
 
 /** A part of a sample that is stored as JSON in a string, as in an annotation. */
 export class Embedded {

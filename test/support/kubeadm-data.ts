@@ -1,5 +1,9 @@
 import { createHash } from 'node:crypto';
-import { cloudConfigData, ignitionData, joinText } from '../../src/sandbox/cluster-api/worker-data.ts';
+import {
+  cloudConfigData,
+  ignitionData,
+  joinText,
+} from '../../src/sandbox/stand-ins/cluster-api/worker-data.ts';
 
 export const TOKEN = 'abcdef.0123456789abcdef';
 

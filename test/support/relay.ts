@@ -1,6 +1,6 @@
 import { once } from 'node:events';
 import { connect, createServer, type Socket } from 'node:net';
-import { freePort } from '../../src/sandbox/processes.ts';
+import { freePort } from '../../src/sandbox/servers/processes.ts';
 
 /** A route to a loopback server that a test can cut. */
 export interface Relay {

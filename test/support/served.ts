@@ -7,20 +7,26 @@ import {
 } from '../../src/api/autoprovisioner.ts';
 import { KARPENTER } from '../../src/api/names.ts';
 import { Policies } from '../../src/api/policy.ts';
+import { DeploymentObject } from '../../src/cluster/runtime/workloads.ts';
 import type { Claim } from '../../src/contracts/claim.ts';
-import { DeploymentObject } from '../../src/fleet/workloads.ts';
-import type { KubeClient } from '../../src/kube/client.ts';
-import { ignoring } from '../../src/kube/errors.ts';
-import { findCondition, WholeObject } from '../../src/kube/objects.ts';
-import { packagePath } from '../../src/kube/package-files.ts';
-import { Deployments, manifest, type Manifest, type Ref, type Resource } from '../../src/kube/resources.ts';
+import { listClaims } from '../../src/karpenter/claims.ts';
+import type { KubeClient } from '../../src/kube/client/client.ts';
+import { ignoring } from '../../src/kube/client/errors.ts';
+import { findCondition, WholeObject } from '../../src/kube/objects/metadata.ts';
+import {
+  Deployments,
+  manifest,
+  type Manifest,
+  type Ref,
+  type Resource,
+} from '../../src/kube/objects/resources.ts';
 import { ControlPlanes, NodePools } from '../../src/platforms/hypershift/objects.ts';
 import { NodeClassResource } from '../../src/providers/aws/node-class.ts';
-import { listClaims } from '../../src/providers/karpenter/claims.ts';
-import { parseManifests } from '../../src/sandbox/cluster.ts';
-import { nodePool, pod } from '../../src/sandbox/demand.ts';
-import type { Tenant } from '../../src/sandbox/hypershift/tenant.ts';
 import { ROLE_ARN_TEMPLATE, type HostedClusterOptions, type Sandbox } from '../../src/sandbox/sandbox.ts';
+import { parseManifests } from '../../src/sandbox/servers/cluster.ts';
+import { nodePool, pod } from '../../src/sandbox/stand-ins/demand.ts';
+import type { Tenant } from '../../src/sandbox/stand-ins/hypershift/tenant.ts';
+import { packagePath } from '../../src/util/package-files.ts';
 
 /** A policy's spec that switches the gate on, with the role that sandbox clusters come with. */
 export const ON = { featureGates: { Autoprovision: true }, aws: { roleARN: ROLE_ARN_TEMPLATE } };

@@ -1,14 +1,14 @@
 import { afterAll } from 'vitest';
 import * as z from 'zod';
 import { KARPENTER } from '../../src/api/names.ts';
-import { ignoring } from '../../src/kube/errors.ts';
-import { Identified } from '../../src/kube/objects.ts';
-import { ClusterRoles, Events, Nodes } from '../../src/kube/resources.ts';
+import { NodeClaims } from '../../src/karpenter/claims.ts';
+import { ignoring } from '../../src/kube/client/errors.ts';
+import { Identified } from '../../src/kube/objects/metadata.ts';
+import { ClusterRoles, Events, Nodes } from '../../src/kube/objects/resources.ts';
 import { NodeClassResource } from '../../src/providers/aws/node-class.ts';
-import { NodeClaims } from '../../src/providers/karpenter/claims.ts';
-import { Cluster } from '../../src/sandbox/cluster.ts';
 import type { Sandbox } from '../../src/sandbox/sandbox.ts';
-import { startScheduler } from '../../src/sandbox/scheduler.ts';
+import { Cluster } from '../../src/sandbox/servers/cluster.ts';
+import { startScheduler } from '../../src/sandbox/stand-ins/scheduler.ts';
 import { ON, Served, setPolicy } from './served.ts';
 
 /** One API server that plays the guest of each cluster in turn, since starting one takes longer than most tests. */

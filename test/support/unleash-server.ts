@@ -1,7 +1,7 @@
 import { randomUUID } from 'node:crypto';
 import { delimiter, join } from 'node:path';
-import { freePort, Program, run, scratchFolder } from '../../src/sandbox/processes.ts';
-import { cacheFolder, condaEnvironment, installOnce } from '../../src/sandbox/tools.ts';
+import { freePort, Program, run, scratchFolder } from '../../src/sandbox/servers/processes.ts';
+import { cacheFolder, condaEnvironment, installOnce } from '../../src/sandbox/servers/tools.ts';
 
 const CONDA_PACKAGES = ['nodejs=24.16.0', 'postgresql=18.6'];
 const SERVER_VERSION = '8.2.0';

@@ -7,9 +7,9 @@ import tls from 'node:tls';
 import { SignJWT } from 'jose';
 import { afterAll, beforeEach, expect, onTestFinished, test, vi } from 'vitest';
 import { MachineRecords } from '../../src/approval/records.ts';
-import { Arm, SUBSCRIPTION, TENANT } from '../../src/sandbox/azure/arm.ts';
-import { GUEST_USERNAME } from '../../src/providers/karpenter/rbac.ts';
+import { GUEST_USERNAME } from '../../src/karpenter/rbac.ts';
 import { AzureCloud, VM_LIST_RATE } from '../../src/providers/azure/cloud.ts';
+import { Arm, SUBSCRIPTION, TENANT } from '../../src/sandbox/stand-ins/azure/arm.ts';
 
 const arm = await Arm.start();
 afterAll(() => arm.close());
@@ -53,7 +53,7 @@ test('reads every page, with one token for ARM alone, and only inside its group'
   const { cloud, group } = await connected({ vms: 5 });
   arm.scopes.length = 0;
   expect(await cloud.describe(['aks-4'])).toMatchObject([{ addresses: [group.vms.get('aks-4').address] }]);
-  expect(await cloud.obstacle()).toBeUndefined();
+  expect(await cloud.preflight()).toBeUndefined();
   await cloud.terminate(await cloud.listOwned());
   await expect.poll(() => group.vms.size).toBe(0);
 
@@ -84,7 +84,7 @@ test('every kind of read draws on one allowance of lists', async () => {
   const { cloud } = await connected();
   const reads = [
     () => cloud.listOwned(),
-    () => cloud.obstacle(),
+    () => cloud.preflight(),
     () => cloud.probe(),
     () => cloud.describe(['aks-a']),
   ];

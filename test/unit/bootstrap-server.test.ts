@@ -2,12 +2,12 @@ import { rmSync, writeFileSync } from 'node:fs';
 import fc from 'fast-check';
 import { afterAll, beforeEach, expect, test } from 'vitest';
 import { parse } from 'yaml';
+import { bootstrappingPath, bootstrapServer } from '../../src/providers/azure/bootstrap/server.ts';
+import { closeServer, listenOnLoopback } from '../../src/sandbox/servers/loopback.ts';
+import { askBootstrapServer, provisionValues } from '../../src/sandbox/stand-ins/azure/request.ts';
+import { log } from '../../src/util/log.ts';
 import { filesAfterBoot, serve, serverOptions } from '../support/azure.ts';
 import { cloudConfig, joinConfiguration, noise, TOKEN } from '../support/kubeadm-data.ts';
-import { log } from '../../src/kube/log.ts';
-import { askBootstrapServer, provisionValues } from '../../src/sandbox/azure/request.ts';
-import { closeServer, listenOnLoopback } from '../../src/sandbox/loopback.ts';
-import { bootstrappingPath, bootstrapServer } from '../../src/providers/azure/bootstrap/server.ts';
 
 log.level = 'silent';
 const options = serverOptions();

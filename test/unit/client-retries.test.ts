@@ -2,10 +2,10 @@
 import { once } from 'node:events';
 import { constants, createServer } from 'node:http2';
 import { expect, onTestFinished, test, vi } from 'vitest';
-import { Cache } from '../../src/kube/cache.ts';
-import { KubeClient } from '../../src/kube/client.ts';
-import { Identified } from '../../src/kube/objects.ts';
-import { Nodes } from '../../src/kube/resources.ts';
+import { KubeClient } from '../../src/kube/client/client.ts';
+import { Identified } from '../../src/kube/objects/metadata.ts';
+import { Nodes } from '../../src/kube/objects/resources.ts';
+import { Cache } from '../../src/kube/runtime/cache.ts';
 
 const refuse = (stream) => stream.close(constants.NGHTTP2_REFUSED_STREAM);
 const answer = (status, headers) => (stream) => {

@@ -1,6 +1,6 @@
 import { expect, test } from 'vitest';
-import { buildCsr } from '../../src/sandbox/pki.ts';
 import { apparentNodeName } from '../../src/approval/request.ts';
+import { buildCsr } from '../../src/sandbox/servers/pki.ts';
 
 // From 128 bytes on, DER spends a further byte on a length.
 test.each([1, 115, 116, 243, 244, 253])('finds a node name of %i characters', async (length) => {

@@ -2,7 +2,7 @@ import fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { CLIENT_SIGNER, SERVING_SIGNER } from '../../src/approval/csr.ts';
 import { checkShape } from '../../src/approval/shape.ts';
-import { buildCsr } from '../../src/sandbox/pki.ts';
+import { buildCsr } from '../../src/sandbox/servers/pki.ts';
 
 const { BasicConstraintsExtension, SubjectAlternativeNameExtension } = await import('@peculiar/x509');
 

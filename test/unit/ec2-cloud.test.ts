@@ -5,12 +5,12 @@ import { createServer } from 'node:http';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { SignJWT } from 'jose';
 import { describe, expect, onTestFinished, test, vi } from 'vitest';
-import { Blocked } from '../../src/contracts/blocked.ts';
-import { Cloud, THROTTLED } from '../../src/sandbox/aws/cloud.ts';
-import { profileARN } from '../../src/sandbox/aws/profiles.ts';
-import { closeServer, listenOnLoopback } from '../../src/sandbox/loopback.ts';
-import { GUEST_USERNAME } from '../../src/providers/karpenter/rbac.ts';
+import { ConditionError } from '../../src/contracts/condition-error.ts';
+import { GUEST_USERNAME } from '../../src/karpenter/rbac.ts';
 import { Ec2Cloud, LIST_RATE } from '../../src/providers/aws/cloud.ts';
+import { closeServer, listenOnLoopback } from '../../src/sandbox/servers/loopback.ts';
+import { Cloud, THROTTLED } from '../../src/sandbox/stand-ins/aws/cloud.ts';
+import { profileARN } from '../../src/sandbox/stand-ins/aws/profiles.ts';
 
 const { privateKey, publicKey } = generateKeyPairSync('ec', { namedCurve: 'P-256' });
 const issuer = { url: 'https://issuer.example', key: publicKey };
@@ -226,7 +226,7 @@ describe('leftovers', () => {
       addProfile(aws);
     }
     const failure = await cloud.removeLeftovers().catch((error) => error);
-    expect(failure).toBeInstanceOf(Blocked);
+    expect(failure).toBeInstanceOf(ConditionError);
     expect(failure).toMatchObject({ reason: 'CloudCallFailed', retry: true });
     expect([left(aws), cloud.failure]).toEqual([refused, undefined]);
     await cloud.probe();

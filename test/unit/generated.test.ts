@@ -3,7 +3,7 @@ import { expect, test } from 'vitest';
 import { dashboard } from '../../hack/dashboard.ts';
 import { exportedMetrics } from '../../hack/docs/metrics.ts';
 import { ALERTS } from '../../src/install/alerts.ts';
-import { run } from '../../src/sandbox/processes.ts';
+import { run } from '../../src/sandbox/servers/processes.ts';
 
 test('generated files are up to date', async () => {
   await expect(run(process.execPath, ['--import=tsx', 'hack/generate.ts', '--check'])).resolves.toBe('');

@@ -7,29 +7,32 @@ import { ANNOTATIONS, MANAGED } from '../../src/api/names.ts';
 import { CLIENT_SIGNER, Csr } from '../../src/approval/csr.ts';
 import { apparentNodeName } from '../../src/approval/request.ts';
 import { checkShape } from '../../src/approval/shape.ts';
-import { orBlocked } from '../../src/contracts/blocked.ts';
-import { Tokens } from '../../src/fleet/tokens.ts';
-import { Applier } from '../../src/kube/apply.ts';
-import { KubeClient } from '../../src/kube/client.ts';
-import { covers } from '../../src/kube/covers.ts';
-import { digest } from '../../src/kube/digest.ts';
-import { parseInlineKubeconfig } from '../../src/kube/inline-kubeconfig.ts';
-import { sameJson } from '../../src/kube/json.ts';
-import { mergePatch } from '../../src/kube/merge-patch.ts';
-import { base64, WholeObject } from '../../src/kube/objects.ts';
-import { secretsOfRequest, withoutSecrets } from '../../src/kube/redact.ts';
-import { ConfigMaps, manifest } from '../../src/kube/resources.ts';
-import { Store } from '../../src/kube/store.ts';
-import { oneLine, timestamp } from '../../src/kube/text.ts';
+import { Tokens } from '../../src/cluster/runtime/tokens.ts';
+import { orConditionError } from '../../src/contracts/condition-error.ts';
+import { ClaimObject } from '../../src/karpenter/claims.ts';
+import { LeaseObject, otherKarpenterAmong } from '../../src/karpenter/other-karpenter.ts';
+import { KubeClient } from '../../src/kube/client/client.ts';
+import { secretsOfRequest } from '../../src/kube/client/secrets.ts';
+import { parseInlineKubeconfig } from '../../src/kube/kubeconfig/inline.ts';
+import { WholeObject } from '../../src/kube/objects/metadata.ts';
+import { ConfigMaps, manifest } from '../../src/kube/objects/resources.ts';
+import { Applier } from '../../src/kube/runtime/apply.ts';
+import { Store } from '../../src/kube/runtime/store.ts';
+import { hasFields } from '../../src/kube/runtime/subset.ts';
 import { JoinTokens } from '../../src/platforms/cluster-api/tokens.ts';
 import { demandOf } from '../../src/providers/aws/class-demand.ts';
 import { toProblem } from '../../src/providers/aws/class-problem.ts';
-import { classContent, fingerprint, lastAppliedWithoutOurs } from '../../src/providers/aws/class-spec.ts';
+import { classContent, lastAppliedWithoutOurs } from '../../src/providers/aws/class-spec.ts';
+import { fingerprint } from '../../src/providers/aws/fingerprint.ts';
 import { HASH, LAST_APPLIED, NodeClass } from '../../src/providers/aws/node-class.ts';
-import { ClaimObject } from '../../src/providers/karpenter/claims.ts';
-import { LeaseObject, rivalAmong } from '../../src/providers/karpenter/rival.ts';
 import { Allocation } from '../../src/providers/unbounded/allocation.ts';
-import { buildCsr } from '../../src/sandbox/pki.ts';
+import { buildCsr } from '../../src/sandbox/servers/pki.ts';
+import { digest } from '../../src/util/digest.ts';
+import { sameJson } from '../../src/util/json.ts';
+import { mergePatch } from '../../src/util/merge-patch.ts';
+import { redact } from '../../src/util/redact.ts';
+import { base64 } from '../../src/util/schemas.ts';
+import { oneLine, timestamp } from '../../src/util/text.ts';
 import { hostedCluster } from '../support/hosted-cluster.ts';
 import {
   damaged,
@@ -119,7 +122,7 @@ const READERS = {
       demandOf([read], () => true);
       fingerprint(read.spec);
       lastAppliedWithoutOurs(read.lastApplied, cluster);
-      const wanted = orBlocked(() => classContent(read, classInput));
+      const wanted = orConditionError(() => classContent(read, classInput));
       if (wanted.spec) JSON.stringify([mergePatch(read.spec, wanted.spec), wanted.injected]);
       if (read.injected) timestamp(read.injected.tokenExpiresAt);
     },
@@ -147,7 +150,7 @@ const READERS = {
   'a Lease': {
     schema: LeaseObject,
     sample: { metadata, spec: { holderIdentity: 'a', renewTime: NOW, leaseDurationSeconds: 15 } },
-    use: (lease) => timestamp(rivalAmong([lease])?.until ?? 0),
+    use: (lease) => timestamp(otherKarpenterAmong([lease])?.until ?? 0),
   },
   'an allocation': {
     schema: Allocation,
@@ -162,7 +165,7 @@ const READERS = {
     schema: WholeObject,
     sample: { metadata: { ...metadata, managedFields }, spec: { limits: { cpu: '1' }, list: [{ a: 1 }] } },
     use(object) {
-      covers(object, { spec: { limits: { cpu: '2' }, list: [{ a: 1 }] } });
+      hasFields(object, { spec: { limits: { cpu: '2' }, list: [{ a: 1 }] } });
       const copy = structuredClone(object);
       expect(digest(copy)).toBe(digest(object));
       expect(sameJson(object, copy)).toBe(true);
@@ -198,7 +201,7 @@ test('no refusal shows a token, whatever it says and whatever object it is about
   const check = ([message, json]) => {
     const stored = { annotations: { json }, extra: JSON.parse(json), spec: { token } };
     const secrets = secretsOfRequest('/classes/a', stored);
-    const shown = withoutSecrets(`${token} ${message.slice(0, 64 * 1024)}`, secrets);
+    const shown = redact(`${token} ${message.slice(0, 64 * 1024)}`, secrets);
     expect(shown).not.toContain(token);
     expect(oneLine(toProblem('a', new Error(shown)).message)).not.toMatch(/[\p{Cc}\p{Cs}]/u);
   };

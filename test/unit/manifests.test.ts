@@ -1,6 +1,6 @@
 import { afterEach, expect, test, vi } from 'vitest';
 import { buildProgram } from '../../src/cli/program.ts';
-import { parseManifests } from '../../src/sandbox/cluster.ts';
+import { parseManifests } from '../../src/sandbox/servers/cluster.ts';
 
 afterEach(() => vi.unstubAllEnvs());
 

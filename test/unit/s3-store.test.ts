@@ -3,9 +3,9 @@ import { once } from 'node:events';
 import { createServer } from 'node:http';
 import { text } from 'node:stream/consumers';
 import { expect, onTestFinished, test, vi } from 'vitest';
-import { closeServer, listenOnLoopback } from '../../src/sandbox/loopback.ts';
-import { askWeb } from '../../src/providers/web.ts';
-import { S3Store } from '../../src/providers/s3-store.ts';
+import { S3Store } from '../../src/bootstrap/stores/s3.ts';
+import { closeServer, listenOnLoopback } from '../../src/sandbox/servers/loopback.ts';
+import { askWeb } from '../../src/util/web.ts';
 
 const storeAt = (url) =>
   new S3Store({ url, region: 'us-east-1', accessKeyID: 'id', secretAccessKey: 'key', prefix: 'ns/demo/' });

@@ -1,8 +1,8 @@
 import * as z from 'zod';
-import { ApiError } from '../../../src/kube/errors.ts';
-import { isRecord } from '../../../src/kube/json.ts';
-import { StringMap } from '../../../src/kube/objects.ts';
-import { keyOf } from '../../../src/kube/resources.ts';
+import { ApiError } from '../../../src/kube/client/errors.ts';
+import { keyOf } from '../../../src/kube/objects/resources.ts';
+import { isRecord } from '../../../src/util/json.ts';
+import { StringMap } from '../../../src/util/schemas.ts';
 
 export const Stored = z.looseObject({
   metadata: z.looseObject({

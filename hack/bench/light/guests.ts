@@ -1,11 +1,11 @@
 import { generateKeyPairSync, randomUUID } from 'node:crypto';
 import { fileURLToPath } from 'node:url';
-import { inlineEndpoint } from '../../../src/kube/inline-kubeconfig.ts';
-import { manifest, Namespaces } from '../../../src/kube/resources.ts';
-import { namedClient } from '../../../src/sandbox/clients.ts';
-import type { Cluster } from '../../../src/sandbox/cluster.ts';
-import { Authority } from '../../../src/sandbox/pki.ts';
-import { freePort, Program } from '../../../src/sandbox/processes.ts';
+import { inlineEndpoint } from '../../../src/kube/kubeconfig/inline.ts';
+import { manifest, Namespaces } from '../../../src/kube/objects/resources.ts';
+import { namedClient } from '../../../src/sandbox/servers/clients.ts';
+import type { Cluster } from '../../../src/sandbox/servers/cluster.ts';
+import { Authority } from '../../../src/sandbox/servers/pki.ts';
+import { freePort, Program } from '../../../src/sandbox/servers/processes.ts';
 import { Writes, type GuestSpec } from './control.ts';
 
 /** Stand-ins for guests' API servers, for fleets too large for real ones. All live in one other process. */

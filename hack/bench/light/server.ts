@@ -3,7 +3,7 @@ import { once } from 'node:events';
 import { createServer, type IncomingMessage } from 'node:http';
 import { createSecureServer, type Http2Session } from 'node:http2';
 import { json } from 'node:stream/consumers';
-import { messageOf } from '../../../src/kube/errors.ts';
+import { messageOf } from '../../../src/util/errors.ts';
 import { GuestApi } from './api.ts';
 import { GuestSpec } from './control.ts';
 

@@ -1,9 +1,9 @@
 // What an API server makes of a write. It validates nothing, and an apply has no other manager to merge with.
 import { randomUUID } from 'node:crypto';
 import jsonMergePatch from 'json-merge-patch';
-import { ApiError } from '../../../src/kube/errors.ts';
-import { isRecord, sameJson } from '../../../src/kube/json.ts';
-import { timestamp } from '../../../src/kube/text.ts';
+import { ApiError } from '../../../src/kube/client/errors.ts';
+import { isRecord, sameJson } from '../../../src/util/json.ts';
+import { timestamp } from '../../../src/util/text.ts';
 import { Stored, type Collection } from './collection.ts';
 
 export interface Writer {

@@ -1,15 +1,21 @@
 import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { GUEST_ACCOUNT } from '../../../src/api/names.ts';
-import { base64 } from '../../../src/kube/objects.ts';
-import { manifest, resource, Secrets, ServiceAccounts, type Ref } from '../../../src/kube/resources.ts';
-import { HostedControlPlanes, HS, openCrd } from '../../../src/sandbox/hypershift/api.ts';
-import { roleARN } from '../../../src/sandbox/hypershift/cluster-objects.ts';
-import type { Tenant } from '../../../src/sandbox/hypershift/tenant.ts';
-import { DEFAULT_VERSION } from '../../../src/sandbox/hypershift/validation.ts';
-import { condition, withConditions } from '../../../src/sandbox/loop.ts';
-import { Program, scratchFolder } from '../../../src/sandbox/processes.ts';
+import {
+  manifest,
+  resource,
+  Secrets,
+  ServiceAccounts,
+  type Ref,
+} from '../../../src/kube/objects/resources.ts';
 import type { Sandbox } from '../../../src/sandbox/sandbox.ts';
+import { Program, scratchFolder } from '../../../src/sandbox/servers/processes.ts';
+import { HostedControlPlanes, HS, openCrd } from '../../../src/sandbox/stand-ins/hypershift/api.ts';
+import { roleARN } from '../../../src/sandbox/stand-ins/hypershift/cluster-objects.ts';
+import type { Tenant } from '../../../src/sandbox/stand-ins/hypershift/tenant.ts';
+import { DEFAULT_VERSION } from '../../../src/sandbox/stand-ins/hypershift/validation.ts';
+import { condition, withConditions } from '../../../src/sandbox/stand-ins/loop.ts';
+import { base64 } from '../../../src/util/schemas.ts';
 import { timeUntilInstalled } from '../installed.ts';
 import { untilQuiet } from '../usage.ts';
 import { startRegistry, type Registry } from './registry.ts';

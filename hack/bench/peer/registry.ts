@@ -2,9 +2,9 @@ import { createHash } from 'node:crypto';
 import { mkdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { createServer } from 'node:https';
 import { join } from 'node:path';
-import { closeServer, listenOnLoopback } from '../../../src/sandbox/loopback.ts';
-import { Authority } from '../../../src/sandbox/pki.ts';
-import { run, scratchFolder } from '../../../src/sandbox/processes.ts';
+import { closeServer, listenOnLoopback } from '../../../src/sandbox/servers/loopback.ts';
+import { Authority } from '../../../src/sandbox/servers/pki.ts';
+import { run, scratchFolder } from '../../../src/sandbox/servers/processes.ts';
 
 export interface Registry {
   releaseImage: string;

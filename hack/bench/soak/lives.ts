@@ -2,7 +2,8 @@
 import { Autoprovisioner, Autoprovisioners } from '../../../src/api/autoprovisioner.ts';
 import { Policies } from '../../../src/api/policy.ts';
 import { Csr, isPendingKubeletCsr } from '../../../src/approval/csr.ts';
-import { Identified, isTrue } from '../../../src/kube/objects.ts';
+import { listClaims, NodeClaims } from '../../../src/karpenter/claims.ts';
+import { Identified, isTrue } from '../../../src/kube/objects/metadata.ts';
 import {
   Csrs,
   manifest,
@@ -11,21 +12,24 @@ import {
   pathOf,
   type Ref,
   type Resource,
-} from '../../../src/kube/resources.ts';
-import { listClaims, NodeClaims } from '../../../src/providers/karpenter/claims.ts';
-import { Azure } from '../../../src/sandbox/azure/azure.ts';
-import { AksNodeClasses } from '../../../src/sandbox/azure/karpenter.ts';
-import { Clusters } from '../../../src/sandbox/cluster-api/api.ts';
-import { ClusterApi, TEMPLATE, type ClusterApiTenant } from '../../../src/sandbox/cluster-api/cluster-api.ts';
-import type { Cluster } from '../../../src/sandbox/cluster.ts';
-import { nodePool, pod } from '../../../src/sandbox/demand.ts';
-import type { Tenant } from '../../../src/sandbox/hypershift/tenant.ts';
-import { NodeClasses } from '../../../src/sandbox/karpenter/api.ts';
+} from '../../../src/kube/objects/resources.ts';
 import type { Sandbox } from '../../../src/sandbox/sandbox.ts';
-import { plugUnboundedInto, UNBOUNDED_IMAGE } from '../../../src/sandbox/unbounded/karpenter.ts';
-import { MachineClasses, MachineOps } from '../../../src/sandbox/unbounded/machine-ops.ts';
-import { waitFor } from '../../../src/sandbox/wait.ts';
-import { idleLauncher } from '../../../src/sandbox/workloads.ts';
+import type { Cluster } from '../../../src/sandbox/servers/cluster.ts';
+import { waitFor } from '../../../src/sandbox/servers/wait.ts';
+import { Azure } from '../../../src/sandbox/stand-ins/azure/azure.ts';
+import { AksNodeClasses } from '../../../src/sandbox/stand-ins/azure/karpenter.ts';
+import { Clusters } from '../../../src/sandbox/stand-ins/cluster-api/api.ts';
+import {
+  ClusterApi,
+  TEMPLATE,
+  type ClusterApiTenant,
+} from '../../../src/sandbox/stand-ins/cluster-api/cluster-api.ts';
+import { nodePool, pod } from '../../../src/sandbox/stand-ins/demand.ts';
+import type { Tenant } from '../../../src/sandbox/stand-ins/hypershift/tenant.ts';
+import { NodeClasses } from '../../../src/sandbox/stand-ins/karpenter/api.ts';
+import { plugUnboundedInto, UNBOUNDED_IMAGE } from '../../../src/sandbox/stand-ins/unbounded/karpenter.ts';
+import { MachineClasses, MachineOps } from '../../../src/sandbox/stand-ins/unbounded/machine-ops.ts';
+import { idleLauncher } from '../../../src/sandbox/stand-ins/workloads.ts';
 import { LightGuests } from '../light/guests.ts';
 import { addClaim, launch, reportOnClaim, submit } from '../machines.ts';
 import { csrOf, nodeOf, type CsrKind } from '../objects.ts';

@@ -1,8 +1,8 @@
 import { readdirSync, readlinkSync } from 'node:fs';
 import * as z from 'zod';
-import { jsonText } from '../../../src/kube/objects.ts';
-import type { Operator } from '../../../src/sandbox/operator.ts';
-import { waitFor } from '../../../src/sandbox/wait.ts';
+import type { Operator } from '../../../src/sandbox/servers/operator.ts';
+import { waitFor } from '../../../src/sandbox/servers/wait.ts';
+import { jsonText } from '../../../src/util/schemas.ts';
 
 export type Sample = Record<keyof typeof TOLERANCE, number>;
 

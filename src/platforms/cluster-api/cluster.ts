@@ -1,10 +1,10 @@
 // A Cluster as the fleet sees it. Pure.
 import { ANNOTATIONS, FINALIZER } from '../../api/names.ts';
 import type { ClusterRecord } from '../../api/record.ts';
-import { Blocked } from '../../contracts/blocked.ts';
 import type { HostedCluster } from '../../contracts/cluster.ts';
-import { digest } from '../../kube/digest.ts';
-import { keyOf } from '../../kube/resources.ts';
+import { ConditionError } from '../../contracts/condition-error.ts';
+import { keyOf } from '../../kube/objects/resources.ts';
+import { digest } from '../../util/digest.ts';
 import { readRecord } from '../shared/record.ts';
 import { Clusters, PAUSED_ANNOTATION, type ClusterObject, type OurObject } from './objects.ts';
 
@@ -87,20 +87,21 @@ export function namesakeOf(objects: ClusterObjects): string | undefined {
   return isLater ? uid : undefined;
 }
 
-/** Whether a namesake is the recorded cluster. Throws Blocked if it can neither be that nor have machines of its own. */
+/** Whether a namesake is the recorded cluster. Throws ConditionError if it can neither be that nor have machines of its own. */
 export function isRestored(
   record: ClusterRecord,
   { ref, cluster }: Pick<ClusterObjects, 'ref' | 'cluster'>,
   authority: string | undefined,
 ): boolean {
   const endpoint = endpointOf(cluster);
-  if (!endpoint) throw new Blocked('ControlPlaneNotReady', 'the Cluster has no controlPlaneEndpoint yet');
+  if (!endpoint)
+    throw new ConditionError('ControlPlaneNotReady', 'the Cluster has no controlPlaneEndpoint yet');
   const hasSameTags = infraIDOf(ref, cluster?.spec.controlPlaneEndpoint) === record.infraID;
   if (!hasSameTags && endpoint !== record.endpoint) return false;
   if (!record.authority || authority === record.authority) return true;
-  if (!authority) throw new Blocked('ControlPlaneNotReady', 'the Cluster has no kubeconfig yet');
+  if (!authority) throw new ConditionError('ControlPlaneNotReady', 'the Cluster has no kubeconfig yet');
   if (!hasSameTags) return false;
-  throw new Blocked(
+  throw new ConditionError(
     'Conflict',
     'an earlier Cluster had this name and endpoint, with another CA, so the machines of both would carry ' +
       `the tags of infraID ${record.infraID}; once none of its machines is left, run \`autoprovision release\``,

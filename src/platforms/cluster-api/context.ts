@@ -1,5 +1,5 @@
 import type { ClusterScope } from '../../contracts/platform.ts';
-import type { Cache } from '../../kube/cache.ts';
+import type { Cache } from '../../kube/runtime/cache.ts';
 import type { ClusterObjects } from './cluster.ts';
 import type { ClusterObject, OurObject } from './objects.ts';
 

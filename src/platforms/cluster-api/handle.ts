@@ -1,7 +1,7 @@
 import type { ClusterRecord } from '../../api/record.ts';
-import { asValue, Blocked } from '../../contracts/blocked.ts';
 import type { Bootstraps, ShimDemand } from '../../contracts/bootstrap.ts';
 import type { HostedCluster } from '../../contracts/cluster.ts';
+import { asConditionError, ConditionError } from '../../contracts/condition-error.ts';
 import type {
   ClusterHandle,
   GuestAccess,
@@ -9,17 +9,17 @@ import type {
   PodConventions,
   ShimOptions,
 } from '../../contracts/platform.ts';
-import { digest } from '../../kube/digest.ts';
-import type { InlineKubeconfig } from '../../kube/inline-kubeconfig.ts';
-import { NamedWatches } from '../../kube/named-watches.ts';
-import { isTrue } from '../../kube/objects.ts';
-import { Secrets } from '../../kube/resources.ts';
+import type { InlineKubeconfig } from '../../kube/kubeconfig/inline.ts';
+import { isTrue } from '../../kube/objects/metadata.ts';
+import { Secrets } from '../../kube/objects/resources.ts';
+import { NamedWatches } from '../../kube/runtime/named-watches.ts';
+import { digest } from '../../util/digest.ts';
 import { assignsUserIDs, IMAGE_USER } from '../shared/pod.ts';
 import { guestKubeconfig } from '../shared/secrets.ts';
 import { describeCluster, endpointOf, isRestored, namesakeOf, recordOf } from './cluster.ts';
 import type { ClusterContext } from './context.ts';
-import { hold, letGo } from './holder.ts';
 import { ClusterObject, Clusters, SecretObject } from './objects.ts';
+import { removeFinalizer, saveRecord } from './record.ts';
 import { Shims } from './shims.ts';
 import { BOOTSTRAPPER, JoinTokens } from './tokens.ts';
 
@@ -67,14 +67,17 @@ export class ClusterApiCluster implements ClusterHandle {
   async guestAccess(): Promise<GuestAccess> {
     const { cluster, home } = this.#context.objects();
     if (!home && !isTrue(cluster?.status.conditions ?? [], 'ControlPlaneInitialized')) {
-      throw new Blocked('ControlPlaneNotReady', "the Cluster's control plane is not initialized yet");
+      throw new ConditionError('ControlPlaneNotReady', "the Cluster's control plane is not initialized yet");
     }
     const operator = await this.#kubeconfig();
     // A later Cluster of this name has a Secret of the same name, which can appear before the Cluster does.
     const objects = this.#context.objects();
     const isGone = !objects.cluster || namesakeOf(objects) !== undefined;
     if (isGone && authorityOf(operator) !== recordOf(objects)?.authority) {
-      throw new Blocked('ClusterNotFound', 'the Cluster is gone, and the kubeconfig may be that of another');
+      throw new ConditionError(
+        'ClusterNotFound',
+        'the Cluster is gone, and the kubeconfig may be that of another',
+      );
     }
     return { operator, fromPod: { server: operator.server, ca: operator.ca } };
   }
@@ -89,12 +92,12 @@ export class ClusterApiCluster implements ClusterHandle {
     return Promise.resolve([]);
   }
 
-  hold(record: ClusterRecord): Promise<void> {
-    return hold(this.#context, record);
+  saveRecord(record: ClusterRecord): Promise<void> {
+    return saveRecord(this.#context, record);
   }
 
-  letGo(): Promise<void> {
-    return letGo(this.#context);
+  removeFinalizer(): Promise<void> {
+    return removeFinalizer(this.#context);
   }
 
   syncShims(demand: ShimDemand, options: ShimOptions): Promise<Bootstraps> {
@@ -119,8 +122,8 @@ export class ClusterApiCluster implements ClusterHandle {
   }
 
   async #authority(): Promise<string | undefined> {
-    const kubeconfig = await this.#kubeconfig().catch(asValue);
-    return kubeconfig instanceof Blocked ? undefined : authorityOf(kubeconfig);
+    const kubeconfig = await this.#kubeconfig().catch(asConditionError);
+    return kubeconfig instanceof ConditionError ? undefined : authorityOf(kubeconfig);
   }
 
   #kubeconfig(): Promise<InlineKubeconfig> {

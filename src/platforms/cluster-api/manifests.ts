@@ -3,8 +3,8 @@ import { createHash, X509Certificate } from 'node:crypto';
 import { isIPv6 } from 'node:net';
 import { ANNOTATIONS, FINALIZER } from '../../api/names.ts';
 import { SHIM_GROUP, ShimMachinePools } from '../../api/shim-pool.ts';
-import { Blocked } from '../../contracts/blocked.ts';
-import { manifest, type Manifest } from '../../kube/resources.ts';
+import { ConditionError } from '../../contracts/condition-error.ts';
+import { manifest, type Manifest } from '../../kube/objects/resources.ts';
 import { poolName } from '../shared/shims.ts';
 import { ownerReference } from './cluster.ts';
 import {
@@ -22,7 +22,7 @@ export interface Pool {
 }
 
 /** Cluster API keeps a control plane until every MachinePool of its Cluster is gone. */
-export function holdingPool(cluster: ClusterObject): Pool {
+export function finalizerPool(cluster: ClusterObject): Pool {
   const name = poolName(cluster.metadata.name);
   // Naming a Secret, which nobody will read, spares this pool a config.
   return pool(cluster, { name, finalizers: [FINALIZER] }, { bootstrap: { dataSecretName: name } });
@@ -55,11 +55,14 @@ export function configSpec(
   const { controlPlane, discovery } = spec.joinConfiguration ?? {};
   if (controlPlane !== undefined || discovery?.file !== undefined) {
     const field = `joinConfiguration.${controlPlane === undefined ? 'discovery.file' : 'controlPlane'}`;
-    throw new Blocked('ShimInvalid', `KubeadmConfigTemplate ${template.metadata.name} must not set ${field}`);
+    throw new ConditionError(
+      'ShimInvalid',
+      `KubeadmConfigTemplate ${template.metadata.name} must not set ${field}`,
+    );
   }
   const { host, port } = cluster.spec.controlPlaneEndpoint ?? {};
   if (!host || !port)
-    throw new Blocked('ControlPlaneNotReady', 'the Cluster has no controlPlaneEndpoint yet');
+    throw new ConditionError('ControlPlaneNotReady', 'the Cluster has no controlPlaneEndpoint yet');
   const apiServerEndpoint = `${isIPv6(host) ? `[${host}]` : host}:${port}`;
   return withDiscovery(spec, { apiServerEndpoint, caCertHashes: keyHashes(cluster, ca) }, {});
 }
@@ -77,14 +80,14 @@ function withDiscovery(spec: ConfigSpec, defaults: object, overrides: object): C
 function keyHashes({ metadata }: ClusterObject, bundle = ''): string[] {
   const where = `Secret ${metadata.namespace}/${metadata.name}-ca`;
   const certificates = bundle.match(/-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----/g);
-  if (!certificates) throw new Blocked('ControlPlaneNotReady', `${where} has no certificate yet`);
+  if (!certificates) throw new ConditionError('ControlPlaneNotReady', `${where} has no certificate yet`);
   try {
     const keys = certificates.map((pem) =>
       new X509Certificate(pem).publicKey.export({ type: 'spki', format: 'der' }),
     );
     return [...new Set(keys.map((key) => `sha256:${createHash('sha256').update(key).digest('hex')}`))].sort();
   } catch {
-    throw new Blocked('ShimInvalid', `${where} has a tls.crt that cannot be read`);
+    throw new ConditionError('ShimInvalid', `${where} has a tls.crt that cannot be read`);
   }
 }
 

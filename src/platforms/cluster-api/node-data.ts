@@ -2,9 +2,9 @@
 import { UserDataError } from '../../bootstrap/errors.ts';
 import { register } from '../../bootstrap/kubeadm.ts';
 import { readUserData } from '../../bootstrap/userdata.ts';
-import { Blocked } from '../../contracts/blocked.ts';
 import type { Bootstrap, ShimRequest } from '../../contracts/bootstrap.ts';
-import { digest } from '../../kube/digest.ts';
+import { ConditionError } from '../../contracts/condition-error.ts';
+import { digest } from '../../util/digest.ts';
 import { UNREGISTERED_TAINT } from '../shared/shims.ts';
 import { heldToken } from './held-token.ts';
 import type { Token } from './tokens.ts';
@@ -25,7 +25,7 @@ export function nodeBootstrap(
   token: Token,
 ): Bootstrap {
   if (request.version !== undefined) {
-    throw new Blocked(
+    throw new ConditionError(
       'UnknownRelease',
       "on Cluster API a node's version is that of its image, and cannot be pinned",
     );
@@ -51,6 +51,9 @@ export function nodeBootstrap(
     };
   } catch (error) {
     if (!(error instanceof UserDataError)) throw error;
-    throw new Blocked('ShimInvalid', `the data of KubeadmConfig ${name} cannot be used: ${error.message}`);
+    throw new ConditionError(
+      'ShimInvalid',
+      `the data of KubeadmConfig ${name} cannot be used: ${error.message}`,
+    );
   }
 }

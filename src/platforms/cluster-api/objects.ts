@@ -1,7 +1,7 @@
 // The fields that we read of Cluster API's objects.
 import * as z from 'zod';
-import { Conditions, Identity, Metadata } from '../../kube/objects.ts';
-import { resource } from '../../kube/resources.ts';
+import { Conditions, Identity, Metadata } from '../../kube/objects/metadata.ts';
+import { resource } from '../../kube/objects/resources.ts';
 import { OptionalText } from '../shared/secrets.ts';
 
 export const Clusters = resource('cluster.x-k8s.io/v1beta2', 'Cluster');

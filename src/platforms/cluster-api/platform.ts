@@ -1,19 +1,19 @@
 import { ANNOTATIONS, HOME_LABEL, MANAGED_SELECTOR } from '../../api/names.ts';
 import { ShimMachinePools } from '../../api/shim-pool.ts';
-import { Blocked, orBlocked } from '../../contracts/blocked.ts';
 import type { HostedCluster } from '../../contracts/cluster.ts';
+import { ConditionError, orConditionError } from '../../contracts/condition-error.ts';
 import type {
   ClusterHandle,
   ClusterScope,
-  Holding,
   Platform,
   PlatformOptions,
+  RecordState,
 } from '../../contracts/platform.ts';
-import { Cache } from '../../kube/cache.ts';
-import type { KubeClient } from '../../kube/client.ts';
-import { sameJson } from '../../kube/json.ts';
-import { MultiMap } from '../../kube/multimap.ts';
-import { keyOf, Namespaces, refOf, type Ref, type Resource } from '../../kube/resources.ts';
+import type { KubeClient } from '../../kube/client/client.ts';
+import { keyOf, Namespaces, refOf, type Ref, type Resource } from '../../kube/objects/resources.ts';
+import { Cache } from '../../kube/runtime/cache.ts';
+import { sameJson } from '../../util/json.ts';
+import { MultiMap } from '../../util/multimap.ts';
 import {
   describeCluster,
   homeNamespace,
@@ -90,10 +90,10 @@ export class ClusterApi implements Platform {
     return [...new Set([...listed, ...clusters.unreadable.keys(), ...held])];
   }
 
-  holding(key: string): Holding {
+  recordState(key: string): RecordState {
     const objects = this.#objects(key);
-    const record = orBlocked(() => recordOf(objects));
-    if (record) return record instanceof Blocked ? 'remains' : 'record';
+    const record = orConditionError(() => recordOf(objects));
+    if (record) return record instanceof ConditionError ? 'remains' : 'record';
     return objects.pools.some(isHolding) ? 'remains' : 'nothing';
   }
 
@@ -103,7 +103,7 @@ export class ClusterApi implements Platform {
 
   cluster(key: string): HostedCluster | undefined {
     const problem = this.caches.Cluster.unreadable.get(key);
-    if (problem) throw new Blocked('ClusterUnreadable', problem);
+    if (problem) throw new ConditionError('ClusterUnreadable', problem);
     return describeCluster(this.#objects(key));
   }
 

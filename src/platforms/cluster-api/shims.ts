@@ -1,14 +1,14 @@
 import { ANNOTATIONS } from '../../api/names.ts';
 import { ShimMachinePools } from '../../api/shim-pool.ts';
-import { asValue, Blocked, orBlocked } from '../../contracts/blocked.ts';
 import type { Bootstraps, ShimDemand } from '../../contracts/bootstrap.ts';
+import { asConditionError, ConditionError, orConditionError } from '../../contracts/condition-error.ts';
 import type { ShimOptions } from '../../contracts/platform.ts';
-import type { KubeClient } from '../../kube/client.ts';
-import { digest } from '../../kube/digest.ts';
-import { NamedWatches } from '../../kube/named-watches.ts';
-import { findCondition } from '../../kube/objects.ts';
-import { Secrets, type Ref } from '../../kube/resources.ts';
-import { serverVersion } from '../../kube/version.ts';
+import type { KubeClient } from '../../kube/client/client.ts';
+import { serverVersion } from '../../kube/client/version.ts';
+import { findCondition } from '../../kube/objects/metadata.ts';
+import { Secrets, type Ref } from '../../kube/objects/resources.ts';
+import { NamedWatches } from '../../kube/runtime/named-watches.ts';
+import { digest } from '../../util/digest.ts';
 import { ensureShimObject, poolName } from '../shared/shims.ts';
 import type { ClusterContext } from './context.ts';
 import { configSpec, kubeadmApi, shimConfig, shimPool } from './manifests.ts';
@@ -43,7 +43,7 @@ export class Shims {
   async sync(demand: ShimDemand, options: ShimOptions): Promise<Bootstraps> {
     const { cluster } = this.#context.objects();
     if (!cluster || cluster.metadata.deletionTimestamp) {
-      throw new Blocked('ShimPending', 'the Cluster is gone, and its shims with it');
+      throw new ConditionError('ShimPending', 'the Cluster is gone, and its shims with it');
     }
     const token = await this.#tokens.current(options.guest);
     const generated = options.frozen
@@ -71,7 +71,7 @@ export class Shims {
     const bootstraps: Bootstraps = new Map();
     for (const request of requests) {
       const kept = isSame ? known?.get(request.id) : undefined;
-      bootstraps.set(request.id, kept ?? orBlocked(() => nodeBootstrap(from, request, token)));
+      bootstraps.set(request.id, kept ?? orConditionError(() => nodeBootstrap(from, request, token)));
     }
     this.#composed = { from, token: tokenState, bootstraps };
     return bootstraps;
@@ -79,10 +79,10 @@ export class Shims {
 
   /** A template that is gone or broken must not stop tokens from reaching the data that there is. */
   async #generateOrKeep(cluster: ClusterObject, token: Token, options: ShimOptions): Promise<Generated> {
-    const generated = await this.#generate(cluster, token, options).catch(asValue);
-    if (!(generated instanceof Blocked)) return generated;
-    const kept = await this.#kept().catch(asValue);
-    if (kept instanceof Blocked) throw generated;
+    const generated = await this.#generate(cluster, token, options).catch(asConditionError);
+    if (!(generated instanceof ConditionError)) return generated;
+    const kept = await this.#kept().catch(asConditionError);
+    if (kept instanceof ConditionError) throw generated;
     options.onProblem(generated);
     return kept;
   }
@@ -128,13 +128,13 @@ export class Shims {
       if (await client.get(Secrets, ref, SecretObject)) return;
       await this.#remove(ref);
     }
-    throw new Blocked('ShimPending', `MachinePool ${ref.name} is being deleted, and will be replaced`);
+    throw new ConditionError('ShimPending', `MachinePool ${ref.name} is being deleted, and will be replaced`);
   }
 
   /** Under a pause Cluster API generates nothing, and we give the data that there is a new token. */
   async #kept(): Promise<Generated> {
     const [oldest] = this.#pools();
-    if (!oldest) throw new Blocked('PlatformPaused', 'a paused Cluster gets no new MachinePool');
+    if (!oldest) throw new ConditionError('PlatformPaused', 'a paused Cluster gets no new MachinePool');
     return this.#read(oldest.metadata.name, oldest.metadata.annotations[ANNOTATIONS.shim] ?? '');
   }
 
@@ -144,15 +144,18 @@ export class Shims {
     if (data) return { name, data, version };
     const conditions = this.#context.caches.KubeadmConfig.get(ref)?.status.conditions ?? [];
     const cause = findCondition(conditions, 'Ready')?.message;
-    throw new Blocked('ShimPending', `KubeadmConfig ${name} has no data yet${cause ? `: ${cause}` : ''}`);
+    throw new ConditionError(
+      'ShimPending',
+      `KubeadmConfig ${name} has no data yet${cause ? `: ${cause}` : ''}`,
+    );
   }
 
   async #template(name: string | undefined): Promise<TemplateObject> {
-    if (!name) throw new Blocked('TemplateMissing', 'no policy sets clusterAPI.template');
+    if (!name) throw new ConditionError('TemplateMissing', 'no policy sets clusterAPI.template');
     const { namespace } = this.#context.objects().ref;
     const template = await this.#templates.get({ namespace, name });
     if (template) return template;
-    throw new Blocked('TemplateMissing', `KubeadmConfigTemplate ${namespace}/${name} does not exist`);
+    throw new ConditionError('TemplateMissing', `KubeadmConfigTemplate ${namespace}/${name} does not exist`);
   }
 
   /** Oldest first. */

@@ -2,15 +2,16 @@
 import { randomInt } from 'node:crypto';
 import * as z from 'zod';
 import { MANAGED, MANAGED_SELECTOR } from '../../api/names.ts';
-import { Blocked } from '../../contracts/blocked.ts';
 import { GuestFailure } from '../../contracts/bootstrap.ts';
+import { ConditionError } from '../../contracts/condition-error.ts';
 import type { Bootstrapper, GuestScope } from '../../contracts/platform.ts';
-import { Cache } from '../../kube/cache.ts';
-import type { KubeClient } from '../../kube/client.ts';
-import { Base64Text, Identified } from '../../kube/objects.ts';
-import { grant, READ, rule } from '../../kube/rbac.ts';
-import { manifest, Secrets, type Manifest } from '../../kube/resources.ts';
-import { timestamp } from '../../kube/text.ts';
+import type { KubeClient } from '../../kube/client/client.ts';
+import { Identified } from '../../kube/objects/metadata.ts';
+import { grant, READ, rule } from '../../kube/objects/rbac.ts';
+import { manifest, Secrets, type Manifest } from '../../kube/objects/resources.ts';
+import { Cache } from '../../kube/runtime/cache.ts';
+import { Base64Text } from '../../util/schemas.ts';
+import { timestamp } from '../../util/text.ts';
 import type { KnownToken } from './held-token.ts';
 
 export interface Token extends KnownToken {
@@ -108,7 +109,7 @@ export class JoinTokens {
 
   async #mint(client: KubeClient, secrets: Cache<TokenSecret>): Promise<TokenSecret> {
     if (Date.now() - this.#mintedAt < MIN_MINT_INTERVAL_MS) {
-      throw new Blocked('TokenStale', 'the bootstrap token was removed as soon as it was made', {
+      throw new ConditionError('TokenStale', 'the bootstrap token was removed as soon as it was made', {
         retry: true,
       });
     }

@@ -1,12 +1,12 @@
 import type * as z from 'zod';
 import { ANNOTATIONS } from '../../api/names.ts';
 import type { PlatformOptions } from '../../contracts/platform.ts';
-import { Cache, type CacheOptions } from '../../kube/cache.ts';
-import type { KubeClient } from '../../kube/client.ts';
-import { sameJson } from '../../kube/json.ts';
-import { MultiMap } from '../../kube/multimap.ts';
-import type { Identified } from '../../kube/objects.ts';
-import { keyOf, Namespaces, type Resource } from '../../kube/resources.ts';
+import type { KubeClient } from '../../kube/client/client.ts';
+import type { Identified } from '../../kube/objects/metadata.ts';
+import { keyOf, Namespaces, type Resource } from '../../kube/objects/resources.ts';
+import { Cache, type CacheOptions } from '../../kube/runtime/cache.ts';
+import { sameJson } from '../../util/json.ts';
+import { MultiMap } from '../../util/multimap.ts';
 import { controlPlaneNamespace } from './cluster.ts';
 import {
   AwsMachineTemplateObject,
@@ -83,15 +83,15 @@ export class HyperShiftCaches {
       this.#wakeNamespaceOf(namespace);
     }
     this.#options.onChange(key);
-    this.#wakeTwins(previous);
-    this.#wakeTwins(cluster);
+    this.#wakeDuplicates(previous);
+    this.#wakeDuplicates(cluster);
   }
 
   #controlPlaneChanged(key: string, plane?: ControlPlaneObject, previous?: ControlPlaneObject): void {
     const { namespace = '', annotations = {} } = (plane ?? previous)?.metadata ?? {};
     const clusterKey = annotations[hypershift('cluster')];
     this.#wakeNamespaceOf(key);
-    this.#wakeTwins(plane ?? previous);
+    this.#wakeDuplicates(plane ?? previous);
     if (!clusterKey) return;
     if (plane) this.keysByNamespace.add(namespace, clusterKey);
     else if (!this.byKind.HostedCluster.get(clusterKey)) this.keysByNamespace.delete(namespace, clusterKey);
@@ -114,7 +114,7 @@ export class HyperShiftCaches {
     for (const key of this.keysByNamespace.get(namespace)) this.#options.onChange(key);
   }
 
-  #wakeTwins(object: { spec: { infraID: string } } | undefined): void {
+  #wakeDuplicates(object: { spec: { infraID: string } } | undefined): void {
     for (const key of this.keysByInfraID.get(object?.spec.infraID ?? '')) this.#options.onChange(key);
   }
 }

@@ -2,8 +2,8 @@ import * as z from 'zod';
 import { ANNOTATIONS } from '../../api/names.ts';
 import type { ClusterRecord } from '../../api/record.ts';
 import type { AwsFacts, ClusterConflict, HostedCluster } from '../../contracts/cluster.ts';
-import { findCondition } from '../../kube/objects.ts';
-import { keyOf, type Ref } from '../../kube/resources.ts';
+import { findCondition } from '../../kube/objects/metadata.ts';
+import { keyOf, type Ref } from '../../kube/objects/resources.ts';
 import { readRecord } from '../shared/record.ts';
 import {
   HostedClusters,
@@ -22,7 +22,7 @@ export interface ClusterObjects {
 }
 
 /** Another hosted cluster that shares a name which must be unique. */
-export interface Twin {
+export interface Duplicate {
   key: string;
   shares: 'infraID' | 'control plane namespace';
   hasKarpenter: boolean;
@@ -49,7 +49,7 @@ export function namesakeOf(objects: ClusterObjects): string | undefined {
   return infraID && hostedCluster?.spec.infraID !== infraID ? hostedCluster?.metadata.uid : undefined;
 }
 
-export function describeCluster(objects: ClusterObjects, twins: Twin[]): HostedCluster | undefined {
+export function describeCluster(objects: ClusterObjects, twins: Duplicate[]): HostedCluster | undefined {
   const { ref, controlPlane } = objects;
   const record = recordOf(objects);
   const namesake = namesakeOf(objects);
@@ -78,7 +78,7 @@ export function describeCluster(objects: ClusterObjects, twins: Twin[]): HostedC
     deletedAt: deletedAt ? Date.parse(deletedAt) : undefined,
     pausedUntil: isAbandoned ? Infinity : pauseEnd(source.spec.pausedUntil),
     abandoned: isAbandoned,
-    conflict: twinConflict(twins, record !== undefined) ?? nativeConflict(objects),
+    conflict: duplicateConflict(twins, record !== undefined) ?? nativeConflict(objects),
     record,
     aws: awsFacts(objects),
   };
@@ -101,7 +101,7 @@ function pauseEnd(pausedUntil: string | undefined): number | undefined {
 }
 
 /** A twin with no Karpenter of its own cannot stop one that runs: else any tenant could stop another's. */
-function twinConflict(twins: Twin[], isInstalled: boolean): ClusterConflict | undefined {
+function duplicateConflict(twins: Duplicate[], isInstalled: boolean): ClusterConflict | undefined {
   const twin = twins.find(({ hasKarpenter }) => hasKarpenter || !isInstalled);
   if (!twin) return undefined;
   return {

@@ -1,24 +1,25 @@
 import * as z from 'zod';
 import { ANNOTATIONS, FINALIZER } from '../../api/names.ts';
 import type { ClusterRecord } from '../../api/record.ts';
-import { Blocked } from '../../contracts/blocked.ts';
 import type { Bootstraps, ShimDemand } from '../../contracts/bootstrap.ts';
 import type { HostedCluster, Subnet } from '../../contracts/cluster.ts';
+import { ConditionError } from '../../contracts/condition-error.ts';
 import type { ClusterHandle, GuestAccess, PodConventions, ShimOptions } from '../../contracts/platform.ts';
-import type { KubeClient } from '../../kube/client.ts';
-import { ignoring } from '../../kube/errors.ts';
-import type { InlineKubeconfig } from '../../kube/inline-kubeconfig.ts';
-import { sameJson } from '../../kube/json.ts';
-import { NamedWatches } from '../../kube/named-watches.ts';
-import { Identified, isTrue, jsonText } from '../../kube/objects.ts';
-import { usernameOf } from '../../kube/rbac.ts';
+import type { KubeClient } from '../../kube/client/client.ts';
+import { ignoring } from '../../kube/client/errors.ts';
+import type { InlineKubeconfig } from '../../kube/kubeconfig/inline.ts';
+import { Identified, isTrue } from '../../kube/objects/metadata.ts';
+import { usernameOf } from '../../kube/objects/rbac.ts';
 import {
   AdmissionPolicyBindings,
   ConfigMaps,
   manifest,
   Secrets,
   type Manifest,
-} from '../../kube/resources.ts';
+} from '../../kube/objects/resources.ts';
+import { NamedWatches } from '../../kube/runtime/named-watches.ts';
+import { sameJson } from '../../util/json.ts';
+import { jsonText } from '../../util/schemas.ts';
 import { assignsUserIDs, IMAGE_USER } from '../shared/pod.ts';
 import { guestKubeconfig } from '../shared/secrets.ts';
 import { controlPlaneNamespace, describeCluster } from './cluster.ts';
@@ -85,7 +86,7 @@ export class HyperShiftCluster implements ClusterHandle {
     const isInstalled = metadata.annotations[ANNOTATIONS.record] !== undefined;
     // Once we are installed, the connection itself tells; the condition can lag or flap.
     if (!isInstalled && !isTrue(status?.conditions ?? [], 'KubeAPIServerAvailable')) {
-      throw new Blocked('ControlPlaneNotReady', "the guest's API server is not available yet");
+      throw new ConditionError('ControlPlaneNotReady', "the guest's API server is not available yet");
     }
     const internal = await this.#kubeconfig('service-network-admin-kubeconfig');
     const fromPod = { server: internal.server, ca: internal.ca };
@@ -113,7 +114,7 @@ export class HyperShiftCluster implements ClusterHandle {
     ];
   }
 
-  async hold(record: ClusterRecord): Promise<void> {
+  async saveRecord(record: ClusterRecord): Promise<void> {
     const { metadata } = this.#controlPlane();
     const stored = metadata.annotations[ANNOTATIONS.record];
     // The API server allows no new finalizer on an object that is being deleted.
@@ -123,7 +124,7 @@ export class HyperShiftCluster implements ClusterHandle {
     await this.#patchControlPlane(metadata, finalizers, JSON.stringify(record));
   }
 
-  async letGo(): Promise<void> {
+  async removeFinalizer(): Promise<void> {
     const metadata = this.#context.objects().controlPlane?.metadata;
     if (!metadata) return;
     const finalizers = metadata.finalizers.filter((finalizer) => finalizer !== FINALIZER);
@@ -136,7 +137,7 @@ export class HyperShiftCluster implements ClusterHandle {
       await cache?.attempted;
       // The last list still names the Secrets that bring new tokens, so rotation goes on with it.
       if (!cache?.error) continue;
-      const problem = new Blocked('RequestFailed', cache.error, { retry: true });
+      const problem = new ConditionError('RequestFailed', cache.error, { retry: true });
       if (!cache.hasListed) throw problem;
       options.onProblem(problem);
     }
@@ -172,7 +173,8 @@ export class HyperShiftCluster implements ClusterHandle {
 
   #controlPlane(): ControlPlaneObject {
     const { controlPlane } = this.#context.objects();
-    if (!controlPlane) throw new Blocked('ControlPlaneNotReady', 'the HostedControlPlane does not exist yet');
+    if (!controlPlane)
+      throw new ConditionError('ControlPlaneNotReady', 'the HostedControlPlane does not exist yet');
     return controlPlane;
   }
 

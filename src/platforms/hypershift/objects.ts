@@ -1,8 +1,9 @@
 // The fields that we use of HyperShift's objects.
 import * as z from 'zod';
 import { ANNOTATIONS } from '../../api/names.ts';
-import { Base64Text, Conditions, Identity, StringMap } from '../../kube/objects.ts';
-import { resource } from '../../kube/resources.ts';
+import { Conditions, Identity } from '../../kube/objects/metadata.ts';
+import { resource } from '../../kube/objects/resources.ts';
+import { Base64Text, StringMap } from '../../util/schemas.ts';
 
 const HYPERSHIFT = 'hypershift.openshift.io/v1beta1';
 export const HostedClusters = resource(HYPERSHIFT, 'HostedCluster');

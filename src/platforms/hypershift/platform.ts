@@ -1,15 +1,15 @@
 import { ANNOTATIONS, FINALIZER } from '../../api/names.ts';
-import { Blocked, orBlocked } from '../../contracts/blocked.ts';
 import type { HostedCluster } from '../../contracts/cluster.ts';
+import { ConditionError, orConditionError } from '../../contracts/condition-error.ts';
 import type {
   ClusterHandle,
   ClusterScope,
-  Holding,
   Platform,
   PlatformOptions,
+  RecordState,
 } from '../../contracts/platform.ts';
-import type { KubeClient } from '../../kube/client.ts';
-import { keyOf, refOf, type Ref } from '../../kube/resources.ts';
+import type { KubeClient } from '../../kube/client/client.ts';
+import { keyOf, refOf, type Ref } from '../../kube/objects/resources.ts';
 import { HyperShiftCaches } from './caches.ts';
 import {
   controlPlaneNamespace,
@@ -17,7 +17,7 @@ import {
   hasNativeKarpenter,
   recordOf,
   type ClusterObjects,
-  type Twin,
+  type Duplicate,
 } from './cluster.ts';
 import { HyperShiftCluster } from './handle.ts';
 import { hypershift } from './objects.ts';
@@ -50,10 +50,10 @@ export class HyperShift implements Platform {
     return [...new Set([...listed, ...clusters.unreadable.keys(), ...held])];
   }
 
-  holding(key: string): Holding {
+  recordState(key: string): RecordState {
     const objects = this.#objects(key);
-    const record = orBlocked(() => recordOf(objects));
-    if (record) return record instanceof Blocked ? 'remains' : 'record';
+    const record = orConditionError(() => recordOf(objects));
+    if (record) return record instanceof ConditionError ? 'remains' : 'record';
     return objects.controlPlane?.metadata.finalizers.includes(FINALIZER) ? 'remains' : 'nothing';
   }
 
@@ -71,7 +71,7 @@ export class HyperShift implements Platform {
     const problem =
       this.caches.HostedCluster.unreadable.get(key) ??
       this.caches.HostedControlPlane.unreadable.get(controlPlaneKey);
-    if (problem) throw new Blocked('ClusterUnreadable', problem);
+    if (problem) throw new ConditionError('ClusterUnreadable', problem);
     return describeCluster(objects, this.#twins(key, objects));
   }
 
@@ -104,8 +104,8 @@ export class HyperShift implements Platform {
     };
   }
 
-  #twins(key: string, { ref, hostedCluster, controlPlane }: ClusterObjects): Twin[] {
-    const among = (keys: string[], shares: Twin['shares']): Twin[] =>
+  #twins(key: string, { ref, hostedCluster, controlPlane }: ClusterObjects): Duplicate[] {
+    const among = (keys: string[], shares: Duplicate['shares']): Duplicate[] =>
       keys
         .filter((other) => other !== key)
         .map((other) => ({

@@ -1,5 +1,5 @@
-import { Blocked } from '../../contracts/blocked.ts';
-import { someOf } from '../../kube/text.ts';
+import { ConditionError } from '../../contracts/condition-error.ts';
+import { someOf } from '../../util/text.ts';
 import type { HostedClusterObject, Release } from './objects.ts';
 
 const VERSION = /^\d+\.\d+\.\d[-+.\w]*$/;
@@ -42,7 +42,7 @@ function imageOf(cluster: HostedClusterObject, version: string): string {
   const release = completed.find((entry) => entry.version === version);
   if (release) return release.image;
   const known = someOf(completed.map((entry) => entry.version)) || 'none';
-  throw new Blocked(
+  throw new ConditionError(
     'UnknownRelease',
     `the cluster has not completed version ${version}; it has completed: ${known}`,
   );

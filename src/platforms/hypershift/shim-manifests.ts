@@ -1,7 +1,7 @@
 import { ANNOTATIONS } from '../../api/names.ts';
 import { BASE_SHIM } from '../../contracts/bootstrap.ts';
-import { canonicalJson } from '../../kube/json.ts';
-import { ConfigMaps, manifest, type Manifest } from '../../kube/resources.ts';
+import { ConfigMaps, manifest, type Manifest } from '../../kube/objects/resources.ts';
+import { canonicalJson } from '../../util/json.ts';
 import { poolName, UNREGISTERED_TAINT } from '../shared/shims.ts';
 import { ownerReference } from './cluster.ts';
 import { NodePools, type HostedClusterObject } from './objects.ts';

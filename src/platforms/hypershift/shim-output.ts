@@ -1,6 +1,6 @@
 import { bearerToken } from '../../bootstrap/token.ts';
-import { Blocked } from '../../contracts/blocked.ts';
-import { findCondition, type Condition } from '../../kube/objects.ts';
+import { ConditionError } from '../../contracts/condition-error.ts';
+import { findCondition, type Condition } from '../../kube/objects/metadata.ts';
 import type { HyperShiftCaches } from './caches.ts';
 import { hypershift, POOL_VALIDATIONS, type NodePoolObject, type SecretObject } from './objects.ts';
 
@@ -18,21 +18,21 @@ export interface ShimOutput {
   version: string;
   skew: string | undefined;
   /** Why the ignition server last failed to build the payload. */
-  payloadProblem: Blocked | undefined;
+  payloadProblem: ConditionError | undefined;
 }
 
-export function pending(pool: string, what: string): Blocked {
-  return new Blocked('ShimPending', `NodePool ${pool} is waiting for ${what}`);
+export function pending(pool: string, what: string): ConditionError {
+  return new ConditionError('ShimPending', `NodePool ${pool} is waiting for ${what}`);
 }
 
 /** Only the reason tells a failure from a wait: HyperShift leaves the status empty for both. */
-function problemOf(pool: string, { reason, message = '' }: Condition): Blocked {
+function problemOf(pool: string, { reason, message = '' }: Condition): ConditionError {
   return reason === 'InvalidConfig'
-    ? new Blocked('ShimInvalid', `NodePool ${pool} has no valid payload: ${message}`)
+    ? new ConditionError('ShimInvalid', `NodePool ${pool} has no valid payload: ${message}`)
     : pending(pool, `its payload: ${message}`);
 }
 
-/** What HyperShift has made of a shim's current spec. Throws Blocked until that is complete. */
+/** What HyperShift has made of a shim's current spec. Throws ConditionError until that is complete. */
 export function shimOutput(
   pool: NodePoolObject,
   namespace: string,
@@ -46,7 +46,10 @@ export function shimOutput(
     ({ type, status }) => POOL_VALIDATIONS.includes(type) && status === 'False',
   );
   if (invalid) {
-    throw new Blocked('ShimInvalid', `NodePool ${name} has ${invalid.type}=False: ${invalid.message ?? ''}`);
+    throw new ConditionError(
+      'ShimInvalid',
+      `NodePool ${name} has ${invalid.type}=False: ${invalid.message ?? ''}`,
+    );
   }
   const payload = findCondition(conditions, 'ValidGeneratedPayload');
   if (!payload || payload.reason === 'NotFound') throw pending(name, 'its payload');

@@ -1,5 +1,4 @@
 import { ANNOTATIONS } from '../../api/names.ts';
-import { asValue, Blocked } from '../../contracts/blocked.ts';
 import {
   BASE_SHIM,
   type Bootstrap,
@@ -7,9 +6,10 @@ import {
   type ShimDemand,
   type ShimRequest,
 } from '../../contracts/bootstrap.ts';
+import { asConditionError, ConditionError } from '../../contracts/condition-error.ts';
 import type { ShimOptions } from '../../contracts/platform.ts';
-import { NamedWatches } from '../../kube/named-watches.ts';
-import { ConfigMaps, manifest, Secrets, type Manifest } from '../../kube/resources.ts';
+import { ConfigMaps, manifest, Secrets, type Manifest } from '../../kube/objects/resources.ts';
+import { NamedWatches } from '../../kube/runtime/named-watches.ts';
 import { ensureShimObject } from '../shared/shims.ts';
 import { controlPlaneNamespace } from './cluster.ts';
 import type { ClusterContext } from './context.ts';
@@ -33,11 +33,11 @@ export class Shims {
   async sync({ requests, inUse }: ShimDemand, options: ShimOptions): Promise<Bootstraps> {
     const cluster = this.#context.objects().hostedCluster;
     if (!cluster || cluster.metadata.deletionTimestamp) {
-      throw new Blocked('ShimPending', 'the hosted cluster is gone, and its shims with it');
+      throw new ConditionError('ShimPending', 'the hosted cluster is gone, and its shims with it');
     }
     const bootstraps: Bootstraps = new Map();
     for (const request of requests) {
-      bootstraps.set(request.id, await this.#provide(cluster, request, options).catch(asValue));
+      bootstraps.set(request.id, await this.#provide(cluster, request, options).catch(asConditionError));
     }
     this.#secrets.sweep();
     await this.#removeExcept([...bootstraps.keys(), ...inUse]);
@@ -137,7 +137,7 @@ export class Shims {
     }
     const tokenExpiresAt = tokenExpiry(userData, record);
     if (tokenExpiresAt === undefined) {
-      throw new Blocked(
+      throw new ConditionError(
         'TokenStale',
         `the user-data of NodePool ${pool} holds a token that is no longer valid`,
       );

@@ -1,8 +1,8 @@
 import type * as z from 'zod';
 import { ANNOTATIONS } from '../../api/names.ts';
 import { ClusterRecord } from '../../api/record.ts';
-import { Blocked } from '../../contracts/blocked.ts';
-import { describeIssues, jsonText } from '../../kube/objects.ts';
+import { ConditionError } from '../../contracts/condition-error.ts';
+import { describeIssues, jsonText } from '../../util/schemas.ts';
 
 type Annotations = Record<string, string | undefined>;
 
@@ -19,5 +19,5 @@ export function readRecord(annotations: Annotations | undefined, holder: string)
   parsed.set(annotations, result);
   if (result.success) return result.data;
   const where = `annotation ${ANNOTATIONS.record} of ${holder}`;
-  throw new Blocked('ClusterUnreadable', `${where}: ${describeIssues(result.error)}`);
+  throw new ConditionError('ClusterUnreadable', `${where}: ${describeIssues(result.error)}`);
 }

@@ -1,8 +1,9 @@
-import { Blocked } from '../../contracts/blocked.ts';
-import type { Applier } from '../../kube/apply.ts';
-import { digest } from '../../kube/digest.ts';
-import { hasCode, messageOf } from '../../kube/errors.ts';
-import type { Manifest } from '../../kube/resources.ts';
+import { ConditionError } from '../../contracts/condition-error.ts';
+import { hasCode } from '../../kube/client/errors.ts';
+import type { Manifest } from '../../kube/objects/resources.ts';
+import type { Applier } from '../../kube/runtime/apply.ts';
+import { digest } from '../../util/digest.ts';
+import { messageOf } from '../../util/errors.ts';
 
 /** A pool's name becomes a label value. */
 const MAX_NAME_LENGTH = 63;
@@ -35,11 +36,11 @@ export async function ensureShimObject(
       beforeUpdate(live) {
         // Taking over somebody's pool would scale it to zero.
         if (!applier.isOurs(live))
-          throw new Blocked('ShimNameTaken', `${what} exists and is not ours`, { retry: true });
+          throw new ConditionError('ShimNameTaken', `${what} exists and is not ours`, { retry: true });
       },
     });
   } catch (error) {
     if (!hasCode(error, 400, 422)) throw error;
-    throw new Blocked('ShimInvalid', `${what} is refused: ${messageOf(error)}`, { retry: true });
+    throw new ConditionError('ShimInvalid', `${what} is refused: ${messageOf(error)}`, { retry: true });
   }
 }

@@ -1,6 +1,6 @@
 // Which shims a guest's node classes get. Pure.
-import { Blocked, orBlocked } from '../../contracts/blocked.ts';
 import { BASE_SHIM, type ShimDemand, type ShimRequest } from '../../contracts/bootstrap.ts';
+import { ConditionError, orConditionError } from '../../contracts/condition-error.ts';
 import { baseSpec } from './class-spec.ts';
 import type { NodeClass } from './node-class.ts';
 import { BASE_REQUEST, shimRequest } from './shim-request.ts';
@@ -12,12 +12,12 @@ const MAX_EXTRA_SHIMS = 8;
 export function requestsOf(
   classes: NodeClass[],
   mayHave: (shim: string) => boolean,
-): Map<string, ShimRequest | Blocked> {
+): Map<string, ShimRequest | ConditionError> {
   const granted = new Set([BASE_SHIM]);
   const requestOf = (nodeClass: NodeClass): ShimRequest => {
     const request = shimRequest(baseSpec(nodeClass).kubelet, nodeClass.pinnedVersion);
     if (!granted.has(request.id) && granted.size > MAX_EXTRA_SHIMS) {
-      throw new Blocked(
+      throw new ConditionError(
         'TooManyShims',
         `at most ${MAX_EXTRA_SHIMS} combinations of spec.kubelet and version are served`,
       );
@@ -25,7 +25,7 @@ export function requestsOf(
     if (!granted.has(request.id) && !mayHave(request.id)) {
       const message =
         'spec.kubelet and versions have changed too often; one new combination is served a minute';
-      throw new Blocked('TooManyShims', message, { retry: true });
+      throw new ConditionError('TooManyShims', message, { retry: true });
     }
     granted.add(request.id);
     return request;
@@ -34,13 +34,13 @@ export function requestsOf(
     .filter(({ deleting }) => !deleting)
     .sort((a, b) => a.createdAt - b.createdAt || (a.metadata.name < b.metadata.name ? -1 : 1));
   return new Map(
-    oldestFirst.map((nodeClass) => [nodeClass.metadata.name, orBlocked(() => requestOf(nodeClass))]),
+    oldestFirst.map((nodeClass) => [nodeClass.metadata.name, orConditionError(() => requestOf(nodeClass))]),
   );
 }
 
 export function demandOf(classes: NodeClass[], mayHave: (shim: string) => boolean): ShimDemand {
   const granted = [...requestsOf(classes, mayHave).values()].flatMap((request) =>
-    request instanceof Blocked ? [] : request,
+    request instanceof ConditionError ? [] : request,
   );
   const distinct = new Map([BASE_REQUEST, ...granted].map((request) => [request.id, request]));
   const inUse = new Set(classes.flatMap(({ injected }) => injected?.shim ?? []));

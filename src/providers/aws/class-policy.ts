@@ -1,7 +1,7 @@
 import { ANNOTATIONS, MANAGED_BY_LABEL, OPERATOR } from '../../api/names.ts';
 import type { HostedCluster } from '../../contracts/cluster.ts';
-import { admissionPolicy, cel } from '../../kube/admission.ts';
-import type { Manifest } from '../../kube/resources.ts';
+import { admissionPolicy, cel } from '../../kube/objects/admission.ts';
+import type { Manifest } from '../../kube/objects/resources.ts';
 import { clusterTags } from './class-spec.ts';
 import { LAST_APPLIED, OWNED_FIELDS, PLACEHOLDER_IMAGES } from './node-class.ts';
 

@@ -2,12 +2,12 @@
 import * as z from 'zod';
 import type { Settings } from '../../api/settings.ts';
 import { withoutToken } from '../../bootstrap/token.ts';
-import { Blocked } from '../../contracts/blocked.ts';
 import type { Bootstrap } from '../../contracts/bootstrap.ts';
 import type { AwsFacts, HostedCluster } from '../../contracts/cluster.ts';
-import { digest } from '../../kube/digest.ts';
-import { sameJson } from '../../kube/json.ts';
-import { jsonText } from '../../kube/objects.ts';
+import { ConditionError } from '../../contracts/condition-error.ts';
+import { digest } from '../../util/digest.ts';
+import { sameJson } from '../../util/json.ts';
+import { jsonText } from '../../util/schemas.ts';
 import { MAX_USER_DATA_BYTES } from './delivery.ts';
 import { clusterTag } from './machine.ts';
 import { ClassSpec, type Injected, type NodeClass } from './node-class.ts';
@@ -77,7 +77,7 @@ export function classContent(nodeClass: NodeClass, input: ClassInput): ClassCont
 export function frozenContent({ spec, injected }: NodeClass, { bootstrap }: ClassInput): ClassContent {
   const { userData, tokenExpiresAt } = bootstrap;
   if (contentDigest(userData) !== injected?.content) {
-    throw new Blocked(
+    throw new ConditionError(
       'PlatformPaused',
       'its new userdata would replace nodes, and waits for the pause to end',
     );
@@ -95,7 +95,7 @@ function render(
   const { userData, tokenExpiresAt } = input.bootstrap;
   const size = Buffer.byteLength(userData);
   if (size > MAX_USER_DATA_BYTES) {
-    throw new Blocked(
+    throw new ConditionError(
       'UserDataTooLarge',
       `the userdata is ${size} bytes, and EC2 allows ${MAX_USER_DATA_BYTES}`,
     );
@@ -140,7 +140,7 @@ function withDefaults(spec: ClassSpec, { cluster, settings }: ClassInput): Class
 
 function platformDefaults(spec: ClassSpec, { infraID }: HostedCluster, aws: AwsFacts): ClassSpec {
   if (!spec.securityGroupSelectorTerms && !aws.securityGroupID) {
-    throw new Blocked('ControlPlaneNotReady', 'the cluster has no default security group yet');
+    throw new ConditionError('ControlPlaneNotReady', 'the cluster has no default security group yet');
   }
   const privateSubnets = { tags: { 'kubernetes.io/role/internal-elb': '1', [clusterTag(infraID)]: '*' } };
   const knownSubnets = aws.subnetIDs.slice(0, 29).map((id) => ({ id }));
@@ -162,7 +162,10 @@ function settingsDefaults(spec: ClassSpec, { aws = {} }: Settings): ClassSpec {
 
 function byID(setting: string, ids: string[] | undefined): { id: string }[] {
   if (!ids)
-    throw new Blocked('InvalidSettings', `the platform has none to give, and aws.${setting} is not set`);
+    throw new ConditionError(
+      'InvalidSettings',
+      `the platform has none to give, and aws.${setting} is not set`,
+    );
   return ids.map((id) => ({ id }));
 }
 
@@ -176,7 +179,7 @@ function identityOf(
   if (instanceProfile) return { identity: {}, filledProfile };
   const profile = settings.aws?.instanceProfile ?? cluster.aws?.instanceProfile;
   if (!profile) {
-    throw new Blocked(
+    throw new ConditionError(
       'InstanceProfileMissing',
       'aws.instanceProfile is not set, and the cluster has no NodePool to take it from',
     );

@@ -3,14 +3,14 @@ import { ANNOTATIONS, MANAGED, MANAGED_BY_LABEL } from '../../api/names.ts';
 import type { Claim } from '../../contracts/claim.ts';
 import type { HostedCluster } from '../../contracts/cluster.ts';
 import type { NodeClassScope } from '../../contracts/provider.ts';
-import { managedFieldsOf } from '../../kube/apply.ts';
-import type { Cache } from '../../kube/cache.ts';
-import { ApiError, ignoring } from '../../kube/errors.ts';
-import { sameJson } from '../../kube/json.ts';
-import { mergePatch } from '../../kube/merge-patch.ts';
-import { Identified, WholeObject } from '../../kube/objects.ts';
-import { manifest } from '../../kube/resources.ts';
-import { listClaims, NodeClaims } from '../karpenter/claims.ts';
+import { listClaims, NodeClaims } from '../../karpenter/claims.ts';
+import { ApiError, ignoring } from '../../kube/client/errors.ts';
+import { Identified, WholeObject } from '../../kube/objects/metadata.ts';
+import { manifest } from '../../kube/objects/resources.ts';
+import { managedFieldsOf } from '../../kube/runtime/apply.ts';
+import type { Cache } from '../../kube/runtime/cache.ts';
+import { sameJson } from '../../util/json.ts';
+import { mergePatch } from '../../util/merge-patch.ts';
 import { lastAppliedWithoutOurs, type ClassContent } from './class-spec.ts';
 import {
   DEFAULT_CLASS,

@@ -1,12 +1,12 @@
 import pMap from 'p-map';
 import type { Cloud, Machine } from '../../contracts/cloud.ts';
 import type { CloudScope } from '../../contracts/provider.ts';
-import type { KubeClient } from '../../kube/client.ts';
-import { messageOf } from '../../kube/errors.ts';
-import { Allowance } from '../../kube/allowance.ts';
+import { NODE_POOL_LABEL } from '../../karpenter/claims.ts';
+import type { KubeClient } from '../../kube/client/client.ts';
+import { messageOf } from '../../util/errors.ts';
+import { redactErrors } from '../../util/redact.ts';
+import { TokenBucket } from '../../util/token-bucket.ts';
 import { CloudCalls, forEachDespiteErrors } from '../cloud-calls.ts';
-import { hiding } from '../hiding.ts';
-import { NODE_POOL_LABEL } from '../karpenter/claims.ts';
 import { Leftovers, type Send } from './leftovers.ts';
 import { clusterTag, instanceID, toMachine } from './machine.ts';
 import type * as sdk from './sdk.ts';
@@ -41,7 +41,7 @@ export class Ec2Cloud implements Cloud {
   readonly #scope: CloudScope;
   readonly #calls: CloudCalls;
   readonly #leftovers: Leftovers;
-  readonly #lists = new Allowance(LIST_RATE);
+  readonly #lists = new TokenBucket(LIST_RATE);
   #session: sdk.Session | undefined;
   #assuming: Promise<sdk.Session> | undefined;
 
@@ -128,7 +128,8 @@ export class Ec2Cloud implements Cloud {
     const aws = await import('./sdk.ts');
     const call = { region: this.#target.region, signal: this.#scope.signal };
     const session = await this.#currentSession(aws, call);
-    return () => hiding(() => [session.sessionToken, session.secretAccessKey], send(aws, call, session));
+    return () =>
+      redactErrors(() => [session.sessionToken, session.secretAccessKey], send(aws, call, session));
   }
 
   async #currentSession(aws: typeof sdk, call: sdk.Call): Promise<sdk.Session> {
@@ -138,7 +139,7 @@ export class Ec2Cloud implements Cloud {
       .prepare('sts:AssumeRoleWithWebIdentity', () => {
         const token = this.#scope.token();
         if (!token) throw new Error('the guest has issued no web identity token');
-        return hiding(() => [token], aws.assumeRole(call, this.#target.roleARN, token));
+        return redactErrors(() => [token], aws.assumeRole(call, this.#target.roleARN, token));
       })
       .finally(() => (this.#assuming = undefined));
     this.#session = await this.#assuming;

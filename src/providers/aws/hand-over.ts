@@ -2,9 +2,9 @@
 import pMap from 'p-map';
 import { ANNOTATIONS } from '../../api/names.ts';
 import type { Claim } from '../../contracts/claim.ts';
-import type { KubeClient } from '../../kube/client.ts';
-import { ApiError, ignoring, isConflict } from '../../kube/errors.ts';
-import { listClaims, NodeClaims } from '../karpenter/claims.ts';
+import { listClaims, NodeClaims } from '../../karpenter/claims.ts';
+import type { KubeClient } from '../../kube/client/client.ts';
+import { ApiError, ignoring, isConflict } from '../../kube/client/errors.ts';
 import { CONCURRENT_CLAIM_WRITES } from './class-writer.ts';
 import { HASH_VERSION, NodeClass, NodeClassResource } from './node-class.ts';
 import { claimChange, lastStep, type HashAnnotations } from './rotation.ts';

@@ -1,15 +1,15 @@
 // Deletes the launch templates and instance profiles that Karpenter created for one cluster.
 import * as z from 'zod';
-import type { KubeClient } from '../../kube/client.ts';
+import { NODE_POOL_LABEL } from '../../karpenter/claims.ts';
+import type { KubeClient } from '../../kube/client/client.ts';
 import { forEachDespiteErrors } from '../cloud-calls.ts';
-import { NODE_POOL_LABEL } from '../karpenter/claims.ts';
 import type { Ec2Target } from './cloud.ts';
 import { clusterTag } from './machine.ts';
 import { NodeClassResource } from './node-class.ts';
 import type * as sdk from './sdk.ts';
 
 export type Send<T> = (aws: typeof sdk, call: sdk.Call, session: sdk.Session) => Promise<T>;
-/** Makes one call with the cluster's role. A failure is Blocked. */
+/** Makes one call with the cluster's role. A failure is ConditionError. */
 export type Caller = <T>(action: string, send: Send<T>) => Promise<T>;
 
 const TEMPLATE_PREFIX = 'karpenter.k8s.aws/';

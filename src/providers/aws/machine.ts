@@ -1,6 +1,6 @@
 import * as z from 'zod';
 import type { Machine } from '../../contracts/cloud.ts';
-import { NODE_POOL_LABEL } from '../karpenter/claims.ts';
+import { NODE_POOL_LABEL } from '../../karpenter/claims.ts';
 
 const Text = z.string().optional();
 const Association = z.object({ PublicIp: Text }).optional();

@@ -1,9 +1,10 @@
 // An EC2NodeClass, and what we keep in its annotations.
 import * as z from 'zod';
 import { ANNOTATIONS, MANAGED_BY_LABEL, OPERATOR } from '../../api/names.ts';
-import { Conditions, findCondition, jsonText, Metadata, shortList, StringMap } from '../../kube/objects.ts';
-import { withoutSecrets } from '../../kube/redact.ts';
-import { resource } from '../../kube/resources.ts';
+import { Conditions, findCondition, Metadata } from '../../kube/objects/metadata.ts';
+import { resource } from '../../kube/objects/resources.ts';
+import { redact } from '../../util/redact.ts';
+import { jsonText, shortList, StringMap } from '../../util/schemas.ts';
 
 export const NodeClassResource = resource('karpenter.k8s.aws/v1', 'EC2NodeClass');
 export const DEFAULT_CLASS = 'default';
@@ -92,7 +93,7 @@ export const NodeClass = z
       /** Why Karpenter cannot launch from it. */
       refusal:
         isObserved && ready?.status === 'False'
-          ? `Karpenter finds it not ready: ${withoutSecrets(ready.message ?? '', [spec.userData])}`
+          ? `Karpenter finds it not ready: ${redact(ready.message ?? '', [spec.userData])}`
           : undefined,
       injected: InjectedText.safeParse(annotations[ANNOTATIONS.injected]).data,
       rotation: RotationText.safeParse(annotations[ANNOTATIONS.rotation]).data ?? { equivalents: [] },

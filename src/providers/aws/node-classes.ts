@@ -1,6 +1,5 @@
 import { ANNOTATIONS } from '../../api/names.ts';
 import { TENANTS_TO_FIX } from '../../api/reasons.ts';
-import { Blocked, orBlocked } from '../../contracts/blocked.ts';
 import {
   BASE_SHIM,
   type Bootstrap,
@@ -9,15 +8,16 @@ import {
   type ShimRequest,
 } from '../../contracts/bootstrap.ts';
 import type { Claim } from '../../contracts/claim.ts';
+import { ConditionError, orConditionError } from '../../contracts/condition-error.ts';
 import type {
   NodeClasses,
   NodeClassInput,
   NodeClassReport,
   NodeClassScope,
 } from '../../contracts/provider.ts';
-import { Allowance } from '../../kube/allowance.ts';
-import { Cache } from '../../kube/cache.ts';
-import { soonest } from '../../kube/queue.ts';
+import { Cache } from '../../kube/runtime/cache.ts';
+import { soonest } from '../../util/queue.ts';
+import { TokenBucket } from '../../util/token-bucket.ts';
 import { demandOf, requestsOf } from './class-demand.ts';
 import { toProblem } from './class-problem.ts';
 import {
@@ -43,7 +43,7 @@ const PATIENCE = 10;
 
 interface Progress {
   againInMs?: number | undefined;
-  problem?: Blocked | undefined;
+  problem?: ConditionError | undefined;
 }
 
 interface Stillness {
@@ -60,7 +60,7 @@ export class Ec2NodeClasses implements NodeClasses {
   readonly #classes: Cache<NodeClass>;
   readonly #writer: ClassWriter;
   readonly #stillness = new Map<string, Stillness>();
-  readonly #newShims = new Allowance(NEW_SHIMS);
+  readonly #newShims = new TokenBucket(NEW_SHIMS);
   #shims = new Set<string>();
 
   constructor(scope: NodeClassScope) {
@@ -88,7 +88,7 @@ export class Ec2NodeClasses implements NodeClasses {
 
   async sync(input: NodeClassInput): Promise<NodeClassReport> {
     const problems = [...this.#classes.unreadable].map(
-      ([name, cause]) => new Blocked('NodeClassInvalid', `EC2NodeClass ${name}: ${cause}`),
+      ([name, cause]) => new ConditionError('NodeClassInvalid', `EC2NodeClass ${name}: ${cause}`),
     );
     let againInMs: number | undefined;
     const attempt = async (name: string, work: () => Promise<Progress>): Promise<void> => {
@@ -151,7 +151,7 @@ export class Ec2NodeClasses implements NodeClasses {
 
   async #syncClass(
     name: string,
-    request: ShimRequest | Blocked,
+    request: ShimRequest | ConditionError,
     claims: Claim[],
     input: NodeClassInput,
   ): Promise<Progress> {
@@ -160,10 +160,10 @@ export class Ec2NodeClasses implements NodeClasses {
     if (!nodeClass || !stillness) return {};
     // A class with a problem keeps its spec, but a rotation that it has begun is still finished.
     const outcome =
-      request instanceof Blocked
+      request instanceof ConditionError
         ? request
-        : orBlocked(() => wantedContent(nodeClass, request, claims, input));
-    const wanted = outcome instanceof Blocked ? undefined : outcome;
+        : orConditionError(() => wantedContent(nodeClass, request, claims, input));
+    const wanted = outcome instanceof ConditionError ? undefined : outcome;
     const bootstrap = wanted && classInput(input, wanted.injected.shim).bootstrap;
     const isDead = bootstrap !== undefined && heldTokenExpiry(nodeClass, bootstrap) === undefined;
     // While no machine can join, the margin is not worth its full wait.
@@ -192,11 +192,14 @@ export class Ec2NodeClasses implements NodeClasses {
     const currentClaims = claims.flatMap(({ metadata }) => this.#scope.claims.get(metadata.name) ?? []);
     if (written) await this.#writer.alignClaims(written, currentClaims);
     const againInMs = step.action === 'swap' ? undefined : step.againInMs;
-    if (outcome instanceof Blocked) return { againInMs, problem: outcome };
+    if (outcome instanceof ConditionError) return { againInMs, problem: outcome };
     if (isDead && step.action === 'wait') {
       return {
         againInMs,
-        problem: new Blocked('TokenExpired', 'its token is no longer valid, and has yet to be replaced'),
+        problem: new ConditionError(
+          'TokenExpired',
+          'its token is no longer valid, and has yet to be replaced',
+        ),
       };
     }
     // A tenant's own class is the tenant's to look after.
@@ -204,7 +207,7 @@ export class Ec2NodeClasses implements NodeClasses {
       written && isBuiltIn(written) && input.karpenter !== 'stopped' ? written.refusal : undefined;
     return {
       againInMs,
-      problem: refusal === undefined ? undefined : new Blocked('NodeClassNotReady', refusal),
+      problem: refusal === undefined ? undefined : new ConditionError('NodeClassNotReady', refusal),
     };
   }
 
@@ -214,7 +217,7 @@ export class Ec2NodeClasses implements NodeClasses {
     for (const nodeClass of this.#living()) {
       // The annotation only says where to look. If it lies, the token is not found.
       const bootstrap = bootstraps.get(nodeClass.injected?.shim ?? BASE_SHIM);
-      if (!bootstrap || bootstrap instanceof Blocked) continue;
+      if (!bootstrap || bootstrap instanceof ConditionError) continue;
       const expiresAt = await this.#scope.client.paced(() => heldTokenExpiry(nodeClass, bootstrap));
       if (expiresAt !== undefined) expiries.push(expiresAt);
     }
@@ -261,7 +264,7 @@ export class Ec2NodeClasses implements NodeClasses {
     if (this.#stillness.get(name)?.state !== state) this.#stillness.set(name, { state, since: Date.now() });
   }
 
-  async #tellTenant(name: string, { reason, message }: Blocked): Promise<void> {
+  async #tellTenant(name: string, { reason, message }: ConditionError): Promise<void> {
     const uid = this.#classes.get(name)?.metadata.uid;
     const stillness = this.#stillness.get(name);
     if (!stillness || stillness.told === message || !TENANTS_TO_FIX.includes(reason)) return;
@@ -283,8 +286,8 @@ function heldTokenExpiry({ spec: { userData = '' } }: NodeClass, bootstrap: Boot
 }
 
 function classInput({ cluster, settings, bootstraps }: NodeClassInput, shim: string): ClassInput {
-  const bootstrap = bootstraps.get(shim) ?? new Blocked('ShimPending', 'its shim is not there yet');
-  if (bootstrap instanceof Blocked) throw bootstrap;
+  const bootstrap = bootstraps.get(shim) ?? new ConditionError('ShimPending', 'its shim is not there yet');
+  if (bootstrap instanceof ConditionError) throw bootstrap;
   return { cluster, settings, shim, bootstrap };
 }
 

@@ -1,6 +1,6 @@
 import type { Provider } from '../../contracts/provider.ts';
-import { base64 } from '../../kube/objects.ts';
-import { READ, rule } from '../../kube/rbac.ts';
+import { READ, rule } from '../../kube/objects/rbac.ts';
+import { base64 } from '../../util/schemas.ts';
 import { awsCrds } from './class-crd.ts';
 import { classPolicies } from './class-policy.ts';
 import { Ec2Cloud } from './cloud.ts';

@@ -1,7 +1,7 @@
 import { describe, expect, test } from 'vitest';
 import { ANNOTATIONS } from '../../api/names.ts';
 import { withoutToken } from '../../bootstrap/token.ts';
-import { digest } from '../../kube/digest.ts';
+import { digest } from '../../util/digest.ts';
 import { contentDigest } from './class-spec.ts';
 import { fingerprint } from './fingerprint.ts';
 import { HASH } from './node-class.ts';

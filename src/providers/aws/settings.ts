@@ -1,6 +1,6 @@
 import { AWS_REGION, type Settings } from '../../api/settings.ts';
-import { Blocked } from '../../contracts/blocked.ts';
 import type { CloudLocation, HostedCluster } from '../../contracts/cluster.ts';
+import { ConditionError } from '../../contracts/condition-error.ts';
 import { fillIn } from '../variables.ts';
 
 // Values come from the cluster's owner, and end up in a credentials file, a host name and cloud filters.
@@ -14,14 +14,18 @@ const INFRA_ID = /^[A-Za-z0-9][-\w.]{0,252}$/;
 
 export function completeSettings(cluster: HostedCluster, settings: Settings): Settings {
   if (cluster.cloud && cluster.cloud !== 'aws')
-    throw new Blocked('UnsupportedPlatform', 'the aws provider needs a cluster on AWS');
-  if (!cluster.infraID) throw new Blocked('ControlPlaneNotReady', 'the cluster has no infraID yet');
+    throw new ConditionError('UnsupportedPlatform', 'the aws provider needs a cluster on AWS');
+  if (!cluster.infraID) throw new ConditionError('ControlPlaneNotReady', 'the cluster has no infraID yet');
   if (!INFRA_ID.test(cluster.infraID)) throw invalid("the cluster's infraID", cluster.infraID);
   const region = regionOf(cluster, settings);
   if (!region)
-    throw new Blocked('InvalidSettings', 'the platform has no region to give, and aws.region is not set');
+    throw new ConditionError(
+      'InvalidSettings',
+      'the platform has no region to give, and aws.region is not set',
+    );
   if (!AWS_REGION.test(region)) throw invalid("the cluster's region", region);
-  if (!settings.aws?.roleARN) throw new Blocked('RoleMissing', 'no policy or override sets aws.roleARN');
+  if (!settings.aws?.roleARN)
+    throw new ConditionError('RoleMissing', 'no policy or override sets aws.roleARN');
 
   const aws = { ...settings.aws };
   // It would count as part of the cluster's identity.
@@ -48,8 +52,8 @@ export function regionOf(cluster: CloudLocation, settings: Settings): string {
   return cluster.region || (settings.aws?.region ?? '');
 }
 
-function invalid(what: string, value: string, rule = ''): Blocked {
-  return new Blocked(
+function invalid(what: string, value: string, rule = ''): ConditionError {
+  return new ConditionError(
     'InvalidSettings',
     `${what} is ${JSON.stringify(value)}, which AWS does not allow${rule}`,
   );

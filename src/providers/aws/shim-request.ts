@@ -1,9 +1,9 @@
 import * as z from 'zod';
-import { Blocked } from '../../contracts/blocked.ts';
 import { BASE_SHIM, type ShimRequest } from '../../contracts/bootstrap.ts';
-import { digest } from '../../kube/digest.ts';
-import { sameJson } from '../../kube/json.ts';
-import { describeIssues } from '../../kube/objects.ts';
+import { ConditionError } from '../../contracts/condition-error.ts';
+import { digest } from '../../util/digest.ts';
+import { sameJson } from '../../util/json.ts';
+import { describeIssues } from '../../util/schemas.ts';
 
 /** OpenShift's limit. Without it Karpenter plans with the far lower one of EKS. */
 export const DEFAULT_KUBELET = { maxPods: 250 };
@@ -32,10 +32,11 @@ const MAX_SETTINGS_BYTES = 4096;
 /** With a custom image, spec.kubelet only informs Karpenter; a shim is what brings it to the kubelet. */
 export function shimRequest(classKubelet: object | undefined, version: string | undefined): ShimRequest {
   const result = KubeletSettings.safeParse({ ...DEFAULT_KUBELET, ...classKubelet });
-  if (!result.success) throw new Blocked('NodeClassInvalid', `spec.kubelet: ${describeIssues(result.error)}`);
+  if (!result.success)
+    throw new ConditionError('NodeClassInvalid', `spec.kubelet: ${describeIssues(result.error)}`);
   const kubelet = result.data;
   if (JSON.stringify([kubelet, version]).length > MAX_SETTINGS_BYTES) {
-    throw new Blocked(
+    throw new ConditionError(
       'NodeClassInvalid',
       `spec.kubelet and the version pin exceed ${MAX_SETTINGS_BYTES} bytes`,
     );

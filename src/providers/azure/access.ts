@@ -1,7 +1,7 @@
 import type { Settings } from '../../api/settings.ts';
 import type { HostedCluster } from '../../contracts/cluster.ts';
 import type { AccessRequest, CloudAccessPolicies } from '../../contracts/provider.ts';
-import { GUEST_USERNAME } from '../karpenter/rbac.ts';
+import { GUEST_USERNAME } from '../../karpenter/rbac.ts';
 import { azureOf, completeSettings, groupPath } from './settings.ts';
 
 /** The federated credential and the role assignments of one cluster's identity. */

@@ -1,10 +1,16 @@
 import * as z from 'zod';
-import type { Cloud, Machine, Obstacle } from '../../contracts/cloud.ts';
+import type { Cloud, Machine, PreflightFailure } from '../../contracts/cloud.ts';
 import type { CloudScope } from '../../contracts/provider.ts';
-import { messageOf } from '../../kube/errors.ts';
-import { Allowance } from '../../kube/allowance.ts';
+import { messageOf } from '../../util/errors.ts';
+import { TokenBucket } from '../../util/token-bucket.ts';
 import { CloudCalls, forEachDespiteErrors } from '../cloud-calls.ts';
-import { groupObstacle, NetworkInterface, SecurityGroup, toMachines, VirtualMachine } from './records.ts';
+import {
+  checkResourceGroup,
+  NetworkInterface,
+  SecurityGroup,
+  toMachines,
+  VirtualMachine,
+} from './records.ts';
 import type { Arm } from './sdk.ts';
 import { providerIDPrefix, type Azure } from './settings.ts';
 
@@ -21,7 +27,7 @@ export class AzureCloud implements Cloud {
   readonly #infraID: string;
   readonly #scope: CloudScope;
   readonly #calls: CloudCalls;
-  readonly #vmLists = new Allowance(VM_LIST_RATE);
+  readonly #vmLists = new TokenBucket(VM_LIST_RATE);
   #arm: Promise<Arm> | undefined;
 
   constructor(azure: Azure, infraID: string, scope: CloudScope) {
@@ -76,11 +82,11 @@ export class AzureCloud implements Cloud {
     );
   }
 
-  obstacle(): Promise<Obstacle | undefined> {
+  preflight(): Promise<PreflightFailure | undefined> {
     return this.#call('azure:ListResourceGroup', async (arm) => {
       const [vms, groups] = await Promise.all([this.#listVms(arm), arm.securityGroups()]);
       const securityGroups = z.array(SecurityGroup).parse(groups);
-      return groupObstacle({ name: this.#azure.nodeResourceGroup, vms, securityGroups }, this.#infraID);
+      return checkResourceGroup({ name: this.#azure.nodeResourceGroup, vms, securityGroups }, this.#infraID);
     });
   }
 

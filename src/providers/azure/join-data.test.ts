@@ -1,6 +1,6 @@
 import { expect, test } from 'vitest';
 import { cloudConfig, ignitionV2, joinConfiguration, noise } from '../../../test/support/kubeadm-data.ts';
-import { orBlocked } from '../../contracts/blocked.ts';
+import { orConditionError } from '../../contracts/condition-error.ts';
 import { joinData } from './join-data.ts';
 
 const id = '22222222-2222-4222-8222-222222222222';
@@ -22,5 +22,5 @@ test.each([
 ])('%s', (_, { userData = cloudConfig(), pin, server = '1.34.3' }, expected) => {
   const bootstrap = { userData, version: '1.34.3', tokenExpiresAt: 1 };
   const settings = { azure, clusterAPI: { version: pin } };
-  expect(orBlocked(() => joinData(bootstrap, settings, server))).toMatchObject(expected);
+  expect(orConditionError(() => joinData(bootstrap, settings, server))).toMatchObject(expected);
 });

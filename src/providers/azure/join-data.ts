@@ -3,8 +3,8 @@ import type { Settings } from '../../api/settings.ts';
 import { UserDataError } from '../../bootstrap/errors.ts';
 import { register } from '../../bootstrap/kubeadm.ts';
 import { readUserData } from '../../bootstrap/userdata.ts';
-import { Blocked } from '../../contracts/blocked.ts';
 import type { Bootstrap } from '../../contracts/bootstrap.ts';
+import { ConditionError } from '../../contracts/condition-error.ts';
 import type { UserData } from '../../contracts/userdata.ts';
 import { MAX_CUSTOM_DATA_BYTES } from './bootstrap/reply.ts';
 import type { Joinable } from './bootstrap/source.ts';
@@ -15,14 +15,14 @@ const VM_NAME = '{{ ds.meta_data.local_hostname }}';
 /** For what a request adds: labels, taints and settings. */
 const HEADROOM_BYTES = 4096;
 
-/** Throws Blocked. A template installs the kubelet that it is told to, so that follows the API server unless it is pinned. */
+/** Throws ConditionError. A template installs the kubelet that it is told to, so that follows the API server unless it is pinned. */
 export function joinData(bootstrap: Bootstrap, settings: Settings, serverVersion: string): Joinable {
   const { tokenExpiresAt } = bootstrap;
   const version = settings.clusterAPI?.version?.replace(/^v/, '') ?? serverVersion.replace(/[-+].*/, '');
   const userData = identified(bootstrap.userData, azureOf(settings));
   if (version !== serverVersion) {
     const cause = `new nodes would get kubelet ${version}, and the API server is ${serverVersion}`;
-    throw new Blocked(
+    throw new ConditionError(
       'KubeletVersionMismatch',
       `${cause}: Karpenter would replace each of them, without end`,
     );
@@ -30,7 +30,7 @@ export function joinData(bootstrap: Bootstrap, settings: Settings, serverVersion
   const size = Buffer.byteLength(userData.compressed('azure'));
   const limit = MAX_CUSTOM_DATA_BYTES - HEADROOM_BYTES;
   if (Math.min(size, Buffer.byteLength(userData.text())) > limit) {
-    throw new Blocked(
+    throw new ConditionError(
       'UserDataTooLarge',
       `the userdata is ${size} bytes when compressed; Azure leaves it ${limit}`,
     );
@@ -45,6 +45,6 @@ function identified(text: string, azure: Azure): UserData {
     return register(userData, { defaultName: VM_NAME, defaultProviderID: providerIDPrefix(azure) + VM_NAME });
   } catch (error) {
     if (!(error instanceof UserDataError)) throw error;
-    throw new Blocked('ShimInvalid', `the userdata cannot be used on Azure: ${error.message}`);
+    throw new ConditionError('ShimInvalid', `the userdata cannot be used on Azure: ${error.message}`);
   }
 }

@@ -1,20 +1,20 @@
 import * as z from 'zod';
 import { MANAGED } from '../../api/names.ts';
 import type { Settings } from '../../api/settings.ts';
-import { Blocked, orBlocked } from '../../contracts/blocked.ts';
 import { BASE_SHIM, type Bootstrap, type ShimDemand } from '../../contracts/bootstrap.ts';
+import { ConditionError, orConditionError } from '../../contracts/condition-error.ts';
 import type {
   NodeClasses,
   NodeClassInput,
   NodeClassReport,
   NodeClassScope,
 } from '../../contracts/provider.ts';
-import { Cache } from '../../kube/cache.ts';
-import { digest } from '../../kube/digest.ts';
-import { ignoring } from '../../kube/errors.ts';
-import { Identified } from '../../kube/objects.ts';
-import { manifest, resource } from '../../kube/resources.ts';
-import { serverVersion } from '../../kube/version.ts';
+import { ignoring } from '../../kube/client/errors.ts';
+import { serverVersion } from '../../kube/client/version.ts';
+import { Identified } from '../../kube/objects/metadata.ts';
+import { manifest, resource } from '../../kube/objects/resources.ts';
+import { Cache } from '../../kube/runtime/cache.ts';
+import { digest } from '../../util/digest.ts';
 import type { Joinable, Served } from './bootstrap/source.ts';
 import { joinData } from './join-data.ts';
 import { BOOTSTRAP_FILE } from './pod.ts';
@@ -42,7 +42,7 @@ export class AzureNodeClasses implements NodeClasses {
   readonly #scope: NodeClassScope;
   readonly #classes: Cache<NodeClass>;
   #server: { version: string; readAt: number } | undefined;
-  #latest: { inputs: string; served: Joinable | Blocked } | undefined;
+  #latest: { inputs: string; served: Joinable | ConditionError } | undefined;
 
   constructor(scope: NodeClassScope) {
     const wake = (): void => scope.wake();
@@ -70,10 +70,10 @@ export class AzureNodeClasses implements NodeClasses {
       againInMs: VERSION_MAX_AGE_MS,
     };
     const bootstrap = bootstraps.get(BASE_SHIM);
-    if (!bootstrap || bootstrap instanceof Blocked) return { ...report, blocksLaunches: true };
+    if (!bootstrap || bootstrap instanceof ConditionError) return { ...report, blocksLaunches: true };
 
     const served = this.#served(bootstrap, settings, await this.#serverVersion());
-    if (served instanceof Blocked) {
+    if (served instanceof ConditionError) {
       const files = fileOf({ refusal: served.message });
       const problems = [served, ...report.problems];
       return { ...report, problems, files, blocksLaunches: true, mustStop: true };
@@ -111,11 +111,11 @@ export class AzureNodeClasses implements NodeClasses {
     if (created) classes.accept(created);
   }
 
-  #served(bootstrap: Bootstrap, settings: Settings, serverVersion: string): Joinable | Blocked {
+  #served(bootstrap: Bootstrap, settings: Settings, serverVersion: string): Joinable | ConditionError {
     const { userData, tokenExpiresAt } = bootstrap;
     const inputs = digest([userData, tokenExpiresAt, settings, serverVersion]);
     if (this.#latest?.inputs !== inputs) {
-      this.#latest = { inputs, served: orBlocked(() => joinData(bootstrap, settings, serverVersion)) };
+      this.#latest = { inputs, served: orConditionError(() => joinData(bootstrap, settings, serverVersion)) };
     }
     return this.#latest.served;
   }
@@ -133,9 +133,9 @@ function fileOf(served: Served): Record<string, string> {
 }
 
 /** The server would refuse each launch of such a class. */
-function problemOf({ metadata, spec }: NodeClass): Blocked | undefined {
-  const invalid = (setting: string): Blocked =>
-    new Blocked('NodeClassInvalid', `AKSNodeClass ${metadata.name}: only AKS can apply ${setting}`);
+function problemOf({ metadata, spec }: NodeClass): ConditionError | undefined {
+  const invalid = (setting: string): ConditionError =>
+    new ConditionError('NodeClassInvalid', `AKSNodeClass ${metadata.name}: only AKS can apply ${setting}`);
   if (spec.artifactStreaming?.enabled) return invalid('spec.artifactStreaming.enabled');
   return spec.localDNS?.mode === 'Required' ? invalid('spec.localDNS.mode: Required') : undefined;
 }

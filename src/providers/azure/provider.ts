@@ -1,5 +1,5 @@
 import type { Provider } from '../../contracts/provider.ts';
-import { READ, rule } from '../../kube/rbac.ts';
+import { READ, rule } from '../../kube/objects/rbac.ts';
 import { accessPolicies } from './access.ts';
 import { AzureCloud } from './cloud.ts';
 import { AzureNodeClasses } from './node-classes.ts';

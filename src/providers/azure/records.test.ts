@@ -1,6 +1,6 @@
 import { expect, test } from 'vitest';
 import { AzureCloud } from './cloud.ts';
-import { groupObstacle, SecurityGroup, toMachines, VirtualMachine } from './records.ts';
+import { checkResourceGroup, SecurityGroup, toMachines, VirtualMachine } from './records.ts';
 
 const ours = { 'karpenter.azure.com_cluster': 'demo-1', 'Karpenter.sh_NodePool': 'default' };
 const theirs = { ...ours, 'karpenter.azure.com_cluster': 'other-2' };
@@ -23,7 +23,7 @@ test.each([
   ["two of them, one another cluster's", 'demo-1-nodes', [], [nsg(), nsg(theirs)], 'ResourceGroupShared'],
   ['two of them', 'demo-1-nodes', [], [nsg(), nsg()], 'SecurityGroupMissing'],
 ])('%s', (_, name, vms, securityGroups, reason) => {
-  const obstacle = groupObstacle({ name, vms, securityGroups }, 'demo-1');
+  const obstacle = checkResourceGroup({ name, vms, securityGroups }, 'demo-1');
   expect(obstacle?.problem.reason).toBe(reason);
   expect(obstacle?.mustStop ?? false).toBe(reason === 'ResourceGroupShared');
 });

@@ -1,9 +1,9 @@
 // What Azure's records say about a cluster's machines and its resource group. Pure.
 import * as z from 'zod';
-import { Blocked } from '../../contracts/blocked.ts';
-import type { Machine, Obstacle } from '../../contracts/cloud.ts';
-import { StringMap } from '../../kube/objects.ts';
-import { someOf } from '../../kube/text.ts';
+import type { Machine, PreflightFailure } from '../../contracts/cloud.ts';
+import { ConditionError } from '../../contracts/condition-error.ts';
+import { StringMap } from '../../util/schemas.ts';
+import { someOf } from '../../util/text.ts';
 
 const CLUSTER_TAG = 'karpenter.azure.com_cluster';
 const POOL_TAG = 'karpenter.sh_nodepool';
@@ -65,9 +65,11 @@ export interface ResourceGroup {
 }
 
 /** Karpenter deletes every VM of the group that has a pool tag and no claim, whichever cluster it is of. */
-export function groupObstacle(group: ResourceGroup, infraID: string): Obstacle | undefined {
-  const shared = (cause: string): Obstacle => ({
-    problem: new Blocked('ResourceGroupShared', `resource group ${group.name} ${cause}`, { retry: true }),
+export function checkResourceGroup(group: ResourceGroup, infraID: string): PreflightFailure | undefined {
+  const shared = (cause: string): PreflightFailure => ({
+    problem: new ConditionError('ResourceGroupShared', `resource group ${group.name} ${cause}`, {
+      retry: true,
+    }),
     mustStop: true,
   });
   const foreign = group.vms.filter(({ tags }) => tags.has(POOL_TAG) && tags.get(CLUSTER_TAG) !== infraID);
@@ -86,7 +88,7 @@ export function groupObstacle(group: ResourceGroup, infraID: string): Obstacle |
   if (!securityGroup || candidates.length > 1) {
     const needed = 'one network security group named aks-agentpool-<8 digits>-nsg';
     const message = `resource group ${group.name} must hold ${needed}, and holds ${candidates.length}`;
-    return { problem: new Blocked('SecurityGroupMissing', message, { retry: true }), mustStop: false };
+    return { problem: new ConditionError('SecurityGroupMissing', message, { retry: true }), mustStop: false };
   }
 
   if (securityGroup.tags.has(CLUSTER_TAG) || group.name.includes(infraID)) return undefined;

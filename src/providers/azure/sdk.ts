@@ -3,9 +3,9 @@ import { ComputeManagementClient, type ComputeManagementClientOptionalParams } f
 import { NetworkManagementClient } from '@azure/arm-network';
 import { ClientAssertionCredential, type AccessToken } from '@azure/identity';
 import * as z from 'zod';
-import { retryAfterMs } from '../../kube/backoff.ts';
-import { withDeadline } from '../deadline.ts';
-import { hiding } from '../hiding.ts';
+import { retryAfterMs } from '../../util/backoff.ts';
+import { withDeadline } from '../../util/deadline.ts';
+import { redactErrors } from '../../util/redact.ts';
 import type { Azure } from './settings.ts';
 
 type AddedPolicy = NonNullable<ComputeManagementClientOptionalParams['additionalPolicies']>[number];
@@ -101,7 +101,7 @@ export class Arm {
     const call = this.#signingIn.then(() =>
       withDeadline(CALL_TIMEOUT_MS, this.#signal, (abortSignal) => send({ abortSignal })),
     );
-    return hiding(() => this.#recentTokens, call);
+    return redactErrors(() => this.#recentTokens, call);
   }
 
   /** From the credential's cache, until shortly before the token expires. */

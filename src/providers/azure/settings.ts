@@ -1,8 +1,8 @@
 import * as z from 'zod';
 import { AzureSettings, type Settings } from '../../api/settings.ts';
-import { Blocked } from '../../contracts/blocked.ts';
 import type { HostedCluster } from '../../contracts/cluster.ts';
-import { describeIssues } from '../../kube/objects.ts';
+import { ConditionError } from '../../contracts/condition-error.ts';
+import { describeIssues } from '../../util/schemas.ts';
 import { fillIn } from '../variables.ts';
 
 const Complete = AzureSettings.required().partial({ nodeIdentities: true });
@@ -14,18 +14,18 @@ const GROUP_NAME = /^[-\w.]{0,89}[-\w]$/;
 
 export function completeSettings(cluster: HostedCluster, settings: Settings): Settings {
   if (cluster.platform === 'hypershift') throw ignitionGuest("HyperShift's nodes boot with Ignition");
-  if (!cluster.infraID) throw new Blocked('ControlPlaneNotReady', 'the cluster has no infraID yet');
+  if (!cluster.infraID) throw new ConditionError('ControlPlaneNotReady', 'the cluster has no infraID yet');
   const given = settings.azure ?? {};
   const missing = REQUIRED.filter((field) => !(field in given)).map((field) => `azure.${field}`);
   if (missing.length > 0)
-    throw new Blocked('SettingMissing', `no policy or override sets ${missing.join(', ')}`);
+    throw new ConditionError('SettingMissing', `no policy or override sets ${missing.join(', ')}`);
   const result = Complete.safeParse(given);
-  if (!result.success) throw new Blocked('InvalidSettings', `azure: ${describeIssues(result.error)}`);
+  if (!result.success) throw new ConditionError('InvalidSettings', `azure: ${describeIssues(result.error)}`);
 
   const filled = (field: 'nodeResourceGroup' | 'subnetID', allowed: RegExp): string => {
     const value = fillIn(result.data[field], cluster);
     if (allowed.test(value)) return value;
-    throw new Blocked(
+    throw new ConditionError(
       'InvalidSettings',
       `azure.${field} is ${JSON.stringify(value)}, which Azure does not allow`,
     );
@@ -49,8 +49,8 @@ export function providerIDPrefix(azure: Azure): string {
   return `azure://${groupPath(azure)}/providers/Microsoft.Compute/virtualMachines/`;
 }
 
-export function ignitionGuest(cause: string): Blocked {
-  return new Blocked(
+export function ignitionGuest(cause: string): ConditionError {
+  return new ConditionError(
     'IgnitionUnsupported',
     `${cause}, and Azure's Karpenter boots only AKS images, with cloud-init`,
   );

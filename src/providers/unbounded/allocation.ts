@@ -1,8 +1,9 @@
 // What a MachineAllocation says about a machine. Pure.
 import * as z from 'zod';
 import type { Machine } from '../../contracts/cloud.ts';
-import { Conditions, Identity, isTrue, Time } from '../../kube/objects.ts';
-import { resource } from '../../kube/resources.ts';
+import { Conditions, Identity, isTrue } from '../../kube/objects/metadata.ts';
+import { resource } from '../../kube/objects/resources.ts';
+import { Time } from '../../util/schemas.ts';
 
 export const GROUP = 'unbounded-cloud.io';
 export const MachineClasses = resource(`${GROUP}/v1alpha3`, 'MachineClass');

@@ -1,13 +1,14 @@
 import * as z from 'zod';
-import { Blocked } from '../../contracts/blocked.ts';
-import type { Cloud, Machine, Obstacle } from '../../contracts/cloud.ts';
+import type { Cloud, Machine, PreflightFailure } from '../../contracts/cloud.ts';
+import { ConditionError } from '../../contracts/condition-error.ts';
 import type { CloudScope } from '../../contracts/provider.ts';
-import { Cache } from '../../kube/cache.ts';
-import type { KubeClient } from '../../kube/client.ts';
-import { ignoring, messageOf } from '../../kube/errors.ts';
-import { Identified } from '../../kube/objects.ts';
-import { Crds } from '../../kube/resources.ts';
-import { Allowance } from '../../kube/allowance.ts';
+import type { KubeClient } from '../../kube/client/client.ts';
+import { ignoring } from '../../kube/client/errors.ts';
+import { Identified } from '../../kube/objects/metadata.ts';
+import { Crds } from '../../kube/objects/resources.ts';
+import { Cache } from '../../kube/runtime/cache.ts';
+import { messageOf } from '../../util/errors.ts';
+import { TokenBucket } from '../../util/token-bucket.ts';
 import { CloudCalls, forEachDespiteErrors } from '../cloud-calls.ts';
 import { Allocation, allocationUID, GROUP, MachineAllocations, MachineClasses } from './allocation.ts';
 
@@ -28,7 +29,7 @@ export class AllocationCloud implements Cloud {
   readonly machineID = allocationUID;
   readonly #calls: CloudCalls;
   readonly #signal: AbortSignal;
-  readonly #lists = new Allowance(LIST_RATE);
+  readonly #lists = new TokenBucket(LIST_RATE);
   #guest: KubeClient | undefined;
   #allocations: Cache<Allocation> | undefined;
 
@@ -81,7 +82,7 @@ export class AllocationCloud implements Cloud {
     );
   }
 
-  obstacle(): Promise<Obstacle | undefined> {
+  preflight(): Promise<PreflightFailure | undefined> {
     return this.#call('unbounded:CheckGuest', async (guest) => {
       const { apiVersion } = MachineAllocations;
       const found = await ignoring([404], guest.request('GET', `/apis/${apiVersion}`));
@@ -90,7 +91,10 @@ export class AllocationCloud implements Cloud {
       if (missing.length === 0) return undefined;
       const names = missing.map(({ plural }) => `${plural}.${GROUP}`).join(' and ');
       const message = `the guest does not serve ${names} as ${apiVersion}`;
-      return { problem: new Blocked('UnboundedCrdsMissing', message, { retry: true }), mustStop: false };
+      return {
+        problem: new ConditionError('UnboundedCrdsMissing', message, { retry: true }),
+        mustStop: false,
+      };
     });
   }
 

@@ -1,6 +1,6 @@
-import { admissionPolicy, cel } from '../../kube/admission.ts';
-import type { Manifest } from '../../kube/resources.ts';
-import { GUEST_USERNAME } from '../karpenter/rbac.ts';
+import { GUEST_USERNAME } from '../../karpenter/rbac.ts';
+import { admissionPolicy, cel } from '../../kube/objects/admission.ts';
+import type { Manifest } from '../../kube/objects/resources.ts';
 import { CONSUMER, GROUP, MachineAllocations, NAME_PREFIX } from './allocation.ts';
 
 function isKarpenters(object: string): string {

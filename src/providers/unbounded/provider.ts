@@ -1,7 +1,7 @@
 import { GROUP as OUR_GROUP } from '../../api/names.ts';
 import type { Provider } from '../../contracts/provider.ts';
-import { READ, rule } from '../../kube/rbac.ts';
-import { wantedImage } from '../karpenter/workload.ts';
+import { wantedImage } from '../../karpenter/deployment.ts';
+import { READ, rule } from '../../kube/objects/rbac.ts';
 import { GROUP, MachineAllocations, MachineClasses } from './allocation.ts';
 import { AllocationCloud } from './cloud.ts';
 import { allocationPolicy } from './policy.ts';
@@ -39,7 +39,7 @@ export const unbounded: Provider = {
     rule('autoscaling.k8s.io', ['verticalpodautoscalers'], READ),
     rule('autoscaling.x-k8s.io', ['capacitybuffers'], ['update', 'patch']),
   ],
-  rivalLease: 'unbounded-karpenter',
+  upstreamLease: 'unbounded-karpenter',
   admissionPolicies: allocationPolicy,
 
   completeSettings(_cluster, settings) {

@@ -2,7 +2,7 @@ import { readdirSync, readFileSync, symlinkSync } from 'node:fs';
 import { join } from 'node:path';
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
-import { scratchFolder } from '../processes.ts';
+import { scratchFolder } from '../servers/processes.ts';
 import { replaceFile } from '../state/records.ts';
 import { ADDRESS_FILES, addressChange, removeSupersededCertificates, replaceAddresses } from './address.ts';
 

@@ -1,4 +1,4 @@
-import type { Authority } from '../pki.ts';
+import type { Authority } from '../servers/pki.ts';
 import { GATEWAY } from './subnet.ts';
 
 /** What lets an API server reach container nodes and verify them, and be reached under the gateway's name. */

@@ -1,8 +1,8 @@
 import { existsSync, lstatSync, readFileSync, readlinkSync } from 'node:fs';
 import { join } from 'node:path';
-import { messageOf } from '../../kube/errors.ts';
-import type { MachineIdentity } from '../machine.ts';
-import { scratchFolder, type Program } from '../processes.ts';
+import { messageOf } from '../../util/errors.ts';
+import { scratchFolder, type Program } from '../servers/processes.ts';
+import type { MachineIdentity } from '../stand-ins/machine.ts';
 import { Records } from '../state/records.ts';
 import { KUBELET_PKI } from './address.ts';
 import { ensureImage } from './image.ts';

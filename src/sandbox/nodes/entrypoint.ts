@@ -1,10 +1,10 @@
 import { randomBytes } from 'node:crypto';
 import { existsSync } from 'node:fs';
 import { text } from 'node:stream/consumers';
-import { messageOf } from '../../kube/errors.ts';
-import { jsonText } from '../../kube/objects.ts';
+import { messageOf } from '../../util/errors.ts';
+import { jsonText } from '../../util/schemas.ts';
+import { waitFor } from '../servers/wait.ts';
 import { replaceFile } from '../state/records.ts';
-import { waitFor } from '../wait.ts';
 import { ADDRESS_FILES, addressChange } from './address.ts';
 import { igniteOnce } from './ignite.ts';
 import { Boot, execute, imageEnvironment, requireOwnNamespaces, type Step } from './inside.ts';

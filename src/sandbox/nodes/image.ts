@@ -1,7 +1,7 @@
 import { dirname } from 'node:path';
-import { messageOf } from '../../kube/errors.ts';
-import { run } from '../processes.ts';
-import { condaEnvironment, debianPackages } from '../tools.ts';
+import { messageOf } from '../../util/errors.ts';
+import { run } from '../servers/processes.ts';
+import { condaEnvironment, debianPackages } from '../servers/tools.ts';
 import { imageEnvironment, type Image } from './inside.ts';
 
 const KUBELET_PACKAGE = 'kubernetes-node=1.34.3';

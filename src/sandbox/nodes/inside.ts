@@ -6,8 +6,8 @@ import { machine, networkInterfaces } from 'node:os';
 import { join } from 'node:path';
 import type { Duplex } from 'node:stream';
 import * as z from 'zod';
-import { StringMap } from '../../kube/objects.ts';
-import { packagePath } from '../../kube/package-files.ts';
+import { packagePath } from '../../util/package-files.ts';
+import { StringMap } from '../../util/schemas.ts';
 
 /** The folders of the unpacked Debian packages, and of the kubelet's conda environment. */
 const Image = z.object({ debian: z.string(), kubernetes: z.string() });

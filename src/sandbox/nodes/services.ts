@@ -1,10 +1,10 @@
 import { spawn } from 'node:child_process';
 import { existsSync, mkdirSync, readFileSync, watch } from 'node:fs';
 import { join } from 'node:path';
-import { parseInlineKubeconfig } from '../../kube/inline-kubeconfig.ts';
-import { BOOTSTRAP_KUBECONFIG, KUBELET_CONFIG } from '../ignition.ts';
+import { parseInlineKubeconfig } from '../../kube/kubeconfig/inline.ts';
+import { waitFor } from '../servers/wait.ts';
+import { BOOTSTRAP_KUBECONFIG, KUBELET_CONFIG } from '../stand-ins/ignition.ts';
 import { replaceFile } from '../state/records.ts';
-import { waitFor } from '../wait.ts';
 import { ADDRESS_FILES, KUBELET_PKI, removeSupersededCertificates } from './address.ts';
 import { MOUNTED_IMAGE } from './root.ts';
 

@@ -1,10 +1,10 @@
 import { readFileSync } from 'node:fs';
 import { parse } from 'yaml';
 import * as z from 'zod';
-import { requireLoopback } from '../loopback.ts';
-import { freePort, Program, type ProgramOptions } from '../processes.ts';
 import type { Sandbox } from '../sandbox.ts';
-import type { Launch, Workload } from '../workloads.ts';
+import { requireLoopback } from '../servers/loopback.ts';
+import { freePort, Program, type ProgramOptions } from '../servers/processes.ts';
+import type { Launch, Workload } from '../stand-ins/workloads.ts';
 import { Moto } from './moto.ts';
 import { ensureRealPrograms, isolated, type RealPrograms } from './programs.ts';
 

@@ -2,12 +2,12 @@ import { createServer, type IncomingMessage } from 'node:http';
 import { text } from 'node:stream/consumers';
 import XmlBuilder from 'fast-xml-builder';
 import * as z from 'zod';
-import { Base64Text, StringMap } from '../../kube/objects.ts';
-import { credentialScope, type Cloud } from '../aws/cloud.ts';
-import { AwsError } from '../aws/iam.ts';
-import { DEFAULT_ACCOUNT, DEFAULT_REGION, regionOf } from '../aws/instances.ts';
-import { closeServer, listenOnLoopback } from '../loopback.ts';
-import { freePort, Program, scratchFolder } from '../processes.ts';
+import { Base64Text, StringMap } from '../../util/schemas.ts';
+import { closeServer, listenOnLoopback } from '../servers/loopback.ts';
+import { freePort, Program, scratchFolder } from '../servers/processes.ts';
+import { credentialScope, type Cloud } from '../stand-ins/aws/cloud.ts';
+import { AwsError } from '../stand-ins/aws/iam.ts';
+import { DEFAULT_ACCOUNT, DEFAULT_REGION, regionOf } from '../stand-ins/aws/instances.ts';
 import { rigFile } from './programs.ts';
 
 const CHANGES_INSTANCES = ['CreateFleet', 'RunInstances', 'TerminateInstances'];

@@ -1,7 +1,7 @@
 import { join } from 'node:path';
-import { packagePath } from '../../kube/package-files.ts';
-import { scratchFolder } from '../processes.ts';
-import { buildGoTools, condaEnvironment } from '../tools.ts';
+import { packagePath } from '../../util/package-files.ts';
+import { scratchFolder } from '../servers/processes.ts';
+import { buildGoTools, condaEnvironment } from '../servers/tools.ts';
 
 const MOTO_PACKAGES = ['moto=5.1.22', 'python=3.14'];
 const KARPENTER_PACKAGE = 'github.com/aws/karpenter-provider-aws/cmd/controller';

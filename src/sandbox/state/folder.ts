@@ -1,7 +1,7 @@
 import { mkdirSync, readdirSync, writeFileSync } from 'node:fs';
 import { join, resolve } from 'node:path';
 import { lock } from 'proper-lockfile';
-import { messageOf } from '../../kube/errors.ts';
+import { messageOf } from '../../util/errors.ts';
 import { Records } from './records.ts';
 
 // Empty, with the format's version in its name, so that no kill can leave half of it.

@@ -1,7 +1,7 @@
 import { generateKeyPairSync, randomUUID } from 'node:crypto';
 import * as z from 'zod';
-import { Authority } from '../pki.ts';
-import { freePort } from '../processes.ts';
+import { Authority } from '../servers/pki.ts';
+import { freePort } from '../servers/processes.ts';
 import type { Records } from './records.ts';
 
 const KeyPair = z.object({ cert: z.string(), key: z.string() });

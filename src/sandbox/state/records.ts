@@ -1,7 +1,7 @@
 import { existsSync, mkdirSync, readdirSync, readFileSync, renameSync, rmSync, writeFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import type * as z from 'zod';
-import { describeIssues, jsonText } from '../../kube/objects.ts';
+import { describeIssues, jsonText } from '../../util/schemas.ts';
 
 /** In one step, so that a kill leaves the old content or the new. */
 export function replaceFile(path: string, text: string): void {

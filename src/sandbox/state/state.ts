@@ -1,11 +1,11 @@
 import * as z from 'zod';
-import { StringMap } from '../../kube/objects.ts';
-import { keyOf, type Ref } from '../../kube/resources.ts';
-import type { Cloud } from '../aws/cloud.ts';
-import { STATE_CODES, type Instance } from '../aws/instances.ts';
-import type { Cluster } from '../cluster.ts';
-import type { HostedClusterSettings } from '../hypershift/cluster-objects.ts';
-import { Enrolment, type Disk } from '../machine.ts';
+import { keyOf, type Ref } from '../../kube/objects/resources.ts';
+import { StringMap } from '../../util/schemas.ts';
+import type { Cluster } from '../servers/cluster.ts';
+import type { Cloud } from '../stand-ins/aws/cloud.ts';
+import { STATE_CODES, type Instance } from '../stand-ins/aws/instances.ts';
+import type { HostedClusterSettings } from '../stand-ins/hypershift/cluster-objects.ts';
+import { Enrolment, type Disk } from '../stand-ins/machine.ts';
 import { claimFolder, type StateFolder } from './folder.ts';
 import type { Records } from './records.ts';
 

@@ -1,8 +1,8 @@
 // Debian's Ignition and cloud-init, unpacked and never installed, so that neither looks for a cloud.
 import { existsSync, mkdirSync, readFileSync, statSync, writeFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
-import { Program, run, scratchFolder } from '../../../src/sandbox/processes.ts';
-import { cacheFolder, debianPackages, ensureTools } from '../../../src/sandbox/tools.ts';
+import { Program, run, scratchFolder } from '../../../src/sandbox/servers/processes.ts';
+import { cacheFolder, debianPackages, ensureTools } from '../../../src/sandbox/servers/tools.ts';
 
 const PYTHON_LIBRARIES = [
   ...['attr', 'certifi', 'chardet', 'charset-normalizer', 'configobj', 'idna', 'jinja2', 'json-pointer'],

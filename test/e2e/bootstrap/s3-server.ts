@@ -1,8 +1,8 @@
 import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { AwsClient } from 'aws4fetch';
-import { freePort, Program, scratchFolder } from '../../../src/sandbox/processes.ts';
-import { condaEnvironment } from '../../../src/sandbox/tools.ts';
+import { freePort, Program, scratchFolder } from '../../../src/sandbox/servers/processes.ts';
+import { condaEnvironment } from '../../../src/sandbox/servers/tools.ts';
 
 const KEYS = { accessKeyID: 'operator', secretAccessKey: 'sandbox-secret' };
 

@@ -1,9 +1,9 @@
 // Holds a rotation at a chosen step, by having the guest refuse the operator's writes to marked objects.
 import { expect } from 'vitest';
 import { ANNOTATIONS, OPERATOR } from '../../../src/api/names.ts';
-import { admissionPolicy } from '../../../src/kube/admission.ts';
-import { pathOf } from '../../../src/kube/resources.ts';
-import { NodeClaims, NodeClasses } from '../../../src/sandbox/karpenter/api.ts';
+import { admissionPolicy } from '../../../src/kube/objects/admission.ts';
+import { pathOf } from '../../../src/kube/objects/resources.ts';
+import { NodeClaims, NodeClasses } from '../../../src/sandbox/stand-ins/karpenter/api.ts';
 import { eventually } from './guest.ts';
 
 const BRAKE = 'example.com/brake';

@@ -3,10 +3,10 @@ import { expect, vi } from 'vitest';
 import * as z from 'zod';
 import { Autoprovisioners } from '../../../src/api/autoprovisioner.ts';
 import { ANNOTATIONS } from '../../../src/api/names.ts';
-import { Cache } from '../../../src/kube/cache.ts';
-import { findCondition, isTrue, WholeObject } from '../../../src/kube/objects.ts';
-import { manifest } from '../../../src/kube/resources.ts';
-import { pod, nodePool } from '../../../src/sandbox/demand.ts';
+import { findCondition, isTrue, WholeObject } from '../../../src/kube/objects/metadata.ts';
+import { manifest } from '../../../src/kube/objects/resources.ts';
+import { Cache } from '../../../src/kube/runtime/cache.ts';
+import { nodePool, pod } from '../../../src/sandbox/stand-ins/demand.ts';
 import {
   HASH,
   NodeClaims,
@@ -14,7 +14,7 @@ import {
   NodePools,
   POOL_LABEL,
   TYPE_LABEL,
-} from '../../../src/sandbox/karpenter/api.ts';
+} from '../../../src/sandbox/stand-ins/karpenter/api.ts';
 
 export const KARPENTER_USER = 'system:serviceaccount:kube-system:karpenter';
 

@@ -3,10 +3,10 @@ import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import fc from 'fast-check';
 import { beforeAll, describe, expect, test } from 'vitest';
-import { hasCode } from '../../../src/kube/errors.ts';
-import { packagePath } from '../../../src/kube/package-files.ts';
-import { pathOf, resourceOf } from '../../../src/kube/resources.ts';
-import { parseManifests } from '../../../src/sandbox/cluster.ts';
+import { hasCode } from '../../../src/kube/client/errors.ts';
+import { pathOf, resourceOf } from '../../../src/kube/objects/resources.ts';
+import { parseManifests } from '../../../src/sandbox/servers/cluster.ts';
+import { packagePath } from '../../../src/util/package-files.ts';
 import { useCluster } from '../../support/cluster.ts';
 import type { Kind } from './crd-cases.ts';
 

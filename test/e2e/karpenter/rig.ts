@@ -1,9 +1,9 @@
 import { afterAll, afterEach, beforeAll, describe, expect } from 'vitest';
 import { Autoprovisioners } from '../../../src/api/autoprovisioner.ts';
-import { ConfigMaps, manifest, resource } from '../../../src/kube/resources.ts';
-import { OPERATOR_ACCOUNT } from '../../../src/sandbox/operator.ts';
+import { ConfigMaps, manifest, resource } from '../../../src/kube/objects/resources.ts';
 import { RealKarpenter } from '../../../src/sandbox/real/karpenter.ts';
 import { ROLE_ARN_TEMPLATE, Sandbox } from '../../../src/sandbox/sandbox.ts';
+import { OPERATOR_ACCOUNT } from '../../../src/sandbox/servers/operator.ts';
 import { eventually, Guest } from './guest.ts';
 import { upstreamCrds } from './upstream.ts';
 

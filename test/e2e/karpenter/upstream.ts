@@ -1,6 +1,6 @@
 import { readdirSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { parseManifests } from '../../../src/sandbox/cluster.ts';
+import { parseManifests } from '../../../src/sandbox/servers/cluster.ts';
 
 /** Upstream's own CRDs for the pinned Karpenter. */
 export function upstreamCrds() {

@@ -1,8 +1,8 @@
 import { mkdir, rm } from 'node:fs/promises';
 import { join } from 'node:path';
-import { packagePath } from '../../../src/kube/package-files.ts';
-import { run, scratchFolder } from '../../../src/sandbox/processes.ts';
-import { cacheFolder, installOnce } from '../../../src/sandbox/tools.ts';
+import { run, scratchFolder } from '../../../src/sandbox/servers/processes.ts';
+import { cacheFolder, installOnce } from '../../../src/sandbox/servers/tools.ts';
+import { packagePath } from '../../../src/util/package-files.ts';
 
 /** Version 0.1.0. */
 const RELEASED_COMMIT = '111347e02fc8fd79db5697a74af11d09a374ceb6';

@@ -1,7 +1,7 @@
 // Reads what the operator has stored. The names are spelt out, so that renaming one in src/ fails the test.
 import * as z from 'zod';
-import type { KubeClient } from '../../../src/kube/client.ts';
-import { resource, type Resource } from '../../../src/kube/resources.ts';
+import type { KubeClient } from '../../../src/kube/client/client.ts';
+import { resource, type Resource } from '../../../src/kube/objects/resources.ts';
 
 const PREFIX = 'autoprovision.dev/';
 /** A digest of a manifest, which a new version may write differently. */

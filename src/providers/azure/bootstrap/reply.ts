@@ -3,7 +3,7 @@ import * as z from 'zod';
 import { UserDataError } from '../../../bootstrap/errors.ts';
 import { register } from '../../../bootstrap/kubeadm.ts';
 import type { UserData } from '../../../contracts/userdata.ts';
-import { base64 } from '../../../kube/objects.ts';
+import { base64 } from '../../../util/schemas.ts';
 import { checkSupported } from './honour.ts';
 import { registrationOf } from './kubelet.ts';
 import { linuxAdditions } from './linux.ts';

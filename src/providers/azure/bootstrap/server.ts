@@ -1,9 +1,9 @@
 // Each request carries a live ARM token. Of its headers only the content type is read, and its path is never repeated.
 import { createServer, type IncomingMessage, type Server, type ServerResponse } from 'node:http';
 import { UserDataError } from '../../../bootstrap/errors.ts';
-import { log } from '../../../kube/log.ts';
-import { describeIssues } from '../../../kube/objects.ts';
-import { oneLine } from '../../../kube/text.ts';
+import { log } from '../../../util/log.ts';
+import { describeIssues } from '../../../util/schemas.ts';
+import { oneLine } from '../../../util/text.ts';
 import { nullAsAbsent, ProvisionValues, Refusal, type ProvisionProfile } from './profile.ts';
 import { reply } from './reply.ts';
 import { Source } from './source.ts';

@@ -2,8 +2,8 @@
 import { readFileSync } from 'node:fs';
 import * as z from 'zod';
 import { readUserData } from '../../../bootstrap/userdata.ts';
-import { jsonText } from '../../../kube/objects.ts';
-import { timestamp } from '../../../kube/text.ts';
+import { jsonText } from '../../../util/schemas.ts';
+import { timestamp } from '../../../util/text.ts';
 import { Refusal } from './profile.ts';
 import { KubernetesVersion, type JoinData } from './reply.ts';
 

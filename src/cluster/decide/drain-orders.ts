@@ -1,0 +1,64 @@
+// Tells an order to drain from a "false" or a "Drain" that an accident has uncovered. Pure.
+import type { Phase } from '../../api/autoprovisioner.ts';
+import type { ClusterRecord } from '../../api/record.ts';
+import type { HostedCluster } from '../../contracts/cluster.ts';
+import type { Resolution } from '../../gates/resolve.ts';
+import { digest } from '../../util/digest.ts';
+
+export type GateRecord = Pick<ClusterRecord, 'gate' | 'labels' | 'overruled' | 'overruledDrains'>;
+
+/**
+ * The gate's part of the record. A source is no order if a stronger one was overruling it, or if it came
+ * to apply through a change of labels. It is forgiven once it stops saying so: to say it again is an order.
+ */
+export function gateRecord(
+  { record: stored, labels }: Pick<HostedCluster, 'record' | 'labels'>,
+  resolution: Resolution,
+  previous: Phase | undefined,
+): GateRecord {
+  const { gate, answers, drainSources, settings, invalid } = resolution;
+  const current = { gate, labels: digest(labels, 8) };
+  if (stored && invalid)
+    return {
+      gate,
+      labels: stored.labels,
+      overruled: stored.overruled,
+      overruledDrains: stored.overruledDrains,
+    };
+
+  const wasRelabelled =
+    stored?.labels !== undefined && stored.labels !== current.labels && previous !== 'Draining';
+  const cameByLabel = (source: string): boolean => wasRelabelled && source.startsWith('policy/');
+  const wasDeciding = (source: string): boolean =>
+    stored?.gate.enabled === false && stored.gate.source === source;
+  const sayingFalse = answers
+    .filter(({ source, enabled }) => enabled === false && source !== 'default')
+    .map(({ source }) => source);
+  return {
+    ...current,
+    overruled: sayingFalse.filter(
+      (source) =>
+        gate.enabled || stored?.overruled.includes(source) || (cameByLabel(source) && !wasDeciding(source)),
+    ),
+    overruledDrains: drainSources.filter(
+      (source) =>
+        settings.whenDisabled === 'Retain' ||
+        (!gate.enabled && (stored?.overruledDrains?.includes(source) || cameByLabel(source))),
+    ),
+  };
+}
+
+/** For a record that was lost. The sources may be as old as a restored backup, so none of them is an order. */
+export function recoveredGateRecord({ labels }: HostedCluster, resolution: Resolution): GateRecord {
+  const overruling = { ...resolution, gate: { ...resolution.gate, enabled: true } };
+  return { ...gateRecord({ labels, record: undefined }, overruling, undefined), gate: resolution.gate };
+}
+
+/** The source whose "false" or "Drain" wins only by accident, if there is one. */
+export function uncoveredSource(
+  { gate, overruled, overruledDrains = [] }: GateRecord,
+  { origins }: Resolution,
+): string | undefined {
+  if (overruled.includes(gate.source)) return gate.source;
+  return overruledDrains.find((source) => source === origins.whenDisabled);
+}

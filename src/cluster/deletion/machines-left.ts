@@ -1,0 +1,32 @@
+import type { Claim } from '../../contracts/claim.ts';
+import type { Notice } from '../../kube/runtime/events.ts';
+import { oneLine, someOf } from '../../util/text.ts';
+import type { Backup, Backups } from '../runtime/backups.ts';
+
+/** More would not fit into an Event. */
+const MOST_NAMED = 150;
+/** The cluster's infraID finds the rest. This keeps the backup far below the size that a Secret may have. */
+const MOST_STORED = 5000;
+
+export const DID_NOT_END = 'they were asked to end, and have not';
+
+/** The machines that claims name, for when the cloud cannot be asked. A guest wrote these, so they are cut short. */
+export function claimedMachines(claims: Claim[]): string[] {
+  return claims.flatMap(({ providerID }) =>
+    providerID ? oneLine(providerID.split('/').at(-1) ?? '', 80) : [],
+  );
+}
+
+/** Names machines that we cannot end: in an Event, and in the cluster's backup, which raises an alert. */
+export async function reportMachinesLeft(
+  backup: Backup,
+  { machines, cause }: NonNullable<Backup['left']>,
+  backups: Backups,
+  notify: (notice: Notice) => Promise<void>,
+): Promise<void> {
+  const which = someOf(machines, MOST_NAMED) || 'none is known by name';
+  // The cause comes first, since an Event's message is cut at its end.
+  const message = `Machines of infraID ${backup.record.infraID ?? ''} may be left, since ${cause}. They are: ${which}`;
+  await notify({ type: 'Warning', reason: 'MachinesLeft', message });
+  await backups.store({ ...backup, left: { cause, machines: machines.slice(0, MOST_STORED) } });
+}

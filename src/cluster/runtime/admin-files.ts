@@ -1,0 +1,78 @@
+import * as z from 'zod';
+import type { Settings } from '../../api/settings.ts';
+import { ConditionError, orConditionError } from '../../contracts/condition-error.ts';
+import type { Provider } from '../../contracts/provider.ts';
+import { builtInCrds, crdsFrom, type CrdSet } from '../../karpenter/crds.ts';
+import { FILES } from '../../karpenter/deployment.ts';
+import { checkKarpenterSettings } from '../../karpenter/settings.ts';
+import { Identity } from '../../kube/objects/metadata.ts';
+import type { Cache } from '../../kube/runtime/cache.ts';
+import { messageOf } from '../../util/errors.ts';
+import { StringMap } from '../../util/schemas.ts';
+import { providerNamed, PROVIDERS } from '../providers.ts';
+
+export const ConfigMapObject = z.object({ metadata: Identity, data: StringMap.default({}) });
+export type ConfigMapObject = z.infer<typeof ConfigMapObject>;
+
+/** It shares a Secret, which holds 1 MiB, with the tokens. */
+const MAX_BUNDLE_KIB = 768;
+
+/** What a policy's settings name in the operator's namespace. */
+export class AdminFiles {
+  readonly #configMaps: Cache<ConfigMapObject>;
+  readonly #namespace: string;
+
+  constructor(configMaps: Cache<ConfigMapObject>, namespace: string) {
+    this.#configMaps = configMaps;
+    this.#namespace = namespace;
+  }
+
+  crds(provider: Provider, { karpenter }: Settings): CrdSet {
+    const name = karpenter?.crdsFrom;
+    if (name === undefined) return builtInCrds(provider.crds);
+    const data = this.#data('crdsFrom', name);
+    try {
+      return crdsFrom(provider.crds, data);
+    } catch (error) {
+      throw this.#invalid('crdsFrom', name, `cannot be used: ${messageOf(error)}`);
+    }
+  }
+
+  trustedCA({ karpenter }: Settings): string | undefined {
+    const name = karpenter?.trustedCA;
+    if (name === undefined) return undefined;
+    const bundle = this.#data('trustedCA', name)[FILES.trustedCA];
+    if (!bundle?.includes('-----BEGIN CERTIFICATE-----')) {
+      throw this.#invalid('trustedCA', name, `has no certificate under ${FILES.trustedCA}`);
+    }
+    if (Buffer.byteLength(bundle) > MAX_BUNDLE_KIB * 1024) {
+      throw this.#invalid('trustedCA', name, `has more than ${MAX_BUNDLE_KIB} KiB under ${FILES.trustedCA}`);
+    }
+    return bundle;
+  }
+
+  /** Throws for what makes a policy invalid and no schema can tell. */
+  check(settings: Settings): void {
+    const providers = settings.provider === undefined ? PROVIDERS : [providerNamed(settings.provider)];
+    checkKarpenterSettings(settings, providers);
+    this.trustedCA(settings);
+    if (settings.karpenter?.crdsFrom === undefined) return;
+    // Without a provider, they have to be the CRDs of one. A cluster of another gets a condition.
+    const sets = providers.map((provider) => orConditionError(() => this.crds(provider, settings)));
+    const [first] = sets;
+    if (first instanceof ConditionError && sets.every((set) => set instanceof ConditionError)) throw first;
+  }
+
+  #data(field: string, name: string): Record<string, string> {
+    const configMap = this.#configMaps.get({ namespace: this.#namespace, name });
+    if (!configMap) throw this.#invalid(field, name, 'does not exist');
+    return configMap.data;
+  }
+
+  #invalid(field: string, name: string, cause: string): ConditionError {
+    return new ConditionError(
+      'InvalidConfigMap',
+      `karpenter.${field}: ConfigMap ${this.#namespace}/${name} ${cause}`,
+    );
+  }
+}

@@ -1,0 +1,116 @@
+// Turns a pass's findings into status. Pure.
+import type { Autoprovisioner, AutoprovisionerStatus, OperatorAnswers } from '../../api/autoprovisioner.ts';
+import { toConditions, type Finding } from '../../api/condition.ts';
+import { ADVISORIES, STEPS, TENANTS_TO_FIX, type ConditionType } from '../../api/reasons.ts';
+import type { ClusterRecord } from '../../api/record.ts';
+import type { Resolution } from '../../gates/resolve.ts';
+import { findCondition } from '../../kube/objects/metadata.ts';
+import type { Decision } from '../decide/phase.ts';
+import { stalledTokenExpiry } from '../decide/token-supply.ts';
+import type { Outcome, Report } from './report.ts';
+
+export interface StatusInput {
+  provisioner: Autoprovisioner;
+  decision: Decision;
+  report: Report;
+  resolution: Resolution;
+  operatorAnswers: OperatorAnswers;
+  record: ClusterRecord | undefined;
+}
+
+const WAITING = { status: 'Unknown', reason: 'Waiting', message: 'not checked' } as const;
+
+export function buildStatus(input: StatusInput): AutoprovisionerStatus {
+  const { provisioner, decision, report, resolution, record } = input;
+  const { status: previous, metadata } = provisioner;
+  const outcomes = new Map(report.outcomes).set('GateEnabled', gateOutcome(resolution));
+  const ready = readyOutcome(decision, outcomes);
+
+  const findings = [toFinding('Ready', ready)];
+  for (const type of [...STEPS, ...ADVISORIES]) {
+    const outcome = outcomes.get(type);
+    const isAwaited = decision.action === 'run' && STEPS.some((step) => step === type);
+    if (outcome) findings.push(toFinding(type, outcome));
+    else if (isAwaited) findings.push({ type, ...WAITING });
+  }
+
+  // What could not be measured in this pass has not become zero.
+  const { nodes, nodeClaims, vCPUs, nodeVersion, tokenExpiresAt } = { ...previous, ...report.figures };
+  return {
+    observedGeneration: metadata.generation,
+    phase: ready.ok ? 'Active' : decision.phase,
+    gate: resolution.gate,
+    operatorAnswers: input.operatorAnswers,
+    ...(record && { nodes, nodeClaims, vCPUs, nodeVersion, tokenExpiresAt }),
+    stalledTokenExpiresAt: record && stalledTokenExpiry(report.tokenSupply, previous),
+    karpenterVersion: record?.karpenter && versionOfImage(record.karpenter.image),
+    conditions: toConditions(findings, previous?.conditions, metadata.generation),
+  };
+}
+
+/** The status as it is, but not Ready. */
+export function notReadyStatus(
+  { metadata, status }: Autoprovisioner,
+  outcome: Omit<Outcome, 'ok'>,
+): AutoprovisionerStatus {
+  const conditions = status?.conditions ?? [];
+  const ready = toConditions(
+    [toFinding('Ready', { ok: false, ...outcome })],
+    conditions,
+    metadata.generation,
+  );
+  return {
+    ...status,
+    phase: status?.phase ?? 'Pending',
+    observedGeneration: metadata.generation,
+    conditions: [...ready, ...conditions.filter(({ type }) => type !== 'Ready')],
+  };
+}
+
+/** What a tenant may see: no message that could name something on the management cluster. */
+export function guestStatus({
+  phase,
+  conditions = [],
+  nodeVersion,
+  tokenExpiresAt,
+}: AutoprovisionerStatus): Record<string, string> {
+  const classes = findCondition(conditions, 'NodeClassesReady');
+  const isTenantsToFix = TENANTS_TO_FIX.includes(classes?.reason ?? '');
+  return {
+    phase: phase ?? '',
+    ready: findCondition(conditions, 'Ready')?.status ?? 'Unknown',
+    conditions: conditions.map(({ type, status, reason }) => `${type}=${status} (${reason})\n`).join(''),
+    ...(nodeVersion && { nodeVersion }),
+    ...(tokenExpiresAt && { tokenExpiresAt }),
+    ...(isTenantsToFix && { message: classes?.message }),
+  };
+}
+
+function gateOutcome({ gate, invalid }: Resolution): Outcome {
+  if (invalid) {
+    const reason = invalid.source === 'override' ? 'InvalidOverride' : 'InvalidPolicy';
+    return { ok: false, reason, message: `${invalid.source} is invalid: ${invalid.message}` };
+  }
+  const message = `the Autoprovision gate is ${gate.enabled ? 'on' : 'off'}, by ${gate.source}`;
+  return { ok: gate.enabled, reason: gate.enabled ? 'AsExpected' : 'GateDisabled', message };
+}
+
+function readyOutcome({ because }: Decision, outcomes: Map<ConditionType, Outcome>): Outcome {
+  const gate = outcomes.get('GateEnabled');
+  if (because?.reason === 'GateDisabled' && gate?.ok === false) return outcomes.get('Ready') ?? gate;
+  if (because) return outcomes.get('Ready') ?? { ok: false, ...because };
+  const steps = STEPS.map((step) => outcomes.get(step));
+  const failure = outcomes.get('Ready') ?? steps.find((outcome) => outcome?.ok === false);
+  if (failure) return failure;
+  if (steps.includes(undefined)) return { ok: false, reason: 'Waiting', message: 'not every step has run' };
+  return { ok: true, reason: 'AsExpected', message: 'Karpenter runs, and new nodes can join' };
+}
+
+function toFinding(type: ConditionType, { ok, reason, message }: Outcome): Finding {
+  return { type, status: ok ? 'True' : 'False', reason, message };
+}
+
+function versionOfImage(image: string): string {
+  const [name = '', sha] = image.split('@');
+  return /:([^:/]+)$/.exec(name)?.[1] ?? sha?.slice(0, 19) ?? 'latest';
+}

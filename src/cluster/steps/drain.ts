@@ -1,0 +1,51 @@
+import pMap from 'p-map';
+import type { Claim } from '../../contracts/claim.ts';
+import { ConditionError } from '../../contracts/condition-error.ts';
+import { listClaims, NODE_POOL_LABEL, NodeClaims } from '../../karpenter/claims.ts';
+import { Nodes, Pods } from '../../kube/objects/resources.ts';
+import { confirmAction, type Pass } from '../context.ts';
+import { DrainedPod, OtherNode, takesAnyPod, whyNoRoom } from '../decide/drain-room.ts';
+import type { Guest } from '../runtime/guest.ts';
+import { deployKarpenter, upkeep } from './karpenter.ts';
+import { findObstacle } from './preflight.ts';
+
+/** Karpenter's own default disruption budget. */
+const BATCH_SHARE = 0.1;
+const CONCURRENT_LISTS = 8;
+
+/** Deletes claims a batch at a time. Karpenter, which can no longer launch, evicts their pods and ends the machines. */
+export async function drain(pass: Pass): Promise<void> {
+  const { guest, report } = pass;
+  const { cloud, version } = await upkeep(pass);
+  if (!guest || !version) return;
+  try {
+    const obstacle = await findObstacle(pass, cloud, 'removing');
+    if (obstacle) throw obstacle;
+    await deployKarpenter(pass, guest, version, cloud);
+    await deleteBatch(pass, guest);
+  } catch (error) {
+    report.fail('Ready', error);
+  }
+}
+
+async function deleteBatch(pass: Pass, guest: Guest): Promise<void> {
+  const claims = await listClaims(guest.client);
+  const remaining = claims.filter(({ deleting }) => !deleting).sort((a, b) => a.createdAt - b.createdAt);
+  const room = Math.ceil(claims.length * BATCH_SHARE) - (claims.length - remaining.length);
+  if (room <= 0 || remaining.length === 0) return;
+
+  const batch = remaining.slice(0, room);
+  const others = await guest.client.list(Nodes, OtherNode, { labelSelector: `!${NODE_POOL_LABEL}` });
+  const problem = whyNoRoom(others, others.some(takesAnyPod) ? [] : await podsOn(guest, batch));
+  if (problem) throw new ConditionError('NoOtherNode', problem, { retry: true });
+  await confirmAction(pass);
+  for (const { metadata } of batch) await guest.client.delete(NodeClaims, metadata);
+}
+
+async function podsOn({ client }: Guest, claims: Claim[]): Promise<DrainedPod[]> {
+  // A guest's admin can write anything into a claim, and other characters would break the selector.
+  const names = claims.map(({ nodeName = '' }) => nodeName).filter((name) => /^[-.a-z0-9]+$/.test(name));
+  const list = (name: string): Promise<DrainedPod[]> =>
+    client.list(Pods, DrainedPod, { fieldSelector: `spec.nodeName=${name}` });
+  return (await pMap(new Set(names), list, { concurrency: CONCURRENT_LISTS })).flat();
+}

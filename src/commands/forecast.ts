@@ -1,0 +1,138 @@
+// What the operator would do to one cluster if its sources changed. Pure.
+import type { AutoprovisionerStatus, GateValue, Phase } from '../api/autoprovisioner.ts';
+import type { Settings } from '../api/settings.ts';
+import { accountChangeRefusal } from '../cluster/decide/account-change.ts';
+import { decidePhase, type Decision, type HasClaims } from '../cluster/decide/phase.ts';
+import { proposedSettings, providerFor } from '../cluster/decide/settings.ts';
+import { providerNamed } from '../cluster/providers.ts';
+import type { HostedCluster } from '../contracts/cluster.ts';
+import { ConditionError, orConditionError } from '../contracts/condition-error.ts';
+import type { Resolution } from '../gates/resolve.ts';
+import { findCondition } from '../kube/objects/metadata.ts';
+import { kubeadmApi } from '../platforms/cluster-api/manifests.ts';
+import { sameJson } from '../util/json.ts';
+import { changedSettings, type SettingChange } from './settings.ts';
+
+export interface ForecastInput {
+  cluster: HostedCluster;
+  status: AutoprovisionerStatus;
+  before: Resolution;
+  after: Resolution;
+}
+
+export interface NodeEffect {
+  effect: 'drained' | 'replaced';
+  /** Nodes of a class that pins its own release stay. */
+  exceptPinned: boolean;
+}
+
+export interface Forecast {
+  cluster: string;
+  phase: { from: Phase; to: Phase };
+  gate: { from: GateValue; to: GateValue };
+  settings: SettingChange[];
+  nodes: NodeEffect | undefined;
+  notes: string[];
+}
+
+interface Outlook {
+  decision: Decision;
+  /** Those in force once the operator has acted. */
+  settings: Settings;
+  blocked: ConditionError | undefined;
+}
+
+/** Undefined if the change is nothing to this cluster. */
+export function forecast(input: ForecastInput): Forecast | undefined {
+  const { cluster, status, before, after } = input;
+  const now = outlook(input, before);
+  const then = outlook(input, after);
+  const settings = changedSettings(now.settings, then.settings, after.origins);
+  const isDeferred =
+    cluster.record !== undefined && then.decision.action !== 'run' && asksForMore(input, settings);
+  const isSameCourse =
+    sameJson(now.decision, then.decision) && now.blocked?.message === then.blocked?.message;
+  if (isSameCourse && sameJson(before.gate, after.gate) && settings.length === 0 && !isDeferred)
+    return undefined;
+
+  const from = status.phase ?? now.decision.phase;
+  const { because } = then.decision;
+  const notes = [
+    because && `${because.reason}: ${because.message}`,
+    then.blocked && `${then.blocked.reason}: ${then.blocked.message}`,
+    after.invalid &&
+      `${after.invalid.source} is invalid, so the last settings stay: ${after.invalid.message}`,
+    isDeferred && 'Other changed settings wait until the cluster runs again.',
+    cluster.record &&
+      settings.some(({ setting }) => setting === 'aws.instanceProfile') &&
+      'aws.instanceProfile only fills node classes that have none, and replaces no node.',
+  ];
+  return {
+    cluster: cluster.key,
+    phase: { from, to: isSameCourse ? from : settledPhase(then) },
+    gate: { from: before.gate, to: after.gate },
+    settings,
+    nodes: hasClaims(input) === 'no' ? undefined : nodeEffect(input, now, then),
+    notes: notes.filter((note) => typeof note === 'string'),
+  };
+}
+
+function outlook(input: ForecastInput, resolution: Resolution): Outlook {
+  const { cluster, status } = input;
+  // The cluster carries its stored record, whose `overruled` list decides whether an old "false" drains.
+  const decision = decidePhase({ cluster, resolution, claims: hasClaims(input), previous: status.phase });
+  if (decision.action === 'none') return { decision, settings: {}, blocked: undefined };
+  const proposed = orConditionError(() => adoptedSettings(input, resolution));
+  const blocked = proposed instanceof ConditionError ? proposed : undefined;
+  const settings = proposed instanceof ConditionError ? cluster.record?.settings : proposed;
+  // This one is read from the sources, whatever the record holds.
+  const { whenDisabled } = resolution.settings;
+  return { decision, blocked, settings: settings ? { ...settings, whenDisabled } : {} };
+}
+
+function adoptedSettings(input: ForecastInput, resolution: Resolution): Settings | ConditionError {
+  const { cluster } = input;
+  const provider = providerFor(cluster, resolution);
+  const proposed = proposedSettings(cluster, resolution, provider);
+  if (proposed instanceof ConditionError || !cluster.record) return proposed;
+  return accountChangeRefusal(provider, cluster.record, proposed, hasClaims(input)) ?? proposed;
+}
+
+function hasClaims({ cluster, status }: ForecastInput): HasClaims {
+  if (!cluster.record) return 'no';
+  const isUnreachable = findCondition(status.conditions ?? [], 'GuestReady')?.reason === 'GuestUnreachable';
+  if (isUnreachable || status.nodeClaims === undefined) return 'unknown';
+  return status.nodeClaims > 0 ? 'yes' : 'no';
+}
+
+/** Whether the sources change a setting that does not take effect. */
+function asksForMore({ before, after }: ForecastInput, effective: SettingChange[]): boolean {
+  const asked = changedSettings(before.settings, after.settings, after.origins);
+  return asked.some(({ setting }) => !effective.some((change) => change.setting === setting));
+}
+
+function settledPhase({ decision, blocked }: Outlook): Phase {
+  return decision.action === 'run' && !blocked ? 'Active' : decision.phase;
+}
+
+function nodeEffect({ cluster, status }: ForecastInput, now: Outlook, then: Outlook): NodeEffect | undefined {
+  if (then.decision.action === 'drain' && now.decision.action !== 'drain') {
+    return { effect: 'drained', exceptPinned: false };
+  }
+  if (then.decision.action !== 'run') return undefined;
+  if (cluster.platform === 'cluster-api') {
+    // Only userdata that node classes hold is part of drift.
+    if (cluster.record && !providerNamed(cluster.record.provider).delivery) return undefined;
+    const node = ({ settings }: Outlook): unknown => [
+      settings.clusterAPI?.template,
+      settings.aws?.imageIDs,
+      kubeadmApi(settings.clusterAPI?.version ?? status.nodeVersion ?? ''),
+    ];
+    return sameJson(node(now), node(then)) ? undefined : { effect: 'replaced', exceptPinned: false };
+  }
+  const from = now.settings.nodes ?? {};
+  const to = then.settings.nodes ?? {};
+  if (!sameJson(from.config ?? [], to.config ?? [])) return { effect: 'replaced', exceptPinned: false };
+  const keepsRelease = from.release === to.release || (to.release ?? cluster.version) === status.nodeVersion;
+  return keepsRelease ? undefined : { effect: 'replaced', exceptPinned: true };
+}

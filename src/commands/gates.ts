@@ -1,0 +1,53 @@
+import type { GateValue } from '../api/autoprovisioner.ts';
+import { AUTOPROVISION, type Gate, type Registry } from '../gates/registry.ts';
+import type { Session } from './session.ts';
+import { listSettings, type SettingValue } from './settings.ts';
+
+export interface KnownGates {
+  gates: (Gate & { onIn: string[] })[];
+}
+
+export interface GateExplanation extends GateValue {
+  cluster: string;
+  gate: string;
+  /** Weakest first. `enabled` is null for no opinion. */
+  answers: { source: string; enabled: boolean | null; won: boolean }[];
+  settings: SettingValue[];
+  notes: string[];
+}
+
+export const NO_OPERATOR_ANSWERS = 'its feature set, flag and Unleash are taken to have no opinion';
+
+export function knownGates(registry: Registry): KnownGates {
+  return {
+    gates: registry.gates.map((gate) => ({
+      ...gate,
+      onIn: registry.featureSetNames.filter((set) => registry.featureSet(set)[gate.name] ?? gate.default),
+    })),
+  };
+}
+
+export function explainGate(session: Session, key: string): GateExplanation {
+  const { gate, answers, settings, origins, suspendedBy, invalid } = session.resolve(session.cluster(key));
+  const operator = session.operatorAnswers(key);
+  const notes = [
+    !operator && `No operator has reported on this cluster: ${NO_OPERATOR_ANSWERS}.`,
+    operator?.unleash === 'silent' &&
+      'Unleash has not answered. Where no policy or override decides, the gate keeps its last value.',
+    invalid &&
+      `${invalid.source} is invalid, so the gate and settings keep their last values: ${invalid.message}`,
+    suspendedBy && `Suspended by ${suspendedBy}: Karpenter is stopped whatever the gate says.`,
+  ];
+  return {
+    cluster: key,
+    gate: AUTOPROVISION,
+    ...gate,
+    answers: answers.map(({ source, enabled }) => ({
+      source,
+      enabled: enabled ?? null,
+      won: source === gate.source,
+    })),
+    settings: listSettings(settings, origins),
+    notes: notes.filter((note) => typeof note === 'string'),
+  };
+}

@@ -1,0 +1,160 @@
+// How far each machine has got with joining, from what its guest shows.
+import * as z from 'zod';
+import { OPERATOR } from '../api/names.ts';
+import { approvalMessage, CLIENT_SIGNER, Csr, isPendingKubeletCsr, SERVING_SIGNER } from '../approval/csr.ts';
+import { checkShape } from '../approval/shape.ts';
+import type { Claim } from '../contracts/claim.ts';
+import type { Bootstrapper } from '../contracts/platform.ts';
+import { ClaimObject, NodeClaims } from '../karpenter/claims.ts';
+import type { KubeClient } from '../kube/client/client.ts';
+import { ignoring } from '../kube/client/errors.ts';
+import { Conditions, findCondition } from '../kube/objects/metadata.ts';
+import { Csrs, Events } from '../kube/objects/resources.ts';
+import { MultiMap } from '../util/multimap.ts';
+import { listReadable } from './list-readable.ts';
+
+/** `none`: not asked for yet, or cleaned up, as Kubernetes does an hour after approval. */
+export type RequestState = 'none' | 'pending' | 'refused' | 'denied' | 'approved';
+
+export interface JoinRequest {
+  name: string;
+  kind: 'client' | 'serving';
+  state: RequestState;
+  node: string | undefined;
+  claim: string | undefined;
+  reason: string | undefined;
+  message: string | undefined;
+}
+
+export interface MachineProgress {
+  claim: string;
+  providerID: string | undefined;
+  node: string | undefined;
+  deleting: boolean;
+  launched: boolean;
+  clientCSR: RequestState;
+  registered: boolean;
+  servingCSR: RequestState;
+  /** Why it gets no further: the reason for which its request is refused, or why its launch failed. */
+  problem: string | undefined;
+}
+
+export interface Joins {
+  machines: MachineProgress[];
+  /** Kubelet requests that are not approved, with or without a claim. */
+  requests: JoinRequest[];
+}
+
+export interface GuestRecords {
+  claims: (Claim & { launchProblem?: string | undefined })[];
+  csrs: Csr[];
+  refusals: RefusalEvent[];
+}
+
+const RefusalEvent = z.object({
+  involvedObject: z.object({ uid: z.string() }),
+  related: z.object({ name: z.string() }).optional(),
+  reason: z.string(),
+  message: z.string(),
+  lastTimestamp: z.string(),
+});
+type RefusalEvent = z.infer<typeof RefusalEvent>;
+
+const LaunchProblem = z
+  .object({ status: z.object({ conditions: Conditions }).prefault({}) })
+  .transform(({ status }) => {
+    const launched = findCondition(status.conditions, 'Launched');
+    return { launchProblem: launched?.status === 'True' ? undefined : launched?.message };
+  });
+
+export async function readJoins(guest: KubeClient, bootstrapper: Bootstrapper): Promise<Joins> {
+  const fieldSelector = `involvedObject.kind=${Csrs.kind},source=${OPERATOR}`;
+  const [claims = [], csrs, refusals] = await Promise.all([
+    ignoring([404], listReadable(guest, NodeClaims, z.intersection(ClaimObject, LaunchProblem))),
+    listReadable(guest, Csrs, Csr),
+    listReadable(guest, Events, RefusalEvent, { namespace: 'default', fieldSelector }),
+  ]);
+  return traceJoins({ claims, csrs, refusals }, bootstrapper);
+}
+
+export function traceJoins(records: GuestRecords, bootstrapper: Bootstrapper): Joins {
+  const requests = describeRequests(records, bootstrapper);
+  const byName = new Map(requests.map((request) => [request.name, request]));
+  const namesByClaim = new MultiMap();
+  for (const { claim, name } of requests) {
+    if (claim) namesByClaim.add(claim, name);
+  }
+  const requestsOf = ({ metadata }: Claim): JoinRequest[] =>
+    namesByClaim.get(metadata.name).flatMap((name) => byName.get(name) ?? []);
+  return {
+    machines: records.claims.map((claim) => progressOf(claim, requestsOf(claim))),
+    requests: requests.filter(({ state }) => state !== 'approved'),
+  };
+}
+
+/** Oldest first. */
+function describeRequests(
+  { claims, csrs, refusals }: GuestRecords,
+  bootstrapper: Bootstrapper,
+): JoinRequest[] {
+  const names = claims.map(({ metadata }) => metadata.name);
+  const claimByApproval = new Map<unknown, string>(names.map((name) => [approvalMessage(name), name]));
+  const claimByNode = new Map(claims.map(({ nodeName, metadata }) => [nodeName, metadata.name]));
+  const latestRefusals = new Map(
+    refusals
+      .toSorted((a, b) => a.lastTimestamp.localeCompare(b.lastTimestamp))
+      .map((event) => [event.involvedObject.uid, event]),
+  );
+
+  const describe = (csr: Csr): JoinRequest => {
+    const { metadata, spec, status } = csr;
+    const shape = checkShape(csr, bootstrapper);
+    const node = 'nodeName' in shape ? shape.nodeName : undefined;
+    const denial = status.conditions.find(({ type }) => type === 'Denied' || type === 'Failed');
+    const approval = findCondition(status.conditions, 'Approved');
+    const refusal = isPendingKubeletCsr(csr) ? latestRefusals.get(metadata.uid) : undefined;
+    const claimOfNode = node && claimByNode.get(node);
+    return {
+      name: metadata.name,
+      kind: spec.signerName === CLIENT_SIGNER ? 'client' : 'serving',
+      state: stateOf({ denial, approval, refusal }),
+      node,
+      claim: claimByApproval.get(approval?.message) ?? refusal?.related?.name ?? claimOfNode,
+      reason: denial?.type ?? refusal?.reason,
+      message: denial?.message ?? refusal?.message,
+    };
+  };
+  return csrs
+    .filter(({ spec }) => [CLIENT_SIGNER, SERVING_SIGNER].includes(spec.signerName))
+    .sort((a, b) => a.metadata.creationTimestamp.localeCompare(b.metadata.creationTimestamp))
+    .map(describe);
+}
+
+function stateOf(found: Record<'denial' | 'approval' | 'refusal', object | undefined>): RequestState {
+  if (found.denial) return 'denied';
+  if (found.approval) return 'approved';
+  return found.refusal ? 'refused' : 'pending';
+}
+
+function progressOf(claim: GuestRecords['claims'][number], requests: JoinRequest[]): MachineProgress {
+  // Anyone may send a further request in a machine's name; that does not undo a step.
+  const decisive = (kind: JoinRequest['kind']): JoinRequest | undefined => {
+    const ofKind = requests.filter((request) => request.kind === kind);
+    return ofKind.find(({ state }) => state === 'approved') ?? ofKind.at(-1);
+  };
+  const client = decisive('client');
+  const serving = decisive('serving');
+  const registered = claim.nodeName !== undefined;
+  const stuckOn = [registered ? undefined : client, serving].find((request) => request?.reason);
+  return {
+    claim: claim.metadata.name,
+    providerID: claim.providerID,
+    node: claim.nodeName ?? client?.node,
+    deleting: claim.deleting,
+    launched: claim.providerID !== undefined,
+    clientCSR: registered ? 'approved' : (client?.state ?? 'none'),
+    registered,
+    servingCSR: serving?.state ?? 'none',
+    problem: stuckOn?.reason ?? claim.launchProblem,
+  };
+}

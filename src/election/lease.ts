@@ -1,0 +1,288 @@
+import { randomBytes, randomUUID } from 'node:crypto';
+import * as z from 'zod';
+import type { KubeClient } from '../kube/client/client.ts';
+import { ignoring } from '../kube/client/errors.ts';
+import { Metadata } from '../kube/objects/metadata.ts';
+import { Leases, manifest } from '../kube/objects/resources.ts';
+import { LeaseLedger } from './lease-ledger.ts';
+
+export const Lease = z.object({
+  metadata: Metadata,
+  spec: z
+    .object({
+      holderIdentity: z.string().default(''),
+      leaseDurationSeconds: z.number().default(0),
+      leaseTransitions: z.number().default(0),
+    })
+    .prefault({}),
+});
+export type Lease = z.infer<typeof Lease>;
+
+/** A Lease as of the last `refresh`. */
+export interface LeaseState {
+  name: string;
+  holder: string;
+  annotations: Record<string, string>;
+  /** Someone may still be acting on it, even if it has been deleted. */
+  live: boolean;
+  deleted: boolean;
+}
+
+export interface LeaseTableOptions {
+  client: KubeClient;
+  namespace: string;
+  identity: string;
+  /** How long a Lease must stand still before another process may take it. At least 2. */
+  durationSeconds: number;
+  labels?: Record<string, string>;
+  /** The name of the ConfigMap that lists the Leases taken with `acquire`. */
+  ledger: string;
+  /** Called at once when `holds` turns false, and before a Lease is given up. */
+  onLoss: () => void;
+}
+
+interface Sighting {
+  /** Undefined for a deleted Lease that only the ledger tells of. */
+  lease: Lease | undefined;
+  deleted: boolean;
+  /** What the ledger said of it then. */
+  entry: string | undefined;
+  /** When, by our clock, the Lease will have stood still for its duration. */
+  expiresAt: number;
+}
+
+/** One unbroken spell of holding a Lease. Once over, it never resumes. */
+interface Term {
+  renewAt: number;
+  endsAt: number;
+  timer: NodeJS.Timeout;
+}
+
+// Shares of the duration. What is left after HOLD lets the holder's last requests land before anyone takes over.
+const RENEW_AFTER = 1 / 3;
+const HOLD = 4 / 5;
+// Earlier versions keep no ledger, so an absent Lease may still be theirs. This is their time to hear of it.
+const ABSENT_GRACE_MS = 500;
+// How client-go marks a Lease that its holder gave up. An empty holder alone may be someone else's edit.
+const RELEASED = { holderIdentity: '', leaseDurationSeconds: 1 };
+
+/**
+ * The Leases of one namespace, and those among them that this process holds.
+ *
+ * Only the local monotonic clock counts. A holder counts from before it sent its last write, and everyone else
+ * from after they first saw that write, so the holder always stops first. Call one step at a time.
+ */
+export class LeaseTable {
+  /** Unique to this process: a restarted one must not mistake its predecessor's Leases for its own. */
+  readonly holder: string;
+  readonly #options: LeaseTableOptions;
+  readonly #durationMs: number;
+  readonly #ledger: LeaseLedger;
+  readonly #sightings = new Map<string, Sighting>();
+  readonly #terms = new Map<string, Term>();
+  #listedAt = 0;
+  #absentFreeAt = Infinity;
+
+  constructor(options: LeaseTableOptions) {
+    this.#options = options;
+    this.#durationMs = options.durationSeconds * 1000;
+    this.#ledger = new LeaseLedger(
+      { namespace: options.namespace, name: options.ledger },
+      options.labels ?? {},
+    );
+    this.holder = `${options.identity}_${randomBytes(4).toString('hex')}`;
+  }
+
+  /** Reads the clock itself, since a process that was frozen runs on before its timers fire. */
+  holds(name: string): boolean {
+    return performance.now() < (this.#terms.get(name)?.endsAt ?? 0);
+  }
+
+  /** Whether, as of the last `refresh`, nobody can be acting on this Lease. */
+  isFree(name: string): boolean {
+    return this.#listedAt >= (this.#sightings.get(name)?.expiresAt ?? this.#absentFreeAt);
+  }
+
+  states(): LeaseState[] {
+    return [...this.#sightings].map(([name, { lease, deleted }]) => ({
+      name,
+      holder: lease?.spec.holderIdentity ?? '',
+      annotations: lease?.metadata.annotations ?? {},
+      live: !this.isFree(name),
+      deleted,
+    }));
+  }
+
+  /** The time until a Lease expires or wants renewing, and at most half the time between renewals. */
+  nextRefreshInMs(): number {
+    const now = performance.now();
+    const renewals = [...this.#terms.values()].map((term) => term.renewAt);
+    const expiries = [...this.#sightings.values()].map((sighting) => sighting.expiresAt);
+    const waits = [...renewals, ...expiries, this.#absentFreeAt]
+      .filter((at) => at > this.#listedAt)
+      .map((at) => at - now);
+    return Math.ceil(Math.max(0, Math.min((this.#durationMs * RENEW_AFTER) / 2, ...waits)));
+  }
+
+  /** A consistent read, never a cache: it shows every write that was answered before it began. */
+  async refresh(): Promise<void> {
+    const startedAt = performance.now();
+    const leases = await this.#client().list(Leases, Lease, { namespace: this.#options.namespace });
+    // After the list, so that it names every Lease that was deleted before.
+    await this.#ledger.read(this.#client());
+    this.#listedAt = startedAt;
+    this.#absentFreeAt = Math.min(this.#absentFreeAt, performance.now() + ABSENT_GRACE_MS);
+    const listed = new Map(leases.map((lease) => [lease.metadata.name, lease]));
+
+    for (const name of new Set([...this.#sightings.keys(), ...Object.keys(this.#ledger.entries)])) {
+      if (!listed.has(name)) this.#noteAbsence(name);
+    }
+    for (const [name, lease] of listed) {
+      const known = this.#existing(name)?.metadata.resourceVersion;
+      if (known !== lease.metadata.resourceVersion) this.#note(name, lease);
+    }
+    const isOurs = (name: string): boolean => listed.get(name)?.spec.holderIdentity === this.holder;
+    this.#end([...this.#terms.keys()].filter((name) => !isOurs(name) || !this.holds(name)));
+  }
+
+  /** Takes Leases that the caller found free, unless someone has written them since. */
+  async acquire(names: string[], annotations: Record<string, string>): Promise<void> {
+    // The terms count from before the ledger is written, since others count from when they see that.
+    const sentAt = performance.now();
+    const entries = names.map((name) => [name, this.#existing(name)?.metadata.uid ?? randomUUID()] as const);
+    if (
+      !(await this.#ledger.write(this.#client(), { ...this.#ledger.entries, ...Object.fromEntries(entries) }))
+    )
+      return;
+    await allDone(names.map((name) => this.#take(name, sentAt, annotations)));
+  }
+
+  /** Takes a Lease that only shows that this process is alive. It guards nothing, so the ledger leaves it out. */
+  attend(name: string): Promise<void> {
+    return this.#take(name, performance.now(), {});
+  }
+
+  /** Lists the acquired Leases that we hold by their uid, and drops the deleted ones that have been waited out. */
+  async tidyLedger(acquired: string[]): Promise<void> {
+    const kept = Object.entries(this.#ledger.entries).filter(
+      ([name]) => this.#existing(name) ?? !this.isFree(name),
+    );
+    const entries = Object.fromEntries(kept);
+    for (const name of acquired) {
+      const uid = this.#existing(name)?.metadata.uid;
+      if (uid) entries[name] = uid;
+    }
+    await this.#ledger.write(this.#client(), entries);
+  }
+
+  async #take(name: string, sentAt: number, annotations: Record<string, string>): Promise<void> {
+    const { namespace, labels = {}, durationSeconds } = this.#options;
+    const existing = this.#existing(name);
+    const now = microTime();
+    const spec = {
+      holderIdentity: this.holder,
+      leaseDurationSeconds: durationSeconds,
+      acquireTime: now,
+      renewTime: now,
+      leaseTransitions: existing ? existing.spec.leaseTransitions + 1 : 0,
+    };
+    const fresh = manifest(Leases, { name, namespace, labels, annotations }, { spec });
+    const written = existing
+      ? await this.#patch(existing, spec, annotations)
+      : await this.#settle(this.#client().create(fresh));
+    if (written) this.#holdFrom(name, sentAt);
+  }
+
+  /** Renews all when one is due, which keeps them in step and the refreshes few. */
+  async renew(): Promise<void> {
+    if (![...this.#terms.values()].some((term) => term.renewAt <= performance.now())) return;
+    const renewals = [...this.#terms.keys()].map(async (name) => {
+      const sentAt = performance.now();
+      const lease = this.#existing(name);
+      const written = lease && (await this.#patch(lease, { renewTime: microTime() }));
+      if (written && this.holds(name)) this.#holdFrom(name, sentAt);
+    });
+    await allDone(renewals);
+  }
+
+  /** Stops holding these Leases, and then lets others take them at once. */
+  async release(names: string[]): Promise<void> {
+    this.#end(names);
+    const leases = names.flatMap((name) => this.#existing(name) ?? []);
+    const ours = leases.filter((lease) => lease.spec.holderIdentity === this.holder);
+    await allDone(ours.map((lease) => this.#patch(lease, RELEASED)));
+  }
+
+  async delete(name: string): Promise<void> {
+    this.#end([name]);
+    const lease = this.#existing(name);
+    if (lease) await this.#client().delete(Leases, lease.metadata);
+  }
+
+  #existing(name: string): Lease | undefined {
+    const sighting = this.#sightings.get(name);
+    return sighting?.deleted ? undefined : sighting?.lease;
+  }
+
+  /** Its holder may not know yet, so a deleted Lease is waited out like any other. */
+  #noteAbsence(name: string): void {
+    const sighting = this.#sightings.get(name);
+    const entry = this.#ledger.entries[name];
+    const isNews = !sighting?.deleted || (entry !== undefined && entry !== sighting.entry);
+    if (isNews) this.#note(name, sighting?.lease, true);
+    else if (entry === undefined && this.isFree(name)) this.#sightings.delete(name);
+  }
+
+  #note(name: string, lease: Lease | undefined, deleted = false): void {
+    const { holderIdentity, leaseDurationSeconds = 0 } = lease?.spec ?? {};
+    const free = !deleted && holderIdentity === '' && leaseDurationSeconds <= RELEASED.leaseDurationSeconds;
+    const expiresAt = free ? 0 : performance.now() + Math.max(this.#durationMs, leaseDurationSeconds * 1000);
+    this.#sightings.set(name, { lease, deleted, entry: this.#ledger.entries[name], expiresAt });
+  }
+
+  #patch({ metadata }: Lease, spec: object, annotations?: Record<string, string>): Promise<boolean> {
+    const patch = { metadata: { resourceVersion: metadata.resourceVersion, annotations }, spec };
+    return this.#settle(this.#client().patch(Leases, metadata, patch));
+  }
+
+  /** False if someone else wrote first. */
+  async #settle(write: Promise<unknown>): Promise<boolean> {
+    const answer = await ignoring([409], write);
+    if (answer === undefined) return false;
+    const lease = Lease.parse(answer);
+    this.#note(lease.metadata.name, lease);
+    return true;
+  }
+
+  #holdFrom(name: string, sentAt: number): void {
+    clearTimeout(this.#terms.get(name)?.timer);
+    const endsAt = sentAt + this.#durationMs * HOLD;
+    const timer = setTimeout(() => this.#end([name]), endsAt - performance.now()).unref();
+    this.#terms.set(name, { renewAt: sentAt + this.#durationMs * RENEW_AFTER, endsAt, timer });
+  }
+
+  #end(names: string[]): void {
+    const held = names.filter((name) => this.#terms.has(name));
+    for (const name of held) {
+      clearTimeout(this.#terms.get(name)?.timer);
+      this.#terms.delete(name);
+    }
+    if (held.length > 0) this.#options.onLoss();
+  }
+
+  /** A request that hangs must leave time for another before the term ends. */
+  #client(): KubeClient {
+    return this.#options.client.until(AbortSignal.timeout(Math.round(this.#durationMs * RENEW_AFTER)));
+  }
+}
+
+/** Like Promise.all, but no write is still in flight when it fails. */
+export async function allDone(writes: Promise<unknown>[]): Promise<void> {
+  await Promise.allSettled(writes);
+  await Promise.all(writes);
+}
+
+/** The API server insists on six decimals. */
+function microTime(): string {
+  return new Date().toISOString().replace('Z', '000Z');
+}

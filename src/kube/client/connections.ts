@@ -1,0 +1,149 @@
+import http2 from 'node:http2';
+import type { Room } from '../../util/bounded-buffer.ts';
+
+export interface TlsSettings {
+  ca?: string | Buffer | undefined;
+  cert?: string | Buffer | undefined;
+  key?: string | Buffer | undefined;
+  servername?: string | undefined;
+  rejectUnauthorized?: boolean | undefined;
+}
+
+export interface Credentials {
+  tls: TlsSettings;
+  headers: Record<string, string>;
+}
+
+/** An API server, and how to prove who we are to it. */
+export interface Endpoint {
+  server: string;
+  /** Asked before each request, since tokens expire. */
+  credentials(): Credentials | Promise<Credentials>;
+}
+
+// The lowest limit that API servers advertise; past it, streams would queue behind watches.
+const STREAMS_PER_CONNECTION = 100;
+const PING_INTERVAL_MS = 15_000;
+// etcd stores at most 1.5 MiB an object, and JSON is larger than what is stored.
+const MAX_ANSWER_BYTES = 8 * 1024 * 1024;
+const RECEIVE_WINDOW_BYTES = 4 * 1024 * 1024;
+/** Long enough for the write that follows a read. */
+const BULK_LINGER_MS = 250;
+
+/** Ends the watches of a connection that the server has asked us to leave. Nothing is wrong, and they can resume. */
+export class ConnectionRetired extends Error {}
+
+/** The server turned a request away unread, as it does with those that cross its GOAWAY. */
+export class RequestRefused extends Error {}
+
+interface Connection {
+  session: http2.ClientHttp2Session;
+  streams: number;
+  cert: string;
+  /** Set on one for large objects, which it closes once idle: TLS never gives back the buffers that they grow. */
+  linger?: NodeJS.Timeout;
+}
+
+/** HTTP/2 connections to one server, opened as streams need them and dropped when they go silent. */
+export class ConnectionPool {
+  readonly room: Room = { eachBytes: MAX_ANSWER_BYTES, freeBytes: 2 * MAX_ANSWER_BYTES };
+  readonly #endpoint: Endpoint;
+  readonly #url: URL;
+  readonly #pingIntervalMs: number;
+  readonly #connections = new Set<Connection>();
+  #closed = false;
+
+  constructor(endpoint: Endpoint, pingIntervalMs = PING_INTERVAL_MS) {
+    this.#endpoint = endpoint;
+    this.#url = new URL(endpoint.server);
+    this.#pingIntervalMs = pingIntervalMs;
+  }
+
+  async open(
+    method: string,
+    path: string,
+    headers: Record<string, string>,
+    isBulk = false,
+  ): Promise<http2.ClientHttp2Stream> {
+    const credentials = await this.#endpoint.credentials();
+    if (this.#closed) throw new Error('the client is closed');
+    const connection = this.#withRoom(credentials.tls, isBulk) ?? this.#connect(credentials.tls, isBulk);
+    const stream = connection.session.request(
+      {
+        ':method': method,
+        ':path': this.#url.pathname.replace(/\/$/, '') + path,
+        ...credentials.headers,
+        ...headers,
+      },
+      { endStream: method === 'GET' },
+    );
+    connection.streams += 1;
+    stream.once('close', () => {
+      connection.streams -= 1;
+      connection.linger?.refresh();
+    });
+    return stream;
+  }
+
+  close(): void {
+    this.#closed = true;
+    for (const { session } of this.#connections) session.destroy();
+  }
+
+  #withRoom({ cert = '' }: TlsSettings, isBulk: boolean): Connection | undefined {
+    for (const connection of this.#connections) {
+      const { session, streams } = connection;
+      // The server checks the certificate at each request, and a connection cannot change its own.
+      if (connection.cert !== cert.toString()) session.close();
+      if (isBulk !== (connection.linger !== undefined)) continue;
+      if (streams < STREAMS_PER_CONNECTION && !session.closed && !session.destroyed) return connection;
+    }
+    return undefined;
+  }
+
+  #connect(tls: TlsSettings, isBulk: boolean): Connection {
+    const session = http2.connect(this.#url.origin, {
+      ...tls,
+      settings: { enablePush: false, initialWindowSize: RECEIVE_WINDOW_BYTES / 4 },
+    });
+    const connection: Connection = { session, streams: 0, cert: tls.cert?.toString() ?? '' };
+    const closeIfIdle = (): void => {
+      if (connection.streams === 0) session.destroy();
+    };
+    if (isBulk) connection.linger = setTimeout(closeIfIdle, BULK_LINGER_MS).unref();
+    this.#connections.add(connection);
+    const stopPinging = this.#pingWhileOpen(session);
+    session.once('connect', () => {
+      if (!session.destroyed) session.setLocalWindowSize(RECEIVE_WINDOW_BYTES);
+    });
+    // Each open stream gets the same error, and its caller reports it.
+    session.on('error', () => undefined);
+    session.once('close', () => {
+      stopPinging();
+      this.#connections.delete(connection);
+    });
+    return connection;
+  }
+
+  /** A dead peer or a dropped route closes nothing, and would stall every watch unnoticed. */
+  #pingWhileOpen(session: http2.ClientHttp2Session): () => void {
+    let answered = true;
+    const timer = setInterval(() => {
+      if (session.destroyed) return;
+      if (!answered) {
+        const cause = session.closed
+          ? new ConnectionRetired('the server retired the connection')
+          : new Error('the connection went silent');
+        session.destroy(cause);
+        return;
+      }
+      answered = false;
+      // After a GOAWAY no ping can be sent. Its requests get one more interval to finish.
+      if (session.closed) return;
+      if (!session.connecting) session.ping((error) => (answered = !error));
+      else session.once('connect', () => (answered = true));
+    }, this.#pingIntervalMs);
+    timer.unref();
+    return () => clearInterval(timer);
+  }
+}

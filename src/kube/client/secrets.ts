@@ -1,0 +1,50 @@
+import * as z from 'zod';
+
+const SECRET_FIELDS = ['userData', 'token', 'content', 'stringData'];
+const MAX_EMBEDDED_TEXTS = 32;
+
+/** What a request to an API server holds that its refusal must not repeat. */
+export function secretsOfRequest(path: string, body: unknown, authorization?: string): string[] {
+  const { data = {} } = z.object({ data: z.record(z.string(), z.string()) }).safeParse(body).data ?? {};
+  const files = /\/secrets\b/.test(path) ? Object.values(data) : [];
+  const secrets = [
+    ...(authorization?.split(' ').slice(-1) ?? []),
+    ...files.flatMap((file) => [file, Buffer.from(file, 'base64').toString()]),
+    ...secretFields(body),
+  ];
+  // The object's name can be a variable's value too.
+  return secrets.filter((secret) => !path.includes(secret));
+}
+
+/** Walks without recursion instead of limiting the depth, so that nesting cannot keep a secret from being found. */
+function secretFields(body: unknown): string[] {
+  const secrets: string[] = [];
+  let embeddedTexts = 0;
+  const queue = [{ value: body, isSecret: false }];
+  for (const { value, isSecret } of queue) {
+    if (typeof value === 'object' && value !== null) {
+      const isVariable = 'name' in value && 'value' in value;
+      for (const [name, field] of Object.entries(value)) {
+        const isSecretField = SECRET_FIELDS.includes(name) || (isVariable && name === 'value');
+        queue.push({ value: field, isSecret: isSecret || isSecretField });
+      }
+    } else if (typeof value === 'string' && (isSecret || value.startsWith('{'))) {
+      // Annotations hold whole objects. One that we do not look into counts as a secret itself.
+      if (isSecret || embeddedTexts === MAX_EMBEDDED_TEXTS) {
+        secrets.push(value);
+      } else {
+        embeddedTexts += 1;
+        queue.push({ value: parseOrUndefined(value), isSecret: false });
+      }
+    }
+  }
+  return secrets;
+}
+
+function parseOrUndefined(text: string): unknown {
+  try {
+    return JSON.parse(text);
+  } catch {
+    return undefined;
+  }
+}

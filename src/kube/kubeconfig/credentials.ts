@@ -1,0 +1,96 @@
+import { readFile } from 'node:fs/promises';
+import type { RequestOptions } from 'node:https';
+import type { KubeConfig } from '@kubernetes/client-node/dist/config.js';
+import * as z from 'zod';
+import { messageOf } from '../../util/errors.ts';
+import type { Credentials } from '../client/connections.ts';
+import type { Access, User } from './file.ts';
+
+/** Files and plugins are too slow to ask for each request. */
+const REUSE_MS = 30_000;
+
+const FileError = z.object({ code: z.string() });
+const FromPlugin = z.object({
+  cert: z.string().optional(),
+  key: z.string().optional(),
+  headers: z.object({ Authorization: z.string().optional() }).default({}),
+});
+type FromPlugin = z.infer<typeof FromPlugin>;
+
+export function credentialsOf(access: Access): () => Promise<Credentials> {
+  const plugin = access.user.exec || access.user['auth-provider'] ? new Plugin(access.user) : undefined;
+  let latest: { credentials: Promise<Credentials>; at: number } | undefined;
+  return () => {
+    if (!latest || Date.now() - latest.at > REUSE_MS) {
+      latest = { credentials: authenticate(access, plugin), at: Date.now() };
+      // One failure must not outlast a Lease.
+      latest.credentials.catch(() => (latest = undefined));
+    }
+    return latest.credentials;
+  };
+}
+
+async function authenticate({ cluster, user }: Access, plugin: Plugin | undefined): Promise<Credentials> {
+  const issued = await plugin?.ask();
+  const token = (await contentOf('tokenFile', user.tokenFile, user.token))?.trim();
+  const authorization = token ? `Bearer ${token}` : issued?.headers.Authorization;
+  return {
+    tls: {
+      ca: await contentOf(
+        'certificate-authority',
+        cluster['certificate-authority'],
+        cluster['certificate-authority-data'],
+      ),
+      cert:
+        issued?.cert ??
+        (await contentOf('client-certificate', user['client-certificate'], user['client-certificate-data'])),
+      key: issued?.key ?? (await contentOf('client-key', user['client-key'], user['client-key-data'])),
+      // An undefined one would replace Node's default.
+      ...(cluster['tls-server-name'] && { servername: cluster['tls-server-name'] }),
+      ...(cluster['insecure-skip-tls-verify'] && { rejectUnauthorized: false }),
+    },
+    headers: { ...(authorization && { authorization }), ...(user.as && { 'impersonate-user': user.as }) },
+  };
+}
+
+async function contentOf(field: string, file?: string, inline?: string): Promise<string | undefined> {
+  if (!file) return inline || undefined;
+  return readFile(file, 'utf8').catch((error: unknown) => {
+    // Node's message quotes the path, which may be a credential that was put into the wrong field.
+    throw new Error(
+      `cannot read the file that the kubeconfig's ${field} names: ${FileError.parse(error).code}`,
+    );
+  });
+}
+
+/** An `exec` or `auth-provider` entry. The library that runs them is large, and a pod has neither. */
+class Plugin {
+  readonly #user: User;
+  /** Keeps what the plugin issued until it expires. */
+  #config: KubeConfig | undefined;
+
+  constructor(user: User) {
+    this.#user = user;
+  }
+
+  async ask(): Promise<FromPlugin> {
+    const options: RequestOptions = {};
+    this.#config ??= await this.#load();
+    try {
+      await this.#config.applyToHTTPSOptions(options);
+      return FromPlugin.parse(options);
+    } catch (error) {
+      // JSON.parse quotes the output, which may be a credential.
+      const cause = error instanceof SyntaxError ? 'its output is not JSON' : messageOf(error);
+      throw new Error(`the kubeconfig's credential plugin failed: ${cause}`, { cause: error });
+    }
+  }
+
+  async #load(): Promise<KubeConfig> {
+    const library = await import('@kubernetes/client-node/dist/config.js');
+    const config = new library.KubeConfig();
+    const user = { name: 'user', exec: this.#user.exec, authProvider: this.#user['auth-provider'] };
+    config.loadFromClusterAndUser({ name: 'unused', server: '', skipTLSVerify: false }, user);
+    return config;
+  }
+}

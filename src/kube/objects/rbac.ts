@@ -1,0 +1,49 @@
+import {
+  ClusterRoleBindings,
+  ClusterRoles,
+  manifest,
+  RoleBindings,
+  Roles,
+  type Manifest,
+} from './resources.ts';
+
+export interface Rule {
+  apiGroups: string[];
+  resources: string[];
+  verbs: string[];
+  resourceNames?: string[] | undefined;
+}
+
+export const READ = ['get', 'list', 'watch'];
+
+export function rule(group: string, resources: string[], verbs: string[], resourceNames?: string[]): Rule {
+  return { apiGroups: [group], resources, verbs, resourceNames };
+}
+
+/** Who a ServiceAccount is, to an API server and as the subject of its tokens. */
+export function usernameOf(account: { namespace: string; name: string }): string {
+  return `system:serviceaccount:${account.namespace}:${account.name}`;
+}
+
+/** A role and its binding to a ServiceAccount or a group: in one namespace, or without one, in all. */
+export function grant(
+  to: { namespace: string; name: string } | { group: string },
+  role: { name: string; namespace?: string },
+  rules: Rule[],
+): Manifest[] {
+  const [roles, bindings] = role.namespace ? [Roles, RoleBindings] : [ClusterRoles, ClusterRoleBindings];
+  const apiGroup = 'rbac.authorization.k8s.io';
+  const subject =
+    'group' in to ? { apiGroup, kind: 'Group', name: to.group } : { kind: 'ServiceAccount', ...to };
+  return [
+    manifest(roles, { ...role }, { rules }),
+    manifest(
+      bindings,
+      { ...role },
+      {
+        roleRef: { apiGroup, kind: roles.kind, name: role.name },
+        subjects: [subject],
+      },
+    ),
+  ];
+}

@@ -1,0 +1,66 @@
+import { digest } from '../../util/digest.ts';
+import { messageOf } from '../../util/errors.ts';
+import { log } from '../../util/log.ts';
+import { oneLine } from '../../util/text.ts';
+import { TokenBucket } from '../../util/token-bucket.ts';
+import type { KubeClient } from '../client/client.ts';
+import { ignoring } from '../client/errors.ts';
+import { Events, manifest, type Ref } from '../objects/resources.ts';
+
+export interface EventSubject extends Ref {
+  apiVersion: string;
+  kind: string;
+  uid?: string | undefined;
+}
+
+export interface Notice {
+  type: 'Normal' | 'Warning';
+  reason: string;
+  message: string;
+  related?: EventSubject | undefined;
+  /** Tells apart repeats that each deserve an Event. Without it, a repeat is recorded once. */
+  occurrence?: string;
+}
+
+const RATE = { burst: 50, perSecond: 0.5 };
+
+/** Writes Events at a bounded rate. They are advice: one that is dropped or fails stops nothing. */
+export class EventRecorder {
+  readonly #client: KubeClient;
+  readonly #allowance = new TokenBucket(RATE);
+
+  constructor(client: KubeClient) {
+    this.#client = client;
+  }
+
+  /** Resolves to whether the Event is now stored. */
+  async record(subject: EventSubject, notice: Notice): Promise<boolean> {
+    if (!this.#allowance.tryTake()) return false;
+    const { type, reason, message, related } = notice;
+    const now = new Date().toISOString();
+    // Named by content, so that a restart does not repeat it.
+    const name = `${this.#client.fieldManager}.${digest([subject, notice])}`;
+    const event = manifest(
+      Events,
+      { name, namespace: subject.namespace ?? 'default' },
+      {
+        involvedObject: subject,
+        related,
+        type,
+        reason,
+        message: oneLine(message, 4000),
+        source: { component: this.#client.fieldManager },
+        firstTimestamp: now,
+        lastTimestamp: now,
+        count: 1,
+      },
+    );
+    try {
+      await ignoring([409], this.#client.create(event));
+      return true;
+    } catch (error) {
+      log.debug({ reason }, `cannot write an Event: ${messageOf(error)}`);
+      return false;
+    }
+  }
+}

@@ -1,0 +1,62 @@
+import type * as z from 'zod';
+import type { KubeClient } from '../client/client.ts';
+import type { Identified } from '../objects/metadata.ts';
+import { keyOf, type Ref, type Resource } from '../objects/resources.ts';
+import { Cache } from './cache.ts';
+
+/** Watches single objects from the time they are first read, for kinds too many or too secret to cache whole. */
+export class NamedWatches<T extends Identified> {
+  readonly #client: KubeClient;
+  readonly #resource: Resource;
+  readonly #schema: z.ZodType<T>;
+  readonly #onChange: () => void;
+  readonly #caches = new Map<string, Cache<T>>();
+  readonly #readSinceSweep = new Set<string>();
+  #stopped = false;
+
+  constructor(client: KubeClient, resource: Resource, schema: z.ZodType<T>, onChange: () => void) {
+    this.#client = client;
+    this.#resource = resource;
+    this.#schema = schema;
+    this.#onChange = onChange;
+  }
+
+  async get(ref: Ref): Promise<T | undefined> {
+    if (this.#stopped) throw new Error('stopped');
+    const key = keyOf(ref);
+    this.#readSinceSweep.add(key);
+    const cache = this.#caches.get(key) ?? this.#watch(ref);
+    this.#caches.set(key, cache);
+    await cache.current();
+    const problem = cache.unreadable.get(key);
+    if (problem) throw new Error(`${this.#resource.kind} ${key} cannot be read: ${problem}`);
+    return cache.get(key);
+  }
+
+  /** Ends the watches that nobody has read since the last sweep. */
+  sweep(): void {
+    for (const [key, cache] of this.#caches) {
+      if (this.#readSinceSweep.has(key)) continue;
+      cache.stop();
+      this.#caches.delete(key);
+    }
+    this.#readSinceSweep.clear();
+  }
+
+  stop(): void {
+    this.#stopped = true;
+    this.#readSinceSweep.clear();
+    this.sweep();
+  }
+
+  #watch({ namespace, name }: Ref): Cache<T> {
+    return new Cache(this.#client, {
+      resource: this.#resource,
+      schema: this.#schema,
+      namespace,
+      fieldSelector: `metadata.name=${name}`,
+      onChange: this.#onChange,
+      onHealth: this.#onChange,
+    });
+  }
+}

@@ -1,0 +1,70 @@
+import { LimitExceeded } from './errors.ts';
+
+/** Room for one server's answers that are still arriving. */
+export interface Room {
+  /** For one answer, or one watch event. */
+  readonly eachBytes: number;
+  freeBytes: number;
+}
+
+const NOTHING = Buffer.alloc(0);
+/** An answer of this size always fits, however much room the others have taken. */
+const SMALL_BYTES = 512 * 1024;
+
+/** Gathers the chunks of one message. They are copied, since a tiny chunk can keep a large buffer alive. */
+export class BoundedBuffer {
+  readonly #what: string;
+  readonly #room: Room;
+  #buffer: Buffer = NOTHING;
+  #size = 0;
+
+  constructor(what: string, room: Room) {
+    this.#what = what;
+    this.#room = room;
+  }
+
+  add(chunk: Buffer): void {
+    const size = this.#size + chunk.length;
+    const { eachBytes, freeBytes } = this.#room;
+    if (size > eachBytes) throw new LimitExceeded(`${this.#what} is larger than ${eachBytes} bytes`);
+    if (size > SMALL_BYTES && chunk.length > freeBytes) {
+      throw new LimitExceeded(`${this.#what} is larger than the others leave room for`);
+    }
+
+    if (this.#size === 0) {
+      this.#buffer = chunk;
+    } else {
+      if (size > this.#buffer.length) this.#grow(Math.min(eachBytes, 2 * size));
+      chunk.copy(this.#buffer, this.#size);
+    }
+    this.#room.freeBytes -= chunk.length;
+    this.#size = size;
+  }
+
+  /** Gives what there is, and frees its room. */
+  take(): Buffer {
+    const message = this.#buffer.subarray(0, this.#size);
+    this.#room.freeBytes += this.#size;
+    this.#buffer = NOTHING;
+    this.#size = 0;
+    return message;
+  }
+
+  /** Adds a chunk of a stream of lines, and hands on each line that it ends. */
+  addLines(chunk: Buffer, onLine: (line: string) => void): void {
+    let start = 0;
+    for (let end = chunk.indexOf('\n'); end >= 0; end = chunk.indexOf('\n', start)) {
+      this.add(chunk.subarray(start, end));
+      start = end + 1;
+      const line = this.take().toString();
+      if (line) onLine(line);
+    }
+    if (start < chunk.length) this.add(chunk.subarray(start));
+  }
+
+  #grow(capacity: number): void {
+    const grown = Buffer.allocUnsafe(capacity);
+    this.#buffer.copy(grown, 0, 0, this.#size);
+    this.#buffer = grown;
+  }
+}

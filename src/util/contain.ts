@@ -1,0 +1,50 @@
+// An exception in a timer or a callback has no caller to catch it, and would end the process for every cluster.
+import { basename } from 'node:path';
+import { Counter } from 'prom-client';
+import { log } from './log.ts';
+import { TokenBucket } from './token-bucket.ts';
+
+const uncaughtErrors = new Counter({
+  name: 'autoprovision_uncaught_errors_total',
+  help: 'Unexpected exceptions in callbacks and timers, after which the operator went on. Each is a bug.',
+});
+
+/** A guest that has found a way to cause one can cause thousands. */
+const logLines = new TokenBucket({ burst: 20, perSecond: 0.2 });
+const MAX_FRAMES = 10;
+const POSITION = /^[\w.-]{1,100}:\d+:\d+$/;
+
+/** Runs a callback. What it throws is logged and counted, and goes no further. */
+export function contain(what: string, callback: () => void): void {
+  try {
+    callback();
+  } catch (error) {
+    reportUncaught(what, error);
+  }
+}
+
+/** The last resort of a process that serves many clusters: it goes on after an exception that nothing caught. */
+export function surviveUncaughtErrors(): void {
+  // Otherwise a log that nobody reads any more would raise an exception for each one that it reports.
+  process.stderr.on('error', () => undefined);
+  process.on('uncaughtException', (error) => reportUncaught('a callback', error));
+  process.on('unhandledRejection', (error) => reportUncaught('a background task', error));
+}
+
+/** Logs the error's type and where it was thrown. Its message is left out, since it may quote a secret. */
+export function reportUncaught(what: string, error: unknown): void {
+  uncaughtErrors.inc();
+  if (!logLines.tryTake()) return;
+  const origin = error instanceof Error ? { type: error.name, at: framesOf(error) } : { type: typeof error };
+  log.error(origin, `${what} failed unexpectedly; this is a bug in autoprovision`);
+}
+
+/** Only `file:line:column` is kept, because a stack begins with the message, which can have many lines. */
+function framesOf({ stack = '' }: Error): string[] {
+  return stack
+    .split('\n')
+    .filter((line) => line.startsWith('    at '))
+    .map((line) => basename(line).replace(/\)$/, ''))
+    .filter((position) => POSITION.test(position))
+    .slice(0, MAX_FRAMES);
+}

@@ -1,0 +1,11 @@
+import * as z from 'zod';
+import { describeIssues } from './schemas.ts';
+
+/** A server has more objects, or larger ones, than we accept of it. */
+export class LimitExceeded extends Error {}
+
+export function messageOf(error: unknown): string {
+  if (error instanceof z.ZodError) return describeIssues(error);
+  if (error instanceof AggregateError) return error.errors.map(messageOf).join('; ');
+  return error instanceof Error ? error.message : String(error);
+}

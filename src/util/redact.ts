@@ -1,0 +1,52 @@
+// A refusal may quote the request: validation errors, admission webhooks, proxies and signature checks all do.
+import { base64 } from './schemas.ts';
+
+export const HIDDEN = '(hidden)';
+
+/** More than any status or Event shows, and little enough to search. */
+const MAX_MESSAGE_LENGTH = 4000;
+/** Shorter values, such as `true`, are not secrets, and are part of many a message. */
+const MIN_SECRET_LENGTH = 8;
+/** Finds a secret that was cut short or taken apart. A bootstrap token's secret half is this long. */
+const LONG_WORD = /[\w+/-]{16,}/g;
+
+// A guest chooses both the message and the secrets, and a search takes time by their product.
+/** The number of secrets times the length of the message. */
+const MAX_QUOTE_SEARCH = 2_000_000;
+/** The number of long words times the length of all spellings. */
+const MAX_WORD_SEARCH = 50_000_000;
+
+/** The message without what it quotes of the secrets, whether plain, escaped or in base64. */
+export function redact(message: string, secrets: (string | undefined)[]): string {
+  const distinct = [...new Set(secrets)].flatMap((secret = '') =>
+    secret.length < MIN_SECRET_LENGTH ? [] : secret,
+  );
+  if (distinct.length * Math.max(message.length, MAX_MESSAGE_LENGTH) > MAX_QUOTE_SEARCH) {
+    return 'the cause is withheld, as there is too much to check for secrets';
+  }
+  const spellings = [...new Set(distinct.flatMap(spellingsOf))].sort((a, b) => b.length - a.length);
+  const shown = spellings
+    .reduce((text, spelling) => text.replaceAll(spelling, HIDDEN), message)
+    .slice(0, MAX_MESSAGE_LENGTH);
+  const all = spellings.join('\n');
+  const hidesEveryWord = (shown.match(LONG_WORD)?.length ?? 0) * all.length > MAX_WORD_SEARCH;
+  return shown.replace(LONG_WORD, (word) => (hidesEveryWord || all.includes(word) ? HIDDEN : word));
+}
+
+function spellingsOf(secret: string): string[] {
+  const inQuery = new URLSearchParams({ q: secret }).toString().slice('q='.length);
+  return [secret, JSON.stringify(secret).slice(1, -1), inQuery, base64(secret)];
+}
+
+/**
+ * A refusal may quote the request, as a signature mismatch or a proxy does, and its message goes into a status.
+ * `sent` is asked only after the failure, since a call may renew its token on the way.
+ */
+export async function redactErrors<T>(sent: () => string[], call: Promise<T>): Promise<T> {
+  try {
+    return await call;
+  } catch (error) {
+    if (error instanceof Error) error.message = redact(error.message, sent());
+    throw error;
+  }
+}
