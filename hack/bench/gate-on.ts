@@ -1,6 +1,6 @@
 import { Autoprovisioners } from '../../src/api/autoprovisioner.ts';
 import { GUEST_ACCOUNT, KARPENTER, MANAGED_SELECTOR } from '../../src/api/names.ts';
-import { OWNED_KINDS } from '../../src/cluster/runtime/guest.ts';
+import { OWNED_KINDS } from '../../src/cluster/runtime/guest-watches.ts';
 import type { KubeClient } from '../../src/kube/client/client.ts';
 import { WholeObject } from '../../src/kube/objects/metadata.ts';
 import * as kinds from '../../src/kube/objects/resources.ts';

@@ -4,6 +4,7 @@ import { pathToFileURL } from 'node:url';
 import { register } from 'prom-client';
 import * as z from 'zod';
 import { packagePath } from '../../src/util/package-files.ts';
+import { registerFleetMetrics } from '../../src/fleet/metrics.ts';
 
 const Metric = z.object({
   name: z.string(),
@@ -18,6 +19,9 @@ export async function exportedMetrics(): Promise<z.infer<typeof Metric>[]> {
   for (const source of sources.filter((path) => basename(path) === 'metrics.ts')) {
     await import(pathToFileURL(packagePath(`src/${source}`)).href);
   }
+  registerFleetMetrics(() => {
+    throw new Error('no gauge is collected here');
+  });
   const metrics = z.array(Metric).parse(register.getMetricsAsArray());
   return metrics.sort((a, b) => (a.name < b.name ? -1 : 1));
 }

@@ -3,7 +3,7 @@ import { once } from 'node:events';
 import { hostname } from 'node:os';
 import { electOwnership, soleOwnership, type Ownership } from '../election/ownership.ts';
 import { Fleet } from '../fleet/fleet.ts';
-import { observeFleet } from '../fleet/metrics.ts';
+import { registerFleetMetrics } from '../fleet/metrics.ts';
 import { UnleashSource } from '../gates/unleash.ts';
 import { KubeClient } from '../kube/client/client.ts';
 import { loadEndpoint } from '../kube/kubeconfig/load.ts';
@@ -38,7 +38,7 @@ export async function run(flags: RunFlags): Promise<void> {
     settleMs: milliseconds(flags.rotationSettle),
   });
   const ownGates = { ...gates.featureSet, ...gates.flag };
-  observeFleet(() => ({ fleet, ownership, unleash, shards: flags.shards, gates: ownGates }));
+  registerFleetMetrics(() => ({ fleet, ownership, unleash, shards: flags.shards, gates: ownGates }));
 
   if (await Promise.race([fleet.synced().then(() => true), stopSignal.then(() => false)])) {
     const { namespace, shards } = flags;

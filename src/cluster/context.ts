@@ -1,44 +1,75 @@
-import type { ClusterRecord } from '../api/record.ts';
-import type { Settings } from '../api/settings.ts';
+// What one pass over one hosted cluster works with. A pass is one run of the reconciler.
+import type { Autoprovisioner, OperatorAnswers } from '../api/autoprovisioner.ts';
+import type { OverrideSpec, Settings } from '../api/settings.ts';
+import type { Stored } from '../api/stored.ts';
 import type { HostedCluster } from '../contracts/cluster.ts';
-import { ConditionError } from '../contracts/condition-error.ts';
+import type { ConditionError } from '../contracts/condition-error.ts';
+import type { Platform } from '../contracts/platform.ts';
 import type { Provider } from '../contracts/provider.ts';
-import type { UpgradeSlots } from '../fleet/upgrade-slots.ts';
-import type { Notice } from '../kube/runtime/events.ts';
-import type { Action, Decision } from './decide/phase.ts';
+import type { Resolution } from '../gates/resolve.ts';
+import type { KubeClient } from '../kube/client/client.ts';
+import type { Cache } from '../kube/runtime/cache.ts';
+import type { Clock } from '../util/clock.ts';
+import type { Action } from './decide/phase.ts';
+import type { UpgradeSlots } from './decide/upgrade.ts';
 import type { AdminFiles } from './runtime/admin-files.ts';
 import type { Guest } from './runtime/guest.ts';
-import type { Installation } from './runtime/runtime.ts';
-import type { Report } from './status/report.ts';
+import type { ClusterRuntime } from './runtime/runtime.ts';
+import type { Workloads } from './runtime/workloads.ts';
+import type { ClusterEvents } from './status/events.ts';
+import type { Reporter } from './status/report.ts';
 
-/** What the steps of one pass over an installed cluster share. */
-export interface Pass {
-  readonly cluster: HostedCluster;
-  readonly provider: Provider;
-  readonly installation: Installation;
-  /** Undefined while it cannot be reached. */
-  readonly guest: Guest | undefined;
-  readonly report: Report;
+/** The fleet's watches of the management cluster, as far as a single cluster needs them. */
+export interface ManagementView {
+  /** The operator's own. */
+  readonly namespace: string;
+  readonly platform: Platform;
+  readonly provisioners: Cache<Autoprovisioner>;
   readonly files: AdminFiles;
-  readonly upgrades: UpgradeSlots;
-  readonly deletionTimeoutMs: number;
-  /** The settings that the sources ask for. They replace the record's once they are seen to work. */
+}
+
+/** What the fleet gives to the reconciler of each cluster. */
+export interface Services {
+  client: KubeClient;
+  view: ManagementView;
+  workloads: Workloads;
+  upgrades: UpgradeSlots;
+  /** The values of `--rotation-settle` and `--deletion-timeout`. */
+  settleMs: number;
+  deletionTimeoutMs: number;
+  /** Works out the gate and the settings from the watches. `override` replaces the cluster's own. */
+  resolve(cluster: HostedCluster, override?: Stored<OverrideSpec>): Sources;
+  /** The same from the API server, for a decision that must not rest on a watch that is behind. */
+  resolveLive(cluster: HostedCluster): Promise<Resolution>;
+  /** Whether this replica may write to the cluster. */
+  owns(key: string): boolean;
+  /** Asks for another pass over the cluster. */
+  wake(key: string): void;
+}
+
+/** What the flags, Unleash, the policies and the override ask of a cluster. */
+export interface Sources {
+  readonly resolution: Resolution;
+  readonly operatorAnswers: OperatorAnswers;
+}
+
+/** What a pass reads before it does anything. */
+export interface Inputs extends Sources {
+  readonly cluster: HostedCluster;
+  readonly provisioner: Autoprovisioner | undefined;
+}
+
+/** What every step gets. A step hands its findings to later steps by returning them. */
+export interface Context extends Inputs {
+  readonly services: Services;
+  readonly clock: Clock;
+  readonly action: Action;
+  readonly provider: Provider;
+  /** The settings that the sources ask for. They replace those in the record once they are seen to work. */
   readonly proposed: Settings | ConditionError;
-  /** The value of the acknowledge annotation. */
-  readonly acknowledged: string | undefined;
-  decision: Decision;
-  record: ClusterRecord;
-  readonly notify: (notice: Notice) => Promise<void>;
-  /** The action that live reads call for, where the watches may be behind. */
-  liveAction(): Promise<Action>;
-}
-
-export async function amendRecord(pass: Pass, change: Partial<ClusterRecord>): Promise<void> {
-  pass.record = await pass.installation.amendRecord(change);
-}
-
-/** For what cannot be undone. Throws unless live reads still call for the action of this pass. */
-export async function confirmAction(pass: Pass): Promise<void> {
-  if ((await pass.liveAction()) === pass.decision.action) return;
-  throw new ConditionError('Reconciling', 'a watch of the management cluster is behind', { retry: true });
+  readonly runtime: ClusterRuntime;
+  /** Undefined while the guest's API server cannot be reached. */
+  readonly guest: Guest | undefined;
+  readonly report: Reporter;
+  readonly events: ClusterEvents;
 }

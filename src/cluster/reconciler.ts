@@ -1,270 +1,239 @@
-import type { Autoprovisioner, OperatorAnswers } from '../api/autoprovisioner.ts';
-import { GUEST_STATUS } from '../api/names.ts';
-import type { ClusterRecord } from '../api/record.ts';
-import type { OverrideSpec } from '../api/settings.ts';
-import type { Stored } from '../api/stored.ts';
+// One pass over one hosted cluster, from top to bottom. docs/architecture.md describes the steps.
 import type { HostedCluster } from '../contracts/cluster.ts';
 import { ConditionError, orConditionError } from '../contracts/condition-error.ts';
-import { act } from '../fleet/act.ts';
-import { resolveLive } from '../fleet/live.ts';
-import { withHandle } from '../fleet/platforms.ts';
-import type { UpgradeSlots } from '../fleet/upgrade-slots.ts';
-import type { FleetView } from '../fleet/view.ts';
-import type { Resolution } from '../gates/resolve.ts';
 import type { KubeClient } from '../kube/client/client.ts';
-import { isConflict } from '../kube/client/errors.ts';
-import { isTrue } from '../kube/objects/metadata.ts';
-import { ConfigMaps, manifest } from '../kube/objects/resources.ts';
-import { backoffAfter } from '../util/backoff.ts';
-import { messageOf } from '../util/errors.ts';
+import { sameJson } from '../util/json.ts';
 import { log } from '../util/log.ts';
 import { soonest } from '../util/queue.ts';
-import type { Decision } from './decide/phase.ts';
+import type { Context, Inputs, Services, Sources } from './context.ts';
+import { decideAction, type PassResult, type Progress } from './decide/phase.ts';
+import { proposedSettings, providerFor } from './decide/settings.ts';
+import { beginDeletion, finishDeletion } from './deletion/execute.ts';
 import { Recovery } from './recovery.ts';
-import { Backups } from './runtime/backups.ts';
 import type { Guest } from './runtime/guest.ts';
+import { readableCluster } from './runtime/one-off.ts';
 import { LONGEST_PASS_MS, RunningPass } from './runtime/running-pass.ts';
-import { Installation } from './runtime/runtime.ts';
-import type { Workloads } from './runtime/workloads.ts';
-import { buildStatus, guestStatus, notReadyStatus } from './status/build.ts';
+import { ClusterRuntime } from './runtime/runtime.ts';
 import { ClusterEvents } from './status/events.ts';
 import { Report } from './status/report.ts';
 import { StatusWriter } from './status/writer.ts';
+import { approveCertificates } from './steps/approval.ts';
+import { connectCloud } from './steps/cloud.ts';
+import { drainBatch } from './steps/drain.ts';
+import { connectGuest, countNodes, installInGuest, withOtherKarpenter } from './steps/guest.ts';
+import { keepKarpenter, stopIfDecided } from './steps/karpenter.ts';
+import { keepNodeClasses } from './steps/node-classes.ts';
+import { keepRecord, meetNamesake } from './steps/record.ts';
+import { resumeRemoval, switchOff } from './steps/removal.ts';
+import { keepSecret, renewTokens } from './steps/tokens.ts';
+import { settleUpgrade } from './steps/upgrade.ts';
 
-export interface TenantContext {
-  client: KubeClient;
-  view: FleetView;
-  workloads: Workloads;
-  upgrades: UpgradeSlots;
-  settleMs: number;
-  deletionTimeoutMs: number;
-  operatorAnswers(cluster: HostedCluster): OperatorAnswers;
-  owns(key: string): boolean;
-  wake(key: string): void;
-}
-
-/** Lost races in a row that are retried before the status hears of them. */
-const QUIET_RACES = 3;
 const MISSING_OVERRIDE_RETRY_MS = 30_000;
 
-/** What a pass acts on, and where its outcome goes. */
-interface Round {
-  cluster: HostedCluster;
-  provisioner: Autoprovisioner | undefined;
-  resolution: Resolution;
-  operatorAnswers: OperatorAnswers;
-  report: Report;
-}
-
-/** Brings one hosted cluster to what its gate and settings ask for, a pass at a time. */
-export class Tenant {
-  readonly status: StatusWriter;
-  /** What the latest pass acted on. */
-  inputs: { resolution: Resolution; operatorAnswers: OperatorAnswers } | undefined;
+/** Brings one hosted cluster to what its gate and settings ask for. */
+export class ClusterReconciler {
   readonly #key: string;
-  readonly #context: TenantContext;
+  readonly #services: Services;
   readonly #client: KubeClient;
   readonly #events: ClusterEvents;
+  readonly #status: StatusWriter;
   readonly #recovery: Recovery;
   readonly #abort = new AbortController();
-  #installation: Installation | undefined;
+  #sources: Sources | undefined;
+  #runtime: ClusterRuntime | undefined;
   #running: RunningPass | undefined;
-  #races = 0;
-  #failingSince: number | undefined;
 
-  constructor(key: string, context: TenantContext) {
+  constructor(key: string, services: Services) {
     this.#key = key;
-    this.#context = context;
-    this.#client = context.client.until(this.#abort.signal).writingWhile(() => context.owns(key));
-    const { view, workloads } = context;
-    this.#events = new ClusterEvents(key, this.#client, view);
-    this.status = new StatusWriter(key, this.#client, view.provisioners, this.#events);
-    this.#recovery = new Recovery({
-      backups: new Backups(this.#client, workloads.Secret, view.namespace),
-      withHandle: (work) => withHandle(view.platform, key, this.#client, work),
-      hasRemains: () => view.platform.recordState(key) === 'remains',
-      notify: (notice) => this.#events.record(notice),
-    });
+    this.#services = services;
+    this.#client = services.client.until(this.#abort.signal).writingWhile(() => services.owns(key));
+    this.#events = new ClusterEvents(key, this.#client, services.view);
+    this.#status = new StatusWriter(key, this.#client, services.view, this.#events);
+    this.#recovery = new Recovery(key, this.#client, services, this.#events);
+  }
+
+  /** Runs a pass. Resolves to the milliseconds until the next one is due, if no watch brings it sooner. */
+  async reconcile(): Promise<number | undefined> {
+    const { platform } = this.#services.view;
+    const cluster = orConditionError(() => platform.cluster(this.#key));
+    if (!cluster || cluster instanceof ConditionError) {
+      if (!cluster) this.#closeRuntime();
+      const notFound = new ConditionError('ClusterNotFound', `there is no hosted cluster ${this.#key}`);
+      await this.#status.markNotReady(cluster ?? notFound);
+      return undefined;
+    }
+    if (await this.#recovery.fromBackup(cluster)) return 0;
+
+    // After a restart, every Ready cluster first gets a short pass, so that nodes can soon join all of them.
+    const isShortPass = !this.#sources && this.#status.isReady;
+    const report = new Report(this.#client.clock);
+    const inputs = await this.#readInputs(cluster, report);
+    const running = this.#startRunning(inputs, report);
+    try {
+      const result = await this.#act(inputs, report, running, isShortPass);
+      await running.settleWithdrawal();
+      const { action } = result.decision;
+      if (running.cutShortBy === 'urgency' || (isShortPass && action === 'run')) return 0;
+
+      await this.#status.publish(inputs, result, report, this.guest);
+      report.againIn(await this.#recovery.fromGuest(inputs));
+      log.debug({ cluster: this.#key, action }, 'finished a pass');
+    } finally {
+      running.end();
+      this.#running = undefined;
+    }
+    return running.cutShortBy ? 0 : soonest(report.findings.againInMs, this.#status.retryInMs);
+  }
+
+  /** Decides what to do with the cluster, and does it. Whatever goes wrong ends up in the report. */
+  async #act(
+    inputs: Inputs,
+    report: Report,
+    running: RunningPass,
+    isShortPass: boolean,
+  ): Promise<PassResult> {
+    const { resolution } = inputs;
+    const previous = inputs.provisioner?.status?.phase;
+    let { cluster } = inputs;
+    let decision = decideAction({ cluster, resolution, previous, claims: 'unknown' });
+    if (decision.action === 'none') {
+      this.#closeRuntime();
+      return { decision };
+    }
+
+    try {
+      // The kill switch comes before anything that can be slow.
+      const runtime = await this.#openRuntime(cluster);
+      await stopIfDecided(runtime, decision.action);
+      if (cluster.namesake) {
+        await meetNamesake(cluster, runtime);
+        report.againIn(0);
+        return { decision };
+      }
+
+      const provider = providerFor(cluster, resolution);
+      const proposed = proposedSettings(cluster, resolution, provider);
+      const settings = cluster.record?.settings ?? proposed;
+      if (settings instanceof ConditionError) {
+        report.fail('CloudReady', settings);
+        return { decision };
+      }
+      // Automation waits for Ready, so Ready must not stay true while a change is being carried out.
+      if (decision.action === 'pause') running.withdrawSoon(() => this.#status.withdrawReady());
+      else if (decision.action !== 'run' || !sameJson(proposed, settings)) await this.#status.withdrawReady();
+
+      // Only the guest can tell whether there are nodes, and whether another Karpenter runs there.
+      const guest = await connectGuest(runtime, provider, report);
+      cluster = withOtherKarpenter(cluster, guest, report);
+      decision = decideAction({ cluster, resolution, previous, claims: guest?.hasClaims ?? 'unknown' });
+      const { action } = decision;
+      if (action === 'none' || (!guest && !cluster.record)) return { decision };
+      await stopIfDecided(runtime, action);
+
+      const shared = { services: this.#services, clock: this.#client.clock, events: this.#events };
+      const context = { ...inputs, ...shared, cluster, action, provider, proposed, runtime, guest, report };
+      countNodes(context);
+      await keepRecord(context, settings);
+      const progress = await this.#runSteps(context, isShortPass);
+      report.againIn(runtime.karpenter.pollMs);
+      return { decision, progress };
+    } catch (error) {
+      report.fail('Ready', error);
+      return { decision };
+    }
+  }
+
+  /** The steps of a cluster that has a record. One that fails does not stop those that can do without it. */
+  async #runSteps(context: Context, isShortPass: boolean): Promise<Progress> {
+    const { action, runtime, report } = context;
+    if (runtime.record.removing) return resumeRemoval(context);
+    if (action === 'delete') await beginDeletion(context);
+
+    // Nodes need their certificates in every phase, whether Karpenter runs or not.
+    const tokens = await renewTokens(context);
+    const cloud = await connectCloud(context);
+    await approveCertificates(context, cloud);
+    const hasSecret = await keepSecret(context, tokens);
+    if (isShortPass && action === 'run') return {};
+
+    if (action === 'remove') return switchOff(context, cloud);
+    if (action === 'delete') return finishDeletion(context, cloud, hasSecret);
+
+    const version = await installInGuest(context);
+    const classes = version && (await keepNodeClasses(context));
+    const karpenter = await keepKarpenter(context, { cloud, hasSecret, version, classes });
+    if (action === 'drain' && karpenter.isDeployed) await drainBatch(context);
+
+    await settleUpgrade(context, tokens !== undefined && version !== undefined);
+    await runtime.backUp().catch((error: unknown) => report.fail('CloudReady', error));
+    return { wasKarpenterStopped: karpenter.wasStopped };
+  }
+
+  /** What the latest pass acted on. */
+  get sources(): Sources | undefined {
+    return this.#sources;
   }
 
   get guest(): Guest | undefined {
-    return this.#installation?.guest;
+    return this.#runtime?.guest;
+  }
+
+  get isWritingStatus(): boolean {
+    return this.#status.isWriting;
   }
 
   get isClosed(): boolean {
     return this.#abort.signal.aborted;
   }
 
-  /** Resolves to when the next pass is due, if no event brings it sooner. */
-  async reconcile(): Promise<number | undefined> {
-    const { view } = this.#context;
-    const cluster = orConditionError(() => view.platform.cluster(this.#key));
-    if (!cluster || cluster instanceof ConditionError) {
-      if (!cluster) this.#closeInstallation();
-      await this.#markNotReady(
-        cluster ?? { reason: 'ClusterNotFound', message: `there is no hosted cluster ${this.#key}` },
-      );
-      return undefined;
-    }
-    if (cluster.record) this.#recovery.noteRecord(cluster);
-    else if (await this.#recovery.fromBackup(cluster)) return 0;
-    const override = await this.#overrideOf(cluster);
-
-    const provisioner = view.provisioners.get(this.#key);
-    const operatorAnswers = this.#context.operatorAnswers(cluster);
-    const resolution = view.resolve(cluster, operatorAnswers, { override });
-    // After a takeover, nodes can join every cluster before the objects of any are checked.
-    const isResuming = !this.inputs && this.#isReady;
-    this.inputs = { resolution, operatorAnswers };
-    const report = new Report();
-    report.againAt(cluster.pausedUntil);
-    if (override) report.againIn(MISSING_OVERRIDE_RETRY_MS);
-    const round = { cluster, provisioner, resolution, operatorAnswers, report };
-    const running = new RunningPass(cluster, resolution, () => {
-      report.fail('Ready', new Error(`a pass took over ${LONGEST_PASS_MS / 1000} s, and was started again`));
-      this.#closeInstallation();
-    });
-    this.#running = running;
-    try {
-      const decision = await this.#act(round, running, isResuming);
-      if (running.cutShortBy === 'urgency' || (isResuming && decision.action === 'run')) return 0;
-      await this.#publish(round, decision);
-      if (!cluster.record && !this.#storedRecord())
-        report.againIn(await this.#recovery.fromGuest(cluster, provisioner, resolution));
-      log.debug({ cluster: this.#key, action: decision.action }, 'finished a pass');
-    } finally {
-      running.end();
-      this.#running = undefined;
-    }
-    if (running.cutShortBy) return 0;
-    return soonest(report.againInMs, this.#failingSince && backoffAfter(Date.now() - this.#failingSince));
-  }
-
   /** Cuts a running pass short if the cluster has since been suspended or deleted, or is being released. */
   preemptIfUrgent(): void {
     const running = this.#running;
-    const { view } = this.#context;
-    const cluster = running && view.readableCluster(this.#key);
+    const cluster = running && readableCluster(this.#services.view.platform, this.#key);
     if (!running || !cluster) return;
-    const resolution = view.resolve(cluster, this.#context.operatorAnswers(cluster));
-    const isReleased = cluster.record?.removing === true && this.#installation?.isRemoving === false;
-    if (!isReleased && !running.isOutdatedBy(cluster, resolution)) return;
-    running.cutShortBy = 'urgency';
-    this.#closeInstallation();
+    const isReleased = cluster.record?.removing === true && this.#runtime?.isRemoving === false;
+    if (!isReleased && !running.isOutdatedBy(cluster, this.#services.resolve(cluster).resolution)) return;
+    running.preempt();
+    this.#closeRuntime();
   }
 
   /** Ends every request at once, so that another replica can take over. */
   close(): void {
     this.#abort.abort();
-    this.#closeInstallation();
+    this.#closeRuntime();
   }
 
-  /**
-   * Creates the cluster's Autoprovisioner. If that fails, as it does without the CRD, an installed cluster must still be
-   * served. It then gets an override that cannot be read, which keeps its last gate and settings.
-   */
-  async #overrideOf(cluster: HostedCluster): Promise<Stored<OverrideSpec> | undefined> {
-    try {
-      await this.status.createIfMissing(cluster);
-      return undefined;
-    } catch (error) {
-      if (!cluster.record || isConflict(error)) throw error;
-      return { unreadable: `its Autoprovisioner cannot be created: ${messageOf(error)}` };
-    }
+  async #readInputs(cluster: HostedCluster, report: Report): Promise<Inputs> {
+    const override = await this.#status.createIfMissing(cluster);
+    if (override) report.againIn(MISSING_OVERRIDE_RETRY_MS);
+    report.againAt(cluster.pausedUntil);
+    this.#sources = this.#services.resolve(cluster, override);
+    return { ...this.#sources, cluster, provisioner: this.#services.view.provisioners.get(this.#key) };
   }
 
-  async #act(round: Round, running: RunningPass, credentialsOnly: boolean): Promise<Decision> {
-    const { cluster, provisioner, resolution, report } = round;
-    const { view, upgrades, deletionTimeoutMs } = this.#context;
-    const decision = await act({
-      cluster,
-      provisioner,
-      resolution,
-      report,
-      credentialsOnly,
-      services: {
-        files: view.files,
-        upgrades,
-        deletionTimeoutMs,
-        notify: (notice) => this.#events.record(notice),
-      },
-      open: () => this.#open(cluster),
-      withdrawReady: () => this.#withdrawReady(),
-      withdrawReadySoon: () => running.withdrawSoon(() => this.#withdrawReady()),
-      resolveLive: (live) => resolveLive(this.#client, view, live, this.#context.operatorAnswers(live)),
+  #startRunning({ cluster, resolution }: Inputs, report: Report): RunningPass {
+    this.#running = new RunningPass(this.#client.clock, cluster, resolution, () => {
+      report.fail('Ready', new Error(`a pass took over ${LONGEST_PASS_MS / 1000} s, and was started again`));
+      this.#closeRuntime();
     });
-    await running.settleWithdrawal();
-    // A cluster that waits for another Karpenter to leave its guest goes on watching it.
-    if (decision.action === 'none' && !report.outcomes.has('GuestReady')) this.#closeInstallation();
-    return decision;
+    return this.#running;
   }
 
-  async #publish(round: Round, decision: Decision): Promise<void> {
-    const { cluster, provisioner, resolution, operatorAnswers, report } = round;
-    this.#failingSince = report.needsRetry ? (this.#failingSince ?? Date.now()) : undefined;
-    this.#races = report.raced ? this.#races + 1 : 0;
-    if (!provisioner || (report.raced && this.#races <= QUIET_RACES)) return;
-
-    const record = this.#storedRecord();
-    const current = { ...provisioner, status: this.#context.view.provisioners.get(this.#key)?.status };
-    const status = buildStatus({
-      provisioner: current,
-      decision,
-      report,
-      resolution,
-      operatorAnswers,
-      record,
-    });
-    await this.status.write(status);
-    if (record && !record.removing && !cluster.conflict && !report.hasFailed('GuestReady'))
-      await this.#tellGuest(guestStatus(status));
-  }
-
-  #open(cluster: HostedCluster): Installation {
+  async #openRuntime(cluster: HostedCluster): Promise<ClusterRuntime> {
     this.#abort.signal.throwIfAborted();
-    const { view, workloads, settleMs } = this.#context;
-    const mayWrite = (): boolean => this.#context.owns(this.#key);
-    const wake = (): void => this.#context.wake(this.#key);
-    // A new cluster may have taken the name of one that was removed by force.
-    if (this.#installation?.infraID !== cluster.infraID || (!cluster.record && this.#installation.isRemoving))
-      this.#closeInstallation();
-    this.#installation ??= new Installation(cluster, {
+    if (!this.#runtime?.isFor(cluster)) this.#closeRuntime();
+    const runtime = (this.#runtime ??= new ClusterRuntime(cluster, {
+      ...this.#services,
       client: this.#client,
-      view,
-      workloads,
-      settleMs,
-      mayWrite,
-      wake,
-    });
-    return this.#installation;
+      mayWrite: () => this.#services.owns(this.#key),
+      wake: () => this.#services.wake(this.#key),
+    }));
+    await runtime.beginPass(cluster);
+    return runtime;
   }
 
-  #closeInstallation(): void {
-    this.#installation?.close();
-    this.#installation = undefined;
-  }
-
-  #storedRecord(): ClusterRecord | undefined {
-    return this.#context.view.platform.cluster(this.#key)?.record;
-  }
-
-  /** Automation waits on Ready, so it must not stay true while a change is being carried out. */
-  async #withdrawReady(): Promise<void> {
-    if (this.#isReady) await this.#markNotReady({ reason: 'Reconciling', message: 'carrying out a change' });
-  }
-
-  get #isReady(): boolean {
-    return isTrue(this.#context.view.provisioners.get(this.#key)?.status?.conditions ?? [], 'Ready');
-  }
-
-  async #markNotReady({ reason, message }: Pick<ConditionError, 'reason' | 'message'>): Promise<void> {
-    const provisioner = this.#context.view.provisioners.get(this.#key);
-    if (provisioner) await this.status.write(notReadyStatus(provisioner, { reason, message }));
-  }
-
-  async #tellGuest(data: Record<string, string>): Promise<void> {
-    await this.guest?.applier.ensure(manifest(ConfigMaps, GUEST_STATUS, { data })).catch((error: unknown) => {
-      log.debug({ cluster: this.#key }, `cannot write the status into the guest: ${messageOf(error)}`);
-    });
+  #closeRuntime(): void {
+    this.#runtime?.close();
+    this.#runtime = undefined;
   }
 }

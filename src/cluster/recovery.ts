@@ -1,32 +1,23 @@
 import * as z from 'zod';
-import type { Autoprovisioner } from '../api/autoprovisioner.ts';
 import { ANNOTATIONS, KARPENTER } from '../api/names.ts';
 import type { ClusterRecord } from '../api/record.ts';
 import type { Claim } from '../contracts/claim.ts';
 import type { HostedCluster } from '../contracts/cluster.ts';
 import { ConditionError, orConditionError } from '../contracts/condition-error.ts';
-import type { ClusterHandle } from '../contracts/platform.ts';
+import type { ClusterHandle, Platform } from '../contracts/platform.ts';
 import type { Resolution } from '../gates/resolve.ts';
 import { ClaimObject, NodeClaims } from '../karpenter/claims.ts';
-import { KubeClient } from '../kube/client/client.ts';
+import type { KubeClient } from '../kube/client/client.ts';
 import { ignoring } from '../kube/client/errors.ts';
-import { inlineEndpoint } from '../kube/kubeconfig/inline.ts';
 import { Identified } from '../kube/objects/metadata.ts';
 import { ClusterRoles, pathOf } from '../kube/objects/resources.ts';
-import type { Notice } from '../kube/runtime/events.ts';
+import type { Inputs, Services } from './context.ts';
 import { recoveredGateRecord } from './decide/drain-orders.ts';
 import { identityOf, proposedSettings, providerFor } from './decide/settings.ts';
 import { claimedMachines, reportMachinesLeft } from './deletion/machines-left.ts';
-import type { Backups } from './runtime/backups.ts';
-
-export interface RecoveryOptions {
-  backups: Backups;
-  /** Runs `work` with a handle of the cluster's platform, which is closed afterwards. */
-  withHandle<T>(work: (handle: ClusterHandle) => Promise<T>): Promise<T>;
-  /** Whether the cluster has our finalizer but no record. */
-  hasRemains(): boolean;
-  notify: (notice: Notice) => Promise<void>;
-}
+import { Backups } from './runtime/backups.ts';
+import { withGuest, withHandle } from './runtime/one-off.ts';
+import type { ClusterEvents } from './status/events.ts';
 
 /** A pass of a cluster that is switched off should not wait long for its guest. */
 const GUEST_TIMEOUT_MS = 3000;
@@ -36,28 +27,35 @@ const ClaimPage = z.object({ items: z.array(ClaimObject) });
 
 /** Gives a record back to a cluster that has lost it, since without one nothing would end its machines. */
 export class Recovery {
-  readonly #options: RecoveryOptions;
+  readonly #key: string;
+  readonly #client: KubeClient;
+  readonly #platform: Platform;
+  readonly #backups: Backups;
+  readonly #events: ClusterEvents;
   /** The guest is searched once while the cluster lives, and once more when it is deleted. */
   #searched: { stage: string; againAt: number } | undefined;
 
-  constructor(options: RecoveryOptions) {
-    this.#options = options;
+  constructor(key: string, client: KubeClient, { view, workloads }: Services, events: ClusterEvents) {
+    this.#key = key;
+    this.#client = client;
+    this.#platform = view.platform;
+    this.#backups = new Backups(client, workloads.Secret, view.namespace);
+    this.#events = events;
   }
 
-  /** Call it in each pass that starts with a record. */
-  noteRecord(cluster: HostedCluster): void {
-    // A finished deletion leaves our objects in the guest, and they are no sign of a lost record.
-    this.#searched =
-      cluster.deletedAt === undefined ? undefined : { stage: stageOf(cluster), againAt: Infinity };
-  }
-
-  /** For a record that was deleted from a cluster that is still there. Resolves to whether it is back. */
+  /** Puts back a record that was deleted from a cluster that is still there. Resolves to whether it did. */
   async fromBackup(cluster: HostedCluster): Promise<boolean> {
-    const { backups } = this.#options;
-    const known = backups.all(cluster.key).find(({ record, left }) => record.uid === cluster.uid && !left);
-    const backup = known && (await backups.readLive(known));
+    if (cluster.record) {
+      // A finished deletion leaves our objects in the guest, and they are no sign of a lost record.
+      this.#searched = cluster.deletedAt === undefined ? undefined : { stage: 'deleted', againAt: Infinity };
+      return false;
+    }
+    const known = this.#backups
+      .all(cluster.key)
+      .find(({ record, left }) => record.uid === cluster.uid && !left);
+    const backup = known && (await this.#backups.readLive(known));
     if (!backup) return false;
-    await this.#options.withHandle((handle) => handle.saveRecord(backup.record));
+    await this.#withHandle((handle) => handle.saveRecord(backup.record));
     return true;
   }
 
@@ -65,51 +63,54 @@ export class Recovery {
    * For a management cluster that was restored to a time before the gate was on: only the guest still shows that
    * we launched machines there. Resolves to when the next pass is due, if one is.
    */
-  async fromGuest(
-    cluster: HostedCluster,
-    provisioner: Autoprovisioner | undefined,
-    resolution: Resolution,
-  ): Promise<number | undefined> {
+  async fromGuest({ cluster, provisioner, resolution }: Inputs): Promise<number | undefined> {
+    if (cluster.record ?? this.#platform.cluster(this.#key)?.record) return undefined;
     const isReleased = provisioner?.metadata.annotations[ANNOTATIONS.released] !== undefined;
     if (isReleased || cluster.conflict || cluster.pausedUntil !== undefined) return undefined;
-    const { backups, notify } = this.#options;
-    const reported = backups.all(cluster.key).find(({ record }) => record.uid === cluster.uid);
+    const hasFinalizer = this.#platform.recordState(this.#key) === 'remains';
+    const reported = this.#backups.all(cluster.key).find(({ record }) => record.uid === cluster.uid);
     // Its deletion has run its course.
     if (reported?.record.deletedAt) return undefined;
 
     const claims = reported ? [] : await this.#search(cluster);
-    if (!reported && claims.length === 0 && !this.#options.hasRemains()) {
+    if (!reported && claims.length === 0 && !hasFinalizer) {
       const againAt = this.#searched?.againAt ?? Infinity;
-      return againAt === Infinity ? undefined : Math.max(0, againAt - Date.now());
+      return againAt === Infinity ? undefined : Math.max(0, againAt - this.#client.clock.now());
     }
     const { record, problem } = recoveredRecord(cluster, resolution);
     if (!problem) {
-      await this.#options.withHandle((handle) => handle.saveRecord(record));
+      await this.#withHandle((handle) => handle.saveRecord(record));
       return 0;
     }
     if (!reported) {
       const cause = `the cluster's record was lost, and its settings cannot be used: ${problem}`;
       const left = { machines: claimedMachines(claims), cause };
-      await reportMachinesLeft({ cluster: cluster.key, record }, left, backups, notify);
+      await reportMachinesLeft({ cluster: cluster.key, record }, left, this.#backups, this.#events);
     }
-    if (cluster.deletedAt !== undefined && this.#options.hasRemains())
-      await this.#options.withHandle((handle) => handle.removeFinalizer());
+    if (cluster.deletedAt !== undefined && hasFinalizer)
+      await this.#withHandle((handle) => handle.removeFinalizer());
     return undefined;
   }
 
   /** The guest's claims, if a Karpenter of ours has been installed there and a search is due. */
   async #search(cluster: HostedCluster): Promise<Claim[]> {
     const stage = stageOf(cluster);
-    if (this.#searched?.stage === stage && Date.now() < this.#searched.againAt) return [];
+    if (this.#searched?.stage === stage && this.#client.clock.now() < this.#searched.againAt) return [];
     try {
-      const claims = await this.#options.withHandle(ourClaims);
+      const claims = await this.#withHandle((handle) =>
+        withGuest(handle, GUEST_TIMEOUT_MS, this.#client.clock, ourClaims),
+      );
       // With claims, the search is repeated until they are in a record or a report.
       this.#searched = claims.length > 0 ? undefined : { stage, againAt: Infinity };
       return claims;
     } catch {
-      this.#searched = { stage, againAt: Date.now() + LOOK_AGAIN_MS[stage] };
+      this.#searched = { stage, againAt: this.#client.clock.now() + LOOK_AGAIN_MS[stage] };
       return [];
     }
+  }
+
+  #withHandle<T>(work: (handle: ClusterHandle) => Promise<T>): Promise<T> {
+    return withHandle(this.#platform, this.#key, this.#client, work);
   }
 }
 
@@ -117,17 +118,11 @@ function stageOf({ deletedAt }: HostedCluster): keyof typeof LOOK_AGAIN_MS {
   return deletedAt === undefined ? 'living' : 'deleted';
 }
 
-async function ourClaims(handle: ClusterHandle): Promise<Claim[]> {
-  const { operator } = await handle.guestAccess();
-  const guest = new KubeClient(inlineEndpoint(operator), { timeoutMs: GUEST_TIMEOUT_MS });
-  try {
-    if (!(await guest.get(ClusterRoles, { name: KARPENTER }, Identified))) return [];
-    // One page names enough of them, and bounds what a guest that we do not serve can make us read.
-    const page = await ignoring([404], guest.request('GET', `${pathOf(NodeClaims)}?limit=${MOST_CLAIMS}`));
-    return page === undefined ? [] : ClaimPage.parse(page).items;
-  } finally {
-    guest.close();
-  }
+async function ourClaims(guest: KubeClient): Promise<Claim[]> {
+  if (!(await guest.get(ClusterRoles, { name: KARPENTER }, Identified))) return [];
+  // One page names enough of them, and bounds what a guest that we do not serve can make us read.
+  const page = await ignoring([404], guest.request('GET', `${pathOf(NodeClaims)}?limit=${MOST_CLAIMS}`));
+  return page === undefined ? [] : ClaimPage.parse(page).items;
 }
 
 /** The record that the sources give. With a `problem`, it has no settings that could reach the cloud. */

@@ -1,9 +1,8 @@
 // What the operator would do to one cluster if its sources changed. Pure.
 import type { AutoprovisionerStatus, GateValue, Phase } from '../api/autoprovisioner.ts';
 import type { Settings } from '../api/settings.ts';
-import { accountChangeRefusal } from '../cluster/decide/account-change.ts';
 import { decidePhase, type Decision, type HasClaims } from '../cluster/decide/phase.ts';
-import { proposedSettings, providerFor } from '../cluster/decide/settings.ts';
+import { accountChangeRefusal, proposedSettings, providerFor } from '../cluster/decide/settings.ts';
 import { providerNamed } from '../cluster/providers.ts';
 import type { HostedCluster } from '../contracts/cluster.ts';
 import { ConditionError, orConditionError } from '../contracts/condition-error.ts';

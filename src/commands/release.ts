@@ -1,23 +1,21 @@
-import { setTimeout as sleep } from 'node:timers/promises';
 import pMap from 'p-map';
 import { Autoprovisioners } from '../api/autoprovisioner.ts';
 import { ANNOTATIONS, KARPENTER } from '../api/names.ts';
 import type { ClusterRecord } from '../api/record.ts';
-import { decidePhase } from '../cluster/decide/phase.ts';
+import { decideAction } from '../cluster/decide/phase.ts';
 import { providerNamed, PROVIDERS } from '../cluster/providers.ts';
 import type { Guest } from '../cluster/runtime/guest.ts';
-import { Installation } from '../cluster/runtime/runtime.ts';
+import { ClusterRuntime } from '../cluster/runtime/runtime.ts';
 import { watchWorkloads, type Workloads } from '../cluster/runtime/workloads.ts';
 import { notReadyStatus } from '../cluster/status/build.ts';
 import { uninstall } from '../cluster/steps/removal.ts';
 import type { HostedCluster } from '../contracts/cluster.ts';
-import { ConditionError, orConditionError } from '../contracts/condition-error.ts';
 import { listClaims } from '../karpenter/claims.ts';
 import { ignoring, isConflict } from '../kube/client/errors.ts';
 import { refOf } from '../kube/objects/resources.ts';
+import { writeStatus } from '../kube/runtime/status.ts';
 import { backoffMs } from '../util/backoff.ts';
 import { messageOf } from '../util/errors.ts';
-import { mergePatch } from '../util/merge-patch.ts';
 import type { Session } from './session.ts';
 
 export interface ClusterRelease {
@@ -121,7 +119,7 @@ class Release {
     }
     const cluster = { ...readable, record: undefined };
     const resolution = this.#session.resolve(cluster);
-    const { action } = decidePhase({ cluster, resolution, claims: 'unknown', previous: undefined });
+    const { action } = decideAction({ cluster, resolution, claims: 'unknown', previous: undefined });
     return {
       reinstalledBy: action === 'run' ? resolution.gate.source : undefined,
       deleting: cluster.deletedAt !== undefined,
@@ -133,7 +131,7 @@ class Release {
     const damaged = view.platform.recordState(this.#key) !== 'record';
     if (damaged) {
       await this.#session.withHandle(this.#key, (handle) =>
-        retryConflicts(() => handle.saveRecord(LOST_RECORD)),
+        this.#retryConflicts(() => handle.saveRecord(LOST_RECORD)),
       );
       // A running operator can have finished already.
       if (!this.#readableCluster() && view.platform.recordState(this.#key) === 'nothing') return {};
@@ -142,31 +140,30 @@ class Release {
     const outlook = this.#outlook();
     const provider = providerNamed(cluster.record?.provider ?? cluster.cloud);
     const options = { client, view, workloads: this.#workloads, settleMs: 0, wake: () => undefined };
-    const installation = new Installation(cluster, options);
+    const runtime = new ClusterRuntime(cluster, options);
     let guestError = knownGuestError;
     try {
       let guest: Guest | undefined;
       try {
-        if (guestError === undefined) guest = await installation.connect();
+        if (guestError === undefined) guest = await runtime.connect();
       } catch (error) {
         guestError = messageOf(error);
       }
       await this.#withdrawReady();
       if (!guest) await this.#markReleased();
-      if (!damaged) await retryConflicts(() => this.#markRemoving(installation));
-      await retryConflicts(async () => {
+      if (!damaged) await this.#retryConflicts(() => this.#markRemoving(runtime));
+      await this.#retryConflicts(async () => {
         // A running operator joins in. Once it has let go, any record is that of a new installation.
-        if (this.#readableCluster()?.record?.removing)
-          await uninstall(installation, provider, cluster, guest);
+        if (this.#readableCluster()?.record?.removing) await uninstall(runtime, provider, cluster, guest);
       });
     } finally {
-      installation.close();
+      runtime.close();
     }
     return { ...outlook, guestError };
   }
 
-  async #markRemoving(installation: Installation): Promise<void> {
-    if (this.#readableCluster()?.record) await installation.amendRecord({ removing: true });
+  async #markRemoving(runtime: ClusterRuntime): Promise<void> {
+    if (this.#readableCluster()?.record) await runtime.amendRecord({ removing: true });
   }
 
   /** Otherwise the operator would take what stays in the guest for the sign of a record that was lost. */
@@ -180,32 +177,34 @@ class Release {
     const { client, view } = this.#session;
     const provisioner = view.provisioners.get(this.#key);
     if (!provisioner?.status) return;
-    const { observedGeneration, conditions = [] } = notReadyStatus(provisioner, {
-      reason: 'Removing',
-      message: 'released with `autoprovision release`',
-    });
+    const { observedGeneration, conditions = [] } = notReadyStatus(
+      provisioner,
+      {
+        reason: 'Removing',
+        message: 'released with `autoprovision release`',
+      },
+      client.clock.now(),
+    );
     const { gate, operatorAnswers } = provisioner.status;
     const ready = conditions.filter(({ type }) => type === 'Ready');
     const status = { observedGeneration, phase: 'Disabled', gate, operatorAnswers, conditions: ready };
-    const patch = { status: mergePatch(provisioner.status, status) };
-    await ignoring([404], client.patch(Autoprovisioners, provisioner.metadata, patch, 'status'));
+    await writeStatus(client, { resource: Autoprovisioners, cache: view.provisioners }, provisioner, status);
   }
 
   #readableCluster(): HostedCluster | undefined {
-    const cluster = orConditionError(() => this.#session.view.platform.cluster(this.#key));
-    return cluster instanceof ConditionError ? undefined : cluster;
+    return this.#session.view.readableCluster(this.#key);
   }
-}
 
-/** The wait lets the watch bring the version that won. */
-async function retryConflicts(work: () => Promise<void>): Promise<void> {
-  for (let attempt = 1; ; attempt += 1) {
-    try {
-      await work();
-      return;
-    } catch (error) {
-      if (!isConflict(error) || attempt === CONFLICT_ATTEMPTS) throw error;
-      await sleep(backoffMs(attempt));
+  /** The wait lets the watch bring the version that won. */
+  async #retryConflicts(work: () => Promise<void>): Promise<void> {
+    for (let attempt = 1; ; attempt += 1) {
+      try {
+        await work();
+        return;
+      } catch (error) {
+        if (!isConflict(error) || attempt === CONFLICT_ATTEMPTS) throw error;
+        await this.#session.client.clock.sleep(backoffMs(attempt));
+      }
     }
   }
 }

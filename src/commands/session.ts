@@ -1,14 +1,13 @@
 import { Autoprovisioners, type OperatorAnswers } from '../api/autoprovisioner.ts';
+import { withGuest, withHandle } from '../cluster/runtime/one-off.ts';
 import type { HostedCluster } from '../contracts/cluster.ts';
 import type { ClusterHandle } from '../contracts/platform.ts';
-import { withHandle } from '../fleet/platforms.ts';
 import { FleetView, type Supposing, type WatchHealth } from '../fleet/view.ts';
 import { Registry } from '../gates/registry.ts';
 import type { Resolution } from '../gates/resolve.ts';
 import { KubeClient } from '../kube/client/client.ts';
 import type { Endpoint } from '../kube/client/connections.ts';
 import { ignoring } from '../kube/client/errors.ts';
-import { inlineEndpoint } from '../kube/kubeconfig/inline.ts';
 import { keyOf } from '../kube/objects/resources.ts';
 import { messageOf } from '../util/errors.ts';
 import { someOf } from '../util/text.ts';
@@ -87,11 +86,9 @@ export class Session {
 
   /** For a few reads, without the watches that the operator keeps. */
   withGuest<T>(key: string, work: (guest: KubeClient, handle: ClusterHandle) => Promise<T>): Promise<T> {
-    return this.withHandle(key, async (handle) => {
-      const { operator } = await handle.guestAccess();
-      const guest = new KubeClient(inlineEndpoint(operator), { timeoutMs: GUEST_TIMEOUT_MS });
-      return work(guest, handle).finally(() => guest.close());
-    });
+    return this.withHandle(key, (handle) =>
+      withGuest(handle, GUEST_TIMEOUT_MS, this.client.clock, (guest) => work(guest, handle)),
+    );
   }
 
   close(): void {

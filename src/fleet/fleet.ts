@@ -1,7 +1,7 @@
-import { setTimeout as sleep } from 'node:timers/promises';
 import type { OperatorAnswers } from '../api/autoprovisioner.ts';
 import { UPGRADES_CONFIGMAP } from '../api/names.ts';
-import { Tenant, type TenantContext } from '../cluster/reconciler.ts';
+import type { Services } from '../cluster/context.ts';
+import { ClusterReconciler } from '../cluster/reconciler.ts';
 import { backupName, Backups } from '../cluster/runtime/backups.ts';
 import { watchWorkloads, type Workloads } from '../cluster/runtime/workloads.ts';
 import type { HostedCluster } from '../contracts/cluster.ts';
@@ -18,7 +18,7 @@ import { log } from '../util/log.ts';
 import { WorkQueue } from '../util/queue.ts';
 import { Orphans } from './orphans.ts';
 import { writePolicyStatuses } from './policy-status.ts';
-import { UpgradeSlots } from './upgrade-slots.ts';
+import { StoredUpgradeSlots } from './upgrade-slots.ts';
 import { FleetView, type WatchHealth } from './view.ts';
 
 export interface FleetOptions {
@@ -33,26 +33,23 @@ export interface FleetOptions {
   settleMs: number;
 }
 
-/** A start would otherwise hold every guest's answers in memory at once. Slow guests give up their place. */
+/** Without a limit, a start would have every guest's answers in memory at once. A slow pass stops counting. */
 const PASSES = { concurrency: 16, slowAfterMs: 250 };
 const POLICY_STATUS = 'policy status';
 /** A rollout changes many clusters; their policy's counts follow in a few writes. */
 const POLICY_STATUS_DELAY_MS = 300;
 
-/** Finds hosted clusters, and runs a tenant for each one that this replica owns. */
+/** Finds hosted clusters, and runs a reconciler for each one that this replica owns. */
 export class Fleet {
   readonly view: FleetView;
   readonly backups: Backups;
   readonly #options: FleetOptions;
   readonly #orphans: Orphans;
   readonly #workloads: Workloads;
-  readonly #context: TenantContext;
-  readonly #tenants = new Map<string, Tenant>();
-  readonly #queue = new WorkQueue({
-    ...PASSES,
-    work: (key) => (key === POLICY_STATUS ? this.#writePolicyStatuses() : this.#reconcile(key)),
-    onError: (error, key) => log[isConflict(error) ? 'debug' : 'error']({ cluster: key }, messageOf(error)),
-  });
+  readonly #services: Services;
+  readonly #reconcilers = new Map<string, ClusterReconciler>();
+  readonly #upgrades: StoredUpgradeSlots;
+  readonly #queue: WorkQueue;
   #ownership: Ownership | undefined;
   #onHealth: (() => void) | undefined;
   #areDeploymentsFailing = false;
@@ -61,6 +58,12 @@ export class Fleet {
     const { client, namespace, registry, settleMs, deletionTimeoutMs } = options;
     const onHealth = (): void => this.#healthChanged();
     this.#options = options;
+    this.#queue = new WorkQueue({
+      ...PASSES,
+      clock: client.clock,
+      work: (key) => (key === POLICY_STATUS ? this.#writePolicyStatuses() : this.#reconcile(key)),
+      onError: (error, key) => log[isConflict(error) ? 'debug' : 'error']({ cluster: key }, messageOf(error)),
+    });
     this.view = new FleetView(client, namespace, registry, {
       keepsShims: true,
       onCluster: (key) => this.#clusterChanged(key),
@@ -71,30 +74,24 @@ export class Fleet {
     });
     this.#workloads = watchWorkloads(client, (object) => this.#workloadChanged(object), onHealth);
     this.backups = new Backups(client, this.#workloads.Secret, namespace);
-    const owns = (key: string): boolean => this.#ownership?.owns(key) ?? false;
-    this.#orphans = new Orphans({
-      client,
-      view: this.view,
-      workloads: this.#workloads,
-      deletionTimeoutMs,
-      owns,
-    });
-    this.#context = {
+    const writer = client.writingWhile(() => Boolean(this.#ownership?.heldShards().length));
+    this.#upgrades = new StoredUpgradeSlots(writer, this.view, options.maxUpgrading);
+    this.#services = {
       client,
       settleMs,
       deletionTimeoutMs,
       view: this.view,
       workloads: this.#workloads,
-      upgrades: new UpgradeSlots(
-        client.writingWhile(() => Boolean(this.#ownership?.heldShards().length)),
-        this.view,
-        namespace,
-        options.maxUpgrading,
-      ),
-      operatorAnswers: (cluster) => this.#operatorAnswers(cluster),
-      owns,
+      upgrades: this.#upgrades,
+      resolve: (cluster, override) => {
+        const operatorAnswers = this.#operatorAnswers(cluster);
+        return { operatorAnswers, resolution: this.view.resolve(cluster, operatorAnswers, { override }) };
+      },
+      resolveLive: (cluster) => this.view.resolveLive(client, cluster, this.#operatorAnswers(cluster)),
+      owns: (key) => this.#ownership?.owns(key) ?? false,
       wake: (key) => this.#wake(key),
     };
+    this.#orphans = new Orphans(this.#services);
   }
 
   get caches(): WatchHealth[] {
@@ -107,15 +104,15 @@ export class Fleet {
   }
 
   /** The clusters that this replica serves, by key. */
-  get tenants(): ReadonlyMap<string, Tenant> {
-    return this.#tenants;
+  get reconcilers(): ReadonlyMap<string, ClusterReconciler> {
+    return this.#reconcilers;
   }
 
   get queueDepth(): number {
     return this.#queue.depth;
   }
 
-  /** Resolves once everything has been listed. To act sooner would take a policy not yet read for one that is gone. */
+  /** Resolves once everything has been listed. Until then, a policy that is not read yet would look deleted. */
   async synced(): Promise<void> {
     const { MachineDeployment, AWSMachineTemplate } = this.view.platform.caches;
     // These can hang on a conversion webhook, and a pass waits for them only when it gets to its shims.
@@ -129,17 +126,17 @@ export class Fleet {
     }
   }
 
-  /** Starts the tenants of the clusters that this replica owns, and ends the others' at once. */
+  /** Starts the reconcilers of the clusters that this replica owns, and ends the others' at once. */
   own(ownership: Ownership): void {
     this.#ownership = ownership;
-    for (const [key, tenant] of this.#tenants) {
+    for (const [key, reconciler] of this.#reconcilers) {
       if (ownership.owns(key)) continue;
-      tenant.close();
-      this.#tenants.delete(key);
+      reconciler.close();
+      this.#reconcilers.delete(key);
     }
     const provisioners = this.view.provisioners.values().map(({ metadata }) => keyOf(metadata));
     for (const key of [...this.view.platform.keys(), ...provisioners]) {
-      if (!this.#tenants.has(key)) this.#wake(key);
+      if (!this.#reconcilers.has(key)) this.#wake(key);
     }
     for (const backup of this.backups.all()) this.#orphans.wake(backupName(backup));
     this.#queue.add(POLICY_STATUS);
@@ -147,12 +144,9 @@ export class Fleet {
 
   /** Decides every cluster again, and starts a pass only where the answer differs. */
   sourcesChanged(): void {
-    for (const [key, { inputs }] of this.#tenants) {
+    for (const [key, { sources }] of this.#reconcilers) {
       const cluster = this.view.readableCluster(key);
-      if (!cluster) continue;
-      const operatorAnswers = this.#operatorAnswers(cluster);
-      if (!sameJson(inputs, { operatorAnswers, resolution: this.view.resolve(cluster, operatorAnswers) }))
-        this.#clusterChanged(key);
+      if (cluster && !sameJson(sources, this.#services.resolve(cluster))) this.#clusterChanged(key);
     }
     this.#queue.add(POLICY_STATUS);
   }
@@ -161,7 +155,7 @@ export class Fleet {
     this.#ownership = undefined;
     this.#queue.stop();
     this.#orphans.stop();
-    for (const tenant of this.#tenants.values()) tenant.close();
+    for (const reconciler of this.#reconcilers.values()) reconciler.close();
     this.view.stop();
     for (const cache of Object.values(this.#workloads)) cache.stop();
   }
@@ -172,26 +166,26 @@ export class Fleet {
 
   async #reconcile(key: string): Promise<number | undefined> {
     if (!this.#ownership?.owns(key)) return undefined;
-    const tenant = this.#tenants.get(key) ?? new Tenant(key, this.#context);
-    this.#tenants.set(key, tenant);
+    const reconciler = this.#reconcilers.get(key) ?? new ClusterReconciler(key, this.#services);
+    this.#reconcilers.set(key, reconciler);
     if (!this.view.readableCluster(key)?.record) {
       for (const backup of this.backups.all(key)) this.#orphans.wake(backupName(backup));
     }
     try {
-      const againInMs = await tenant.reconcile();
+      const againInMs = await reconciler.reconcile();
       if (!this.view.provisioners.get(key) && !orConditionError(() => this.view.platform.cluster(key))) {
-        tenant.close();
-        this.#tenants.delete(key);
+        reconciler.close();
+        this.#reconcilers.delete(key);
       }
       return againInMs;
     } catch (error) {
-      if (tenant.isClosed) return undefined;
+      if (reconciler.isClosed) return undefined;
       throw error;
     }
   }
 
   async #writePolicyStatuses(): Promise<undefined> {
-    await sleep(POLICY_STATUS_DELAY_MS);
+    await this.#options.client.clock.sleep(POLICY_STATUS_DELAY_MS);
     const isOurDuty = (): boolean => this.#ownership?.ownsFleetDuties() ?? false;
     if (isOurDuty()) await writePolicyStatuses(this.#options.client.writingWhile(isOurDuty), this.view);
     return undefined;
@@ -201,32 +195,30 @@ export class Fleet {
     const { featureSet, flag, unleash } = this.#options;
     const { key: id, name, namespace, cloud: platform, region, version, labels } = cluster;
     let answer = unleash?.answer({ id, name, namespace, platform, region, version, labels });
-    // Silence is not "off": what it said before this process started still stands.
+    // If Unleash has not answered this process yet, the answer that is stored in the status still counts.
     if (answer === 'silent')
       answer = this.view.provisioners.get(cluster.key)?.status?.operatorAnswers?.unleash ?? answer;
     return { featureSet: featureSet[AUTOPROVISION], flag: flag[AUTOPROVISION], unleash: answer };
   }
 
   #clusterChanged(key: string): void {
-    this.#tenants.get(key)?.preemptIfUrgent();
+    this.#reconcilers.get(key)?.preemptIfUrgent();
     this.#wake(key);
     this.#queue.add(POLICY_STATUS);
   }
 
   #statusChanged(key: string): void {
-    if (this.#tenants.get(key)?.status.isWriting === false) this.#wake(key);
+    if (this.#reconcilers.get(key)?.isWritingStatus === false) this.#wake(key);
     this.#queue.add(POLICY_STATUS);
   }
 
   #configMapChanged(name: string): void {
-    const { waiting } = this.#context.upgrades;
     if (name === UPGRADES_CONFIGMAP) {
-      for (const key of waiting) this.#wake(key);
-      waiting.clear();
+      for (const key of this.#upgrades.takeWaiting()) this.#wake(key);
       return;
     }
-    for (const [key, { inputs }] of this.#tenants) {
-      const { crdsFrom, trustedCA } = inputs?.resolution.settings.karpenter ?? {};
+    for (const [key, { sources }] of this.#reconcilers) {
+      const { crdsFrom, trustedCA } = sources?.resolution.settings.karpenter ?? {};
       if (name === crdsFrom || name === trustedCA) this.#wake(key);
     }
   }
@@ -237,7 +229,7 @@ export class Fleet {
     const isFailing = this.#workloads.Deployment.error !== undefined;
     if (isFailing === this.#areDeploymentsFailing) return;
     this.#areDeploymentsFailing = isFailing;
-    for (const key of this.#tenants.keys()) this.#wake(key);
+    for (const key of this.#reconcilers.keys()) this.#wake(key);
   }
 
   #workloadChanged(object: Ref): void {
@@ -246,7 +238,7 @@ export class Fleet {
   }
 
   #cacheError(): string | undefined {
-    // A platform whose lists fail holds back only its own clusters.
+    // If a platform cannot be listed, only its own clusters wait.
     const dispensable = new Set<unknown>(Object.values(this.view.platform.caches));
     // Without their CRD there is no override to wait for.
     if (this.view.provisioners.isNotServed) dispensable.add(this.view.provisioners);

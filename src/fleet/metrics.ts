@@ -1,7 +1,7 @@
 // Gauges that are read from the fleet at each scrape, so that no series outlives its cluster.
 import { Gauge } from 'prom-client';
 import type { AutoprovisionerStatus } from '../api/autoprovisioner.ts';
-import type { Tenant } from '../cluster/reconciler.ts';
+import type { ClusterReconciler } from '../cluster/reconciler.ts';
 import { backupName } from '../cluster/runtime/backups.ts';
 import type { Ownership } from '../election/ownership.ts';
 import type { Gate, GateValues } from '../gates/registry.ts';
@@ -23,152 +23,154 @@ export interface Observed {
 /** An undefined value gives no series. */
 type Sample = [value: number | boolean | undefined, labels?: Record<string, string>];
 
-let observe: (() => Observed) | undefined;
-
-export function observeFleet(source: () => Observed): void {
-  observe = source;
-}
-
-function gauge(name: string, help: string, labelNames: string[], read: (now: Observed) => Sample[]): void {
-  new Gauge({
-    name,
-    help,
-    labelNames,
-    collect() {
-      this.reset();
-      // Without labels, a reset leaves a zero behind.
-      if (labelNames.length === 0) this.remove({});
-      for (const [value, labels = {}] of observe ? read(observe()) : []) {
-        if (value !== undefined) this.set(labels, Number(value));
-      }
-    },
-  });
-}
-
-/** Only a cluster's owner reports it, so sums over replicas count it once. */
-function clusterGauge(
-  name: string,
-  help: string,
-  labelNames: string[],
-  read: (status: AutoprovisionerStatus, tenant: Tenant) => Sample[],
-): void {
-  // Prometheus and Thanos set labels called namespace and cluster themselves.
-  gauge(`autoprovision_cluster_${name}`, help, ['hosted_cluster', ...labelNames], ({ fleet }) => {
-    const clusters = new Set(fleet.view.platform.keys());
-    return [...fleet.tenants].flatMap(([key, tenant]) => {
-      const status = fleet.view.provisioners.get(key)?.status;
-      if (!status || !clusters.has(key)) return [];
-      return read(status, tenant).map(([value, labels]): Sample => [
-        value,
-        { hosted_cluster: key, ...labels },
-      ]);
+/** Call it once. `observe` is asked at each scrape. */
+export function registerFleetMetrics(observe: () => Observed): void {
+  function gauge(name: string, help: string, labelNames: string[], read: (now: Observed) => Sample[]): void {
+    new Gauge({
+      name,
+      help,
+      labelNames,
+      collect() {
+        this.reset();
+        // Without labels, a reset leaves a zero behind.
+        if (labelNames.length === 0) this.remove({});
+        for (const [value, labels = {}] of read(observe())) {
+          if (value !== undefined) this.set(labels, Number(value));
+        }
+      },
     });
-  });
+  }
+
+  /** Only a cluster's owner reports it, so sums over replicas count it once. */
+  function clusterGauge(
+    name: string,
+    help: string,
+    labelNames: string[],
+    read: (status: AutoprovisionerStatus, reconciler: ClusterReconciler) => Sample[],
+  ): void {
+    // Prometheus and Thanos set labels called namespace and cluster themselves.
+    gauge(`autoprovision_cluster_${name}`, help, ['hosted_cluster', ...labelNames], ({ fleet }) => {
+      const clusters = new Set(fleet.view.platform.keys());
+      return [...fleet.reconcilers].flatMap(([key, reconciler]) => {
+        const status = fleet.view.provisioners.get(key)?.status;
+        if (!status || !clusters.has(key)) return [];
+        return read(status, reconciler).map(([value, labels]): Sample => [
+          value,
+          { hosted_cluster: key, ...labels },
+        ]);
+      });
+    });
+  }
+
+  gauge(
+    'autoprovision_cluster_abandoned',
+    '1 for a cluster that went without a deletion. Its machines run on until someone releases it or ends them.',
+    ['hosted_cluster'],
+    ({ fleet }) =>
+      [...fleet.reconcilers.keys()].flatMap((key): Sample[] => {
+        return fleet.view.readableCluster(key)?.abandoned ? [[1, { hosted_cluster: key }]] : [];
+      }),
+  );
+  gauge(
+    'autoprovision_machines_left',
+    '1 for a cluster whose machines the operator cannot end, with their ids and the Secret that remembers them.',
+    ['hosted_cluster', 'infra_id', 'machines', 'secret'],
+    ({ fleet, ownership }) =>
+      fleet.backups.all().flatMap((backup): Sample[] => {
+        const { cluster, record, left } = backup;
+        if (!left || !ownership?.owns(cluster)) return [];
+        const machines = someOf(left.machines, 10) || 'unknown';
+        return [
+          [
+            1,
+            { hosted_cluster: cluster, infra_id: record.infraID ?? '', machines, secret: backupName(backup) },
+          ],
+        ];
+      }),
+  );
+  clusterGauge(
+    'gate_enabled',
+    'Whether the Autoprovision gate is on, with the source that decided it.',
+    ['source'],
+    ({ gate }) => (gate ? [[gate.enabled, { source: gate.source }]] : []),
+  );
+  clusterGauge('phase', "1, with the cluster's present phase.", ['phase'], ({ phase }) =>
+    phase ? [[1, { phase }]] : [],
+  );
+  clusterGauge('ready', 'Whether the Ready condition is true.', [], ({ conditions = [] }) => [
+    [isTrue(conditions, 'Ready')],
+  ]);
+  clusterGauge(
+    'condition_failing',
+    '1 for each false condition of a cluster that is not Disabled.',
+    ['condition', 'reason'],
+    ({ phase, conditions = [] }) =>
+      conditions
+        .filter(({ status }) => status === 'False' && phase !== 'Disabled')
+        .map(({ type, reason }) => [1, { condition: type, reason }]),
+  );
+  clusterGauge('nodes', 'Registered nodes that Karpenter owns.', [], ({ nodes }) => [[nodes]]);
+  clusterGauge('node_claims', 'NodeClaims, registered or not.', [], ({ nodeClaims }) => [[nodeClaims]]);
+  clusterGauge('vcpus', 'vCPUs of the registered nodes that Karpenter owns.', [], ({ vCPUs }) => [[vCPUs]]);
+  clusterGauge(
+    'token_expiry_timestamp_seconds',
+    'When the oldest token in any node class stops letting new nodes join.',
+    [],
+    ({ tokenExpiresAt }) => (tokenExpiresAt ? [[Date.parse(tokenExpiresAt) / 1000]] : []),
+  );
+  clusterGauge(
+    'stalled_token_expiry_timestamp_seconds',
+    'While node classes are offered no new token: when the last one may expire. No guest can change it.',
+    [],
+    ({ stalledTokenExpiresAt }) =>
+      stalledTokenExpiresAt ? [[Date.parse(stalledTokenExpiresAt) / 1000]] : [],
+  );
+  clusterGauge(
+    'oldest_pending_csr_seconds',
+    "The age of the oldest pending CSR of a machine of Karpenter's, or 0.",
+    [],
+    (_status, { guest }) => {
+      if (!guest) return [];
+      const now = guest.client.clock.now();
+      return [[Math.max(0, now - (guest.oldestPendingCsrAt ?? now)) / 1000]];
+    },
+  );
+
+  gauge('autoprovision_policy_valid', 'Whether a policy is valid. From the leader.', ['policy'], (now) =>
+    now.ownership?.ownsFleetDuties()
+      ? now.fleet.view.layers.map(({ name, problem }) => [!problem, { policy: name }])
+      : [],
+  );
+  gauge('autoprovision_queue_depth', 'Clusters that are waiting for a context.', [], ({ fleet }) => [
+    [fleet.queueDepth],
+  ]);
+  gauge('autoprovision_shards', 'The value of --shards.', [], ({ shards }) => [[shards]]);
+  gauge(
+    'autoprovision_shards_held',
+    'Shards that this replica owns. A standby has 0.',
+    [],
+    ({ ownership }) => [[ownership?.heldShards().length ?? 0]],
+  );
+  gauge(
+    'autoprovision_unleash_silence_seconds',
+    'The time since Unleash last answered, or else since start. Only with --unleash-url.',
+    [],
+    ({ unleash }) => (unleash ? [[(unleash.ageMs() ?? process.uptime() * 1000) / 1000]] : []),
+  );
+  gauge(
+    'kubernetes_feature_enabled',
+    "A gate's value by default, feature set and flag. Other sources can change it for a cluster.",
+    ['name', 'stage'],
+    ({ fleet, gates }) =>
+      fleet.view.registry.gates.map((gate) => [
+        gates[gate.name] ?? gate.default,
+        { name: gate.name, stage: stageLabel(gate) },
+      ]),
+  );
+  gauge('process_resident_memory_bytes', "The operator's resident memory.", [], () => [
+    [process.memoryUsage.rss()],
+  ]);
 }
-
-gauge(
-  'autoprovision_cluster_abandoned',
-  '1 for a cluster that went without a deletion. Its machines run on until someone releases it or ends them.',
-  ['hosted_cluster'],
-  ({ fleet }) =>
-    [...fleet.tenants.keys()].flatMap((key): Sample[] => {
-      return fleet.view.readableCluster(key)?.abandoned ? [[1, { hosted_cluster: key }]] : [];
-    }),
-);
-gauge(
-  'autoprovision_machines_left',
-  '1 for a cluster whose machines the operator cannot end, with their ids and the Secret that remembers them.',
-  ['hosted_cluster', 'infra_id', 'machines', 'secret'],
-  ({ fleet, ownership }) =>
-    fleet.backups.all().flatMap((backup): Sample[] => {
-      const { cluster, record, left } = backup;
-      if (!left || !ownership?.owns(cluster)) return [];
-      const machines = someOf(left.machines, 10) || 'unknown';
-      return [
-        [
-          1,
-          { hosted_cluster: cluster, infra_id: record.infraID ?? '', machines, secret: backupName(backup) },
-        ],
-      ];
-    }),
-);
-clusterGauge(
-  'gate_enabled',
-  'Whether the Autoprovision gate is on, with the source that decided it.',
-  ['source'],
-  ({ gate }) => (gate ? [[gate.enabled, { source: gate.source }]] : []),
-);
-clusterGauge('phase', "1, with the cluster's present phase.", ['phase'], ({ phase }) =>
-  phase ? [[1, { phase }]] : [],
-);
-clusterGauge('ready', 'Whether the Ready condition is true.', [], ({ conditions = [] }) => [
-  [isTrue(conditions, 'Ready')],
-]);
-clusterGauge(
-  'condition_failing',
-  '1 for each false condition of a cluster that is not Disabled.',
-  ['condition', 'reason'],
-  ({ phase, conditions = [] }) =>
-    conditions
-      .filter(({ status }) => status === 'False' && phase !== 'Disabled')
-      .map(({ type, reason }) => [1, { condition: type, reason }]),
-);
-clusterGauge('nodes', 'Registered nodes that Karpenter owns.', [], ({ nodes }) => [[nodes]]);
-clusterGauge('node_claims', 'NodeClaims, registered or not.', [], ({ nodeClaims }) => [[nodeClaims]]);
-clusterGauge('vcpus', 'vCPUs of the registered nodes that Karpenter owns.', [], ({ vCPUs }) => [[vCPUs]]);
-clusterGauge(
-  'token_expiry_timestamp_seconds',
-  'When the oldest token in any node class stops letting new nodes join.',
-  [],
-  ({ tokenExpiresAt }) => (tokenExpiresAt ? [[Date.parse(tokenExpiresAt) / 1000]] : []),
-);
-clusterGauge(
-  'stalled_token_expiry_timestamp_seconds',
-  'While node classes are offered no new token: when the last one may expire. No guest can change it.',
-  [],
-  ({ stalledTokenExpiresAt }) => (stalledTokenExpiresAt ? [[Date.parse(stalledTokenExpiresAt) / 1000]] : []),
-);
-clusterGauge(
-  'oldest_pending_csr_seconds',
-  "The age of the oldest pending CSR of a machine of Karpenter's, or 0.",
-  [],
-  (_status, { guest }) => {
-    const now = Date.now();
-    return guest ? [[Math.max(0, now - (guest.oldestPendingCsrAt ?? now)) / 1000]] : [];
-  },
-);
-
-gauge('autoprovision_policy_valid', 'Whether a policy is valid. From the leader.', ['policy'], (now) =>
-  now.ownership?.ownsFleetDuties()
-    ? now.fleet.view.layers.map(({ name, problem }) => [!problem, { policy: name }])
-    : [],
-);
-gauge('autoprovision_queue_depth', 'Clusters that are waiting for a pass.', [], ({ fleet }) => [
-  [fleet.queueDepth],
-]);
-gauge('autoprovision_shards', 'The value of --shards.', [], ({ shards }) => [[shards]]);
-gauge('autoprovision_shards_held', 'Shards that this replica owns. A standby has 0.', [], ({ ownership }) => [
-  [ownership?.heldShards().length ?? 0],
-]);
-gauge(
-  'autoprovision_unleash_silence_seconds',
-  'The time since Unleash last answered, or else since start. Only with --unleash-url.',
-  [],
-  ({ unleash }) => (unleash ? [[(unleash.ageMs() ?? performance.now()) / 1000]] : []),
-);
-gauge(
-  'kubernetes_feature_enabled',
-  "A gate's value by default, feature set and flag. Other sources can change it for a cluster.",
-  ['name', 'stage'],
-  ({ fleet, gates }) =>
-    fleet.view.registry.gates.map((gate) => [
-      gates[gate.name] ?? gate.default,
-      { name: gate.name, stage: stageLabel(gate) },
-    ]),
-);
-gauge('process_resident_memory_bytes', "The operator's resident memory.", [], () => [
-  [process.memoryUsage.rss()],
-]);
 
 /** As Kubernetes writes it. */
 function stageLabel({ stage }: Gate): string {

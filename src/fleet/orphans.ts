@@ -1,26 +1,16 @@
+import type { Services } from '../cluster/context.ts';
 import { decideDeletion } from '../cluster/deletion/decide.ts';
 import { CLOUD_POLL_MS } from '../cluster/deletion/execute.ts';
 import { DID_NOT_END, reportMachinesLeft } from '../cluster/deletion/machines-left.ts';
 import { PROVIDERS } from '../cluster/providers.ts';
 import { Backups, type Backup } from '../cluster/runtime/backups.ts';
-import type { Workloads } from '../cluster/runtime/workloads.ts';
+import { readableCluster } from '../cluster/runtime/one-off.ts';
 import { ClusterEvents } from '../cluster/status/events.ts';
 import type { Cloud } from '../contracts/cloud.ts';
 import { asConditionError, ConditionError, orConditionError } from '../contracts/condition-error.ts';
-import type { KubeClient } from '../kube/client/client.ts';
-import type { Notice } from '../kube/runtime/events.ts';
 import { messageOf } from '../util/errors.ts';
 import { log } from '../util/log.ts';
 import { WorkQueue } from '../util/queue.ts';
-import type { FleetView } from './view.ts';
-
-export interface OrphansOptions {
-  client: KubeClient;
-  view: FleetView;
-  workloads: Workloads;
-  deletionTimeoutMs: number;
-  owns(cluster: string): boolean;
-}
 
 /** Once machines have been reported, the cloud is asked only to learn when the alert can end. */
 const REPORTED_POLL_MS = 5 * 60_000;
@@ -29,7 +19,7 @@ const GRACE_MS = 2000;
 const NOT_DELETED = 'the cluster is gone but was not seen to be deleted, and may live on elsewhere';
 const NO_TOKEN = 'no cloud token was saved';
 
-interface Progress {
+interface OrphanState {
   since: number;
   cloud: Cloud | undefined;
   emptySince?: number | undefined;
@@ -37,18 +27,20 @@ interface Progress {
 
 /** Looks after the backups whose cluster has gone: ends the machines of a deleted one, and reports any others. */
 export class Orphans {
-  readonly #options: OrphansOptions;
+  readonly #services: Services;
   readonly #abort = new AbortController();
-  readonly #progress = new Map<string, Progress>();
-  readonly #queue = new WorkQueue({
-    concurrency: 4,
-    slowAfterMs: 1000,
-    work: (name) => this.#reconcile(name),
-    onError: (error, name) => log.error({ secret: name }, messageOf(error)),
-  });
+  readonly #progress = new Map<string, OrphanState>();
+  readonly #queue: WorkQueue;
 
-  constructor(options: OrphansOptions) {
-    this.#options = options;
+  constructor(services: Services) {
+    this.#services = services;
+    this.#queue = new WorkQueue({
+      clock: services.client.clock,
+      concurrency: 4,
+      slowAfterMs: 1000,
+      work: (name) => this.#reconcile(name),
+      onError: (error, name) => log.error({ secret: name }, messageOf(error)),
+    });
   }
 
   /** Call it when a backup, or the cluster that it is of, has changed. */
@@ -62,31 +54,33 @@ export class Orphans {
   }
 
   async #reconcile(name: string): Promise<number | undefined> {
-    const { view, workloads } = this.#options;
-    const backup = new Backups(this.#options.client, workloads.Secret, view.namespace).named(name);
-    if (!backup || !this.#options.owns(backup.cluster) || !this.#isOrphan(backup)) {
+    const { view, workloads } = this.#services;
+    const backup = new Backups(this.#services.client, workloads.Secret, view.namespace).named(name);
+    if (!backup || !this.#services.owns(backup.cluster) || !this.#isOrphan(backup)) {
       this.#progress.delete(name);
       return undefined;
     }
-    const client = this.#options.client.writingWhile(() => this.#options.owns(backup.cluster));
+    const client = this.#services.client.writingWhile(() => this.#services.owns(backup.cluster));
     const backups = new Backups(client, workloads.Secret, view.namespace);
-    const progress = this.#progress.get(name) ?? { since: Date.now(), cloud: this.#cloudOf(backup) };
+    const progress = this.#progress.get(name) ?? {
+      since: this.#services.client.clock.now(),
+      cloud: this.#cloudOf(backup),
+    };
     this.#progress.set(name, progress);
-    if (Date.now() < progress.since + GRACE_MS) return GRACE_MS;
+    if (this.#services.client.clock.now() < progress.since + GRACE_MS) return GRACE_MS;
     if (!(await backups.readLive(backup))) return undefined;
 
-    const notify = (notice: Notice): Promise<void> =>
-      new ClusterEvents(backup.cluster, client, view).record(notice);
+    const events = new ClusterEvents(backup.cluster, client, view);
     const outcome = await this.#endMachines(backup, progress, backups);
     if (outcome === 'done') await backups.remove(backup);
     else if (outcome !== 'waiting' && !backup.left)
-      await reportMachinesLeft(backup, outcome, backups, notify);
+      await reportMachinesLeft(backup, outcome, backups, events);
     return backup.left && progress.emptySince === undefined ? REPORTED_POLL_MS : CLOUD_POLL_MS;
   }
 
   async #endMachines(
     backup: Backup,
-    progress: Progress,
+    progress: OrphanState,
     backups: Backups,
   ): Promise<'waiting' | 'done' | NonNullable<Backup['left']>> {
     const { cloud } = progress;
@@ -99,12 +93,12 @@ export class Orphans {
     if (record.deletedAt === undefined) return isEmpty ? 'done' : { machines: ids, cause: NOT_DELETED };
     if (!cloud) return { machines: [], cause: NO_TOKEN };
 
-    const now = Date.now();
+    const now = this.#services.client.clock.now();
     const heir = this.#clusterWithTagsOf(backup);
     const step = decideDeletion({
       now,
       deletedAt: Date.parse(record.deletedAt),
-      timeoutMs: this.#options.deletionTimeoutMs,
+      timeoutMs: this.#services.deletionTimeoutMs,
       terminatingSince: progress.since,
       emptySince: progress.emptySince,
       sharedTags: heir && !isEmpty ? `hosted cluster ${heir} has the same infraID` : undefined,
@@ -135,16 +129,16 @@ export class Orphans {
 
   /** A cluster that is still there has its own passes, which also put a lost record back. */
   #isOrphan({ cluster: key, record, left }: Backup): boolean {
-    const cluster = orConditionError(() => this.#options.view.platform.cluster(key));
+    const cluster = orConditionError(() => this.#services.view.platform.cluster(key));
     if (cluster instanceof ConditionError) return false;
     if (cluster?.record) return cluster.infraID !== record.infraID;
     return !cluster || cluster.uid !== record.uid || left !== undefined;
   }
 
   #clusterWithTagsOf({ record }: Backup): string | undefined {
-    const { view } = this.#options;
+    const { view } = this.#services;
     return view.platform.keys().find((key) => {
-      const cluster = view.readableCluster(key);
+      const cluster = readableCluster(view.platform, key);
       return cluster?.infraID === record.infraID && cluster?.uid !== record.uid;
     });
   }
@@ -155,7 +149,7 @@ export class Orphans {
     if (!provider || !cloudToken) return undefined;
     const location = { infraID: record.infraID ?? '', region: record.region ?? '' };
     const scope = {
-      clock: this.#options.client.clock,
+      clock: this.#services.client.clock,
       token: () => cloudToken,
       onHealth: () => undefined,
       signal: this.#abort.signal,

@@ -1,4 +1,3 @@
-import { ourApplier } from '../cluster/runtime/workloads.ts';
 import type { HostedCluster } from '../contracts/cluster.ts';
 import { ConditionError, orConditionError } from '../contracts/condition-error.ts';
 import type {
@@ -82,21 +81,6 @@ export class Platforms implements Platform {
       this.#ready.find((platform) => platform.recordState(key) !== 'nothing') ??
       this.#ready.find((platform) => orConditionError(() => platform.cluster(key)))
     );
-  }
-}
-
-/** For a few requests, without the watches that an installed cluster keeps. */
-export async function withHandle<T>(
-  platform: Platform,
-  key: string,
-  client: KubeClient,
-  work: (handle: ClusterHandle) => T | Promise<T>,
-): Promise<T> {
-  const handle = platform.attach(key, { client, applier: ourApplier(client, {}), wake: () => undefined });
-  try {
-    return await work(handle);
-  } finally {
-    handle.stop();
   }
 }
 

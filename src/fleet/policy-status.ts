@@ -2,9 +2,8 @@ import { toConditions } from '../api/condition.ts';
 import { Policies, type PolicyStatus } from '../api/policy.ts';
 import { applies } from '../gates/resolve.ts';
 import type { KubeClient } from '../kube/client/client.ts';
-import { ignoring } from '../kube/client/errors.ts';
 import { isTrue } from '../kube/objects/metadata.ts';
-import { sameJson } from '../util/json.ts';
+import { writeStatus } from '../kube/runtime/status.ts';
 import type { FleetView } from './view.ts';
 
 /** Writes each policy's counts and validity, where they changed. */
@@ -25,12 +24,15 @@ export async function writePolicyStatuses(client: KubeClient, view: FleetView): 
       observedGeneration: generation,
       matched: matched.length,
       ready: matched.filter(({ key }) => isReady(key)).length,
-      conditions: toConditions([{ type: 'Valid', ...validity }], policy.status?.conditions, generation),
+      conditions: toConditions(
+        [{ type: 'Valid', ...validity }],
+        client.clock.now(),
+        policy.status?.conditions,
+        generation,
+      ),
     };
-    return sameJson(status, policy.status) ? [] : [{ policy, status }];
+    return [{ policy, status }];
   });
-  for (const { policy, status } of due) {
-    const answer = await ignoring([404], client.patch(Policies, policy.metadata, { status }, 'status'));
-    if (answer) view.policies.accept(answer);
-  }
+  const kind = { resource: Policies, cache: view.policies };
+  for (const { policy, status } of due) await writeStatus(client, kind, policy, status);
 }

@@ -1,5 +1,6 @@
 import * as z from 'zod';
 import { MANAGED, UPGRADES_CONFIGMAP } from '../api/names.ts';
+import { Slot, type UpgradeSlots } from '../cluster/decide/upgrade.ts';
 import { ConditionError, orConditionError } from '../contracts/condition-error.ts';
 import type { KubeClient } from '../kube/client/client.ts';
 import { ConfigMaps, manifest, type Ref } from '../kube/objects/resources.ts';
@@ -7,33 +8,30 @@ import { jsonText } from '../util/schemas.ts';
 import { someOf } from '../util/text.ts';
 import type { FleetView } from './view.ts';
 
-const Slot = z.object({
-  since: z.number(),
-  /** A digest of the version that is being installed. */
-  target: z.string(),
-  failed: z.boolean().optional(),
-  /** The old version was not running either, so a failure says nothing about the new one. */
-  wasDown: z.boolean().optional(),
-});
-export type Slot = z.infer<typeof Slot>;
 type Slots = Record<string, Slot>;
 const StoredSlots = jsonText(z.record(z.string(), Slot));
 
-/** Which clusters may change Karpenter's version now. One ConfigMap, written with its version, serves all shards. */
-export class UpgradeSlots {
-  /** Clusters to wake when the slots change. */
-  readonly waiting = new Set<string>();
+/** Which clusters may upgrade Karpenter now. All replicas share one ConfigMap, and write it under an optimistic lock. */
+export class StoredUpgradeSlots implements UpgradeSlots {
+  readonly #waiting = new Set<string>();
   readonly #client: KubeClient;
   readonly #view: FleetView;
   readonly #ref: Ref;
   readonly #most: number;
   #lastChange: Promise<unknown> = Promise.resolve();
 
-  constructor(client: KubeClient, view: FleetView, namespace: string, most: number) {
+  constructor(client: KubeClient, view: FleetView, most: number) {
     this.#client = client;
     this.#view = view;
-    this.#ref = { namespace, name: UPGRADES_CONFIGMAP };
+    this.#ref = { namespace: view.namespace, name: UPGRADES_CONFIGMAP };
     this.#most = most;
+  }
+
+  /** The clusters that have asked for a slot in vain since the last call. */
+  takeWaiting(): string[] {
+    const keys = [...this.#waiting];
+    this.#waiting.clear();
+    return keys;
   }
 
   of(key: string): Slot | undefined {
@@ -42,20 +40,20 @@ export class UpgradeSlots {
 
   /** Throws ConditionError while the cluster must wait. One that has a slot may always go on to another version, or back. */
   async take(key: string, target: string, isServing: boolean): Promise<void> {
-    this.waiting.add(key);
+    this.#waiting.add(key);
     await this.#change((slots) => {
       if (slots[key]?.target === target) return undefined;
       if (!slots[key]) this.#checkRoom(slots);
       // After a failed upgrade, it may be our own doing that Karpenter is down.
       const wasDown = slots[key] ? slots[key].wasDown : !isServing || undefined;
-      return { ...slots, [key]: { since: Date.now(), target, wasDown } };
+      return { ...slots, [key]: { since: this.#client.clock.now(), target, wasDown } };
     });
-    this.waiting.delete(key);
+    this.#waiting.delete(key);
   }
 
   /** Throws ConditionError if `take` would have to wait now. */
   checkRoom(key: string): void {
-    this.waiting.add(key);
+    this.#waiting.add(key);
     this.#checkRoom(this.#installedSlots());
   }
 
@@ -76,7 +74,7 @@ export class UpgradeSlots {
     const failed = keys.filter((key) => slots[key]?.failed);
     if (failed.length > 0)
       throw new ConditionError('UpgradeHalted', `the upgrade of ${someOf(failed)} failed`);
-    // Not by name, which would rewrite every waiting cluster's status each time a slot turns over.
+    // The message names no cluster. Otherwise every waiting cluster's status would change with each slot.
     if (keys.length >= this.#most) {
       throw new ConditionError(
         'UpgradeQueued',
@@ -89,7 +87,7 @@ export class UpgradeSlots {
     return StoredSlots.safeParse(this.#view.configMaps.get(this.#ref)?.data.clusters).data ?? {};
   }
 
-  /** One at a time, so that our own tenants do not conflict with each other. */
+  /** One at a time, so that our own passes do not conflict with each other. */
   #change(update: (slots: Slots) => Slots | undefined): Promise<void> {
     const change = this.#lastChange.then(async () => {
       const slots = update(this.#installedSlots());

@@ -3,15 +3,16 @@ import { UPGRADES_CONFIGMAP } from '../api/names.ts';
 import { Policies, Policy, type PolicySpec } from '../api/policy.ts';
 import type { OverrideSpec } from '../api/settings.ts';
 import type { Stored } from '../api/stored.ts';
+import type { ManagementView } from '../cluster/context.ts';
 import { AdminFiles, ConfigMapObject } from '../cluster/runtime/admin-files.ts';
+import { readableCluster } from '../cluster/runtime/one-off.ts';
 import type { HostedCluster } from '../contracts/cluster.ts';
-import { ConditionError, orConditionError } from '../contracts/condition-error.ts';
 import type { Platform } from '../contracts/platform.ts';
 import { overrideLayer, policyLayers, type PolicyLayer } from '../gates/layers.ts';
 import { AUTOPROVISION, type Registry } from '../gates/registry.ts';
 import { resolve, type Resolution } from '../gates/resolve.ts';
 import type { KubeClient } from '../kube/client/client.ts';
-import { ConfigMaps } from '../kube/objects/resources.ts';
+import { ConfigMaps, refOf } from '../kube/objects/resources.ts';
 import { Cache } from '../kube/runtime/cache.ts';
 import { sameJson } from '../util/json.ts';
 import { Platforms } from './platforms.ts';
@@ -39,8 +40,8 @@ export interface Supposing {
   override?: Stored<OverrideSpec> | undefined;
 }
 
-/** A read-only, live view of the fleet: the operator and the commands that report decide from the same one. */
-export class FleetView {
+/** The watches of the management cluster. The commands use them too, and so come to the operator's own answers. */
+export class FleetView implements ManagementView {
   readonly platform: Platform;
   readonly provisioners: Cache<Autoprovisioner>;
   readonly policies: Cache<Policy>;
@@ -107,8 +108,7 @@ export class FleetView {
 
   /** Undefined for a cluster that does not exist, or cannot be read. */
   readableCluster(key: string): HostedCluster | undefined {
-    const cluster = orConditionError(() => this.platform.cluster(key));
-    return cluster instanceof ConditionError ? undefined : cluster;
+    return readableCluster(this.platform, key);
   }
 
   /** Weakest first. */
@@ -131,6 +131,22 @@ export class FleetView {
       policies: supposing.policies ?? this.layers,
       override,
       lastGate: cluster.record?.gate ?? provisioner?.status?.gate,
+    });
+  }
+
+  /** Resolves from the policies and the override as the API server has them now. */
+  async resolveLive(
+    client: KubeClient,
+    cluster: HostedCluster,
+    operator: OperatorAnswers,
+  ): Promise<Resolution> {
+    const [policies, provisioner] = await Promise.all([
+      client.list(Policies, Policy),
+      client.get(Autoprovisioners, refOf(cluster.key), Autoprovisioner),
+    ]);
+    return this.resolve(cluster, operator, {
+      policies: this.toLayers(policies),
+      override: provisioner?.spec ?? {},
     });
   }
 

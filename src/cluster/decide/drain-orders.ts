@@ -1,4 +1,5 @@
-// Tells an order to drain from a "false" or a "Drain" that an accident has uncovered. Pure.
+// A forgotten policy that says "gate off, Drain" can start to win by accident, for example when a stronger policy
+// is deleted. That must not drain a cluster, so the record remembers which sources are such leftovers. Pure.
 import type { Phase } from '../../api/autoprovisioner.ts';
 import type { ClusterRecord } from '../../api/record.ts';
 import type { HostedCluster } from '../../contracts/cluster.ts';
@@ -8,8 +9,9 @@ import { digest } from '../../util/digest.ts';
 export type GateRecord = Pick<ClusterRecord, 'gate' | 'labels' | 'overruled' | 'overruledDrains'>;
 
 /**
- * The gate's part of the record. A source is no order if a stronger one was overruling it, or if it came
- * to apply through a change of labels. It is forgiven once it stops saying so: to say it again is an order.
+ * The gate's part of the record. A source is listed as overruled if a stronger one was winning over it, or if it
+ * began to apply because the cluster's labels changed. It stays listed only while its value stays the same, so
+ * setting it to false again later is a deliberate order to drain.
  */
 export function gateRecord(
   { record: stored, labels }: Pick<HostedCluster, 'record' | 'labels'>,

@@ -1,6 +1,6 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
-import { decidePhase } from './phase.ts';
+import { decideAction, expectedPhase } from './phase.ts';
 
 function decided({
   on = false,
@@ -20,13 +20,13 @@ function decided({
     suspendedBy,
     invalid,
   };
-  const { action, phase } = decidePhase({
+  const decision = decideAction({
     cluster: { record: { gate: {}, overruled: [] }, ...cluster },
     resolution,
     claims,
     previous: 'Active',
   });
-  return `${action} ${phase}`;
+  return `${decision.action} ${expectedPhase(decision, 'Active')}`;
 }
 
 const conflict = { message: 'another', sharesMachines: false };

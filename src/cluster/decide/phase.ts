@@ -1,10 +1,11 @@
-// The phase table. Pure.
+// What a pass does with a cluster, and the phase that the cluster is in afterwards. Pure.
 import type { Phase } from '../../api/autoprovisioner.ts';
 import type { Reason } from '../../api/reasons.ts';
 import type { HostedCluster } from '../../contracts/cluster.ts';
 import type { Resolution } from '../../gates/resolve.ts';
 import { gateRecord, uncoveredSource } from './drain-orders.ts';
 
+/** Whether the guest has NodeClaims. */
 export type HasClaims = 'yes' | 'no' | 'unknown';
 
 export interface Situation {
@@ -17,80 +18,118 @@ export interface Situation {
 export type Action =
   /** Nothing of ours is there, and nothing is to be added. */
   | 'none'
+  /** Karpenter runs. */
   | 'run'
-  /** Tokens and certificates go on; Karpenter's replicas and version stay as they are. */
+  /** Tokens are still renewed and certificates approved. Karpenter's replicas and version stay as they are. */
   | 'hold'
-  /** Karpenter stops; tokens and certificates go on. */
+  /** Karpenter stops. Tokens are still renewed and certificates approved. */
   | 'pause'
+  /** Karpenter may only end nodes, and the operator has it end them all. */
   | 'drain'
+  /** The gate is off and no node is left, so the operator takes away what it added. */
   | 'remove'
+  /** The cluster is being deleted, and its machines are ended first. */
   | 'delete';
 
 export interface Decision {
   action: Action;
-  phase: Phase;
-  /** Why the cluster is not Ready, where the phase itself is the cause. */
+  /** Why the cluster is not Ready, for every action but `run`. */
   because?: { reason: Reason; message: string };
 }
 
-export function decidePhase(situation: Situation): Decision {
-  const { cluster, resolution, previous } = situation;
+export function decideAction(situation: Situation): Decision {
+  const { cluster, resolution } = situation;
   const { gate, suspendedBy } = resolution;
-  const decide = (action: Action, phase: Phase, reason: Reason, message: string): Decision => ({
+  const decide = (action: Action, reason: Reason, message: string): Decision => ({
     action: cluster.record ? action : 'none',
-    phase,
     because: { reason, message },
   });
 
   // Another management cluster may have taken over, with a Karpenter of its own.
   if (cluster.abandoned)
-    return decide('pause', 'Paused', 'ClusterNotFound', 'the cluster is gone, but was not deleted');
+    return decide('pause', 'ClusterNotFound', 'the cluster is gone, but was not deleted');
   // Migration deletes the old copy of a paused cluster, whose nodes live on: so this comes before deletion.
   if (cluster.pausedUntil !== undefined && (cluster.record ?? gate.enabled)) {
-    return decide('hold', previous ?? 'Pending', 'PlatformPaused', 'the hosted cluster is paused');
+    return decide('hold', 'PlatformPaused', 'the hosted cluster is paused');
   }
   if (cluster.deletedAt !== undefined) {
-    return decide('delete', 'Deleting', 'Deleting', 'the hosted cluster is being deleted');
+    return decide('delete', 'Deleting', 'the hosted cluster is being deleted');
   }
-  if (suspendedBy) return decide('pause', 'Paused', 'Suspended', `suspended by ${suspendedBy}`);
+  if (suspendedBy) return decide('pause', 'Suspended', `suspended by ${suspendedBy}`);
   if (cluster.record?.removing) {
-    return decide('remove', previous ?? 'Paused', 'Removing', 'removing what the operator added');
+    return decide('remove', 'Removing', 'removing what the operator added');
   }
-  if (gate.enabled && cluster.conflict)
-    return decide('pause', 'Pending', 'Conflict', cluster.conflict.message);
-  if (gate.enabled) return { action: 'run', phase: previous === 'Active' ? 'Active' : 'Pending' };
+  if (gate.enabled && cluster.conflict) return decide('pause', 'Conflict', cluster.conflict.message);
+  if (gate.enabled) return { action: 'run' };
   return decideSwitchedOff(situation);
 }
 
 function decideSwitchedOff({ cluster, resolution, claims, previous }: Situation): Decision {
   const { source } = resolution.gate;
   const off = `the gate is off, by ${source}`;
-  const decide = (action: Action, phase: Phase, reason: Reason, message: string): Decision => ({
+  const decide = (action: Action, reason: Reason, message: string): Decision => ({
     action,
-    phase,
     because: { reason, message },
   });
 
-  if (!cluster.record) return decide('none', 'Disabled', 'GateDisabled', off);
-  if (claims === 'no') return decide('remove', 'Disabled', 'GateDisabled', off);
+  if (!cluster.record) return decide('none', 'GateDisabled', off);
+  if (claims === 'no') return decide('remove', 'GateDisabled', off);
   if (claims === 'unknown') {
     const action = cluster.conflict ? 'pause' : 'hold';
-    return decide(
-      action,
-      previous ?? 'Pending',
-      'GuestUnreachable',
-      `${off}; the guest's NodeClaims cannot be listed`,
-    );
+    return decide(action, 'GuestUnreachable', `${off}; the guest's NodeClaims cannot be listed`);
   }
-  if (cluster.conflict) return decide('pause', 'Pending', 'Conflict', cluster.conflict.message);
+  if (cluster.conflict) return decide('pause', 'Conflict', cluster.conflict.message);
 
   const isSetToFalse = source === 'override' || source.startsWith('policy/');
   const asksForDrain = isSetToFalse && resolution.settings.whenDisabled === 'Drain' && !resolution.invalid;
-  if (!asksForDrain) return decide('pause', 'Paused', 'NodesRetained', `${off}; the nodes are kept`);
+  if (!asksForDrain) return decide('pause', 'NodesRetained', `${off}; the nodes are kept`);
   const uncovered = uncoveredSource(gateRecord(cluster, resolution, previous), resolution);
   if (uncovered) {
     const cause = `${uncovered} wins only because a label changed or a stronger source went away`;
-    return decide('pause', 'Paused', 'NodesRetained', `${off}; the nodes are kept, since ${cause}`);
+    return decide('pause', 'NodesRetained', `${off}; the nodes are kept, since ${cause}`);
   }
-  return decide('drain', 'Draining', 'Draining', `${off}; the nodes are being drained`);
+  return decide('drain', 'Draining', `${off}; the nodes are being drained`);
+}
+
+/** How far the steps of a pass got. */
+export interface Progress {
+  /** Karpenter had no replicas, or was stopped, before this pass could start it. */
+  wasKarpenterStopped?: boolean;
+  /** All that the operator added is gone. */
+  isRemoved?: boolean;
+}
+
+export interface PassResult {
+  decision: Decision;
+  /** Absent if the pass failed, or ended before its steps. */
+  progress?: Progress;
+}
+
+/** For any other reason, the phase stays as it was. */
+const PHASES: Partial<Record<Reason, Phase>> = {
+  GateDisabled: 'Disabled',
+  Conflict: 'Pending',
+  Suspended: 'Paused',
+  NodesRetained: 'Paused',
+  ClusterNotFound: 'Paused',
+  Draining: 'Draining',
+  Deleting: 'Deleting',
+};
+
+export function decidePhase(
+  { decision, progress }: PassResult,
+  previous: Phase | undefined,
+  isReady = false,
+): Phase {
+  const { action, because } = decision;
+  if (isReady) return 'Active';
+  // A cluster that has been Active stays so through a failure, for as long as its Karpenter runs.
+  if (!because) return previous === 'Active' && !progress?.wasKarpenterStopped ? 'Active' : 'Pending';
+  if (action === 'remove' && !progress?.isRemoved) return 'Paused';
+  return PHASES[because.reason] ?? previous ?? (action === 'remove' ? 'Paused' : 'Pending');
+}
+
+/** The phase once the action has been carried out without a failure. */
+export function expectedPhase(decision: Decision, previous: Phase | undefined): Phase {
+  return decidePhase({ decision, progress: { isRemoved: true } }, previous);
 }

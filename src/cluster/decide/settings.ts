@@ -1,4 +1,4 @@
-// What the sources ask of a cluster. Pure.
+// Which provider and settings a cluster gets, given its record and its sources. Pure.
 import type { ClusterRecord } from '../../api/record.ts';
 import type { Settings } from '../../api/settings.ts';
 import type { HostedCluster } from '../../contracts/cluster.ts';
@@ -6,6 +6,7 @@ import { ConditionError, orConditionError } from '../../contracts/condition-erro
 import type { Provider } from '../../contracts/provider.ts';
 import type { Resolution } from '../../gates/resolve.ts';
 import { providerNamed } from '../providers.ts';
+import type { HasClaims } from './phase.ts';
 
 /** The part of a record that says which cluster it is of. A cluster that is gone changes none of it. */
 export function identityOf({ uid, infraID, region }: HostedCluster): Partial<ClusterRecord> {
@@ -16,7 +17,7 @@ export function providerFor(cluster: HostedCluster, resolution: Resolution): Pro
   return providerNamed(cluster.record?.provider ?? resolution.settings.provider ?? cluster.cloud);
 }
 
-/** Only a running cluster follows its sources. Any other keeps its last settings, but can still be given a role. */
+/** Only a running cluster takes new settings. Any other keeps its last ones, except that it can get a new role. */
 export function proposedSettings(
   cluster: HostedCluster,
   resolution: Resolution,
@@ -28,9 +29,24 @@ export function proposedSettings(
   if (stored && cluster.pausedUntil !== undefined) return stored;
   if (invalid) {
     if (!stored) return new ConditionError('Waiting', `${invalid.source} is invalid`);
-    // What runs on the management cluster is not an override's to say, nor to hold back.
+    // An override cannot set `karpenter`, so an invalid one must not keep a policy from changing it either.
     return invalid.source === 'override' && isRunning ? { ...stored, karpenter: settings.karpenter } : stored;
   }
   const wanted = isRunning || !stored ? settings : provider.withCredentials(stored, settings);
   return orConditionError(() => provider.completeSettings(cluster, wanted));
+}
+
+/** Refuses settings for another cloud account while there are nodes: from there we could neither see nor end them. */
+export function accountChangeRefusal(
+  provider: Provider,
+  record: ClusterRecord,
+  proposed: Settings,
+  claims: HasClaims,
+): ConditionError | undefined {
+  if (!record.karpenter || claims === 'no') return undefined;
+  const before = provider.identity(record.settings);
+  const after = provider.identity(proposed);
+  if (after.account === before.account) return undefined;
+  const message = `${after.principal} is not in account ${before.account}, where the cluster's nodes are`;
+  return new ConditionError('AccountChangeRefused', message);
 }

@@ -46,7 +46,7 @@ export function decideDeletion(facts: DeletionFacts): DeletionStep {
   }
   const isUnlisted = machines instanceof ConditionError;
   if (!isUnlisted && machines.length === 0) return decideWithNoMachine(facts);
-  // A role that never worked must not hold up a cluster that shows no trace of a launch.
+  // A role that never worked must not delay a cluster that shows no trace of a launch.
   if (isUnlisted && karpenter === 'never started' && claims?.length === 0) return { action: 'finish' };
 
   const until = facts.deletedAt + timeoutMs;
@@ -81,7 +81,7 @@ function unseenLaunch(facts: DeletionFacts): (claim: Claim) => boolean {
   const listed = new Set(machines instanceof ConditionError ? [] : machines.map(({ id }) => id));
   return ({ nodeName, deleting, createdAt, providerID = '' }) => {
     if (nodeName || deleting || listed.has(facts.machineID(providerID) ?? '')) return false;
-    // A guest that keeps adding claims must not hold its deletion for ever.
+    // A guest that keeps adding claims must not delay its deletion for ever.
     const since = Math.min(Math.max(createdAt, deletedAt), deletedAt + timeoutMs);
     return now < since + SHOWS_WITHIN_MS;
   };

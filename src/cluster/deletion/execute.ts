@@ -1,5 +1,6 @@
-// Holds a deleted cluster until the cloud shows none of its machines. decide.ts chooses each step.
+// Keeps a deleted cluster until the cloud shows none of its machines. decide.ts chooses each step.
 import pMap from 'p-map';
+import type { KarpenterVersion } from '../../api/record.ts';
 import type { Claim } from '../../contracts/claim.ts';
 import type { Cloud } from '../../contracts/cloud.ts';
 import { asConditionError, ConditionError } from '../../contracts/condition-error.ts';
@@ -7,13 +8,13 @@ import { listClaims, NodeClaims, TERMINATION_DEADLINE } from '../../karpenter/cl
 import { wantedImage } from '../../karpenter/deployment.ts';
 import { ignoring } from '../../kube/client/errors.ts';
 import { timestamp } from '../../util/text.ts';
-import { amendRecord, confirmAction, type Pass } from '../context.ts';
+import type { Context } from '../context.ts';
+import type { Progress } from '../decide/phase.ts';
 import type { Guest } from '../runtime/guest.ts';
-import { keepCredentials } from '../steps/credentials.ts';
 import { grantRights } from '../steps/guest.ts';
-import { deployKarpenter } from '../steps/karpenter.ts';
-import { findObstacle } from '../steps/preflight.ts';
-import { removeLeftovers, uninstall } from '../steps/removal.ts';
+import { keepKarpenter } from '../steps/karpenter.ts';
+import { confirmAction } from '../steps/record.ts';
+import { finishRemoval, removeLeftovers } from '../steps/removal.ts';
 import { CONFIRM_EMPTY_MS, decideDeletion, type DeletionFacts } from './decide.ts';
 import { claimedMachines, DID_NOT_END, reportMachinesLeft } from './machines-left.ts';
 
@@ -21,84 +22,77 @@ export const CLOUD_POLL_MS = 3000;
 const STOP_POLL_MS = 1000;
 const CONCURRENT_DELETES = 16;
 
-export async function finishDeletion(pass: Pass): Promise<void> {
-  const { installation, provider, cluster } = pass;
-  try {
-    await confirmAction(pass);
-    if (!pass.record.removing) {
-      await amendRecord(pass, { deletedAt: timestamp(cluster.deletedAt ?? 0) });
-      await installation.backUp().catch((error: unknown) => pass.report.fail('CloudReady', error));
-      await endMachines(pass);
-    }
-    // The guest is about to go, with all that is in it.
-    const keepBackup = installation.backup?.left !== undefined;
-    await uninstall(installation, provider, cluster, undefined, { keepBackup });
-    await pass.upgrades.free(cluster.key);
-  } catch (error) {
-    pass.report.fail('Ready', error);
-  }
+/** Stores that the deletion has begun, so that it can be finished even if the cluster is removed by force. */
+export async function beginDeletion(context: Context): Promise<void> {
+  const { runtime, cluster, report } = context;
+  await confirmAction(context);
+  await runtime.amendRecord({ deletedAt: timestamp(cluster.deletedAt ?? 0) });
+  await runtime.backUp().catch((error: unknown) => report.fail('CloudReady', error));
 }
 
-/** Throws ConditionError until the cluster may go. */
-async function endMachines(pass: Pass): Promise<void> {
-  const { installation, report, guest } = pass;
-  const cloud = await keepCredentials(pass);
-  const facts = await observe(pass, cloud);
-  const { machines } = facts;
+/** Takes the next step. Throws a ConditionError that says what it waits for, until the cluster may go. */
+export async function finishDeletion(context: Context, cloud: Cloud, hasSecret: boolean): Promise<Progress> {
+  const { runtime, report, guest, cluster } = context;
+  const facts = await observe(context, cloud);
+  const { machines, now, terminatingSince = now } = facts;
   const step = decideDeletion(facts);
+  runtime.emptyCloud.update(step.action === 'confirm' || step.action === 'finish', now);
+
+  const endsMachines = step.action === 'drain' && !cluster.conflict;
+  if (guest && endsMachines) await grantRights(context, guest);
+  const version = guest && endsMachines ? versionToDrainWith(context) : undefined;
+  const { isDeployed } = await keepKarpenter(context, { cloud, hasSecret, version, endsMachines });
   const waitFor = (what: string, pollMs: number): ConditionError => {
     report.againIn(pollMs);
     return machines instanceof ConditionError
       ? machines
       : new ConditionError('Deleting', `waiting for ${what}`);
   };
-  installation.emptySince = ['confirm', 'finish'].includes(step.action)
-    ? (facts.emptySince ?? facts.now)
-    : undefined;
-  if (step.action !== 'drain' || pass.cluster.conflict) await installation.karpenter.stop();
 
   switch (step.action) {
     case 'drain':
       report.againAt(step.until);
-      if (guest && !pass.cluster.conflict && !(await findObstacle(pass, cloud, 'removing')))
-        await forceDrain(pass, guest, step.claims);
+      if (guest && isDeployed) await deleteClaims(guest, step.claims, timestamp(facts.deletedAt));
       throw waitFor(`${countOf(machines)} machines to end, until ${timestamp(step.until)}`, CLOUD_POLL_MS);
     case 'wait':
       throw waitFor(step.cause, STOP_POLL_MS);
     case 'confirm':
       throw waitFor('the cloud to confirm that no machine is left', CONFIRM_EMPTY_MS / 3);
     case 'terminate': {
-      await amendRecord(pass, {
-        terminatingSince: new Date(facts.terminatingSince ?? facts.now).toISOString(),
-      });
+      await runtime.amendRecord({ terminatingSince: new Date(terminatingSince).toISOString() });
       const failure = await cloud.terminate(step.machines).catch(asConditionError);
-      if (step.isLastAttempt) return giveUp(pass, facts, failure?.message ?? DID_NOT_END);
-      report.againAt((facts.terminatingSince ?? facts.now) + facts.timeoutMs);
-      throw (
-        failure ?? waitFor('machines that the operator is ending itself, past the timeout', CLOUD_POLL_MS)
-      );
+      report.againAt(terminatingSince + facts.timeoutMs);
+      if (!step.isLastAttempt)
+        throw (
+          failure ?? waitFor('machines that the operator is ending itself, past the timeout', CLOUD_POLL_MS)
+        );
+      await giveUp(context, facts, failure?.message ?? DID_NOT_END);
+      break;
     }
     case 'give up':
-      return giveUp(pass, facts, step.cause);
+      await giveUp(context, facts, step.cause);
+      break;
     case 'finish':
-      if (!(machines instanceof ConditionError)) await removeLeftovers(pass, cloud);
+      if (!(machines instanceof ConditionError)) await removeLeftovers(context, cloud);
   }
+  return finishRemoval(context);
 }
 
 /** In this order, a launch that slips past one reading shows in the next. */
-async function observe(pass: Pass, cloud: Cloud): Promise<DeletionFacts> {
-  const { cluster, record, guest, installation } = pass;
-  const hasStopped = await installation.karpenter.hasStopped();
+async function observe(context: Context, cloud: Cloud): Promise<DeletionFacts> {
+  const { cluster, guest, runtime } = context;
+  const { record } = runtime;
+  const hasStopped = await runtime.karpenter.hasStopped();
   const claims =
     hasStopped && guest ? await listClaims(guest.client).catch(() => undefined) : guest?.claims.values();
   const machines = await cloud.listOwned().catch(asConditionError);
   const stopped = record.karpenter || record.recovered ? 'stopped' : 'never started';
   return {
-    now: Date.now(),
+    now: context.clock.now(),
     deletedAt: cluster.deletedAt ?? 0,
-    timeoutMs: pass.deletionTimeoutMs,
+    timeoutMs: context.services.deletionTimeoutMs,
     terminatingSince: record.terminatingSince ? Date.parse(record.terminatingSince) : undefined,
-    emptySince: installation.emptySince,
+    emptySince: runtime.emptyCloud.startedAt,
     sharedTags: cluster.conflict?.sharesMachines ? cluster.conflict.message : undefined,
     machines,
     claims,
@@ -107,14 +101,12 @@ async function observe(pass: Pass, cloud: Cloud): Promise<DeletionFacts> {
   };
 }
 
-/** Deletes claims with a deadline in the past, so that Karpenter does not wait for PodDisruptionBudgets. */
-async function forceDrain(pass: Pass, guest: Guest, claims: Claim[]): Promise<void> {
-  const { record, provider, cluster } = pass;
-  await grantRights(pass, guest);
-  const version = record.karpenter ?? { image: wantedImage(provider, record.settings), crds: '' };
-  await deployKarpenter(pass, guest, version);
+function versionToDrainWith({ provider, runtime: { record } }: Context): KarpenterVersion {
+  return record.karpenter ?? { image: wantedImage(provider, record.settings), crds: '' };
+}
 
-  const deadline = timestamp(cluster.deletedAt ?? 0);
+/** The deadline is in the past, so that Karpenter does not wait for PodDisruptionBudgets. */
+async function deleteClaims(guest: Guest, claims: Claim[], deadline: string): Promise<void> {
   const due = claims.filter(
     (claim) => !claim.deleting || claim.annotations[TERMINATION_DEADLINE] !== deadline,
   );
@@ -127,16 +119,16 @@ async function forceDrain(pass: Pass, guest: Guest, claims: Claim[]): Promise<vo
 }
 
 /** The backup outlives the cluster, and the operator goes on trying from there. */
-async function giveUp(pass: Pass, facts: DeletionFacts, cause: string): Promise<void> {
-  const { cluster, installation } = pass;
+async function giveUp(context: Context, facts: DeletionFacts, cause: string): Promise<void> {
+  const { cluster, runtime } = context;
   const machines =
     facts.machines instanceof ConditionError || facts.sharedTags
-      ? claimedMachines(installation.guest?.claims.values() ?? [])
+      ? claimedMachines(runtime.guest?.claims.values() ?? [])
       : facts.machines.map(({ id }) => id);
   // Without a time of deletion, nothing is ever ended by these tags.
-  const record = facts.sharedTags ? { ...pass.record, deletedAt: undefined } : pass.record;
-  const backup = { cluster: cluster.key, record, cloudToken: installation.cloudToken };
-  await reportMachinesLeft(backup, { machines, cause }, installation.backups, pass.notify);
+  const record = facts.sharedTags ? { ...runtime.record, deletedAt: undefined } : context.runtime.record;
+  const backup = { cluster: cluster.key, record, cloudToken: runtime.cloudToken };
+  await reportMachinesLeft(backup, { machines, cause }, runtime.backups, context.events);
 }
 
 function countOf(machines: DeletionFacts['machines']): number {

@@ -1,7 +1,7 @@
 import type { Claim } from '../../contracts/claim.ts';
-import type { Notice } from '../../kube/runtime/events.ts';
 import { oneLine, someOf } from '../../util/text.ts';
 import type { Backup, Backups } from '../runtime/backups.ts';
+import type { ClusterEvents } from '../status/events.ts';
 
 /** More would not fit into an Event. */
 const MOST_NAMED = 150;
@@ -22,11 +22,11 @@ export async function reportMachinesLeft(
   backup: Backup,
   { machines, cause }: NonNullable<Backup['left']>,
   backups: Backups,
-  notify: (notice: Notice) => Promise<void>,
+  events: ClusterEvents,
 ): Promise<void> {
   const which = someOf(machines, MOST_NAMED) || 'none is known by name';
   // The cause comes first, since an Event's message is cut at its end.
   const message = `Machines of infraID ${backup.record.infraID ?? ''} may be left, since ${cause}. They are: ${which}`;
-  await notify({ type: 'Warning', reason: 'MachinesLeft', message });
+  await events.record({ type: 'Warning', reason: 'MachinesLeft', message });
   await backups.store({ ...backup, left: { cause, machines: machines.slice(0, MOST_STORED) } });
 }

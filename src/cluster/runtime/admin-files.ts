@@ -14,10 +14,10 @@ import { providerNamed, PROVIDERS } from '../providers.ts';
 export const ConfigMapObject = z.object({ metadata: Identity, data: StringMap.default({}) });
 export type ConfigMapObject = z.infer<typeof ConfigMapObject>;
 
-/** It shares a Secret, which holds 1 MiB, with the tokens. */
+/** The CA bundle goes into Karpenter's Secret beside the tokens, and a Secret holds at most 1 MiB. */
 const MAX_BUNDLE_KIB = 768;
 
-/** What a policy's settings name in the operator's namespace. */
+/** Reads the ConfigMaps in the operator's namespace that a policy's settings can name. */
 export class AdminFiles {
   readonly #configMaps: Cache<ConfigMapObject>;
   readonly #namespace: string;
@@ -57,7 +57,7 @@ export class AdminFiles {
     checkKarpenterSettings(settings, providers);
     this.trustedCA(settings);
     if (settings.karpenter?.crdsFrom === undefined) return;
-    // Without a provider, they have to be the CRDs of one. A cluster of another gets a condition.
+    // A policy that names no provider is valid if the CRDs suit any of them. A cluster of another gets a condition.
     const sets = providers.map((provider) => orConditionError(() => this.crds(provider, settings)));
     const [first] = sets;
     if (first instanceof ConditionError && sets.every((set) => set instanceof ConditionError)) throw first;

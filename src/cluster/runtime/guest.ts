@@ -1,29 +1,28 @@
-import * as z from 'zod';
-import { MANAGED_SELECTOR } from '../../api/names.ts';
 import { Approver } from '../../approval/approver.ts';
 import type { Claim } from '../../contracts/claim.ts';
 import type { Cloud } from '../../contracts/cloud.ts';
 import { ConditionError } from '../../contracts/condition-error.ts';
 import type { Bootstrapper, GuestAccess } from '../../contracts/platform.ts';
 import type { NodeClasses, Provider } from '../../contracts/provider.ts';
-import { ClaimObject, NodeClaims } from '../../karpenter/claims.ts';
 import { podKubeconfig } from '../../karpenter/deployment.ts';
-import { LeaseObject, otherKarpenterAmong, type OtherKarpenter } from '../../karpenter/other-karpenter.ts';
+import { otherKarpenterAmong, type OtherKarpenter } from '../../karpenter/other-karpenter.ts';
 import { KubeClient } from '../../kube/client/client.ts';
 import { inlineEndpoint } from '../../kube/kubeconfig/inline.ts';
-import { Identity } from '../../kube/objects/metadata.ts';
-import * as kinds from '../../kube/objects/resources.ts';
+import { Crds } from '../../kube/objects/resources.ts';
 import type { Applier } from '../../kube/runtime/apply.ts';
-import { Cache, firstFailure } from '../../kube/runtime/cache.ts';
+import { firstFailure, type Cache } from '../../kube/runtime/cache.ts';
 import { EventRecorder } from '../../kube/runtime/events.ts';
+import type { Clock } from '../../util/clock.ts';
 import { CpuShare } from '../../util/cpu-share.ts';
 import { LimitExceeded } from '../../util/errors.ts';
-import { TokenBucket } from '../../util/token-bucket.ts';
 import type { HasClaims } from '../decide/phase.ts';
+import { MAX_CLAIMS, watchGuest, type GuestWatches } from './guest-watches.ts';
+import { PassLimiter } from './pass-limiter.ts';
 import { ourApplier } from './workloads.ts';
 
 export interface GuestOptions {
   cluster: string;
+  clock: Clock;
   access: GuestAccess;
   bootstrapper: Bootstrapper;
   settleMs: number;
@@ -34,35 +33,17 @@ export interface GuestOptions {
 
 /** Kubernetes supports 5,000 nodes, and some of those are being replaced. */
 const USUAL_MAX_CLAIMS = 7500;
-const MAX_CLAIMS = 20_000;
-const MAX_CLAIM_BYTES = 16 * 1024 * 1024;
-const MAX_LABELLED = 100;
-/** The first keeps neighbours quick in a flood. The second begins after what 5,000 joining nodes need. */
+/**
+ * The CPU time that one guest may use, in milliseconds. The first rate keeps other guests quick during a burst.
+ * The second is stricter, and applies only after more than 5,000 joining nodes would need.
+ */
 const CPU_MS = [
   { burst: 750, perSecond: 350 },
   { burst: 20_000, perSecond: 200 },
 ];
-/** Passes that the guest's own changes start. Each may write to the management cluster. */
-const PASSES = { burst: 100, perSecond: 2 };
 /** Counts in the status follow claims at most this often. */
 const COUNT_INTERVAL_MS = 500;
-/** The Lease of a Karpenter with default settings. Ours has another name. */
-const UPSTREAM_LEASE = 'karpenter-leader-election';
-
-export const OWNED_KINDS = [
-  kinds.Crds,
-  kinds.ServiceAccounts,
-  kinds.ClusterRoles,
-  kinds.ClusterRoleBindings,
-  kinds.Roles,
-  kinds.RoleBindings,
-  kinds.AdmissionPolicies,
-  kinds.AdmissionPolicyBindings,
-];
-
-const Owned = z.object({ metadata: Identity.extend({ uid: z.string() }) });
-
-/** One guest cluster: its connection, its watches, and the loops that run on them. */
+/** The connection to one guest cluster, and the approver and node classes that work through it. */
 export class Guest {
   readonly access: GuestAccess;
   readonly podKubeconfig: string;
@@ -70,60 +51,35 @@ export class Guest {
   readonly events: EventRecorder;
   readonly applier: Applier;
   readonly claims: Cache<Claim>;
-  /** What we installed, by kind. */
-  readonly owned: Record<string, Cache<z.infer<typeof Owned>>>;
+  readonly owned: GuestWatches['owned'];
   readonly #options: GuestOptions;
-  readonly #upstreamLeases: Cache<LeaseObject>;
+  readonly #upstreamLeases: GuestWatches['upstreamLeases'];
+  readonly #passes: PassLimiter;
   #approval: { approver: Approver; cloud: Cloud } | undefined;
   #classes: NodeClasses | undefined;
-  readonly #passes = new TokenBucket(PASSES);
-  #hasAskedForPass = false;
-  #wakeTimer: NodeJS.Timeout | undefined;
 
   constructor(options: GuestOptions) {
-    const wake = (): void => this.#wake();
-    const onHealth = (): void => {
-      this.#approval?.approver.lookAgain();
-      wake();
-    };
+    const { access, clock, mayWrite } = options;
     this.#options = options;
-    this.access = options.access;
-    this.podKubeconfig = podKubeconfig(options.access.fromPod);
-    this.client = new KubeClient(inlineEndpoint(options.access.operator), {
-      mayWrite: options.mayWrite,
-      share: new CpuShare(CPU_MS),
-      bulkKind: kinds.Crds,
-    });
+    this.#passes = new PassLimiter(clock, options.wake);
+    this.access = access;
+    this.podKubeconfig = podKubeconfig(access.fromPod);
+    const share = new CpuShare(CPU_MS, clock);
+    this.client = new KubeClient(inlineEndpoint(access.operator), { clock, mayWrite, share, bulkKind: Crds });
     this.events = new EventRecorder(this.client);
-    this.claims = new Cache(this.client, {
-      resource: NodeClaims,
-      schema: ClaimObject,
-      optional: true,
-      limit: MAX_CLAIMS,
-      byteLimit: MAX_CLAIM_BYTES,
-      onChange: (claim, previous) => this.#claimChanged(claim, previous),
-      onHealth,
+    const watches = watchGuest(this.client, {
+      upstreamLease: options.upstreamLease,
+      onClaim: (claim, previous) => this.#claimChanged(claim, previous),
+      onLease: () => this.#passes.ask(COUNT_INTERVAL_MS),
+      onOwned: () => this.#passes.ask(),
+      onHealth: () => {
+        this.#approval?.approver.lookAgain();
+        this.#passes.ask();
+      },
     });
-    this.#upstreamLeases = new Cache(this.client, {
-      resource: kinds.Leases,
-      schema: LeaseObject,
-      fieldSelector: `metadata.name=${options.upstreamLease ?? UPSTREAM_LEASE}`,
-      limit: MAX_LABELLED,
-      onChange: () => this.#wake(COUNT_INTERVAL_MS),
-      onHealth,
-    });
-    const labelled = {
-      schema: Owned,
-      labelSelector: MANAGED_SELECTOR,
-      metadataOnly: true,
-      limit: MAX_LABELLED,
-    };
-    this.owned = Object.fromEntries(
-      OWNED_KINDS.map((resource) => [
-        resource.kind,
-        new Cache(this.client, { resource, ...labelled, onChange: wake, onHealth }),
-      ]),
-    );
+    this.claims = watches.claims;
+    this.owned = watches.owned;
+    this.#upstreamLeases = watches.upstreamLeases;
     this.applier = ourApplier(this.client, this.owned);
   }
 
@@ -146,8 +102,7 @@ export class Guest {
 
   /** Begins a pass. Throws unless the watches follow the server. */
   async reachable(): Promise<this> {
-    if (this.#hasAskedForPass) this.#passes.spend();
-    this.#hasAskedForPass = false;
+    this.#passes.beginPass();
     const failure = await firstFailure(this.#caches);
     if (!failure) return this;
     throw new ConditionError(
@@ -156,8 +111,8 @@ export class Guest {
     );
   }
 
-  rival(): OtherKarpenter | undefined {
-    return otherKarpenterAmong(this.#upstreamLeases.values());
+  otherKarpenter(): OtherKarpenter | undefined {
+    return otherKarpenterAmong(this.#upstreamLeases.values(), this.client.clock.now());
   }
 
   approver(cloud: Cloud): Approver {
@@ -165,7 +120,7 @@ export class Guest {
       this.#approval?.approver.stop();
       const { cluster, bootstrapper } = this.#options;
       const { client, claims, events } = this;
-      const onHealth = (): void => this.#wake();
+      const onHealth = (): void => this.#passes.ask();
       this.#approval = {
         cloud,
         approver: new Approver({ cluster, client, claims, cloud, bootstrapper, events, onHealth }),
@@ -177,7 +132,7 @@ export class Guest {
   /** Call once the CRDs are established. */
   nodeClasses(provider: Provider): NodeClasses | undefined {
     const { client, claims, events } = this;
-    const wake = (): void => this.#wake();
+    const wake = (): void => this.#passes.ask();
     this.#classes ??= provider.nodeClasses?.({
       client,
       claims,
@@ -189,7 +144,7 @@ export class Guest {
   }
 
   close(): void {
-    clearTimeout(this.#wakeTimer);
+    this.#passes.stop();
     this.#approval?.approver.stop();
     this.#classes?.stop();
     for (const cache of this.#caches) cache.stop();
@@ -204,20 +159,7 @@ export class Guest {
     this.#approval?.approver.claimChanged(claim, previous);
     const counted = (of?: Claim): string =>
       of ? [of.nodeName, of.providerID, of.deleting, of.vCPUs].join() : '';
-    if (claim && this.#classes?.isUrgent(claim)) this.#wake();
-    else if (!claim || counted(claim) !== counted(previous)) this.#wake(COUNT_INTERVAL_MS);
-  }
-
-  #wake(afterMs = 0): void {
-    this.#hasAskedForPass = true;
-    const waitMs = Math.max(afterMs, this.#passes.waitMs());
-    if (waitMs === 0) {
-      this.#options.wake();
-      return;
-    }
-    this.#wakeTimer ??= setTimeout(() => {
-      this.#wakeTimer = undefined;
-      this.#options.wake();
-    }, waitMs);
+    if (claim && this.#classes?.isUrgent(claim)) this.#passes.ask();
+    else if (!claim || counted(claim) !== counted(previous)) this.#passes.ask(COUNT_INTERVAL_MS);
   }
 }

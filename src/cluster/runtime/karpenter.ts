@@ -17,6 +17,7 @@ export class Karpenter {
   readonly #ref: Ref;
   /** The last live read, which stands in for the watch while that fails. */
   #read: { deployment: DeploymentObject | undefined } | undefined;
+  #hasStoppedInPass = false;
 
   constructor(client: KubeClient, deployments: Cache<DeploymentObject>, ref: Ref) {
     this.#client = client;
@@ -24,9 +25,9 @@ export class Karpenter {
     this.#ref = ref;
   }
 
-  /** Call it before a decision that rests on the Deployment. It costs a request only while the watch fails. */
-  async observe(): Promise<void> {
-    this.#read = this.#deployments.error ? { deployment: await this.#readLive() } : undefined;
+  async beginPass(): Promise<void> {
+    this.#hasStoppedInPass = false;
+    await this.#observe();
   }
 
   get pollMs(): number | undefined {
@@ -43,7 +44,7 @@ export class Karpenter {
 
   /** Throws why the Deployment's current spec is not fully up, if it is not. */
   async check({ live = false } = {}): Promise<void> {
-    await this.observe();
+    await this.#observe();
     const starting = new ConditionError('KarpenterStarting', `Deployment ${this.#ref.name} is rolling out`);
     const deployment = live ? await this.#readLive() : this.#deployment;
     if (!deployment || deployment.status.observedGeneration < deployment.metadata.generation) throw starting;
@@ -63,6 +64,8 @@ export class Karpenter {
 
   /** One write that needs neither the guest nor the cloud, so that the kill switch works when they do not. */
   async stop(): Promise<void> {
+    if (this.#hasStoppedInPass) return;
+    this.#hasStoppedInPass = true;
     // A watch that is behind can still show a Deployment at zero that has since been started.
     if (this.isAtZero && !(await this.#readLive())?.spec.replicas) return;
     const answer = await ignoring(
@@ -70,7 +73,7 @@ export class Karpenter {
       this.#client.patch(Deployments, this.#ref, { spec: { replicas: 0 } }),
     );
     if (answer) this.#deployments.accept(answer);
-    await this.observe();
+    await this.#observe();
   }
 
   /** A pod that is terminating no longer counts in the Deployment's status, and can still launch a machine. */
@@ -88,6 +91,11 @@ export class Karpenter {
       metadataOnly: true,
     });
     return pods.length === 0;
+  }
+
+  /** Costs a request only while the watch fails. */
+  async #observe(): Promise<void> {
+    this.#read = this.#deployments.error ? { deployment: await this.#readLive() } : undefined;
   }
 
   get #deployment(): DeploymentObject | undefined {

@@ -36,7 +36,7 @@ const Keys = Identified.extend({
 export class Payloads {
   readonly #options: PayloadsOptions;
   readonly #keys: NamedWatches<z.infer<typeof Keys>>;
-  /** A platform gives the same object until something changes. */
+  /** By object, since a platform gives the same Bootstrap until something in it changes. */
   readonly #packed = new WeakMap<
     Bootstrap,
     { store: string | undefined; result: Packed | ConditionError; until: number }
@@ -48,7 +48,7 @@ export class Payloads {
     this.#keys = new NamedWatches(options.client, Secrets, Keys, () => options.wake());
   }
 
-  /** Userdata without a stamp is the platform's finished work, and passes through. */
+  /** Completes and shrinks kubeadm userdata. Other userdata, which has no `stamp`, is passed on as it is. */
   async deliver(
     bootstraps: Bootstraps,
     delivery: Delivery | undefined,
@@ -67,10 +67,14 @@ export class Payloads {
     const current: string[] = [];
     for (const { id, bootstrap, stamp } of stamped) {
       let known = this.#packed.get(bootstrap);
-      if (!known || known.store !== storeID || known.until <= Date.now()) {
+      if (!known || known.store !== storeID || known.until <= this.#options.client.clock.now()) {
         const result = await fit(bootstrap, stamp, delivery, store).catch(toConditionError);
         const isPassing = result instanceof ConditionError && result.retry;
-        known = { store: storeID, result, until: isPassing ? Date.now() + STORE_REST_MS : Infinity };
+        known = {
+          store: storeID,
+          result,
+          until: isPassing ? this.#options.client.clock.now() + STORE_REST_MS : Infinity,
+        };
         this.#packed.set(bootstrap, known);
       }
       const { result } = known;
@@ -82,12 +86,14 @@ export class Payloads {
     const state = [storeID, stamped[0]?.bootstrap.tokenExpiresAt, ...current].join();
     if (store && !(store instanceof ConditionError) && state !== this.#swept) {
       this.#swept = state;
-      await sweep(store, current, Date.now()).catch((error: unknown) => this.#warn(error));
+      await sweep(store, current, this.#options.client.clock.now()).catch((error: unknown) =>
+        this.#warn(error),
+      );
     }
     return delivered;
   }
 
-  /** A store that is down does not hold up a removal: what stays in it has a token that is revoked or expiring. */
+  /** A store that is down does not delay a removal. The payloads that stay there have tokens that soon stop working. */
   async removeAll(settings: Settings): Promise<void> {
     try {
       const store = await this.#store(settings);
@@ -103,7 +109,7 @@ export class Payloads {
 
   async #store({ payloadStore }: Settings): Promise<PayloadStore | undefined> {
     if (!payloadStore) return undefined;
-    const { cluster, namespace, signal } = this.#options;
+    const { cluster, client, namespace, signal } = this.#options;
     const { url, region = 'us-east-1', secret } = payloadStore;
     const { accessKeyID, secretAccessKey } = (await this.#keys.get({ namespace, name: secret }))?.data ?? {};
     this.#keys.sweep();
@@ -111,7 +117,15 @@ export class Payloads {
       throw new Error(`Secret ${namespace}/${secret} must hold accessKeyID and secretAccessKey`);
     }
     const { S3Store } = await import('../../bootstrap/stores/s3.ts');
-    return new S3Store({ url, region, accessKeyID, secretAccessKey, prefix: `${cluster}/`, signal });
+    return new S3Store({
+      url,
+      region,
+      accessKeyID,
+      secretAccessKey,
+      prefix: `${cluster}/`,
+      signal,
+      clock: client.clock,
+    });
   }
 
   #warn(error: unknown): void {

@@ -1,5 +1,6 @@
 import type { HostedCluster } from '../../contracts/cluster.ts';
 import type { Resolution } from '../../gates/resolve.ts';
+import type { Clock, Timer } from '../../util/clock.ts';
 
 /** A guest can answer each request just in time, and so stretch a pass without end. */
 export const LONGEST_PASS_MS = 3 * 60_000;
@@ -9,19 +10,29 @@ const WITHDRAW_SOON_MS = 500;
 
 /** The timers of a pass that is under way, and the inputs whose change cannot wait for its end. */
 export class RunningPass {
-  /** Why its requests were ended, if they were. */
-  cutShortBy: 'deadline' | 'urgency' | undefined;
+  readonly #clock: Clock;
   readonly #urgent: string;
-  readonly #deadline: NodeJS.Timeout;
-  #withdrawalTimer: NodeJS.Timeout | undefined;
+  readonly #deadline: Timer;
+  #cutShortBy: 'deadline' | 'urgency' | undefined;
+  #withdrawalTimer: Timer | undefined;
   #withdrawal: Promise<void> | undefined;
 
-  constructor(cluster: HostedCluster, resolution: Resolution, onOverdue: () => void) {
+  constructor(clock: Clock, cluster: HostedCluster, resolution: Resolution, onOverdue: () => void) {
     this.#urgent = urgentInputs(cluster, resolution);
-    this.#deadline = setTimeout(() => {
-      this.cutShortBy ??= 'deadline';
+    this.#clock = clock;
+    this.#deadline = clock.after(LONGEST_PASS_MS, () => {
+      this.#cutShortBy ??= 'deadline';
       onOverdue();
-    }, LONGEST_PASS_MS);
+    });
+  }
+
+  /** Why its requests were ended, if they were. */
+  get cutShortBy(): 'deadline' | 'urgency' | undefined {
+    return this.#cutShortBy;
+  }
+
+  preempt(): void {
+    this.#cutShortBy = 'urgency';
   }
 
   /** Whether the cluster has been suspended, resumed or deleted since the pass began. */
@@ -29,22 +40,23 @@ export class RunningPass {
     return urgentInputs(cluster, resolution) !== this.#urgent;
   }
 
+  /** Has Ready withdrawn in a moment, unless the pass ends first and writes its own status. */
   withdrawSoon(withdraw: () => Promise<void>): void {
-    this.#withdrawalTimer = setTimeout(() => {
+    this.#withdrawalTimer = this.#clock.after(WITHDRAW_SOON_MS, () => {
       // If it fails, the status at the end of the pass is written all the same.
       this.#withdrawal = withdraw().catch(() => undefined);
-    }, WITHDRAW_SOON_MS);
+    });
   }
 
   /** Once this resolves, no withdrawal can overwrite the pass's own status. */
   async settleWithdrawal(): Promise<void> {
-    clearTimeout(this.#withdrawalTimer);
+    this.#withdrawalTimer?.cancel();
     await this.#withdrawal;
   }
 
   end(): void {
-    clearTimeout(this.#deadline);
-    clearTimeout(this.#withdrawalTimer);
+    this.#deadline.cancel();
+    this.#withdrawalTimer?.cancel();
   }
 }
 

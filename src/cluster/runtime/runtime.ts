@@ -2,32 +2,27 @@ import { KARPENTER } from '../../api/names.ts';
 import type { ClusterRecord } from '../../api/record.ts';
 import type { HostedCluster } from '../../contracts/cluster.ts';
 import type { ClusterHandle } from '../../contracts/platform.ts';
-import type { FleetView } from '../../fleet/view.ts';
-import type { KubeClient } from '../../kube/client/client.ts';
 import { ApiError } from '../../kube/client/errors.ts';
 import type { Ref } from '../../kube/objects/resources.ts';
 import type { Applier } from '../../kube/runtime/apply.ts';
 import { sameJson } from '../../util/json.ts';
+import { Stopwatch } from '../../util/stopwatch.ts';
+import type { Services } from '../context.ts';
 import { backupName, Backups, type Backup } from './backups.ts';
 import { CloudAccess } from './cloud-access.ts';
 import { Guest } from './guest.ts';
 import { Karpenter } from './karpenter.ts';
 import { Payloads } from './payloads.ts';
 import { Tokens } from './tokens.ts';
-import { ourApplier, type Workloads } from './workloads.ts';
+import { ourApplier } from './workloads.ts';
 
-export interface InstallationOptions {
-  client: KubeClient;
-  view: FleetView;
-  workloads: Workloads;
-  settleMs: number;
+export interface ClusterRuntimeOptions extends Pick<Services, 'client' | 'view' | 'workloads' | 'settleMs'> {
   mayWrite?: () => boolean;
   wake: () => void;
 }
 
-/** All that is open for a cluster that has, or is getting, a Karpenter. It holds nothing that a restart would lose. */
-export class Installation {
-  readonly infraID: string;
+/** The connections and clients that an installed cluster keeps between passes. A restart can rebuild all of it. */
+export class ClusterRuntime {
   readonly handle: ClusterHandle;
   readonly applier: Applier;
   readonly karpenter: Karpenter;
@@ -35,25 +30,26 @@ export class Installation {
   readonly clouds: CloudAccess;
   readonly payloads: Payloads;
   readonly backups: Backups;
-  /** Since when the cloud has shown no machine of a deleted cluster. */
-  emptySince: number | undefined;
-  /** When this cluster may next take an upgrade slot, after it had to give one back unused. */
-  nextUpgradeAt = 0;
-  /** Whether it knows of a removal. One that `release` has begun must stop a pass that would put things back. */
-  isRemoving: boolean;
+  /** Runs while the cloud shows no machine of a deleted cluster. */
+  readonly emptyCloud = new Stopwatch();
+  /** Runs from when an upgrade slot had to be given back unused. */
+  readonly unusedSlot = new Stopwatch();
+  readonly #infraID: string;
   readonly #key: string;
   readonly #ref: Ref;
-  readonly #options: InstallationOptions;
+  readonly #options: ClusterRuntimeOptions;
   readonly #abort = new AbortController();
   #guest: Guest | undefined;
+  #record: ClusterRecord | undefined;
+  #isRemoving: boolean;
 
-  constructor(cluster: HostedCluster, options: InstallationOptions) {
+  constructor(cluster: HostedCluster, options: ClusterRuntimeOptions) {
     const { view, workloads, wake } = options;
     const { signal } = this.#abort;
     const client = options.client.until(signal);
     const ref = { namespace: cluster.controlPlaneNamespace, name: KARPENTER };
-    this.infraID = cluster.infraID;
-    this.isRemoving = cluster.record?.removing ?? false;
+    this.#infraID = cluster.infraID;
+    this.#isRemoving = cluster.record?.removing ?? false;
     this.#key = cluster.key;
     this.#ref = ref;
     this.#options = options;
@@ -71,6 +67,27 @@ export class Installation {
     });
   }
 
+  /** False once a new cluster has taken the name, or once all that was installed has been removed. */
+  isFor({ infraID, record }: HostedCluster): boolean {
+    return infraID === this.#infraID && (record !== undefined || !this.#isRemoving);
+  }
+
+  async beginPass({ record }: HostedCluster): Promise<void> {
+    this.#record = record;
+    await this.karpenter.beginPass();
+  }
+
+  /** The cluster's record, with the changes that this pass has made. */
+  get record(): ClusterRecord {
+    if (!this.#record) throw new Error('the cluster has no record yet');
+    return this.#record;
+  }
+
+  /** Whether this process knows of a removal. If `release` has begun one meanwhile, the running pass must stop. */
+  get isRemoving(): boolean {
+    return this.#isRemoving;
+  }
+
   get guest(): Guest | undefined {
     return this.#guest;
   }
@@ -81,14 +98,14 @@ export class Installation {
   }
 
   get backup(): Backup | undefined {
-    return this.backups.named(backupName({ cluster: this.#key, record: this }));
+    return this.backups.named(backupName({ cluster: this.#key, record: { infraID: this.#infraID } }));
   }
 
   /** Copies the stored record, with these changes, and the cloud token to the cluster's backup. */
   async backUp(change: Partial<ClusterRecord> = {}): Promise<void> {
     const stored = this.#options.view.platform.cluster(this.#key)?.record;
     if (!stored || stored.removing) return;
-    const record = { ...stored, infraID: this.infraID, ...change };
+    const record = { ...stored, infraID: this.#infraID, ...change };
     await this.backups.store({ cluster: this.#key, record, cloudToken: this.tokens.latest?.cloud });
   }
 
@@ -111,21 +128,25 @@ export class Installation {
         settleMs,
         upstreamLease,
         mayWrite,
+        clock: this.#options.client.clock,
         wake,
       });
     }
     return this.#guest.reachable();
   }
 
-  /** Changes the stored record as it is now: `release` may have written it since the pass began. */
-  async amendRecord(change: Partial<ClusterRecord>): Promise<ClusterRecord> {
+  async saveRecord(record: ClusterRecord): Promise<void> {
+    this.#isRemoving = record.removing ?? false;
+    await this.handle.saveRecord(record);
+    this.#record = record;
+  }
+
+  /** Changes the record as it is stored now, since `release` may have written it after the pass began. */
+  async amendRecord(change: Partial<ClusterRecord>): Promise<void> {
     const stored = this.#options.view.platform.cluster(this.#key)?.record;
     if (!stored || (stored.removing && !change.removing))
       throw new ApiError(409, 'the cluster is being released');
-    const record = { ...stored, ...change };
-    this.isRemoving = record.removing ?? false;
-    await this.handle.saveRecord(record);
-    return record;
+    await this.saveRecord({ ...stored, ...change });
   }
 
   close(): void {

@@ -14,7 +14,7 @@ const SHORTEST_RENEWAL_MS = 60_000;
 
 const Renewal = z.object({
   renewAt: z.number(),
-  /** Binds the tokens to the account and CA that they were minted for, and shows an edit. */
+  /** A digest of the tokens, their ServiceAccount and the guest's CA. If any of those changes, new tokens are due. */
   seal: z.string(),
 });
 const StoredRenewal = jsonText(Renewal);
@@ -29,7 +29,10 @@ const Minted = z.object({
   status: z.object({ token: z.string().regex(/^[\w.-]{1,16384}$/), expirationTimestamp: z.iso.datetime() }),
 });
 
-/** Karpenter's two tokens. They live in its Secret, so that a restart mints none and a dead guest leaves us one. */
+/**
+ * Karpenter's tokens for the guest and for the cloud. The guest issues both. They are read back from Karpenter's
+ * Secret, so that a restart needs no new ones, and so that we can still reach the cloud when the guest is down.
+ */
 export class Tokens {
   readonly #secrets: Workloads['Secret'];
   readonly #ref: Ref;
@@ -54,7 +57,7 @@ export class Tokens {
     const issuer = [guest.owned.ServiceAccount?.get(GUEST_ACCOUNT)?.metadata.uid, guest.access.fromPod.ca];
     const { latest } = this;
     const isIntact = latest?.renewal.seal === digest([issuer, latest?.guest, latest?.cloud]);
-    if (isIntact && Date.now() < latest.renewal.renewAt) return latest;
+    if (isIntact && guest.client.clock.now() < latest.renewal.renewAt) return latest;
 
     const [forGuest, forCloud] = await Promise.all([mint(guest, []), mint(guest, [cloudAudience])]);
     const renewal = {
@@ -72,7 +75,10 @@ async function mint({ client }: Guest, audiences: string[]): Promise<{ token: st
   const { status } = Minted.parse(
     await client.request('POST', pathOf(ServiceAccounts, GUEST_ACCOUNT, 'token'), request),
   );
-  return { token: status.token, renewAt: renewalTime(Date.now(), Date.parse(status.expirationTimestamp)) };
+  return {
+    token: status.token,
+    renewAt: renewalTime(client.clock.now(), Date.parse(status.expirationTimestamp)),
+  };
 }
 
 /** Half of the lifetime that was granted, which may be less than was asked for. */

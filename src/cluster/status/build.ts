@@ -1,61 +1,66 @@
 // Turns a pass's findings into status. Pure.
-import type { Autoprovisioner, AutoprovisionerStatus, OperatorAnswers } from '../../api/autoprovisioner.ts';
+import type { Autoprovisioner, AutoprovisionerStatus } from '../../api/autoprovisioner.ts';
 import { toConditions, type Finding } from '../../api/condition.ts';
 import { ADVISORIES, STEPS, TENANTS_TO_FIX, type ConditionType } from '../../api/reasons.ts';
 import type { ClusterRecord } from '../../api/record.ts';
 import type { Resolution } from '../../gates/resolve.ts';
 import { findCondition } from '../../kube/objects/metadata.ts';
-import type { Decision } from '../decide/phase.ts';
+import type { Sources } from '../context.ts';
+import { decidePhase, type Decision, type PassResult } from '../decide/phase.ts';
 import { stalledTokenExpiry } from '../decide/token-supply.ts';
-import type { Outcome, Report } from './report.ts';
+import type { Findings, Outcome } from './report.ts';
 
-export interface StatusInput {
+export interface StatusInput extends Sources {
   provisioner: Autoprovisioner;
-  decision: Decision;
-  report: Report;
-  resolution: Resolution;
-  operatorAnswers: OperatorAnswers;
+  result: PassResult;
+  findings: Findings;
   record: ClusterRecord | undefined;
+  now: number;
 }
 
 const WAITING = { status: 'Unknown', reason: 'Waiting', message: 'not checked' } as const;
 
 export function buildStatus(input: StatusInput): AutoprovisionerStatus {
-  const { provisioner, decision, report, resolution, record } = input;
+  const { provisioner, result, findings, resolution, record } = input;
+  const { decision } = result;
   const { status: previous, metadata } = provisioner;
-  const outcomes = new Map(report.outcomes).set('GateEnabled', gateOutcome(resolution));
+  // Once everything is removed, the steps that ran before have nothing left to describe.
+  const outcomes = new Map(result.progress?.isRemoved ? [] : findings.outcomes);
+  outcomes.set('GateEnabled', gateOutcome(resolution));
   const ready = readyOutcome(decision, outcomes);
 
-  const findings = [toFinding('Ready', ready)];
+  const conditions = [toFinding('Ready', ready)];
   for (const type of [...STEPS, ...ADVISORIES]) {
     const outcome = outcomes.get(type);
     const isAwaited = decision.action === 'run' && STEPS.some((step) => step === type);
-    if (outcome) findings.push(toFinding(type, outcome));
-    else if (isAwaited) findings.push({ type, ...WAITING });
+    if (outcome) conditions.push(toFinding(type, outcome));
+    else if (isAwaited) conditions.push({ type, ...WAITING });
   }
 
-  // What could not be measured in this pass has not become zero.
-  const { nodes, nodeClaims, vCPUs, nodeVersion, tokenExpiresAt } = { ...previous, ...report.figures };
+  // A figure that could not be measured in this pass keeps its last value.
+  const { nodes, nodeClaims, vCPUs, nodeVersion, tokenExpiresAt } = { ...previous, ...findings.figures };
   return {
     observedGeneration: metadata.generation,
-    phase: ready.ok ? 'Active' : decision.phase,
+    phase: decidePhase(result, previous?.phase, ready.ok),
     gate: resolution.gate,
     operatorAnswers: input.operatorAnswers,
     ...(record && { nodes, nodeClaims, vCPUs, nodeVersion, tokenExpiresAt }),
-    stalledTokenExpiresAt: record && stalledTokenExpiry(report.tokenSupply, previous),
+    stalledTokenExpiresAt: record && stalledTokenExpiry(findings.figures.tokenSupply, previous),
     karpenterVersion: record?.karpenter && versionOfImage(record.karpenter.image),
-    conditions: toConditions(findings, previous?.conditions, metadata.generation),
+    conditions: toConditions(conditions, input.now, previous?.conditions, metadata.generation),
   };
 }
 
 /** The status as it is, but not Ready. */
 export function notReadyStatus(
   { metadata, status }: Autoprovisioner,
-  outcome: Omit<Outcome, 'ok'>,
+  { reason, message }: Omit<Outcome, 'ok'>,
+  now: number,
 ): AutoprovisionerStatus {
   const conditions = status?.conditions ?? [];
   const ready = toConditions(
-    [toFinding('Ready', { ok: false, ...outcome })],
+    [toFinding('Ready', { ok: false, reason, message })],
+    now,
     conditions,
     metadata.generation,
   );
@@ -67,7 +72,7 @@ export function notReadyStatus(
   };
 }
 
-/** What a tenant may see: no message that could name something on the management cluster. */
+/** The status for the guest's own ConfigMap. It has no message that could name something on the management cluster. */
 export function guestStatus({
   phase,
   conditions = [],

@@ -1,17 +1,17 @@
 import { Autoprovisioners } from '../../api/autoprovisioner.ts';
-import type { FleetView } from '../../fleet/view.ts';
 import type { KubeClient } from '../../kube/client/client.ts';
 import { refOf } from '../../kube/objects/resources.ts';
 import { EventRecorder, type Notice } from '../../kube/runtime/events.ts';
 import { log } from '../../util/log.ts';
+import type { ManagementView } from '../context.ts';
 
 /** Tells admins what happened to one cluster: in the log, and in an Event on its Autoprovisioner. */
 export class ClusterEvents {
   readonly #key: string;
-  readonly #view: FleetView;
+  readonly #view: ManagementView;
   readonly #events: EventRecorder;
 
-  constructor(key: string, client: KubeClient, view: FleetView) {
+  constructor(key: string, client: KubeClient, view: ManagementView) {
     this.#key = key;
     this.#view = view;
     this.#events = new EventRecorder(client);

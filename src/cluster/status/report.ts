@@ -2,6 +2,7 @@ import type { AutoprovisionerStatus } from '../../api/autoprovisioner.ts';
 import type { ConditionType, Reason } from '../../api/reasons.ts';
 import { ConditionError } from '../../contracts/condition-error.ts';
 import { isConflict } from '../../kube/client/errors.ts';
+import type { Clock } from '../../util/clock.ts';
 import { LimitExceeded, messageOf } from '../../util/errors.ts';
 import { soonest } from '../../util/queue.ts';
 import type { TokenSupply } from '../decide/token-supply.ts';
@@ -17,23 +18,38 @@ type Figures = Pick<
   'nodes' | 'nodeClaims' | 'vCPUs' | 'nodeVersion' | 'tokenExpiresAt'
 >;
 
-/** What one pass over a cluster found. A step that fails does not stop the steps that can do without it. */
-export class Report {
-  readonly outcomes = new Map<ConditionType, Outcome>();
-  readonly figures: Figures = {};
-  /** Undefined if the pass did not get as far as asking the platform. */
-  tokenSupply: TokenSupply | undefined;
-  againInMs: number | undefined;
-  /** Something failed that no watch will announce the end of. */
-  needsRetry = false;
-  /** A write lost a race, so the findings are incomplete. */
-  raced = false;
+export interface Findings {
+  outcomes: Map<ConditionType, Outcome>;
+  /** `tokenSupply` is absent if the pass did not get as far as asking the platform. */
+  figures: Figures & { tokenSupply?: TokenSupply };
+  againInMs?: number | undefined;
+  /** Something failed, and no watch will tell us when it works again. */
+  needsRetry: boolean;
+  /** A write met a conflict, so the findings are incomplete. */
+  hadConflict: boolean;
+}
 
-  /** Resolves to undefined if the step fails. */
+/** A step can only write to the report. What it decides must not depend on what the status will say. */
+export type Reporter = Omit<Report, 'findings'>;
+
+/** Collects what one pass has found, for the status. */
+export class Report {
+  readonly #clock: Clock;
+  readonly #findings: Findings = { outcomes: new Map(), figures: {}, needsRetry: false, hadConflict: false };
+
+  constructor(clock: Clock) {
+    this.#clock = clock;
+  }
+
+  get findings(): Readonly<Findings> {
+    return this.#findings;
+  }
+
+  /** Runs the work and sets the condition by how it ends. Resolves to undefined if it fails. */
   async step<T>(type: ConditionType, work: () => T | Promise<T>): Promise<T | undefined> {
     try {
       const result = await work();
-      this.pass(type);
+      this.succeed(type);
       return result;
     } catch (error) {
       this.fail(type, error);
@@ -41,28 +57,33 @@ export class Report {
     }
   }
 
-  pass(type: ConditionType, message = ''): void {
-    if (!this.outcomes.has(type)) this.outcomes.set(type, { ok: true, reason: 'AsExpected', message });
+  succeed(type: ConditionType, message = ''): void {
+    const { outcomes } = this.#findings;
+    if (!outcomes.has(type)) outcomes.set(type, { ok: true, reason: 'AsExpected', message });
   }
 
-  /** The first failure of a step is the one that it shows. */
+  /** A condition shows the first of its failures. */
   fail(type: ConditionType, error: unknown): void {
     const { reason, message, retry } = toConditionError(error);
-    this.needsRetry ||= retry;
-    this.raced ||= reason === 'Reconciling';
-    if (!this.hasFailed(type)) this.outcomes.set(type, { ok: false, reason, message });
+    const findings = this.#findings;
+    findings.needsRetry ||= retry;
+    findings.hadConflict ||= reason === 'Reconciling';
+    if (findings.outcomes.get(type)?.ok !== false)
+      findings.outcomes.set(type, { ok: false, reason, message });
   }
 
-  hasFailed(type: ConditionType): boolean {
-    return this.outcomes.get(type)?.ok === false;
+  measure(figures: Findings['figures']): void {
+    Object.assign(this.#findings.figures, figures);
   }
 
+  /** Asks for another pass after this many milliseconds, at the latest. */
   againIn(ms: number | undefined): void {
-    this.againInMs = soonest(this.againInMs, ms);
+    this.#findings.againInMs = soonest(this.#findings.againInMs, ms);
   }
 
-  againAt(time: number | undefined): void {
-    if (time !== undefined && Number.isFinite(time) && time > Date.now()) this.againIn(time - Date.now() + 1);
+  againAt(time = Infinity): void {
+    const ms = time - this.#clock.now();
+    if (Number.isFinite(ms) && ms > 0) this.againIn(ms + 1);
   }
 }
 

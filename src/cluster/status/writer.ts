@@ -3,17 +3,25 @@ import {
   type Autoprovisioner,
   type AutoprovisionerStatus,
 } from '../../api/autoprovisioner.ts';
-import { MANAGED } from '../../api/names.ts';
+import { GUEST_STATUS, MANAGED } from '../../api/names.ts';
 import type { Reason } from '../../api/reasons.ts';
+import type { OverrideSpec } from '../../api/settings.ts';
+import type { Stored } from '../../api/stored.ts';
 import type { HostedCluster } from '../../contracts/cluster.ts';
 import type { KubeClient } from '../../kube/client/client.ts';
-import { ignoring } from '../../kube/client/errors.ts';
-import { findCondition } from '../../kube/objects/metadata.ts';
-import { manifest } from '../../kube/objects/resources.ts';
-import type { Cache } from '../../kube/runtime/cache.ts';
-import { sameJson } from '../../util/json.ts';
-import { mergePatch } from '../../util/merge-patch.ts';
+import { isConflict } from '../../kube/client/errors.ts';
+import { findCondition, isTrue } from '../../kube/objects/metadata.ts';
+import { ConfigMaps, manifest } from '../../kube/objects/resources.ts';
+import { writeStatus } from '../../kube/runtime/status.ts';
+import { backoffAfter } from '../../util/backoff.ts';
+import { messageOf } from '../../util/errors.ts';
+import { log } from '../../util/log.ts';
+import type { Inputs, ManagementView } from '../context.ts';
+import type { PassResult } from '../decide/phase.ts';
+import type { Guest } from '../runtime/guest.ts';
+import { buildStatus, guestStatus, notReadyStatus } from './build.ts';
 import type { ClusterEvents } from './events.ts';
+import type { Outcome, Report } from './report.ts';
 
 /** Reasons that every healthy cluster passes through. */
 const ROUTINE: string[] = [
@@ -33,57 +41,111 @@ const ROUTINE: string[] = [
   'KarpenterStarting',
 ] satisfies Reason[];
 
-/** The only writer of one cluster's Autoprovisioner. */
+/** So many passes in a row may meet a conflict and be retried before the status shows it. */
+const QUIET_CONFLICTS = 3;
+
+/** The only writer of one cluster's Autoprovisioner, and of the copy of its status in the guest. */
 export class StatusWriter {
   readonly #key: string;
   readonly #client: KubeClient;
-  readonly #provisioners: Cache<Autoprovisioner>;
+  readonly #view: ManagementView;
   readonly #events: ClusterEvents;
-  #writing = false;
+  #isWriting = false;
+  #conflicts = 0;
+  #failingSince: number | undefined;
 
-  constructor(key: string, client: KubeClient, provisioners: Cache<Autoprovisioner>, events: ClusterEvents) {
+  constructor(key: string, client: KubeClient, view: ManagementView, events: ClusterEvents) {
     this.#key = key;
     this.#client = client;
-    this.#provisioners = provisioners;
+    this.#view = view;
     this.#events = events;
   }
 
-  /** A change of status now is our own. */
+  /** While this is true, a change of the status is our own and needs no further pass. */
   get isWriting(): boolean {
-    return this.#writing;
+    return this.#isWriting;
   }
 
-  async createIfMissing(cluster: HostedCluster): Promise<void> {
-    const exists = this.#provisioners.get(this.#key) !== undefined;
-    if (exists || cluster.deletedAt !== undefined || !cluster.ownerReference) return;
+  get isReady(): boolean {
+    return isTrue(this.#provisioner?.status?.conditions ?? [], 'Ready');
+  }
+
+  /** When to retry a pass that failed. The wait grows the longer passes have been failing. */
+  get retryInMs(): number | undefined {
+    return this.#failingSince && backoffAfter(this.#client.clock.now() - this.#failingSince);
+  }
+
+  /**
+   * Creates the cluster's Autoprovisioner. If that fails, as it does without the CRD, an installed cluster must still be
+   * served. This then resolves to an override that cannot be read, which keeps the cluster's last gate and settings.
+   */
+  async createIfMissing(cluster: HostedCluster): Promise<Stored<OverrideSpec> | undefined> {
     const { namespace, name, ownerReference } = cluster;
-    const provisioner = manifest(Autoprovisioners, {
-      namespace,
-      name,
-      labels: MANAGED,
-      ownerReferences: [ownerReference],
-    });
-    // A conflict means that automation has just created one, whose override we must see before acting.
-    this.#provisioners.accept(await this.#client.create(provisioner));
-  }
-
-  async write(status: AutoprovisionerStatus): Promise<void> {
-    const provisioner = this.#provisioners.get(this.#key);
-    if (!provisioner || sameJson(provisioner.status, status)) return;
-    const patch = { status: mergePatch(provisioner.status ?? {}, status) };
-    this.#writing = true;
+    if (this.#provisioner || cluster.deletedAt !== undefined || !ownerReference) return undefined;
+    const metadata = { namespace, name, labels: MANAGED, ownerReferences: [ownerReference] };
     try {
-      const answer = await ignoring(
-        [404],
-        this.#client.patch(Autoprovisioners, provisioner.metadata, patch, 'status'),
-      );
-      if (answer) this.#provisioners.accept(answer);
-    } finally {
-      this.#writing = false;
+      this.#view.provisioners.accept(await this.#client.create(manifest(Autoprovisioners, metadata)));
+      return undefined;
+    } catch (error) {
+      // A conflict means that automation has just created one, whose override we must see before acting.
+      if (!cluster.record || isConflict(error)) throw error;
+      return { unreadable: `its Autoprovisioner cannot be created: ${messageOf(error)}` };
     }
-    this.#announce(provisioner, status);
   }
 
+  /** Writes the status at the end of a pass. */
+  async publish(
+    inputs: Inputs,
+    result: PassResult,
+    { findings }: Report,
+    guest: Guest | undefined,
+  ): Promise<void> {
+    const now = this.#client.clock.now();
+    this.#failingSince = findings.needsRetry ? (this.#failingSince ?? now) : undefined;
+    this.#conflicts = findings.hadConflict ? this.#conflicts + 1 : 0;
+    if (!inputs.provisioner || (findings.hadConflict && this.#conflicts <= QUIET_CONFLICTS)) return;
+
+    const record = this.#view.platform.cluster(this.#key)?.record;
+    const provisioner = { ...inputs.provisioner, status: this.#provisioner?.status };
+    const status = buildStatus({ ...inputs, provisioner, result, findings, record, now });
+    await this.#write(status);
+
+    if (
+      !record ||
+      record.removing ||
+      inputs.cluster.conflict ||
+      findings.outcomes.get('GuestReady')?.ok === false
+    )
+      return;
+    const copy = manifest(ConfigMaps, GUEST_STATUS, { data: guestStatus(status) });
+    await guest?.applier.ensure(copy).catch((error: unknown) => {
+      log.debug({ cluster: this.#key }, `cannot write the status into the guest: ${messageOf(error)}`);
+    });
+  }
+
+  async withdrawReady(): Promise<void> {
+    if (this.isReady) await this.markNotReady({ reason: 'Reconciling', message: 'carrying out a change' });
+  }
+
+  async markNotReady(outcome: Omit<Outcome, 'ok'>): Promise<void> {
+    const provisioner = this.#provisioner;
+    if (provisioner) await this.#write(notReadyStatus(provisioner, outcome, this.#client.clock.now()));
+  }
+
+  get #provisioner(): Autoprovisioner | undefined {
+    return this.#view.provisioners.get(this.#key);
+  }
+
+  async #write(status: AutoprovisionerStatus): Promise<void> {
+    const provisioner = this.#provisioner;
+    if (!provisioner) return;
+    const kind = { resource: Autoprovisioners, cache: this.#view.provisioners };
+    this.#isWriting = true;
+    const writing = writeStatus(this.#client, kind, provisioner, status);
+    if (await writing.finally(() => (this.#isWriting = false))) this.#announce(provisioner, status);
+  }
+
+  /** Records an Event for a new phase, and for a new reason that is out of the ordinary. */
   #announce(
     { metadata, status: previous }: Autoprovisioner,
     { phase, conditions = [] }: AutoprovisionerStatus,

@@ -3,32 +3,22 @@ import type { Claim } from '../../contracts/claim.ts';
 import { ConditionError } from '../../contracts/condition-error.ts';
 import { listClaims, NODE_POOL_LABEL, NodeClaims } from '../../karpenter/claims.ts';
 import { Nodes, Pods } from '../../kube/objects/resources.ts';
-import { confirmAction, type Pass } from '../context.ts';
+import type { Context } from '../context.ts';
 import { DrainedPod, OtherNode, takesAnyPod, whyNoRoom } from '../decide/drain-room.ts';
 import type { Guest } from '../runtime/guest.ts';
-import { deployKarpenter, upkeep } from './karpenter.ts';
-import { findObstacle } from './preflight.ts';
+import { confirmAction } from './record.ts';
 
 /** Karpenter's own default disruption budget. */
 const BATCH_SHARE = 0.1;
 const CONCURRENT_LISTS = 8;
 
 /** Deletes claims a batch at a time. Karpenter, which can no longer launch, evicts their pods and ends the machines. */
-export async function drain(pass: Pass): Promise<void> {
-  const { guest, report } = pass;
-  const { cloud, version } = await upkeep(pass);
-  if (!guest || !version) return;
-  try {
-    const obstacle = await findObstacle(pass, cloud, 'removing');
-    if (obstacle) throw obstacle;
-    await deployKarpenter(pass, guest, version, cloud);
-    await deleteBatch(pass, guest);
-  } catch (error) {
-    report.fail('Ready', error);
-  }
+export async function drainBatch(context: Context): Promise<void> {
+  if (!context.guest) return;
+  await deleteBatch(context, context.guest).catch((error: unknown) => context.report.fail('Ready', error));
 }
 
-async function deleteBatch(pass: Pass, guest: Guest): Promise<void> {
+async function deleteBatch(context: Context, guest: Guest): Promise<void> {
   const claims = await listClaims(guest.client);
   const remaining = claims.filter(({ deleting }) => !deleting).sort((a, b) => a.createdAt - b.createdAt);
   const room = Math.ceil(claims.length * BATCH_SHARE) - (claims.length - remaining.length);
@@ -38,7 +28,7 @@ async function deleteBatch(pass: Pass, guest: Guest): Promise<void> {
   const others = await guest.client.list(Nodes, OtherNode, { labelSelector: `!${NODE_POOL_LABEL}` });
   const problem = whyNoRoom(others, others.some(takesAnyPod) ? [] : await podsOn(guest, batch));
   if (problem) throw new ConditionError('NoOtherNode', problem, { retry: true });
-  await confirmAction(pass);
+  await confirmAction(context);
   for (const { metadata } of batch) await guest.client.delete(NodeClaims, metadata);
 }
 

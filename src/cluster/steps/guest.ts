@@ -1,23 +1,74 @@
+// The condition GuestReady: the guest's API server answers, and has what Karpenter needs.
+import { ANNOTATIONS } from '../../api/names.ts';
 import type { KarpenterVersion } from '../../api/record.ts';
+import type { HostedCluster } from '../../contracts/cluster.ts';
 import { ConditionError, orConditionError } from '../../contracts/condition-error.ts';
+import type { Provider } from '../../contracts/provider.ts';
 import { checkStoredVersions, isEstablished } from '../../karpenter/crds.ts';
 import { wantedImages } from '../../karpenter/deployment.ts';
 import { guestRbac } from '../../karpenter/rbac.ts';
 import { Crds, type Manifest } from '../../kube/objects/resources.ts';
-import type { Pass } from '../context.ts';
+import type { Context } from '../context.ts';
 import type { Guest } from '../runtime/guest.ts';
+import type { ClusterRuntime } from '../runtime/runtime.ts';
+import type { Reporter } from '../status/report.ts';
 import { versionToRun } from './upgrade.ts';
 
-/** Installs CRDs, RBAC and admission policies. Resolves to the version of Karpenter that they are for. */
-export async function installInGuest(pass: Pass, guest: Guest): Promise<KarpenterVersion> {
-  const { provider, cluster, installation } = pass;
-  if (installation.karpenter.isAtZero) {
-    const leftovers = await installation.handle.leftovers(guest.client);
-    if (leftovers.length > 0) throw new ConditionError('Conflict', leftovers.join('; '), { retry: true });
+export function connectGuest(
+  runtime: ClusterRuntime,
+  provider: Provider,
+  report: Reporter,
+): Promise<Guest | undefined> {
+  return report.step('GuestReady', () => runtime.connect(provider.upstreamLease));
+}
+
+/** The cluster, with a conflict if another Karpenter runs in its guest. */
+export function withOtherKarpenter(
+  cluster: HostedCluster,
+  guest: Guest | undefined,
+  report: Reporter,
+): HostedCluster {
+  const other = guest?.otherKarpenter();
+  report.againAt(other?.until);
+  if (!other || cluster.conflict) return cluster;
+  return { ...cluster, conflict: { message: other.message, sharesMachines: false } };
+}
+
+export function countNodes({ guest, report }: Context): void {
+  if (!guest) return;
+  const claims = guest.claims.values();
+  const registered = claims.filter(({ nodeName }) => nodeName);
+  const vCPUs = registered.reduce((sum, claim) => sum + claim.vCPUs, 0);
+  report.measure({ nodeClaims: claims.length, nodes: registered.length, vCPUs });
+}
+
+/** Installs CRDs, RBAC and admission policies. Resolves to the version of Karpenter that can now run, if one can. */
+export async function installInGuest(context: Context): Promise<KarpenterVersion | undefined> {
+  const { guest, cluster, runtime, report } = context;
+  // What a guest shows is enough to delay its deletion, but it takes an order to install anything for it.
+  if (!guest || runtime.record.recovered) return undefined;
+  return report.step('GuestReady', () =>
+    cluster.conflict ? standDown(context, guest) : install(context, guest),
+  );
+}
+
+/** The guest's node classes belong to another Karpenter now, whose writes our admission policies would refuse. */
+async function standDown({ provider, cluster }: Context, guest: Guest): Promise<undefined> {
+  for (const policy of provider.admissionPolicies(cluster)) await guest.applier.remove(policy);
+  const isShielded = guest.claims.values().some((claim) => ANNOTATIONS.shieldedHash in claim.annotations);
+  if (isShielded) await provider.handOver?.(guest.client);
+  return undefined;
+}
+
+async function install(context: Context, guest: Guest): Promise<KarpenterVersion> {
+  const { provider, cluster, runtime } = context;
+  if (runtime.karpenter.isAtZero) {
+    const remains = await runtime.handle.nativeKarpenterRemains(guest.client);
+    if (remains.length > 0) throw new ConditionError('Conflict', remains.join('; '), { retry: true });
   }
   const [version] = await Promise.all([
-    installCrds(pass, guest),
-    grantRights(pass, guest),
+    installCrds(context, guest),
+    grantRights(context, guest),
     ensureAll(guest, provider.admissionPolicies(cluster)),
   ]);
   // Until now the claims' watch may have been waiting for its CRD.
@@ -26,8 +77,10 @@ export async function installInGuest(pass: Pass, guest: Guest): Promise<Karpente
   return version;
 }
 
-export function grantRights({ provider, decision }: Pass, guest: Guest): Promise<void> {
-  const mayLaunch = decision.phase !== 'Draining' && decision.phase !== 'Deleting';
+/** A Karpenter that is only to end nodes loses the right to launch, also while its drain is interrupted. */
+export function grantRights({ provider, action, provisioner }: Context, guest: Guest): Promise<void> {
+  const phase = action === 'hold' ? provisioner?.status?.phase : undefined;
+  const mayLaunch = action !== 'drain' && action !== 'delete' && phase !== 'Draining' && phase !== 'Deleting';
   return ensureAll(guest, guestRbac(provider.guestRules, mayLaunch));
 }
 
@@ -35,17 +88,18 @@ async function ensureAll(guest: Guest, objects: Manifest[]): Promise<void> {
   await Promise.all(objects.map((object) => guest.applier.ensure(object, { exclusive: true })));
 }
 
-async function installCrds(pass: Pass, guest: Guest): Promise<KarpenterVersion> {
-  const { provider, cluster, record, files } = pass;
-  const set = orConditionError(() => files.crds(provider, record.settings));
+async function installCrds(context: Context, guest: Guest): Promise<KarpenterVersion> {
+  const { provider, cluster, services } = context;
+  const { record } = context.runtime;
+  const set = orConditionError(() => services.view.files.crds(provider, record.settings));
   if (set instanceof ConditionError) {
     // The CRDs of a Karpenter that has run are in the guest already.
     if (record.karpenter) return record.karpenter;
     throw set;
   }
   const wanted = { ...wantedImages(provider, cluster, record.settings), crds: set.digest };
-  const version = await versionToRun(pass, guest, wanted, set);
-  // We no longer have the CRDs of an older version, so until its turn comes a cluster only gets missing ones.
+  const version = await versionToRun(context, guest, wanted, set);
+  // A cluster that waits for its upgrade keeps its older CRDs. We no longer have those, so we only add missing ones.
   const due = set.crds.filter(
     ({ metadata }) => version.crds === set.digest || !guest.owned[Crds.kind]?.get(metadata),
   );

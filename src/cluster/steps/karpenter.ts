@@ -1,90 +1,99 @@
-import { ANNOTATIONS } from '../../api/names.ts';
+// The condition KarpenterReady. Nothing else starts or stops Karpenter.
 import type { KarpenterVersion } from '../../api/record.ts';
 import type { Cloud } from '../../contracts/cloud.ts';
 import { ConditionError } from '../../contracts/condition-error.ts';
 import { deployment, POD_PATHS, podAccount } from '../../karpenter/deployment.ts';
-import { amendRecord, type Pass } from '../context.ts';
+import type { Context } from '../context.ts';
+import type { Action } from '../decide/phase.ts';
+import { decideReplicas, type ReplicaFacts } from '../decide/replicas.ts';
 import type { Guest } from '../runtime/guest.ts';
-import { keepCredentials, startupFiles } from './credentials.ts';
-import { installInGuest } from './guest.ts';
-import { keepNodeClasses } from './node-classes.ts';
-import { findObstacle } from './preflight.ts';
+import type { ClusterRuntime } from '../runtime/runtime.ts';
+import { problemOf, runPreflight } from './cloud.ts';
 import { checkStartIsSafe } from './start-guard.ts';
+import { startupFiles } from './tokens.ts';
 
-export interface Upkeep {
+export interface KarpenterFindings extends Pick<ReplicaFacts, 'classes' | 'endsMachines'> {
   cloud: Cloud;
+  hasSecret: boolean;
   /** Set once the guest has all that this version of Karpenter needs. */
-  version?: KarpenterVersion | undefined;
-  classesInjected?: boolean;
+  version: KarpenterVersion | undefined;
 }
 
-/** All of the job but Karpenter's Deployment: what goes on whether it runs or not. */
-export async function upkeep(pass: Pass): Promise<Upkeep> {
-  const { guest, report, cluster, provider } = pass;
-  const cloud = await keepCredentials(pass);
-  // What a guest shows is enough to hold its deletion, but it takes an order to install anything for it.
-  if (!guest || pass.record.recovered) return { cloud };
-  if (cluster.conflict) {
-    // The guest's Karpenter objects are another's now, and our policies would refuse its writes.
-    await report.step('GuestReady', async () => {
-      for (const policy of provider.admissionPolicies(cluster)) await guest.applier.remove(policy);
-      const isShielded = guest.claims.values().some((claim) => ANNOTATIONS.shieldedHash in claim.annotations);
-      if (isShielded) await provider.handOver?.(guest.client);
-    });
-    return { cloud };
+/** For the actions that stop Karpenter whatever the steps find. It needs neither the guest nor the cloud. */
+export async function stopIfDecided(runtime: ClusterRuntime, action: Action): Promise<void> {
+  if (decideReplicas({ action }) === 0) await runtime.karpenter.stop();
+}
+
+export async function keepKarpenter(
+  context: Context,
+  found: KarpenterFindings,
+): Promise<{ isDeployed: boolean; wasStopped: boolean }> {
+  const { action, guest, runtime, report } = context;
+  const { version } = found;
+  const isWanted = action === 'run' || (version !== undefined && (action === 'drain' || found.endsMachines));
+  const preflight = guest && isWanted ? await runPreflight(context) : undefined;
+  const isStopped = runtime.karpenter.isAtZero;
+  const configured = version && configuredReplicas(context);
+  const replicas = decideReplicas({ ...found, action, configured, isStopped, preflight });
+
+  if (replicas === 0) await runtime.karpenter.stop();
+  if (!replicas || !guest || !version) {
+    if (action === 'drain' && preflight) report.fail('Ready', problemOf(preflight));
+    return { isDeployed: false, wasStopped: isStopped || replicas === 0 };
   }
-  const version = await report.step('GuestReady', () => installInGuest(pass, guest));
-  const classesInjected =
-    version !== undefined && cluster.deletedAt === undefined && (await keepNodeClasses(pass, guest));
-  return { cloud, version, classesInjected };
+  // A drain or a deletion is never Ready, so there it is the Ready condition that shows what keeps it from going on.
+  const type = action === 'run' ? 'KarpenterReady' : 'Ready';
+  try {
+    if (isStopped) await checkStart(context, guest, found);
+    await deploy(context, guest, version, replicas);
+    if (action === 'run') await report.step(type, () => runtime.karpenter.check());
+    return { isDeployed: true, wasStopped: isStopped };
+  } catch (error) {
+    report.fail(type, error);
+    return { isDeployed: false, wasStopped: isStopped };
+  }
 }
 
-export async function run(pass: Pass): Promise<void> {
-  const { guest, report, installation } = pass;
-  const { cloud, version, classesInjected } = await upkeep(pass);
-  const obstacle = guest && (await findObstacle(pass, cloud, 'launching'));
-  const conflict = report.outcomes.get('GuestReady');
-  if (installation.karpenter.isAtZero || conflict?.reason === 'Conflict')
-    pass.decision = { ...pass.decision, phase: 'Pending' };
-  // A Karpenter that starts on classes that we have not taken over yet would find their nodes drifted.
-  if (!guest || !version || obstacle || (installation.karpenter.isAtZero && !classesInjected)) return;
-
-  await report.step('KarpenterReady', async () => {
-    await deployKarpenter(pass, guest, version, cloud);
-    await installation.karpenter.check();
-  });
+function configuredReplicas({ provider, cluster, runtime }: Context): number {
+  const { settings } = runtime.record;
+  return settings.karpenter?.replicas ?? provider.pod(cluster, settings, POD_PATHS).defaults?.replicas ?? 1;
 }
 
-/** Without `cloud`, starts even if that ends nodes. */
-export async function deployKarpenter(
-  pass: Pass,
+async function checkStart(
+  context: Context,
+  guest: Guest,
+  { cloud, hasSecret }: KarpenterFindings,
+): Promise<void> {
+  if (!hasSecret) throw new ConditionError('Waiting', 'Karpenter has no credentials yet');
+  // A deleted cluster is meant to lose its nodes.
+  if (context.action === 'delete') return;
+  if (cloud.failure) throw cloud.failure;
+  await checkStartIsSafe(context, guest, cloud);
+}
+
+async function deploy(
+  context: Context,
   guest: Guest,
   version: KarpenterVersion,
-  cloud?: Cloud,
+  replicas: number,
 ): Promise<void> {
-  const { cluster, provider, installation, report } = pass;
-  if (installation.karpenter.isAtZero) {
-    if (!installation.tokens.latest || report.hasFailed('KarpenterReady')) {
-      throw new ConditionError('Waiting', 'Karpenter has no credentials yet');
-    }
-    if (cloud?.failure) throw cloud.failure;
-    if (cloud) await checkStartIsSafe(pass, guest, cloud);
-  }
+  const { cluster, provider, runtime } = context;
   // A first start is recorded before it can launch anything. An upgrade is recorded once it has been applied.
-  if (!pass.record.karpenter) await amendRecord(pass, { karpenter: version });
-  const { settings } = pass.record;
+  if (!runtime.record.karpenter) await runtime.amendRecord({ karpenter: version });
+  const { settings } = runtime.record;
   const namespace = cluster.controlPlaneNamespace;
-  await installation.applier.ensure(podAccount(namespace));
-  await installation.applier.ensure(
+  await runtime.applier.ensure(podAccount(namespace));
+  await runtime.applier.ensure(
     deployment({
       ...provider.pod(cluster, settings, POD_PATHS),
       namespace,
+      replicas,
       image: version.image,
       sidecarImage: version.sidecarImage,
       settings: settings.karpenter,
-      conventions: await installation.handle.podConventions(),
-      files: startupFiles(pass, guest),
+      conventions: await runtime.handle.podConventions(),
+      files: startupFiles(context, guest),
     }),
   );
-  await amendRecord(pass, { karpenter: version });
+  await runtime.amendRecord({ karpenter: version });
 }

@@ -7,57 +7,66 @@ import { listClaims } from '../../karpenter/claims.ts';
 import { guestAccount, guestRbac } from '../../karpenter/rbac.ts';
 import { ConfigMaps, Deployments, manifest, Secrets, ServiceAccounts } from '../../kube/objects/resources.ts';
 import { someOf } from '../../util/text.ts';
-import type { Pass } from '../context.ts';
+import type { Context } from '../context.ts';
+import type { Progress } from '../decide/phase.ts';
 import type { Guest } from '../runtime/guest.ts';
-import type { Installation } from '../runtime/runtime.ts';
-import { keepCredentials } from './credentials.ts';
+import type { ClusterRuntime } from '../runtime/runtime.ts';
+import { confirmAction } from './record.ts';
 import { unclaimedMachines } from './start-guard.ts';
 
 const STOP_POLL_MS = 500;
 
-/** Switches off a cluster that has no claims: stops Karpenter, makes sure of it, then removes what we added. */
-export async function remove(pass: Pass): Promise<void> {
-  const { guest, installation, report } = pass;
-  const decided = pass.decision;
-  pass.decision = { ...decided, phase: 'Paused' };
-  try {
-    await installation.karpenter.stop();
-    if (!guest)
-      throw new ConditionError('GuestUnreachable', 'what the operator added to the guest cannot be removed');
-    if (!pass.record.removing) await confirmNoMachines(pass, guest);
-    await uninstall(installation, pass.provider, pass.cluster, guest);
-    await pass.upgrades.free(pass.cluster.key);
-    report.outcomes.clear();
-    report.againIn(0);
-    pass.decision = decided;
-  } catch (error) {
-    report.fail('Ready', error);
-  }
-}
-
-async function confirmNoMachines(pass: Pass, guest: Guest): Promise<void> {
-  const { installation, report, record, cluster } = pass;
-  const cloud = await keepCredentials(pass);
+/** For a cluster whose gate is off and that has no claims: makes sure of that, then removes what we added. */
+export async function switchOff(context: Context, cloud: Cloud): Promise<Progress> {
+  const { runtime, report, cluster } = context;
+  const guest = guestToClean(context);
   // Karpenter may have launched until the moment it stopped.
-  if (!(await installation.karpenter.hasStopped()) || (await listClaims(guest.client)).length > 0) {
+  if (!(await runtime.karpenter.hasStopped()) || (await listClaims(guest.client)).length > 0) {
     report.againIn(STOP_POLL_MS);
     throw new ConditionError('Removing', 'waiting for Karpenter to stop');
   }
-  if (!(record.karpenter ?? record.recovered) || cluster.conflict) return;
-  const machines = await unclaimedMachines(cloud, []);
-  if (machines.length === 0) return removeLeftovers(pass, cloud);
-  const message = `there is no NodeClaim, but the cloud still has ${someOf(machines)}`;
-  throw new ConditionError('MachinesWithoutClaims', message, { retry: true });
+  if ((runtime.record.karpenter ?? runtime.record.recovered) && !cluster.conflict) {
+    const machines = await unclaimedMachines(cloud, []);
+    const message = `there is no NodeClaim, but the cloud still has ${someOf(machines)}`;
+    if (machines.length > 0) throw new ConditionError('MachinesWithoutClaims', message, { retry: true });
+    await removeLeftovers(context, cloud);
+  }
+  return finishRemoval(context);
 }
 
-/** Launch templates and instance profiles cost nothing, so a cloud that keeps them does not hold up the cluster. */
-export async function removeLeftovers({ cluster, notify }: Pass, cloud: Cloud): Promise<void> {
+/** Takes up a removal that a restart cut short, or that `release` has begun. Under a pause it waits. */
+export async function resumeRemoval(context: Context): Promise<Progress> {
+  if (context.action === 'delete') await confirmAction(context);
+  return context.action === 'delete' || context.action === 'remove' ? finishRemoval(context) : {};
+}
+
+export async function finishRemoval(context: Context): Promise<Progress> {
+  const { runtime, provider, cluster, services, report } = context;
+  const isDeleted = context.action === 'delete';
+  // A deleted cluster's guest is about to go, with all that is in it.
+  const guest = isDeleted ? undefined : guestToClean(context);
+  await uninstall(runtime, provider, cluster, guest, {
+    keepBackup: isDeleted && runtime.backup?.left !== undefined,
+  });
+  await services.upgrades.free(cluster.key);
+  if (isDeleted) return {};
+  report.againIn(0);
+  return { isRemoved: true };
+}
+
+function guestToClean({ guest }: Context): Guest {
+  if (guest) return guest;
+  throw new ConditionError('GuestUnreachable', 'what the operator added to the guest cannot be removed');
+}
+
+/** Launch templates and instance profiles cost nothing, so a cloud that keeps them does not delay the cluster. */
+export async function removeLeftovers({ cluster, events }: Context, cloud: Cloud): Promise<void> {
   // They may be those of the other Karpenter.
   if (cluster.conflict) return;
   const failure = await cloud.removeLeftovers?.().catch(asConditionError);
   if (!failure) return;
   const message = `Not all that Karpenter created for infraID ${cluster.infraID} could be deleted: ${failure.message}`;
-  await notify({ type: 'Warning', reason: 'ResourcesLeft', message });
+  await events.record({ type: 'Warning', reason: 'ResourcesLeft', message });
 }
 
 /**
@@ -65,15 +74,16 @@ export async function removeLeftovers({ cluster, notify }: Pass, cloud: Cloud): 
  * The finalizer goes last, so that a removal that is cut short is taken up again.
  */
 export async function uninstall(
-  installation: Installation,
+  runtime: ClusterRuntime,
   provider: Provider,
   cluster: HostedCluster,
   guest: Guest | undefined,
   { keepBackup = false } = {},
 ): Promise<void> {
-  const { settings } = await installation.amendRecord({ removing: true });
+  await runtime.amendRecord({ removing: true });
+  const { settings } = runtime.record;
   for (const kind of [Deployments, Secrets, ServiceAccounts]) {
-    await installation.applier.remove(
+    await runtime.applier.remove(
       manifest(kind, { namespace: cluster.controlPlaneNamespace, name: KARPENTER }),
     );
   }
@@ -87,9 +97,9 @@ export async function uninstall(
     ];
     await Promise.all(objects.map((object) => guest.applier.remove(object)));
   }
-  await installation.handle.removeObjects(guest);
-  // A cluster that is moving shares its folder with its new operator.
-  if (cluster.pausedUntil === undefined) await installation.payloads.removeAll(settings);
-  if (!keepBackup) await installation.backups.remove({ cluster: cluster.key, record: cluster });
-  await installation.handle.removeFinalizer();
+  await runtime.handle.removeObjects(guest);
+  // A paused cluster may be moving, and its new operator then uses the same folder of the payload store.
+  if (cluster.pausedUntil === undefined) await runtime.payloads.removeAll(settings);
+  if (!keepBackup) await runtime.backups.remove({ cluster: cluster.key, record: cluster });
+  await runtime.handle.removeFinalizer();
 }

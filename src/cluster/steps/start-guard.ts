@@ -5,7 +5,7 @@ import { ConditionError } from '../../contracts/condition-error.ts';
 import { listClaims } from '../../karpenter/claims.ts';
 import { digest } from '../../util/digest.ts';
 import { someOf } from '../../util/text.ts';
-import type { Pass } from '../context.ts';
+import type { Context } from '../context.ts';
 import type { Guest } from '../runtime/guest.ts';
 
 /** The ids of the cluster's machines that no claim names. */
@@ -25,13 +25,13 @@ export async function unclaimedMachines(cloud: Cloud, claims: Claim[]): Promise<
 
 /** A Karpenter that starts deletes all expired claims at once, and ends every tagged machine that has no claim. */
 export async function checkStartIsSafe(
-  { cluster, acknowledged }: Pass,
+  { cluster, provisioner, clock }: Context,
   guest: Guest,
   cloud: Cloud,
 ): Promise<void> {
   const claims = await listClaims(guest.client);
   const expired = claims
-    .filter(({ deleting, expiresAt = Infinity }) => !deleting && expiresAt <= Date.now())
+    .filter(({ deleting, expiresAt = Infinity }) => !deleting && expiresAt <= clock.now())
     .map(({ metadata }) => metadata.name)
     .sort();
   const unclaimed = await unclaimedMachines(cloud, claims);
@@ -40,9 +40,9 @@ export async function checkStartIsSafe(
     ...(expired.length > 0 ? [`delete expired NodeClaims (${someOf(expired)})`] : []),
     ...(unclaimed.length > 0 ? [`end machines that have no NodeClaim (${someOf(unclaimed)})`] : []),
   ];
-  // The code names these very nodes, so an old acknowledgement accepts no later loss.
+  // The code is a digest of these nodes, so an old acknowledgement does not accept the loss of others.
   const code = digest([expired, unclaimed], 8);
-  if (losses.length === 0 || acknowledged === code) return;
+  if (losses.length === 0 || provisioner?.metadata.annotations[ANNOTATIONS.acknowledge] === code) return;
   const command = `kubectl -n ${cluster.namespace} annotate --overwrite autoprovisioner ${cluster.name} ${ANNOTATIONS.acknowledge}=${code}`;
   throw new ConditionError(
     'StartHeld',

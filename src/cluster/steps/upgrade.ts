@@ -1,3 +1,4 @@
+// The condition KarpenterUpToDate.
 import type { KarpenterVersion } from '../../api/record.ts';
 import { asConditionError, ConditionError } from '../../contracts/condition-error.ts';
 import { checkStoredVersions, type CrdSet } from '../../karpenter/crds.ts';
@@ -5,7 +6,7 @@ import { WholeObject } from '../../kube/objects/metadata.ts';
 import { Crds } from '../../kube/objects/resources.ts';
 import { digest } from '../../util/digest.ts';
 import { sameJson } from '../../util/json.ts';
-import type { Pass } from '../context.ts';
+import type { Context } from '../context.ts';
 import { judgeUpgrade, UPGRADE_DEADLINE_MS, type Trial } from '../decide/upgrade.ts';
 import type { Guest } from '../runtime/guest.ts';
 
@@ -14,23 +15,26 @@ const RETRY_UPGRADE_MS = 30_000;
 
 /** A cluster keeps its version of Karpenter until it gets one of the fleet's upgrade slots. */
 export async function versionToRun(
-  pass: Pass,
+  context: Context,
   guest: Guest,
   wanted: KarpenterVersion,
   set: CrdSet,
 ): Promise<KarpenterVersion> {
-  const { record, decision, report, upgrades, cluster, installation } = pass;
-  const current = record.karpenter;
+  const { action, report, cluster, runtime, clock } = context;
+  const { upgrades } = context.services;
+  const current = runtime.record.karpenter;
   if (!current || sameJson(current, wanted)) {
-    report.pass('KarpenterUpToDate');
+    report.succeed('KarpenterUpToDate');
     return wanted;
   }
-  // A start can be held for long, so a stopped Karpenter starts as it was, and takes its turn afterwards.
-  if (decision.action !== 'run' || installation.karpenter.isAtZero) return current;
+  // A stopped Karpenter starts on its old version and is upgraded later, since a start can wait long for an admin.
+  if (action !== 'run' || runtime.karpenter.isAtZero) return current;
 
   const upgraded = await report.step('KarpenterUpToDate', async () => {
-    if (Date.now() < installation.nextUpgradeAt) {
-      report.againAt(installation.nextUpgradeAt);
+    const retryAt = (runtime.unusedSlot.startedAt ?? -Infinity) + RETRY_UPGRADE_MS;
+    runtime.unusedSlot.update(clock.now() < retryAt, clock.now());
+    if (clock.now() < retryAt) {
+      report.againAt(retryAt);
       throw new ConditionError(
         'UpgradeQueued',
         'the new version could not be installed, and is tried again shortly',
@@ -41,8 +45,8 @@ export async function versionToRun(
       if (live) checkStoredVersions(live, crd);
     }
     // A Karpenter that is down finishes no rotation, and the new version may be what repairs it.
-    if (installation.karpenter.isServing) {
-      const classes = guest.nodeClasses(pass.provider);
+    if (runtime.karpenter.isServing) {
+      const classes = guest.nodeClasses(context.provider);
       await classes?.demand();
       if (classes?.isRotating())
         throw new ConditionError('UpgradeQueued', 'a token rotation is finishing', { retry: true });
@@ -52,40 +56,36 @@ export async function versionToRun(
       // A guest that refuses the new CRDs keeps a Karpenter that works, and takes no slot.
       for (const crd of set.crds) await guest.client.apply(crd, { dryRun: true });
     }
-    await upgrades.take(cluster.key, digest(wanted), installation.karpenter.isServing);
+    await upgrades.take(cluster.key, digest(wanted), runtime.karpenter.isServing);
     return wanted;
   });
   return upgraded ?? current;
 }
 
-/** Frees the cluster's slot, or halts the rollout, however the pass went: a slot that is forgotten stalls the fleet. */
-export async function settleUpgrade(pass: Pass): Promise<void> {
-  const { upgrades, cluster, report, installation } = pass;
+/** Frees the cluster's slot, or halts the rollout. It runs however the other steps went, or the fleet would wait. */
+export async function settleUpgrade(context: Context, isGuestSound: boolean): Promise<void> {
+  const { cluster, report, runtime, clock } = context;
+  const { upgrades } = context.services;
   const slot = upgrades.of(cluster.key);
   if (!slot) return;
-  const karpenter = await stateOf(pass, slot.target);
-  const isGuestSound = pass.guest !== undefined && !report.hasFailed('GuestReady');
-  const verdict = judgeUpgrade({ slot, karpenter, isGuestSound, now: Date.now() });
+  const karpenter = await stateOf(context, slot.target);
+  const verdict = judgeUpgrade({ slot, karpenter, isGuestSound, now: clock.now() });
   if (verdict === 'halt') await upgrades.markFailed(cluster.key);
   if (verdict !== 'free') {
     report.againAt(slot.since + UPGRADE_DEADLINE_MS);
     return;
   }
-  if (karpenter === 'not applied' && !report.raced)
-    installation.nextUpgradeAt = Date.now() + RETRY_UPGRADE_MS;
+  runtime.unusedSlot.update(karpenter === 'not applied', clock.now());
   await upgrades.free(cluster.key);
   // A rotation may have been waiting for this.
   report.againIn(0);
 }
 
-async function stateOf(
-  { decision, record, installation }: Pass,
-  target: string,
-): Promise<Trial['karpenter']> {
-  if (decision.action !== 'run' || installation.karpenter.isAtZero) return 'stopped';
-  if (digest(record.karpenter) !== target) return 'not applied';
+async function stateOf({ action, runtime }: Context, target: string): Promise<Trial['karpenter']> {
+  if (action !== 'run' || runtime.karpenter.isAtZero) return 'stopped';
+  if (digest(runtime.record.karpenter) !== target) return 'not applied';
   // The watch may still show the old version, which is healthy.
-  const problem = await installation.karpenter.check({ live: true }).catch(asConditionError);
+  const problem = await runtime.karpenter.check({ live: true }).catch(asConditionError);
   if (!problem) return 'ready';
   return problem.reason === 'KarpenterFailed' ? 'failed' : 'starting';
 }

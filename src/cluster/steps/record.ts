@@ -1,0 +1,67 @@
+// The cluster's record is stored beside our finalizer. It has all that is needed to pause, drain or delete the
+// cluster once its policy is gone.
+import type { Settings } from '../../api/settings.ts';
+import type { HostedCluster } from '../../contracts/cluster.ts';
+import { ConditionError } from '../../contracts/condition-error.ts';
+import { timestamp } from '../../util/text.ts';
+import type { Context } from '../context.ts';
+import { gateRecord } from '../decide/drain-orders.ts';
+import { decideAction } from '../decide/phase.ts';
+import { identityOf } from '../decide/settings.ts';
+import { providerNamed } from '../providers.ts';
+import type { ClusterRuntime } from '../runtime/runtime.ts';
+import { uninstall } from './removal.ts';
+
+/** Creates the record before the first side effect, with these settings, or brings it up to date. */
+export async function keepRecord(context: Context, settings: Settings): Promise<void> {
+  const { cluster, resolution, provisioner, provider, action, runtime } = context;
+  if (cluster.record?.removing) return;
+  const current = {
+    ...gateRecord(cluster, resolution, provisioner?.status?.phase),
+    ...identityOf(cluster),
+    ...(await runtime.handle.fingerprint()),
+    // A pause can call off a deletion, and a restored cluster is not being deleted.
+    ...(action !== 'delete' && { deletedAt: undefined, terminatingSince: undefined }),
+    ...((action === 'run' || action === 'drain') && { recovered: undefined }),
+  };
+  if (cluster.record) await runtime.amendRecord(current);
+  else await runtime.saveRecord({ format: 1, provider: provider.name, settings, ...current });
+}
+
+/**
+ * Call it before what cannot be undone. Each watch lags by its own amount, so together they can show a state that
+ * never existed. This throws unless the API server's present state calls for the same action.
+ */
+export async function confirmAction(context: Context): Promise<void> {
+  const cluster = await context.runtime.handle.readLive();
+  if (!cluster) throw watchIsBehind();
+  // No policy has a say in a deletion, so one that cannot be read must not delay it.
+  const resolution =
+    cluster.deletedAt === undefined ? await context.services.resolveLive(cluster) : context.resolution;
+  const previous = context.provisioner?.status?.phase;
+  if (decideAction({ cluster, resolution, previous, claims: 'yes' }).action !== context.action)
+    throw watchIsBehind();
+}
+
+/**
+ * For a record whose cluster has gone, while another object has taken its name. If that is the same cluster,
+ * restored, it takes over the record. Otherwise the record makes way, and its backup accounts for the machines.
+ */
+export async function meetNamesake(cluster: HostedCluster, runtime: ClusterRuntime): Promise<void> {
+  const { record, namesake, deletedAt, pausedUntil } = cluster;
+  const { handle } = runtime;
+  if (!record || (await handle.readLive())?.namesake !== namesake) throw watchIsBehind();
+  const isDeleted = deletedAt !== undefined && pausedUntil === undefined;
+  if (!record.removing) {
+    if (!isDeleted && (await handle.isRestored(record))) {
+      await runtime.amendRecord({ uid: namesake });
+      return;
+    }
+    await runtime.backUp({ deletedAt: isDeleted ? timestamp(deletedAt) : undefined });
+  }
+  await uninstall(runtime, providerNamed(record.provider), cluster, undefined, { keepBackup: true });
+}
+
+function watchIsBehind(): ConditionError {
+  return new ConditionError('Reconciling', 'a watch of the management cluster is behind', { retry: true });
+}

@@ -1,0 +1,53 @@
+// The conditions ShimReady and NodeVersionSupported. A shim is a pool with no machines, which we create so that
+// the platform generates userdata for it.
+import { BASE_SHIM, GuestFailure, type Bootstraps, type ShimDemand } from '../../contracts/bootstrap.ts';
+import { ConditionError } from '../../contracts/condition-error.ts';
+import type { Context } from '../context.ts';
+import { tokenSupply } from '../decide/token-supply.ts';
+import type { Guest } from '../runtime/guest.ts';
+
+export interface ShimFindings {
+  bootstraps: Bootstraps;
+  /** False if anything is wrong with the shims, even where earlier userdata is still given. */
+  areSound: boolean;
+}
+
+/** Keeps the shims that the node classes ask for. Resolves to undefined if they give nothing at all. */
+export async function keepShims(
+  { cluster, runtime, provider, report, clock }: Context,
+  guest: Guest,
+  demand: ShimDemand,
+  defersRotations: boolean,
+): Promise<ShimFindings | undefined> {
+  const { settings } = runtime.record;
+  let areSound = true;
+  const onProblem = (problem: ConditionError): void => {
+    areSound = false;
+    report.fail('ShimReady', problem);
+  };
+  const bootstraps = await report.step('ShimReady', async () => {
+    try {
+      const frozen = cluster.pausedUntil !== undefined;
+      const given = await runtime.handle.syncShims(demand, { settings, guest, frozen, onProblem });
+      return await runtime.payloads.deliver(given, provider.delivery, settings);
+    } catch (error) {
+      if (error instanceof GuestFailure) throw error.cause;
+      report.measure({ tokenSupply: tokenSupply(undefined, false, clock.now()) });
+      throw error;
+    }
+  });
+  if (!bootstraps) return undefined;
+
+  const base = bootstraps.get(BASE_SHIM);
+  if (base instanceof ConditionError) onProblem(base);
+  else report.measure({ nodeVersion: base?.version });
+  report.measure({ tokenSupply: tokenSupply(base, defersRotations, clock.now()) });
+  for (const bootstrap of bootstraps.values()) {
+    if (bootstrap instanceof ConditionError) continue;
+    report.againAt(bootstrap.renewAt ?? bootstrap.overdueAt);
+    if (bootstrap.skew)
+      report.fail('NodeVersionSupported', new ConditionError('VersionSkew', bootstrap.skew));
+    else report.succeed('NodeVersionSupported');
+  }
+  return { bootstraps, areSound };
+}
