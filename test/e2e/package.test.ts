@@ -72,13 +72,19 @@ test("the image's files make a cluster Active, read-only and not as root", async
     sandbox.addHostedCluster({ name: 'demo' }),
     sandbox.install(),
   ]);
+  const source = await copyOfCheckout();
+  symlinkSync(resolve('node_modules'), join(source, 'node_modules'));
+  await run(process.execPath, /^RUN node (\S+) (\S+)/m.exec(containerfile).slice(1), { cwd: source });
   for (const [, from, to] of containerfile.matchAll(/^COPY --from=build \/source\/(\S+) (\S+)$/gm)) {
-    cpSync(from, join(root, 'app', to), { recursive: true });
+    cpSync(join(source, from), join(root, 'app', to), { recursive: true });
   }
   cpSync(kubeconfig, join(root, 'kubeconfig'));
   execFileSync('chmod', ['-R', 'a=rX', root]);
 
   const [, script] = JSON.parse(/^ENTRYPOINT (.*)$/m.exec(containerfile)[1]);
+  await expect(run(process.execPath, [join(root, script), 'sandbox'])).rejects.toThrow(
+    'not in the container image',
+  );
   const [uid, gid] = /^USER (\d+):(\d+)$/m.exec(containerfile).slice(1).map(Number);
   const { spec } = await sandbox.management.client.get(Deployments, OPERATOR_ACCOUNT, z.any());
   const args = [...spec.template.spec.containers[0].args, `--listen=127.0.0.1:${await freePort()}`];

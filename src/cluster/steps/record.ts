@@ -1,16 +1,11 @@
 // The cluster's record is stored beside our finalizer. It has all that is needed to pause, drain or delete the
 // cluster once its policy is gone.
 import type { Settings } from '../../api/settings.ts';
-import type { HostedCluster } from '../../contracts/cluster.ts';
 import { ConditionError } from '../../contracts/condition-error.ts';
-import { timestamp } from '../../util/text.ts';
 import type { Context } from '../context.ts';
 import { gateRecord } from '../decide/drain-orders.ts';
 import { decideAction } from '../decide/phase.ts';
 import { identityOf } from '../decide/settings.ts';
-import { providerNamed } from '../providers.ts';
-import type { ClusterRuntime } from '../runtime/runtime.ts';
-import { uninstall } from './removal.ts';
 
 /** Creates the record before the first side effect, with these settings, or brings it up to date. */
 export async function keepRecord(context: Context, settings: Settings): Promise<void> {
@@ -43,25 +38,6 @@ export async function confirmAction(context: Context): Promise<void> {
     throw watchIsBehind();
 }
 
-/**
- * For a record whose cluster has gone, while another object has taken its name. If that is the same cluster,
- * restored, it takes over the record. Otherwise the record makes way, and its backup accounts for the machines.
- */
-export async function meetNamesake(cluster: HostedCluster, runtime: ClusterRuntime): Promise<void> {
-  const { record, namesake, deletedAt, pausedUntil } = cluster;
-  const { handle } = runtime;
-  if (!record || (await handle.readLive())?.namesake !== namesake) throw watchIsBehind();
-  const isDeleted = deletedAt !== undefined && pausedUntil === undefined;
-  if (!record.removing) {
-    if (!isDeleted && (await handle.isRestored(record))) {
-      await runtime.amendRecord({ uid: namesake });
-      return;
-    }
-    await runtime.backUp({ deletedAt: isDeleted ? timestamp(deletedAt) : undefined });
-  }
-  await uninstall(runtime, providerNamed(record.provider), cluster, undefined, { keepBackup: true });
-}
-
-function watchIsBehind(): ConditionError {
+export function watchIsBehind(): ConditionError {
   return new ConditionError('Reconciling', 'a watch of the management cluster is behind', { retry: true });
 }

@@ -2,7 +2,7 @@ import { existsSync, lstatSync, readFileSync, readlinkSync } from 'node:fs';
 import { join } from 'node:path';
 import { messageOf } from '../../util/errors.ts';
 import { scratchFolder, type Program } from '../servers/processes.ts';
-import type { MachineIdentity } from '../stand-ins/machine.ts';
+import type { MachineIdentity } from '../stand-ins/boot.ts';
 import { Records } from '../state/records.ts';
 import { KUBELET_PKI } from './address.ts';
 import { ensureImage } from './image.ts';

@@ -15,37 +15,17 @@ import { jsonText } from '../../util/schemas.ts';
 import { namedClient } from '../servers/clients.ts';
 import { requireLoopback } from '../servers/loopback.ts';
 import type { KeyPair } from '../servers/pki.ts';
+import { KubeletConfig, type KubeletSetup, type MachineIdentity } from './boot.ts';
 import { kubeadmJoin } from './cluster-api/kubeadm-join.ts';
 import { obtainCertificate } from './csr.ts';
 import { BOOTSTRAP_KUBECONFIG, fetchPayload, KUBELET_CONFIG } from './ignition.ts';
 import { condition, Loop, withConditions } from './loop.ts';
-import { confirmDeletion, Pod, Taints } from './pods.ts';
-
-/** All that a machine knows when it boots, whichever cloud launched it. */
-export interface MachineIdentity {
-  nodeName: string;
-  providerID: string;
-  userData: string;
-  cpus: number;
-  addresses: { type: string; address: string }[];
-  labels: Record<string, string>;
-}
+import { confirmDeletion, Pod } from './pods.ts';
 
 /** What a machine is waiting for, until it has `joined`. */
 export type Stage = 'ignition' | 'client-csr' | 'registration' | 'serving-csr' | 'joined';
 
 const RETRY_MS = 500;
-
-const KubeletConfig = z.looseObject({ registerWithTaints: Taints, maxPods: z.number() });
-type KubeletConfig = z.infer<typeof KubeletConfig>;
-
-/** What userdata leaves for the kubelet. */
-export interface KubeletSetup {
-  access: InlineKubeconfig;
-  config: KubeletConfig;
-  /** Where the userdata says it, and not the cloud. */
-  node?: Pick<MachineIdentity, 'nodeName' | 'providerID' | 'labels'>;
-}
 
 async function fromIgnitionServer({ userData }: MachineIdentity, signal: AbortSignal): Promise<KubeletSetup> {
   const files = await fetchPayload(userData, signal);

@@ -1,5 +1,5 @@
 import { randomBytes } from 'node:crypto';
-import type { MachineIdentity } from '../machine.ts';
+import type { MachineIdentity } from '../boot.ts';
 
 export const DEFAULT_ACCOUNT = '111122223333';
 export const DEFAULT_REGION = 'us-east-1';

@@ -4,7 +4,7 @@ import * as z from 'zod';
 import { gunzip, readDataUrl, sha512 } from '../../../bootstrap/encoding.ts';
 import { isMultipart, readParts, type Part } from '../../../bootstrap/mime.ts';
 import { requireLoopback } from '../../servers/loopback.ts';
-import type { MachineIdentity } from '../machine.ts';
+import type { MachineIdentity } from '../boot.ts';
 import { IGNITION_JOIN } from './worker-data.ts';
 
 type Files = Map<string, string>;

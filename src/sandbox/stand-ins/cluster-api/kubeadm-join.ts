@@ -11,7 +11,7 @@ import { ConfigMaps, Nodes } from '../../../kube/objects/resources.ts';
 import { Base64Text } from '../../../util/schemas.ts';
 import { namedClient } from '../../servers/clients.ts';
 import { requireLoopback } from '../../servers/loopback.ts';
-import type { KubeletSetup, MachineIdentity } from '../machine.ts';
+import type { KubeletSetup, MachineIdentity } from '../boot.ts';
 import { Taints } from '../pods.ts';
 import { firstBoot } from './first-boot.ts';
 import { CLOUD_INIT_JOIN, IGNITION_JOIN } from './worker-data.ts';
