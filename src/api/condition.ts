@@ -20,6 +20,7 @@ export type Finding = Pick<StatusCondition, 'type' | 'status' | 'reason' | 'mess
 /** Dates each finding, keeping the transition time of one whose status has not changed. */
 export function toConditions(
   findings: Finding[],
+  now: number,
   previous: StatusCondition[] = [],
   observedGeneration?: number,
 ): StatusCondition[] {
@@ -29,7 +30,7 @@ export function toConditions(
       ...finding,
       message: oneLine(finding.message),
       observedGeneration,
-      lastTransitionTime: unchanged?.lastTransitionTime ?? timestamp(Date.now()),
+      lastTransitionTime: unchanged?.lastTransitionTime ?? timestamp(now),
     };
   });
 }

@@ -9,6 +9,7 @@ import { Identified } from '../kube/objects/metadata.ts';
 import { Csrs, Nodes } from '../kube/objects/resources.ts';
 import { Cache } from '../kube/runtime/cache.ts';
 import type { EventRecorder } from '../kube/runtime/events.ts';
+import type { Timer } from '../util/clock.ts';
 import { messageOf } from '../util/errors.ts';
 import { log } from '../util/log.ts';
 import { WorkQueue } from '../util/queue.ts';
@@ -66,7 +67,7 @@ export class Approver {
   /** By CSR name, until its approval goes through. */
   readonly #failures = new Map<string, string>();
   #isStopped = false;
-  #reportingAgain: NodeJS.Timeout | undefined;
+  #reportingAgain: Timer | undefined;
 
   constructor(options: ApproverOptions) {
     const { client, claims, cloud } = options;
@@ -76,11 +77,13 @@ export class Approver {
     };
     this.#options = options;
     this.#queue = new WorkQueue({
+      clock: client.clock,
       concurrency: CONCURRENT_APPROVALS,
       work: (name) => client.paced(() => this.#examine(name)),
       onError: (error, name) => this.#setFailure(name, `cannot approve ${name}: ${messageOf(error)}`),
     });
-    this.#inventory = new Inventory(claims, cloud, (nodeName) => this.#backlog.noteNews(nodeName));
+    const onNodeChange = (nodeName: string): void => this.#backlog.nodeChanged(nodeName);
+    this.#inventory = new Inventory(claims, cloud, onNodeChange, client.clock);
     this.#backlog = new Backlog({
       client,
       inventory: this.#inventory,
@@ -95,7 +98,7 @@ export class Approver {
       metadataOnly: true,
       limit: MAX_NODES,
       onChange: (node, _previous, name) => {
-        if (!node) this.#backlog.noteNews(name);
+        if (!node) this.#backlog.nodeChanged(name);
       },
       onHealth,
     });
@@ -131,7 +134,7 @@ export class Approver {
 
   stop(): void {
     this.#isStopped = true;
-    clearTimeout(this.#reportingAgain);
+    this.#reportingAgain?.cancel();
     this.#queue.stop();
     this.#inventory.stop();
     this.#backlog.stop();
@@ -146,7 +149,8 @@ export class Approver {
     const { shape } = pending;
     if ('reason' in shape) return this.#report(csr, pending, shape);
 
-    const now = Date.now();
+    const { clock } = this.#options.client;
+    const now = clock.now();
     const verdict = decide(shape, {
       candidates: this.#inventory.candidates(shape.nodeName),
       nodeExists: this.#nodes.get(shape.nodeName) !== undefined,
@@ -155,7 +159,7 @@ export class Approver {
     if (verdict.approved) {
       if (await this.#approve(csr, verdict.claim)) {
         verdicts.inc({ verdict: 'Approved' });
-        approvalSeconds.observe({ kind: shape.kind }, (Date.now() - pending.seenAt) / 1000);
+        approvalSeconds.observe({ kind: shape.kind }, (clock.now() - pending.seenAt) / 1000);
       }
       return undefined;
     }
@@ -173,25 +177,23 @@ export class Approver {
   }
 
   async #approve({ metadata }: Csr, claim: Claim): Promise<boolean> {
+    const { client, cluster } = this.#options;
     const approved = {
       type: 'Approved',
       status: 'True',
       reason: 'AutoprovisionApproved',
       message: approvalMessage(claim.metadata.name),
-      lastUpdateTime: timestamp(Date.now()),
+      lastUpdateTime: timestamp(client.clock.now()),
     };
     // The version binds the approval to the request that was checked; after a conflict its event follows.
     const patch = {
       metadata: { resourceVersion: metadata.resourceVersion },
       status: { conditions: [approved] },
     };
-    const answer = await ignoring([404, 409], this.#options.client.patch(Csrs, metadata, patch, 'approval'));
+    const answer = await ignoring([404, 409], client.patch(Csrs, metadata, patch, 'approval'));
     if (!answer) return false;
     this.#backlog.csrs.accept(answer);
-    log.info(
-      { cluster: this.#options.cluster, csr: metadata.name, claim: claim.metadata.name },
-      'approved a CSR',
-    );
+    log.info({ cluster, csr: metadata.name, claim: claim.metadata.name }, 'approved a CSR');
     return true;
   }
 
@@ -200,8 +202,9 @@ export class Approver {
     if (pending.counted !== refusal.reason) verdicts.inc({ verdict: refusal.reason });
     pending.counted = refusal.reason;
     if (pending.reported === refusal.reason) return undefined;
+    const { events, client } = this.#options;
     const { apiVersion, kind } = Csrs;
-    const stored = await this.#options.events.record(
+    const stored = await events.record(
       { apiVersion, kind, name: csr.metadata.name, uid: csr.metadata.uid },
       {
         type: 'Warning',
@@ -216,7 +219,8 @@ export class Approver {
     );
     if (!stored) return LONGEST_RECHECK_MS;
     pending.reported = refusal.reason;
-    if (!this.#isStopped) this.#reportingAgain ??= setTimeout(() => this.#reportAgain(), REPORT_AGAIN_MS);
+    if (this.#isStopped) return undefined;
+    this.#reportingAgain ??= client.clock.after(REPORT_AGAIN_MS, () => this.#reportAgain());
     return undefined;
   }
 
@@ -231,7 +235,8 @@ export class Approver {
     const { name, uid } = csr.metadata;
     const known = this.#pending.get(name);
     if (known?.uid === uid) return known;
-    const pending = { uid, shape: checkShape(csr, this.#options.bootstrapper), seenAt: Date.now() };
+    const { bootstrapper, client } = this.#options;
+    const pending = { uid, shape: checkShape(csr, bootstrapper), seenAt: client.clock.now() };
     this.#pending.set(name, pending);
     return pending;
   }

@@ -1,6 +1,7 @@
 import type { KubeClient } from '../kube/client/client.ts';
 import { Csrs } from '../kube/objects/resources.ts';
 import { Cache } from '../kube/runtime/cache.ts';
+import type { Timer } from '../util/clock.ts';
 import { contain, reportUncaught } from '../util/contain.ts';
 import { MultiMap } from '../util/multimap.ts';
 import { TokenBucket } from '../util/token-bucket.ts';
@@ -18,7 +19,7 @@ export interface BacklogOptions {
 
 const MAX_PENDING_CSRS = 7500;
 const MAX_PENDING_BYTES = 24 * 1024 * 1024;
-const STRANGERS = { burst: 200, perSecond: 20, everyMs: 50 };
+const UNMATCHED_RATE = { burst: 200, perSecond: 20, everyMs: 50 };
 const RELIST_MS = { first: 5000, longest: 5 * 60_000 };
 
 /**
@@ -29,15 +30,16 @@ export class Backlog {
   readonly csrs: Cache<Csr>;
   readonly #options: BacklogOptions;
   readonly #byNodeName = new MultiMap();
-  readonly #allowance = new TokenBucket(STRANGERS);
-  readonly #strangers = new Set<string>();
-  readonly #news = new Set<string>();
+  readonly #unmatchedBucket: TokenBucket;
+  readonly #unmatched = new Set<string>();
+  readonly #changedNodes = new Set<string>();
   #isLookDue = false;
-  #admitting: NodeJS.Timeout | undefined;
-  #relisting: NodeJS.Timeout | undefined;
+  #admitting: Timer | undefined;
+  #relisting: Timer | undefined;
 
   constructor(options: BacklogOptions) {
     this.#options = options;
+    this.#unmatchedBucket = new TokenBucket(UNMATCHED_RATE, options.client.clock);
     this.csrs = new Cache(options.client, {
       resource: Csrs,
       schema: Csr,
@@ -54,11 +56,11 @@ export class Backlog {
   }
 
   /** The evidence on a node has changed. */
-  noteNews(nodeName: string): void {
+  nodeChanged(nodeName: string): void {
     if (!this.#byNodeName.has(nodeName)) return;
     // Many claims can name one node, and are then news only once.
-    if (this.#news.size === 0) queueMicrotask(() => this.#takeInNews());
-    this.#news.add(nodeName);
+    if (this.#changedNodes.size === 0) queueMicrotask(() => this.#scheduleChangedNodes());
+    this.#changedNodes.add(nodeName);
   }
 
   /** A guest can cause this at will, so it counts against the guest's share, and repeats merge. */
@@ -78,15 +80,15 @@ export class Backlog {
   stop(): void {
     this.csrs.stop();
     this.#isLookDue = false;
-    this.#news.clear();
-    clearTimeout(this.#admitting);
-    clearInterval(this.#relisting);
+    this.#changedNodes.clear();
+    this.#admitting?.cancel();
+    this.#relisting?.cancel();
   }
 
   #changed(name: string, csr: Csr | undefined, previous: Csr | undefined): void {
     if (previous) this.#byNodeName.delete(nodeNameOf(previous), name);
     if (!csr) {
-      this.#strangers.delete(name);
+      this.#unmatched.delete(name);
       this.#options.onGone(name);
       return;
     }
@@ -96,53 +98,54 @@ export class Backlog {
   }
 
   #schedule(name: string, nodeName: string): void {
-    const { inventory } = this.#options;
+    const { inventory, client } = this.#options;
     if (inventory.knows(nodeName)) {
-      this.#strangers.delete(name);
+      this.#unmatched.delete(name);
       this.#options.onDue(name);
       return;
     }
-    this.#strangers.add(name);
-    this.#admitting ??= setTimeout(() => this.#admitStrangers(), STRANGERS.everyMs);
+    this.#unmatched.add(name);
+    this.#admitting ??= client.clock.after(UNMATCHED_RATE.everyMs, () => this.#admitUnmatched());
     // It may be from a machine whose record is about to be fetched.
     inventory.hurry();
   }
 
-  #takeInNews(): void {
-    for (const nodeName of this.#news) {
+  #scheduleChangedNodes(): void {
+    for (const nodeName of this.#changedNodes) {
       // News that is left over would keep all later news from being taken in.
       contain('news of a node', () => {
         for (const name of this.#byNodeName.get(nodeName)) this.#schedule(name, nodeName);
       });
     }
-    this.#news.clear();
+    this.#changedNodes.clear();
   }
 
-  #admitStrangers(): void {
-    for (const name of this.#strangers) {
-      if (!this.#allowance.tryTake()) break;
-      this.#strangers.delete(name);
+  #admitUnmatched(): void {
+    for (const name of this.#unmatched) {
+      if (!this.#unmatchedBucket.tryTake()) break;
+      this.#unmatched.delete(name);
       this.#options.onDue(name);
     }
-    if (this.#strangers.size > 0) this.#admitting?.refresh();
+    if (this.#unmatched.size > 0) this.#admitting?.refresh();
     else this.#admitting = undefined;
   }
 
   /** A request that was left out may be one of ours. It is looked for less and less often, or when room is made. */
   #relistWhileOverflowing(): void {
     if (!this.csrs.overflow) {
-      clearInterval(this.#relisting);
+      this.#relisting?.cancel();
       this.#relisting = undefined;
       return;
     }
-    const since = performance.now();
+    const { clock } = this.#options.client;
+    const since = clock.monotonic();
     let last = { at: since, size: this.csrs.size };
-    this.#relisting ??= setInterval(() => {
-      const isDue = performance.now() - last.at >= Math.min(RELIST_MS.longest, last.at - since);
+    this.#relisting ??= clock.every(RELIST_MS.first, () => {
+      const isDue = clock.monotonic() - last.at >= Math.min(RELIST_MS.longest, last.at - since);
       if (!isDue && this.csrs.size >= last.size / 2) return;
-      last = { at: performance.now(), size: this.csrs.size };
+      last = { at: clock.monotonic(), size: this.csrs.size };
       this.csrs.relist();
-    }, RELIST_MS.first);
+    });
   }
 }
 

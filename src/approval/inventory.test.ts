@@ -1,10 +1,11 @@
-import { afterEach, beforeEach, expect, onTestFinished, test, vi } from 'vitest';
+import { beforeEach, expect, onTestFinished, test, vi } from 'vitest';
+import { SteppedClock } from '../../test/support/clock.ts';
 import { Inventory } from './inventory.ts';
 import { MAX_RECORD_AGE_MS } from './verdict.ts';
 
 const NAME = 'ip-10-0-0-1.ec2.internal';
-beforeEach(() => void vi.useFakeTimers());
-afterEach(() => void vi.useRealTimers());
+let clock;
+beforeEach(() => void (clock = new SteppedClock()));
 
 /** Machines `old` and `new` both have the name. Each claim is called as its machine is. */
 function start() {
@@ -13,7 +14,7 @@ function start() {
     machineID: (providerID) => providerID,
     describe: async (ids) => ids.map((id) => ({ id, nodeNames: [NAME], launchedAt: id === 'new' ? 2 : 1 })),
   };
-  const inventory = new Inventory(claims, cloud, vi.fn());
+  const inventory = new Inventory(claims, cloud, vi.fn(), clock);
   onTestFinished(() => inventory.stop());
   const set = (name, fields) => {
     const previous = claims.get(name);
@@ -33,14 +34,14 @@ test('a machine whose claim is gone still counts, for as long as another has its
   const { set, machines } = start();
   set('old', {});
   set('new', {});
-  await vi.advanceTimersByTimeAsync(2000);
+  await clock.advance(2000);
   set('new', undefined);
   expect(machines()).toEqual(['new', 'old']);
-  await vi.advanceTimersByTimeAsync(5 * MAX_RECORD_AGE_MS);
+  await clock.advance(5 * MAX_RECORD_AGE_MS);
   expect(machines()).toEqual(['new', 'old']);
 
   set('old', undefined);
-  await vi.advanceTimersByTimeAsync(5 * MAX_RECORD_AGE_MS);
+  await clock.advance(5 * MAX_RECORD_AGE_MS);
   expect(machines()).toEqual([]);
 });
 
@@ -48,9 +49,9 @@ test('no machine counts until the one that is registered under the name has been
   const { inventory, set, machines } = start();
   set('old', {});
   set('new', { nodeName: NAME });
-  await vi.advanceTimersByTimeAsync(2000);
+  await clock.advance(2000);
   expect(machines()).toEqual([]);
-  inventory.refresh(NAME, Date.now());
-  await vi.advanceTimersByTimeAsync(2000);
+  inventory.refresh(NAME, clock.now());
+  await clock.advance(2000);
   expect(machines()).toEqual(['new', 'old']);
 });

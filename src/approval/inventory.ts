@@ -1,6 +1,7 @@
 import type { Claim } from '../contracts/claim.ts';
 import type { Cloud } from '../contracts/cloud.ts';
 import type { Cache } from '../kube/runtime/cache.ts';
+import type { Clock, Timer } from '../util/clock.ts';
 import { MultiMap } from '../util/multimap.ts';
 import { MachineRecords } from './records.ts';
 import { JOIN_WINDOW_MS, MAX_RECORD_AGE_MS, type Candidate } from './verdict.ts';
@@ -17,23 +18,26 @@ const REFRESH_AFTER_MS = MAX_RECORD_AGE_MS * 0.75;
 export class Inventory {
   readonly #claims: Cache<Claim>;
   readonly #cloud: Cloud;
+  readonly #clock: Clock;
   readonly #records: MachineRecords;
-  readonly #onNews: (nodeName: string) => void;
+  readonly #onChange: (nodeName: string) => void;
   readonly #claimsByMachine = new MultiMap();
   readonly #claimsByNodeName = new MultiMap();
   /** By claim name: its machine, and when we learnt of it. */
   readonly #joining = new Map<string, { id: string; since: number }>();
-  #ticker: NodeJS.Timeout | undefined;
+  #ticker: Timer | undefined;
 
-  /** `onNews` is told each node name whose evidence has changed. */
-  constructor(claims: Cache<Claim>, cloud: Cloud, onNews: (nodeName: string) => void) {
+  /** `onChange` is told each node name whose evidence has changed. */
+  constructor(claims: Cache<Claim>, cloud: Cloud, onChange: (nodeName: string) => void, clock: Clock) {
+    this.#clock = clock;
     this.#claims = claims;
     this.#cloud = cloud;
-    this.#onNews = onNews;
-    this.#records = new MachineRecords(cloud, (ids) => {
+    this.#onChange = onChange;
+    const onFetched = (ids: string[]): void => {
       this.#keepTicking();
       for (const id of ids) this.#announce(id);
-    });
+    };
+    this.#records = new MachineRecords(cloud, onFetched, clock);
   }
 
   claimChanged(claim: Claim | undefined, previous: Claim | undefined): void {
@@ -82,7 +86,7 @@ export class Inventory {
 
   stop(): void {
     this.#records.stop();
-    clearInterval(this.#ticker);
+    this.#ticker?.cancel();
   }
 
   #registeredAs(nodeName: string): string[] {
@@ -102,9 +106,9 @@ export class Inventory {
     this.#claimsByMachine.add(id, name);
     if (claim.nodeName) {
       this.#claimsByNodeName.add(claim.nodeName, name);
-      this.#onNews(claim.nodeName);
+      this.#onChange(claim.nodeName);
     } else if (!claim.deleting) {
-      this.#joining.set(name, { id, since: Date.now() });
+      this.#joining.set(name, { id, since: this.#clock.now() });
       this.#records.want(id);
       this.#keepTicking();
     }
@@ -121,15 +125,15 @@ export class Inventory {
   }
 
   #announce(id: string): void {
-    for (const nodeName of this.#records.get(id)?.machine?.nodeNames ?? []) this.#onNews(nodeName);
+    for (const nodeName of this.#records.get(id)?.machine?.nodeNames ?? []) this.#onChange(nodeName);
   }
 
   #keepTicking(): void {
-    this.#ticker ??= setInterval(() => this.#tick(), TICK_MS);
+    this.#ticker ??= this.#clock.every(TICK_MS, () => this.#tick());
   }
 
   #tick(): void {
-    const now = Date.now();
+    const now = this.#clock.now();
     for (const [name, { since }] of this.#joining) {
       if (now - since > JOIN_WINDOW_MS) this.#joining.delete(name);
     }
@@ -142,7 +146,7 @@ export class Inventory {
 
     this.#records.forgetOld();
     if (this.#joining.size + this.#records.size === 0) {
-      clearInterval(this.#ticker);
+      this.#ticker?.cancel();
       this.#ticker = undefined;
     }
   }
@@ -155,7 +159,7 @@ export class Inventory {
   #isDue(id: string, since: number, now: number): boolean {
     const record = this.#records.get(id);
     if (!record) return true;
-    const patience = this.#isNamed(id) ? REFRESH_AFTER_MS : Math.min(REFRESH_AFTER_MS, (now - since) / 4);
-    return now - record.fetchedAt >= patience;
+    const maxAgeMs = this.#isNamed(id) ? REFRESH_AFTER_MS : Math.min(REFRESH_AFTER_MS, (now - since) / 4);
+    return now - record.fetchedAt >= maxAgeMs;
   }
 }

@@ -1,5 +1,6 @@
 import type { Cloud, Machine } from '../contracts/cloud.ts';
 import { backoffMs } from '../util/backoff.ts';
+import { systemClock, type Clock, type Timer } from '../util/clock.ts';
 import { contain } from '../util/contain.ts';
 import { MultiMap } from '../util/multimap.ts';
 import { TokenBucket } from '../util/token-bucket.ts';
@@ -14,7 +15,7 @@ export interface MachineRecord {
 // Karpenter draws on the same allowance of calls, so ours are spaced even while a request waits.
 const URGENT_SPACING_MS = 100;
 const ROUTINE_SPACING_MS = 1000;
-const GATHER_MS = 5;
+const BATCH_WINDOW_MS = 5;
 /** A guest's admin can make up claims without end. The burst covers 5,000 machines, twice. */
 const CALLS = { burst: 60, perSecond: 1, inOneBatch: 5 };
 
@@ -27,17 +28,20 @@ export class MachineRecords {
   /** Served newest first, so that a flood does not hold up the claims that follow it. */
   readonly #wanted = new Set<string>();
   /** Wanted too, but the cloud did not know them last time. Served in turn, with the room that is left. */
-  readonly #doubtful = new Set<string>();
-  readonly #calls = new TokenBucket(CALLS);
+  readonly #notFound = new Set<string>();
+  readonly #calls: TokenBucket;
+  readonly #clock: Clock;
   #inFlight: Set<string> | undefined;
-  #timer: NodeJS.Timeout | undefined;
+  #timer: Timer | undefined;
   #urgent = false;
   #lastCallAt = -Infinity;
   #notBefore = 0;
   #failures = 0;
   #stopped = false;
 
-  constructor(cloud: Cloud, onFetched: (ids: string[]) => void) {
+  constructor(cloud: Cloud, onFetched: (ids: string[]) => void, clock = systemClock) {
+    this.#clock = clock;
+    this.#calls = new TokenBucket(CALLS, clock);
     this.#cloud = cloud;
     this.#onFetched = onFetched;
   }
@@ -53,14 +57,14 @@ export class MachineRecords {
   want(id: string): void {
     if (this.#inFlight?.has(id)) return;
     const record = this.#records.get(id);
-    const isDoubtful = this.#doubtful.has(id) || (record !== undefined && !record.machine);
-    (isDoubtful ? this.#doubtful : this.#wanted).add(id);
+    const wasNotFound = this.#notFound.has(id) || (record !== undefined && !record.machine);
+    (wasNotFound ? this.#notFound : this.#wanted).add(id);
     if (!this.#timer) this.#schedule();
   }
 
   stopWanting(id: string): void {
     this.#wanted.delete(id);
-    this.#doubtful.delete(id);
+    this.#notFound.delete(id);
   }
 
   /** A request is waiting, perhaps for a record that is wanted. */
@@ -70,18 +74,18 @@ export class MachineRecords {
     this.#schedule();
   }
 
-  forget(id: string): void {
+  #forget(id: string): void {
     for (const name of this.#records.get(id)?.machine?.nodeNames ?? []) this.#idsByNodeName.delete(name, id);
     this.#records.delete(id);
   }
 
   /** Records that share a name go together. Otherwise an older machine would pass for the newest. */
   forgetOld(): void {
-    const oldest = Date.now() - 2 * MAX_RECORD_AGE_MS;
+    const oldest = this.#clock.now() - 2 * MAX_RECORD_AGE_MS;
     const isOld = (id: string): boolean => (this.#records.get(id)?.fetchedAt ?? 0) < oldest;
     for (const [id, { machine }] of this.#records) {
       if (isOld(id) && (machine?.nodeNames ?? []).every((name) => this.idsNamed(name).every(isOld)))
-        this.forget(id);
+        this.#forget(id);
     }
   }
 
@@ -91,26 +95,26 @@ export class MachineRecords {
 
   stop(): void {
     this.#stopped = true;
-    clearTimeout(this.#timer);
+    this.#timer?.cancel();
   }
 
   get #isIdle(): boolean {
-    return this.#wanted.size + this.#doubtful.size === 0;
+    return this.#wanted.size + this.#notFound.size === 0;
   }
 
   #schedule(): void {
-    clearTimeout(this.#timer);
+    this.#timer?.cancel();
     this.#timer = undefined;
     if (this.#inFlight || this.#stopped || this.#isIdle) return;
     const spacing = this.#urgent ? URGENT_SPACING_MS : ROUTINE_SPACING_MS;
     const dueAt = Math.max(this.#lastCallAt + Math.max(spacing, this.#cloud.spacingMs ?? 0), this.#notBefore);
-    const waitMs = Math.max(GATHER_MS, dueAt - performance.now(), this.#calls.waitMs());
-    this.#timer = setTimeout(() => void this.#fetch(), waitMs);
+    const waitMs = Math.max(BATCH_WINDOW_MS, dueAt - this.#clock.monotonic(), this.#calls.waitMs());
+    this.#timer = this.#clock.after(waitMs, () => void this.#fetch());
   }
 
   #takeBatch(): string[] {
     const { idsPerCall = Infinity } = this.#cloud;
-    const ids = [...[...this.#wanted].reverse(), ...this.#doubtful].slice(0, CALLS.inOneBatch * idsPerCall);
+    const ids = [...[...this.#wanted].reverse(), ...this.#notFound].slice(0, CALLS.inOneBatch * idsPerCall);
     for (const id of ids) this.stopWanting(id);
     this.#calls.spend(Math.max(1, Math.ceil(ids.length / idsPerCall)));
     return ids;
@@ -120,10 +124,10 @@ export class MachineRecords {
     this.#timer = undefined;
     if (this.#isIdle) return;
     const ids = this.#takeBatch();
-    const fetchedAt = Date.now();
+    const fetchedAt = this.#clock.now();
     this.#inFlight = new Set(ids);
     this.#urgent &&= this.#wanted.size > 0;
-    this.#lastCallAt = performance.now();
+    this.#lastCallAt = this.#clock.monotonic();
 
     // The cloud reports its own failure, as a condition.
     const machines = await this.#cloud.describe(ids).catch(() => undefined);
@@ -135,7 +139,7 @@ export class MachineRecords {
       contain('a cloud record', () => this.#onFetched(ids));
     } else {
       this.#failures += 1;
-      this.#notBefore = performance.now() + backoffMs(this.#failures);
+      this.#notBefore = this.#clock.monotonic() + backoffMs(this.#failures);
       for (const id of ids.reverse()) this.want(id);
     }
     this.#schedule();
@@ -145,7 +149,7 @@ export class MachineRecords {
     const byID = new Map(machines.map((machine) => [machine.id, machine]));
     for (const id of ids) {
       const machine = byID.get(id);
-      this.forget(id);
+      this.#forget(id);
       this.#records.set(id, { machine, fetchedAt });
       for (const name of machine?.nodeNames ?? []) this.#idsByNodeName.add(name, id);
     }

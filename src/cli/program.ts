@@ -1,5 +1,6 @@
 import { Command, type Option, type ParseOptionsResult } from 'commander';
 import manifest from '../../package.json' with { type: 'json' };
+import { systemClock } from '../util/clock.ts';
 import { oneLine } from '../util/text.ts';
 import type { BootstrapServerFlags } from './bootstrap-server.ts';
 import {
@@ -39,7 +40,7 @@ class KubeStyleCommand extends Command {
 }
 
 /** The command line. Each command's code is loaded only when it runs. */
-export function buildProgram(): Command {
+export function buildProgram(clock = systemClock): Command {
   const program = new KubeStyleCommand('autoprovision')
     .description(manifest.description)
     .version(manifest.version)
@@ -56,7 +57,7 @@ export function buildProgram(): Command {
     ...operatorFlags(),
   ]).action(async (flags: RunFlags) => {
     (await import('../util/contain.ts')).surviveUncaughtErrors();
-    await (await import('./run.ts')).run(flags);
+    await (await import('./run.ts')).run(flags, clock);
   });
 
   command(

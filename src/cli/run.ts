@@ -4,9 +4,11 @@ import { hostname } from 'node:os';
 import { electOwnership, soleOwnership, type Ownership } from '../election/ownership.ts';
 import { Fleet } from '../fleet/fleet.ts';
 import { observeFleet } from '../fleet/metrics.ts';
-import { UnleashSource } from '../gates/unleash.ts';
+import type { UnleashOptions, UnleashSource } from '../gates/unleash.ts';
 import { KubeClient } from '../kube/client/client.ts';
 import { loadEndpoint } from '../kube/kubeconfig/load.ts';
+import type { Clock } from '../util/clock.ts';
+import { containTimers } from '../util/contain.ts';
 import { log } from '../util/log.ts';
 import { hostAndPort, milliseconds, type ClusterFlags, type OperatorFlags } from './flags.ts';
 import { keepHeapSmall } from './heap.ts';
@@ -15,19 +17,20 @@ import { serveProbes } from './probes.ts';
 
 export type RunFlags = ClusterFlags & OperatorFlags;
 
-export async function run(flags: RunFlags): Promise<void> {
+export async function run(flags: RunFlags, baseClock: Clock): Promise<void> {
+  const clock = containTimers(baseClock);
   keepHeapSmall();
   log.level = flags.logLevel;
   const gates = checkOperatorFlags(flags);
-  const endpoint = loadEndpoint(flags);
-  const client = new KubeClient(endpoint);
+  const endpoint = loadEndpoint(flags, clock);
+  const client = new KubeClient(endpoint, { clock });
   const stopSignal = Promise.race([once(process, 'SIGTERM'), once(process, 'SIGINT')]);
 
   let ownership: Ownership | undefined;
   await serveProbes(hostAndPort(flags.listen), () =>
     ownership ? fleet.problem : 'the management cluster has not been read yet',
   );
-  const unleash = await startUnleash(flags, () => fleet.sourcesChanged());
+  const unleash = await startUnleash(flags, { clock, onChange: () => fleet.sourcesChanged() });
   const fleet = new Fleet({
     ...gates,
     client,
@@ -46,7 +49,7 @@ export async function run(flags: RunFlags): Promise<void> {
     const onChange = (): void => ownership && fleet.own(ownership);
     // On a connection of their own, Leases do not queue behind the fleet's traffic.
     ownership = flags.leaderElect
-      ? electOwnership({ client: new KubeClient(endpoint), namespace, shards, identity, onChange })
+      ? electOwnership({ client: new KubeClient(endpoint, { clock }), namespace, shards, identity, onChange })
       : soleOwnership();
     fleet.own(ownership);
     log.info({ clusters: fleet.view.platform.keys().length }, 'started');
@@ -59,14 +62,13 @@ export async function run(flags: RunFlags): Promise<void> {
   process.exit(0);
 }
 
-async function startUnleash(flags: RunFlags, onChange: () => void): Promise<UnleashSource | undefined> {
-  if (!flags.unleashUrl) return undefined;
+/** The Unleash client is large, so it is loaded only if a server is configured. */
+async function startUnleash(
+  { unleashUrl: url, unleashInterval }: RunFlags,
+  options: Pick<UnleashOptions, 'clock' | 'onChange'>,
+): Promise<UnleashSource | undefined> {
+  if (!url) return undefined;
   const { UnleashSource } = await import('../gates/unleash.ts');
   const token = process.env.UNLEASH_API_TOKEN;
-  return new UnleashSource({
-    url: flags.unleashUrl,
-    token,
-    intervalMs: milliseconds(flags.unleashInterval),
-    onChange,
-  });
+  return new UnleashSource({ ...options, url, token, intervalMs: milliseconds(unleashInterval) });
 }

@@ -1,4 +1,3 @@
-import { setTimeout as sleep } from 'node:timers/promises';
 import type { Session } from '../commands/session.ts';
 import { messageOf } from '../util/errors.ts';
 import { oneLine } from '../util/text.ts';
@@ -23,7 +22,7 @@ export async function watch(
     } catch (error) {
       if (!isStale) console.error(`warning: ${oneLine(messageOf(error))}; trying again`);
       isStale = true;
-      await sleep(refreshMs);
+      await session.client.clock.sleep(refreshMs);
       continue;
     }
     const text = await frame();
@@ -33,6 +32,6 @@ export async function watch(
     }
     shown = text;
     isStale = false;
-    await sleep(refreshMs);
+    await session.client.clock.sleep(refreshMs);
   }
 }

@@ -4,6 +4,7 @@ import type { KubeClient } from '../kube/client/client.ts';
 import { ignoring } from '../kube/client/errors.ts';
 import { Metadata } from '../kube/objects/metadata.ts';
 import { Leases, manifest } from '../kube/objects/resources.ts';
+import type { Clock, Timer } from '../util/clock.ts';
 import { LeaseLedger } from './lease-ledger.ts';
 
 export const Lease = z.object({
@@ -41,7 +42,7 @@ export interface LeaseTableOptions {
   onLoss: () => void;
 }
 
-interface Sighting {
+interface Observation {
   /** Undefined for a deleted Lease that only the ledger tells of. */
   lease: Lease | undefined;
   deleted: boolean;
@@ -55,12 +56,12 @@ interface Sighting {
 interface Term {
   renewAt: number;
   endsAt: number;
-  timer: NodeJS.Timeout;
+  timer: Timer;
 }
 
-// Shares of the duration. What is left after HOLD lets the holder's last requests land before anyone takes over.
+// Shares of the duration. What is left after RENEW_DEADLINE lets the holder's last requests land before anyone takes over.
 const RENEW_AFTER = 1 / 3;
-const HOLD = 4 / 5;
+const RENEW_DEADLINE = 4 / 5;
 // Earlier versions keep no ledger, so an absent Lease may still be theirs. This is their time to hear of it.
 const ABSENT_GRACE_MS = 500;
 // How client-go marks a Lease that its holder gave up. An empty holder alone may be someone else's edit.
@@ -76,15 +77,17 @@ export class LeaseTable {
   /** Unique to this process: a restarted one must not mistake its predecessor's Leases for its own. */
   readonly holder: string;
   readonly #options: LeaseTableOptions;
+  readonly #clock: Clock;
   readonly #durationMs: number;
   readonly #ledger: LeaseLedger;
-  readonly #sightings = new Map<string, Sighting>();
+  readonly #observations = new Map<string, Observation>();
   readonly #terms = new Map<string, Term>();
   #listedAt = 0;
   #absentFreeAt = Infinity;
 
   constructor(options: LeaseTableOptions) {
     this.#options = options;
+    this.#clock = options.client.clock;
     this.#durationMs = options.durationSeconds * 1000;
     this.#ledger = new LeaseLedger(
       { namespace: options.namespace, name: options.ledger },
@@ -95,16 +98,16 @@ export class LeaseTable {
 
   /** Reads the clock itself, since a process that was frozen runs on before its timers fire. */
   holds(name: string): boolean {
-    return performance.now() < (this.#terms.get(name)?.endsAt ?? 0);
+    return this.#clock.monotonic() < (this.#terms.get(name)?.endsAt ?? 0);
   }
 
   /** Whether, as of the last `refresh`, nobody can be acting on this Lease. */
   isFree(name: string): boolean {
-    return this.#listedAt >= (this.#sightings.get(name)?.expiresAt ?? this.#absentFreeAt);
+    return this.#listedAt >= (this.#observations.get(name)?.expiresAt ?? this.#absentFreeAt);
   }
 
   states(): LeaseState[] {
-    return [...this.#sightings].map(([name, { lease, deleted }]) => ({
+    return [...this.#observations].map(([name, { lease, deleted }]) => ({
       name,
       holder: lease?.spec.holderIdentity ?? '',
       annotations: lease?.metadata.annotations ?? {},
@@ -115,9 +118,9 @@ export class LeaseTable {
 
   /** The time until a Lease expires or wants renewing, and at most half the time between renewals. */
   nextRefreshInMs(): number {
-    const now = performance.now();
+    const now = this.#clock.monotonic();
     const renewals = [...this.#terms.values()].map((term) => term.renewAt);
-    const expiries = [...this.#sightings.values()].map((sighting) => sighting.expiresAt);
+    const expiries = [...this.#observations.values()].map((observation) => observation.expiresAt);
     const waits = [...renewals, ...expiries, this.#absentFreeAt]
       .filter((at) => at > this.#listedAt)
       .map((at) => at - now);
@@ -126,20 +129,20 @@ export class LeaseTable {
 
   /** A consistent read, never a cache: it shows every write that was answered before it began. */
   async refresh(): Promise<void> {
-    const startedAt = performance.now();
+    const startedAt = this.#clock.monotonic();
     const leases = await this.#client().list(Leases, Lease, { namespace: this.#options.namespace });
     // After the list, so that it names every Lease that was deleted before.
     await this.#ledger.read(this.#client());
     this.#listedAt = startedAt;
-    this.#absentFreeAt = Math.min(this.#absentFreeAt, performance.now() + ABSENT_GRACE_MS);
+    this.#absentFreeAt = Math.min(this.#absentFreeAt, this.#clock.monotonic() + ABSENT_GRACE_MS);
     const listed = new Map(leases.map((lease) => [lease.metadata.name, lease]));
 
-    for (const name of new Set([...this.#sightings.keys(), ...Object.keys(this.#ledger.entries)])) {
-      if (!listed.has(name)) this.#noteAbsence(name);
+    for (const name of new Set([...this.#observations.keys(), ...Object.keys(this.#ledger.entries)])) {
+      if (!listed.has(name)) this.#observeAbsence(name);
     }
     for (const [name, lease] of listed) {
       const known = this.#existing(name)?.metadata.resourceVersion;
-      if (known !== lease.metadata.resourceVersion) this.#note(name, lease);
+      if (known !== lease.metadata.resourceVersion) this.#observe(name, lease);
     }
     const isOurs = (name: string): boolean => listed.get(name)?.spec.holderIdentity === this.holder;
     this.#end([...this.#terms.keys()].filter((name) => !isOurs(name) || !this.holds(name)));
@@ -148,7 +151,7 @@ export class LeaseTable {
   /** Takes Leases that the caller found free, unless someone has written them since. */
   async acquire(names: string[], annotations: Record<string, string>): Promise<void> {
     // The terms count from before the ledger is written, since others count from when they see that.
-    const sentAt = performance.now();
+    const sentAt = this.#clock.monotonic();
     const entries = names.map((name) => [name, this.#existing(name)?.metadata.uid ?? randomUUID()] as const);
     if (
       !(await this.#ledger.write(this.#client(), { ...this.#ledger.entries, ...Object.fromEntries(entries) }))
@@ -158,8 +161,8 @@ export class LeaseTable {
   }
 
   /** Takes a Lease that only shows that this process is alive. It guards nothing, so the ledger leaves it out. */
-  attend(name: string): Promise<void> {
-    return this.#take(name, performance.now(), {});
+  heartbeat(name: string): Promise<void> {
+    return this.#take(name, this.#clock.monotonic(), {});
   }
 
   /** Lists the acquired Leases that we hold by their uid, and drops the deleted ones that have been waited out. */
@@ -178,7 +181,7 @@ export class LeaseTable {
   async #take(name: string, sentAt: number, annotations: Record<string, string>): Promise<void> {
     const { namespace, labels = {}, durationSeconds } = this.#options;
     const existing = this.#existing(name);
-    const now = microTime();
+    const now = microTime(this.#clock.now());
     const spec = {
       holderIdentity: this.holder,
       leaseDurationSeconds: durationSeconds,
@@ -189,17 +192,17 @@ export class LeaseTable {
     const fresh = manifest(Leases, { name, namespace, labels, annotations }, { spec });
     const written = existing
       ? await this.#patch(existing, spec, annotations)
-      : await this.#settle(this.#client().create(fresh));
+      : await this.#tryWrite(this.#client().create(fresh));
     if (written) this.#holdFrom(name, sentAt);
   }
 
   /** Renews all when one is due, which keeps them in step and the refreshes few. */
   async renew(): Promise<void> {
-    if (![...this.#terms.values()].some((term) => term.renewAt <= performance.now())) return;
+    if (![...this.#terms.values()].some((term) => term.renewAt <= this.#clock.monotonic())) return;
     const renewals = [...this.#terms.keys()].map(async (name) => {
-      const sentAt = performance.now();
+      const sentAt = this.#clock.monotonic();
       const lease = this.#existing(name);
-      const written = lease && (await this.#patch(lease, { renewTime: microTime() }));
+      const written = lease && (await this.#patch(lease, { renewTime: microTime(this.#clock.now()) }));
       if (written && this.holds(name)) this.#holdFrom(name, sentAt);
     });
     await allDone(renewals);
@@ -220,51 +223,55 @@ export class LeaseTable {
   }
 
   #existing(name: string): Lease | undefined {
-    const sighting = this.#sightings.get(name);
-    return sighting?.deleted ? undefined : sighting?.lease;
+    const observation = this.#observations.get(name);
+    return observation?.deleted ? undefined : observation?.lease;
   }
 
   /** Its holder may not know yet, so a deleted Lease is waited out like any other. */
-  #noteAbsence(name: string): void {
-    const sighting = this.#sightings.get(name);
+  #observeAbsence(name: string): void {
+    const observation = this.#observations.get(name);
     const entry = this.#ledger.entries[name];
-    const isNews = !sighting?.deleted || (entry !== undefined && entry !== sighting.entry);
-    if (isNews) this.#note(name, sighting?.lease, true);
-    else if (entry === undefined && this.isFree(name)) this.#sightings.delete(name);
+    const hasChanged = !observation?.deleted || (entry !== undefined && entry !== observation.entry);
+    if (hasChanged) this.#observe(name, observation?.lease, true);
+    else if (entry === undefined && this.isFree(name)) this.#observations.delete(name);
   }
 
-  #note(name: string, lease: Lease | undefined, deleted = false): void {
+  #observe(name: string, lease: Lease | undefined, deleted = false): void {
     const { holderIdentity, leaseDurationSeconds = 0 } = lease?.spec ?? {};
     const free = !deleted && holderIdentity === '' && leaseDurationSeconds <= RELEASED.leaseDurationSeconds;
-    const expiresAt = free ? 0 : performance.now() + Math.max(this.#durationMs, leaseDurationSeconds * 1000);
-    this.#sightings.set(name, { lease, deleted, entry: this.#ledger.entries[name], expiresAt });
+    const expiresAt = free
+      ? 0
+      : this.#clock.monotonic() + Math.max(this.#durationMs, leaseDurationSeconds * 1000);
+    this.#observations.set(name, { lease, deleted, entry: this.#ledger.entries[name], expiresAt });
   }
 
   #patch({ metadata }: Lease, spec: object, annotations?: Record<string, string>): Promise<boolean> {
     const patch = { metadata: { resourceVersion: metadata.resourceVersion, annotations }, spec };
-    return this.#settle(this.#client().patch(Leases, metadata, patch));
+    return this.#tryWrite(this.#client().patch(Leases, metadata, patch));
   }
 
   /** False if someone else wrote first. */
-  async #settle(write: Promise<unknown>): Promise<boolean> {
+  async #tryWrite(write: Promise<unknown>): Promise<boolean> {
     const answer = await ignoring([409], write);
     if (answer === undefined) return false;
     const lease = Lease.parse(answer);
-    this.#note(lease.metadata.name, lease);
+    this.#observe(lease.metadata.name, lease);
     return true;
   }
 
   #holdFrom(name: string, sentAt: number): void {
-    clearTimeout(this.#terms.get(name)?.timer);
-    const endsAt = sentAt + this.#durationMs * HOLD;
-    const timer = setTimeout(() => this.#end([name]), endsAt - performance.now()).unref();
+    this.#terms.get(name)?.timer.cancel();
+    const endsAt = sentAt + this.#durationMs * RENEW_DEADLINE;
+    const timer = this.#clock.after(endsAt - this.#clock.monotonic(), () => this.#end([name]), {
+      ref: false,
+    });
     this.#terms.set(name, { renewAt: sentAt + this.#durationMs * RENEW_AFTER, endsAt, timer });
   }
 
   #end(names: string[]): void {
     const held = names.filter((name) => this.#terms.has(name));
     for (const name of held) {
-      clearTimeout(this.#terms.get(name)?.timer);
+      this.#terms.get(name)?.timer.cancel();
       this.#terms.delete(name);
     }
     if (held.length > 0) this.#options.onLoss();
@@ -272,7 +279,10 @@ export class LeaseTable {
 
   /** A request that hangs must leave time for another before the term ends. */
   #client(): KubeClient {
-    return this.#options.client.until(AbortSignal.timeout(Math.round(this.#durationMs * RENEW_AFTER)));
+    const deadline = new AbortController();
+    const abort = (): void => deadline.abort(new Error('The operation was aborted due to timeout'));
+    this.#clock.after(Math.round(this.#durationMs * RENEW_AFTER), abort, { ref: false });
+    return this.#options.client.until(deadline.signal);
   }
 }
 
@@ -283,6 +293,6 @@ export async function allDone(writes: Promise<unknown>[]): Promise<void> {
 }
 
 /** The API server insists on six decimals. */
-function microTime(): string {
-  return new Date().toISOString().replace('Z', '000Z');
+function microTime(time: number): string {
+  return new Date(time).toISOString().replace('Z', '000Z');
 }

@@ -1,5 +1,4 @@
 import { randomBytes } from 'node:crypto';
-import { setTimeout as sleep } from 'node:timers/promises';
 import { MANAGED } from '../api/names.ts';
 import type { KubeClient } from '../kube/client/client.ts';
 import { Leases } from '../kube/objects/resources.ts';
@@ -94,6 +93,7 @@ class Election implements Ownership {
       onLoss: () => this.#announce(this.#started.count, this.heldShards()),
     });
     this.#queue = new WorkQueue({
+      clock: client.clock,
       concurrency: 1,
       work: () => (this.#running = this.#pass().catch((error: unknown) => this.#failed(error))),
       onError: (error) => this.#failed(error),
@@ -131,7 +131,8 @@ class Election implements Ownership {
       .catch((error: unknown) =>
         log.warn(`cannot give up the Leases, so they will expire: ${messageOf(error)}`),
       );
-    this.#stopping = Promise.race([leaving, sleep(STOP_TIMEOUT_MS, undefined, { ref: false })]);
+    const timeout = this.#options.client.clock.sleep(STOP_TIMEOUT_MS, { ref: false });
+    this.#stopping = Promise.race([leaving, timeout]);
     this.#announce(this.#started.count, []);
     return this.#stopping;
   }
@@ -149,7 +150,7 @@ class Election implements Ownership {
     this.#start(leases, count);
 
     await this.#leases.renew();
-    const writes = [...this.#attend(leases, count), ...this.#rebalance(leases, count)];
+    const writes = [...this.#heartbeat(leases, count), ...this.#rebalance(leases, count)];
     await allDone(writes);
     const taken = this.#taken(count).map(leaseOfShard);
     if (writes.length === 0 && taken.length > 0) await this.#leases.tidyLedger(taken);
@@ -168,14 +169,14 @@ class Election implements Ownership {
   }
 
   /** Keeps this replica's own Lease, and clears those of dead replicas. A plain standby writes nothing. */
-  #attend(leases: LeaseState[], count: number): Promise<void>[] {
+  #heartbeat(leases: LeaseState[], count: number): Promise<void>[] {
     const dead = leases.filter((lease) => isReplicaLease(lease) && !lease.live);
     const writes = dead
       .filter(({ name }) => name !== this.#replicaLease)
       .map(({ name }) => this.#leases.delete(name));
     const wanted = count > 1 || this.#options.shards > 1;
     const held = this.#leases.holds(this.#replicaLease);
-    if (wanted && !held) writes.push(this.#leases.attend(this.#replicaLease));
+    if (wanted && !held) writes.push(this.#leases.heartbeat(this.#replicaLease));
     if (!wanted && held) writes.push(this.#leases.delete(this.#replicaLease));
     return writes;
   }

@@ -2,6 +2,7 @@ import { createHash } from 'node:crypto';
 import { once } from 'node:events';
 import { createServer } from 'node:http';
 import { afterAll, describe, expect, test, vi } from 'vitest';
+import { systemClock as clock } from '../util/clock.ts';
 import { log } from '../util/log.ts';
 import { UnleashSource } from './unleash.ts';
 
@@ -34,7 +35,13 @@ async function start(respond) {
   await once(server.listen(0, '127.0.0.1'), 'listening');
   const { port } = server.address();
   const url = `http://127.0.0.1:${port}/api/`;
-  const source = new UnleashSource({ url, token: `${TOKEN}\n`, intervalMs: 20, onChange: unleash.onChange });
+  const source = new UnleashSource({
+    url,
+    clock,
+    token: `${TOKEN}\n`,
+    intervalMs: 20,
+    onChange: unleash.onChange,
+  });
   const close = () => server.close().closeAllConnections();
   cleanups.push(() => source.stop(), close);
 
@@ -129,7 +136,7 @@ test('stop ends a request in flight', async () => {
 });
 
 test.each(['', 'unleash/api', 'ftp://127.0.0.1/api'])('refuses the URL %j', (url) => {
-  expect(() => new UnleashSource({ url, intervalMs: 1000, onChange: vi.fn() })).toThrow(
+  expect(() => new UnleashSource({ url, clock, intervalMs: 1000, onChange: vi.fn() })).toThrow(
     'the Unleash URL must',
   );
 });

@@ -1,7 +1,7 @@
-import { setTimeout as sleep } from 'node:timers/promises';
 import { buildHeaders, getDefaultAgent } from 'unleash-client/lib/request.js';
 import * as z from 'zod';
 import { retryAfterMs } from '../util/backoff.ts';
+import type { Clock } from '../util/clock.ts';
 import { messageOf } from '../util/errors.ts';
 import { parseAnswer } from '../util/json.ts';
 import { log } from '../util/log.ts';
@@ -23,6 +23,7 @@ export interface UnleashOptions {
   url: string;
   token?: string | undefined;
   intervalMs: number;
+  clock: Clock;
   /** Called when an answer may have changed. */
   onChange: () => void;
 }
@@ -74,7 +75,7 @@ export class UnleashSource {
     this.#url = new URL(options.url);
     this.#url.pathname = `${this.#url.pathname.replace(/(?<!\/)\/+$/, '')}/client/features`;
     const firstPoll = this.#poll();
-    this.firstAttempt = Promise.race([firstPoll, sleep(FIRST_ATTEMPT_MS, undefined, { ref: false })]);
+    this.firstAttempt = Promise.race([firstPoll, options.clock.sleep(FIRST_ATTEMPT_MS, { ref: false })]);
     void firstPoll.then(() => this.#keepPolling());
   }
 
@@ -89,7 +90,7 @@ export class UnleashSource {
 
   /** The time since the last usable answer. */
   ageMs(): number | undefined {
-    return this.#answeredAt === undefined ? undefined : performance.now() - this.#answeredAt;
+    return this.#answeredAt === undefined ? undefined : this.#options.clock.monotonic() - this.#answeredAt;
   }
 
   stop(): void {
@@ -100,7 +101,7 @@ export class UnleashSource {
     const { signal } = this.#stop;
     while (!signal.aborted) {
       const waitMs = Math.max(this.#options.intervalMs, this.#retryAfterMs);
-      await sleep(waitMs, undefined, { signal }).catch(() => undefined);
+      await this.#options.clock.sleep(waitMs, { signal }).catch(() => undefined);
       await this.#poll();
     }
   }
@@ -109,9 +110,9 @@ export class UnleashSource {
     try {
       this.#retryAfterMs = 0;
       const answer = await this.#request();
-      this.#retryAfterMs = retryAfterMs(answer.headers['retry-after']) ?? 0;
+      this.#retryAfterMs = retryAfterMs(answer.headers['retry-after'], this.#options.clock.now()) ?? 0;
       this.#fetched = this.#read(answer);
-      this.#answeredAt = performance.now();
+      this.#answeredAt = this.#options.clock.monotonic();
       await this.#adopt(this.#fetched.definition);
       if (this.#error) log.info('Unleash answers again');
       this.#error = undefined;
@@ -129,7 +130,7 @@ export class UnleashSource {
   }
 
   async #adopt(definition: FlagDefinition): Promise<void> {
-    const now = new Date();
+    const now = new Date(this.#options.clock.now());
     const fingerprint = fingerprintOf(definition, now);
     if (fingerprint === this.#current?.fingerprint) return;
     this.#current = { fingerprint, evaluate: await evaluatorOf(definition, now) };
@@ -152,6 +153,7 @@ export class UnleashSource {
       agent: getDefaultAgent(this.#url),
       timeoutMs: REQUEST_TIMEOUT_MS,
       signal: this.#stop.signal,
+      clock: this.#options.clock,
     });
   }
 

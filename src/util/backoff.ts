@@ -15,7 +15,8 @@ export function backoffAfter(failingMs: number): number {
 }
 
 /** The wait that a Retry-After header asks for, in seconds or as a date. Capped, so that a wrong one does not last. */
-export function retryAfterMs(header = ''): number | undefined {
-  const ms = /^\d+$/.test(header) ? Number(header) * 1000 : Date.parse(header) - Date.now();
+export function retryAfterMs(header: string | undefined, now: number): number | undefined {
+  if (!header) return undefined;
+  const ms = /^\d+$/.test(header) ? Number(header) * 1000 : Date.parse(header) - now;
   return ms > 0 ? Math.min(ms, LONGEST_RETRY_AFTER_MS) : undefined;
 }

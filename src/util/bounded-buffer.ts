@@ -1,7 +1,7 @@
 import { LimitExceeded } from './errors.ts';
 
-/** Room for one server's answers that are still arriving. */
-export interface Room {
+/** ByteBudget for one server's answers that are still arriving. */
+export interface ByteBudget {
   /** For one answer, or one watch event. */
   readonly eachBytes: number;
   freeBytes: number;
@@ -14,18 +14,18 @@ const SMALL_BYTES = 512 * 1024;
 /** Gathers the chunks of one message. They are copied, since a tiny chunk can keep a large buffer alive. */
 export class BoundedBuffer {
   readonly #what: string;
-  readonly #room: Room;
+  readonly #budget: ByteBudget;
   #buffer: Buffer = NOTHING;
   #size = 0;
 
-  constructor(what: string, room: Room) {
+  constructor(what: string, budget: ByteBudget) {
     this.#what = what;
-    this.#room = room;
+    this.#budget = budget;
   }
 
   add(chunk: Buffer): void {
     const size = this.#size + chunk.length;
-    const { eachBytes, freeBytes } = this.#room;
+    const { eachBytes, freeBytes } = this.#budget;
     if (size > eachBytes) throw new LimitExceeded(`${this.#what} is larger than ${eachBytes} bytes`);
     if (size > SMALL_BYTES && chunk.length > freeBytes) {
       throw new LimitExceeded(`${this.#what} is larger than the others leave room for`);
@@ -37,14 +37,14 @@ export class BoundedBuffer {
       if (size > this.#buffer.length) this.#grow(Math.min(eachBytes, 2 * size));
       chunk.copy(this.#buffer, this.#size);
     }
-    this.#room.freeBytes -= chunk.length;
+    this.#budget.freeBytes -= chunk.length;
     this.#size = size;
   }
 
   /** Gives what there is, and frees its room. */
   take(): Buffer {
     const message = this.#buffer.subarray(0, this.#size);
-    this.#room.freeBytes += this.#size;
+    this.#budget.freeBytes += this.#size;
     this.#buffer = NOTHING;
     this.#size = 0;
     return message;

@@ -25,12 +25,24 @@ export interface Clock {
 export const systemClock: Clock = {
   now: () => Date.now(),
   monotonic: () => performance.now(),
-  after: (ms, work, options) => toTimer(setTimeout(work, ms), options),
-  every: (ms, work, options) => toTimer(setInterval(work, ms), options),
+  after: (ms, work, options) => new SystemTimer(setTimeout(work, ms), options),
+  every: (ms, work, options) => new SystemTimer(setInterval(work, ms), options),
   sleep: (ms, options) => sleep(ms, undefined, options),
 };
 
-function toTimer(timeout: NodeJS.Timeout, { ref = true }: TimerOptions = {}): Timer {
-  if (!ref) timeout.unref();
-  return { cancel: () => clearTimeout(timeout), refresh: () => timeout.refresh() };
+/** A class, because every watch has a timer, and two closures for each would cost more memory. */
+class SystemTimer implements Timer {
+  readonly #timeout: NodeJS.Timeout;
+
+  constructor(timeout: NodeJS.Timeout, options?: TimerOptions) {
+    this.#timeout = options?.ref === false ? timeout.unref() : timeout;
+  }
+
+  cancel(): void {
+    clearTimeout(this.#timeout);
+  }
+
+  refresh(): void {
+    this.#timeout.refresh();
+  }
 }

@@ -1,9 +1,12 @@
 import { spawnSync } from 'node:child_process';
-import { expect, test } from 'vitest';
+import { expect, test, vi } from 'vitest';
+import { SteppedClock } from '../../test/support/clock.ts';
+import { containTimers } from './contain.ts';
+import { log } from './log.ts';
 
 const SCRIPT = `
   import { register } from 'prom-client';
-  import { contain, surviveUncaughtErrors } from '../kube/src/kube/contain.ts';
+  import { contain, surviveUncaughtErrors } from './src/util/contain.ts';
   const fail = () => { throw new TypeError('hunter2\\n    at hunter2'); };
   surviveUncaughtErrors();
   contain('a handler', fail);
@@ -25,4 +28,14 @@ test('the process outlives uncaught errors, counts all, logs a few, and quotes n
     type: 'TypeError',
     at: expect.arrayContaining([expect.stringMatching(/^contain\.ts:/)]),
   });
+});
+
+test('a timer whose callback throws is logged, and goes on', async () => {
+  const logged = vi.spyOn(log, 'error').mockReturnValue();
+  const stepped = new SteppedClock();
+  const clock = containTimers(stepped);
+  clock.after(10, () => expect.unreachable());
+  clock.every(10, () => expect.unreachable());
+  await stepped.advance(20);
+  expect(logged).toHaveBeenCalledTimes(3);
 });

@@ -1,6 +1,7 @@
 // An exception in a timer or a callback has no caller to catch it, and would end the process for every cluster.
 import { basename } from 'node:path';
 import { Counter } from 'prom-client';
+import type { Clock } from './clock.ts';
 import { log } from './log.ts';
 import { TokenBucket } from './token-bucket.ts';
 
@@ -21,6 +22,17 @@ export function contain(what: string, callback: () => void): void {
   } catch (error) {
     reportUncaught(what, error);
   }
+}
+
+/** The same clock, except that an exception in a timer's callback is logged and counted, and goes no further. */
+export function containTimers(clock: Clock): Clock {
+  return {
+    now: () => clock.now(),
+    monotonic: () => clock.monotonic(),
+    after: (ms, work, options) => clock.after(ms, () => contain('a callback', work), options),
+    every: (ms, work, options) => clock.every(ms, () => contain('a callback', work), options),
+    sleep: (ms, options) => clock.sleep(ms, options),
+  };
 }
 
 /** The last resort of a process that serves many clusters: it goes on after an exception that nothing caught. */

@@ -1,17 +1,18 @@
 import { performance } from 'node:perf_hooks';
 import fc from 'fast-check';
-import { afterEach, beforeEach, expect, test, vi } from 'vitest';
+import { beforeEach, expect, test, vi } from 'vitest';
+import { SteppedClock } from '../../test/support/clock.ts';
 import { WorkQueue } from './queue.ts';
 
-beforeEach(() => vi.useFakeTimers());
-afterEach(() => vi.useRealTimers());
+let clock;
+beforeEach(() => void (clock = new SteppedClock()));
 
-const pass = (ms) => vi.advanceTimersByTimeAsync(ms);
-const delay = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
+const pass = (ms) => clock.advance(ms);
+const delay = (ms) => clock.sleep(ms);
 
 function queueOf(work, concurrency = 2) {
   const spies = { work: vi.fn(work), onError: vi.fn() };
-  return { queue: new WorkQueue({ concurrency, ...spies }), ...spies };
+  return { queue: new WorkQueue({ clock, concurrency, ...spies }), ...spies };
 }
 
 test('requests for a waiting key merge, and those for a running key give one more run', async () => {
@@ -114,7 +115,7 @@ test.each([
 ])('slow work %s', async (_what, utilization, afterMs, started) => {
   const load = vi.spyOn(performance, 'eventLoopUtilization').mockReturnValue({ utilization });
   const work = vi.fn(() => delay(10_000));
-  const queue = new WorkQueue({ concurrency: 1, slowAfterMs: 250, work, onError: vi.fn() });
+  const queue = new WorkQueue({ clock, concurrency: 1, slowAfterMs: 250, work, onError: vi.fn() });
   for (const key of ['a', 'b']) queue.add(key);
   await pass(afterMs);
   load.mockRestore();

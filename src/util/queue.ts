@@ -1,6 +1,6 @@
 import { performance } from 'node:perf_hooks';
 import { backoffMs } from './backoff.ts';
-import type { Clock } from './clock.ts';
+import { systemClock, type Clock, type Timer } from './clock.ts';
 import { contain } from './contain.ts';
 
 export interface QueueOptions {
@@ -25,17 +25,19 @@ const LONGEST_TIMER_MS = 2 ** 31 - 1;
  */
 export class WorkQueue {
   readonly #options: QueueOptions;
+  readonly #clock: Clock;
   readonly #waiting = new Set<string>();
   readonly #running = new Set<string>();
   readonly #slow = new Set<string>();
   readonly #askedWhileRunning = new Set<string>();
-  readonly #timers = new Map<string, NodeJS.Timeout>();
+  readonly #timers = new Map<string, Timer>();
   readonly #failures = new Map<string, number>();
   #dispatchScheduled = false;
   #stopped = false;
 
   constructor(options: QueueOptions) {
     this.#options = options;
+    this.#clock = options.clock ?? systemClock;
   }
 
   get depth(): number {
@@ -63,11 +65,11 @@ export class WorkQueue {
   stop(): void {
     this.#stopped = true;
     this.#waiting.clear();
-    for (const timer of this.#timers.values()) clearTimeout(timer);
+    for (const timer of this.#timers.values()) timer.cancel();
   }
 
   #cancelTimer(key: string): void {
-    clearTimeout(this.#timers.get(key));
+    this.#timers.get(key)?.cancel();
     this.#timers.delete(key);
   }
 
@@ -89,7 +91,7 @@ export class WorkQueue {
     this.#running.add(key);
     const slowTimer = this.#watchForSlowness(key);
     const againInMs = await this.#attempt(key);
-    clearInterval(slowTimer);
+    slowTimer?.cancel();
     this.#slow.delete(key);
     this.#running.delete(key);
     if (this.#stopped) return;
@@ -97,25 +99,25 @@ export class WorkQueue {
     if (this.#askedWhileRunning.delete(key)) {
       this.#waiting.add(key);
     } else if (againInMs !== undefined) {
-      const timer = setTimeout(() => this.add(key), Math.min(againInMs, LONGEST_TIMER_MS));
+      const timer = this.#clock.after(Math.min(againInMs, LONGEST_TIMER_MS), () => this.add(key));
       this.#timers.set(key, timer);
     }
     if (this.#waiting.size > 0) this.#scheduleDispatch();
   }
 
   /** In a busy process all work is slow, and more of it at once would only delay the renewal of Leases. */
-  #watchForSlowness(key: string): NodeJS.Timeout | undefined {
+  #watchForSlowness(key: string): Timer | undefined {
     const { slowAfterMs } = this.#options;
     if (slowAfterMs === undefined) return undefined;
-    const startedAt = Date.now();
+    const startedAt = this.#clock.monotonic();
     let before = performance.eventLoopUtilization();
-    return setInterval(() => {
+    return this.#clock.every(slowAfterMs, () => {
       const { utilization } = performance.eventLoopUtilization(before);
       before = performance.eventLoopUtilization();
-      if (utilization > SPARE_TIME_BELOW && Date.now() - startedAt < STUCK_MS) return;
+      if (utilization > SPARE_TIME_BELOW && this.#clock.monotonic() - startedAt < STUCK_MS) return;
       this.#slow.add(key);
       this.#scheduleDispatch();
-    }, slowAfterMs);
+    });
   }
 
   async #attempt(key: string): Promise<number | undefined> {

@@ -9,18 +9,14 @@ import { BOOTSTRAPPER, submitCsr } from '../../src/sandbox/stand-ins/csr.ts';
 import { idleLauncher } from '../../src/sandbox/stand-ins/workloads.ts';
 import { useSandbox } from '../support/sandbox.ts';
 import { ON, read, Served, setPolicy } from '../support/served.ts';
+import { signalledOperator } from '../support/signalled-operator.ts';
 
 // No Karpenter runs here: each test writes its claims itself, in the order that it is about.
 const sandbox = await useSandbox({ launcher: idleLauncher, controllers: false });
 const demo = await Served.add(sandbox, { name: 'demo', controllers: false });
 const { guest, tenant } = demo;
-const operator = await sandbox.startOperator({
-  env: {
-    NODE_OPTIONS: `--import=${new URL('../support/held-timers.js', import.meta.url)}`,
-    // The wait before a refusal is reported again.
-    HELD_WAIT_MS: String(20 * 60_000),
-  },
-});
+const REPORT_AGAIN_MS = 20 * 60_000;
+const operator = await sandbox.startOperator(signalledOperator(REPORT_AGAIN_MS));
 await setPolicy(sandbox, 'all', ON);
 const bootstrapper = namedClient('kubelet', inlineEndpoint(await tenant.guest.accessAs(BOOTSTRAPPER)));
 

@@ -13,6 +13,7 @@ import { FaultProxy } from '../chaos/proxy.ts';
 import { startRelay } from '../support/relay.ts';
 import { useSandbox } from '../support/sandbox.ts';
 import { ON, read, Served, setPolicy } from '../support/served.ts';
+import { signalledOperator } from '../support/signalled-operator.ts';
 
 const sandbox = await useSandbox({ controllers: false });
 const { management } = sandbox;
@@ -28,14 +29,12 @@ await management.client.patch(Secrets, adminSecret, { data: { kubeconfig } });
 const access = { ...(await management.accessAs(OPERATOR_ACCOUNT)), server: proxy.relay.url };
 
 await setPolicy(sandbox, 'all', ON);
-const operator = await sandbox.startOperator({
-  args: ['--log-level=debug', '--rotation-settle=100ms'],
-  env: {
-    KUBECONFIG: management.kubeconfigFor(access),
-    NODE_OPTIONS: `--import=${new URL('../support/held-timers.js', import.meta.url)}`,
-    HELD_WAIT_MS: String(LONGEST_PASS_MS),
-  },
-});
+const operator = await sandbox.startOperator(
+  signalledOperator(LONGEST_PASS_MS, {
+    args: ['--log-level=debug', '--rotation-settle=100ms'],
+    env: { KUBECONFIG: management.kubeconfigFor(access) },
+  }),
+);
 await waitFor('Karpenter', async () => (await served.status()).phase === 'Active');
 
 let catchUp;

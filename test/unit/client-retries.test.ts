@@ -6,6 +6,7 @@ import { KubeClient } from '../../src/kube/client/client.ts';
 import { Identified } from '../../src/kube/objects/metadata.ts';
 import { Nodes } from '../../src/kube/objects/resources.ts';
 import { Cache } from '../../src/kube/runtime/cache.ts';
+import { systemClock } from '../../src/util/clock.ts';
 
 const refuse = (stream) => stream.close(constants.NGHTTP2_REFUSED_STREAM);
 const answer = (status, headers) => (stream) => {
@@ -14,17 +15,20 @@ const answer = (status, headers) => (stream) => {
 };
 
 /** A client of a server that gives these answers in turn. */
-async function connect(answers) {
+async function connect(answers, options) {
   const arrivals = [];
   const server = createServer().on('stream', (stream) => {
     stream.on('error', () => undefined).resume();
     answers[arrivals.push(performance.now()) - 1](stream);
   });
   await once(server.listen(0, '127.0.0.1'), 'listening');
-  const client = new KubeClient({
-    server: `http://127.0.0.1:${server.address().port}`,
-    credentials: () => ({ tls: {}, headers: { authorization: 'Bearer the-credential' } }),
-  });
+  const client = new KubeClient(
+    {
+      server: `http://127.0.0.1:${server.address().port}`,
+      credentials: () => ({ tls: {}, headers: { authorization: 'Bearer the-credential' } }),
+    },
+    options,
+  );
   onTestFinished(() => {
     client.close();
     server.close();
@@ -95,7 +99,7 @@ test('a refusal that cannot be checked for secrets fails its request', async () 
 });
 
 /** Resolves to the gaps between the watches of a cache, each of which the server ends at once. */
-async function gapsBetweenWatches(count, eventsOf) {
+async function gapsBetweenWatches(count, eventsOf, options) {
   const list = (stream) => {
     stream.respond({ ':status': 200 });
     stream.end(JSON.stringify({ metadata: { resourceVersion: '1' }, items: [] }));
@@ -104,7 +108,7 @@ async function gapsBetweenWatches(count, eventsOf) {
     stream.respond({ ':status': 200 });
     stream.end(eventsOf(index));
   });
-  const { client, arrivals } = await connect([list, ...watches, () => undefined]);
+  const { client, arrivals } = await connect([list, ...watches, () => undefined], options);
   const cache = new Cache(client, { resource: Nodes, schema: Identified });
   onTestFinished(() => cache.stop());
   await vi.waitUntil(() => arrivals.length > count, 25_000);
@@ -118,9 +122,8 @@ function added(index) {
 
 test('a clock that is set back holds up no watch', async () => {
   let time = Date.now();
-  const clock = vi.spyOn(Date, 'now').mockImplementation(() => (time -= 3600_000));
-  onTestFinished(() => clock.mockRestore());
-  expect(await gapsBetweenWatches(3, added)).toHaveLength(2);
+  const clock = { ...systemClock, now: () => (time -= 3600_000) };
+  expect(await gapsBetweenWatches(3, added, { clock })).toHaveLength(2);
 });
 
 test('watches that a burst cuts short are resumed with no growing wait, and in no tight loop', async () => {

@@ -1,8 +1,9 @@
-import { afterEach, beforeEach, expect, test, vi } from 'vitest';
+import { beforeEach, expect, test, vi } from 'vitest';
+import { SteppedClock } from '../../../test/support/clock.ts';
 import { LONGEST_PASS_MS, RunningPass } from './running-pass.ts';
 
-beforeEach(() => vi.useFakeTimers());
-afterEach(() => vi.useRealTimers());
+let clock;
+beforeEach(() => void (clock = new SteppedClock()));
 
 test.each([
   ['nothing', {}, {}, false],
@@ -10,14 +11,14 @@ test.each([
   ['a deletion', { deletedAt: 1 }, {}, true],
   ['a suspension', {}, { suspendedBy: 'a policy' }, true],
 ])('after %s', (_change, cluster, resolution, isOutdated) => {
-  expect(new RunningPass({}, {}, vi.fn()).isOutdatedBy(cluster, resolution)).toBe(isOutdated);
+  expect(new RunningPass(clock, {}, {}, vi.fn()).isOutdatedBy(cluster, resolution)).toBe(isOutdated);
 });
 
-test('only a pass that has not ended is overdue', () => {
+test('only a pass that has not ended is overdue', async () => {
   const onOverdue = vi.fn();
-  const [ended, hanging] = [1, 2].map(() => new RunningPass({}, {}, onOverdue));
+  const [ended, hanging] = [1, 2].map(() => new RunningPass(clock, {}, {}, onOverdue));
   ended.end();
-  vi.advanceTimersByTime(LONGEST_PASS_MS);
+  await clock.advance(LONGEST_PASS_MS);
   expect([ended.cutShortBy, hanging.cutShortBy]).toEqual([undefined, 'deadline']);
   expect(onOverdue).toHaveBeenCalledOnce();
 });
@@ -27,13 +28,13 @@ test.each([
   ['slow', 600, ['withdrawal', 'own status']],
 ])('the status writes of a %s pause', async (_speed, tookMs, expected) => {
   const writes = [];
-  const pass = new RunningPass({}, {}, vi.fn());
+  const pass = new RunningPass(clock, {}, {}, vi.fn());
   pass.withdrawSoon(async () => {
-    await new Promise((resolve) => setTimeout(resolve, 1000));
+    await clock.sleep(1000);
     writes.push('withdrawal');
   });
-  await vi.advanceTimersByTimeAsync(tookMs);
+  await clock.advance(tookMs);
   void pass.settleWithdrawal().then(() => writes.push('own status'));
-  await vi.advanceTimersByTimeAsync(5000);
+  await clock.advance(5000);
   expect(writes).toEqual(expected);
 });

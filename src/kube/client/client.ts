@@ -1,5 +1,4 @@
 import { setMaxListeners } from 'node:events';
-import { setTimeout as sleep } from 'node:timers/promises';
 import * as z from 'zod';
 import { backoffMs } from '../../util/backoff.ts';
 import { BoundedBuffer } from '../../util/bounded-buffer.ts';
@@ -78,7 +77,9 @@ export class KubeClient {
     this.clock = options.clock ?? systemClock;
     this.#options = options;
     this.#pool =
-      target instanceof ConnectionPool ? target : new ConnectionPool(target, options.pingIntervalMs);
+      target instanceof ConnectionPool
+        ? target
+        : new ConnectionPool(target, this.clock, options.pingIntervalMs);
     this.#signal = signal;
   }
 
@@ -164,7 +165,7 @@ export class KubeClient {
       share: this.#options.share,
       signal: this.#signal,
     };
-    const lines = new BoundedBuffer('a watch event', this.#pool.room);
+    const lines = new BoundedBuffer('a watch event', this.#pool.budget);
     const onLine = (line: string): void => {
       const { type, object } = WatchEvent.parse(parseAnswer(line));
       if (type === 'ERROR') {
@@ -176,7 +177,7 @@ export class KubeClient {
     const follow = (): Promise<void> =>
       exchange(this.#pool, request, (chunk) => lines.addLines(chunk, onLine)).finally(() => lines.take());
     // A server also throttles watches while it rebuilds its own cache of a kind.
-    await this.#patiently(follow).catch((error: unknown) => {
+    await this.#withRetries(follow).catch((error: unknown) => {
       if (!(error instanceof ConnectionRetired)) throw error;
     });
   }
@@ -191,20 +192,20 @@ export class KubeClient {
     const query = dryRun ? '&force=true&dryRun=All' : '&force=true';
     const path = this.#asManager(pathOf(resourceOf(object), object.metadata)) + query;
     const write = this.request('PATCH', path, object, { 'content-type': 'application/apply-patch+yaml' });
-    return this.#changing(resourceOf(object), object.metadata, write);
+    return this.#redactingRefusal(resourceOf(object), object.metadata, write);
   }
 
   /** A JSON merge patch. With `metadata.resourceVersion` in it, a concurrent change fails with 409. */
   patch(resource: Resource, ref: Ref, patch: object, subresource?: string): Promise<unknown> {
     const path = this.#asManager(pathOf(resource, ref, subresource));
     const write = this.request('PATCH', path, patch, { 'content-type': 'application/merge-patch+json' });
-    return this.#changing(resource, ref, write);
+    return this.#redactingRefusal(resource, ref, write);
   }
 
   /** An object that is already gone counts as deleted. */
   async delete(resource: Resource, ref: Ref, preconditions?: { uid: string }): Promise<void> {
     const write = this.request('DELETE', pathOf(resource, ref), { preconditions });
-    await ignoring([404], this.#changing(resource, ref, write));
+    await ignoring([404], this.#redactingRefusal(resource, ref, write));
   }
 
   /** Another's message about an object, without what it quotes of the secrets stored in it. */
@@ -234,7 +235,7 @@ export class KubeClient {
   }
 
   /** Admission sees the stored object too, and so can quote more than we sent. */
-  async #changing(resource: Resource, ref: Ref, write: Promise<unknown>): Promise<unknown> {
+  async #redactingRefusal(resource: Resource, ref: Ref, write: Promise<unknown>): Promise<unknown> {
     try {
       return await write;
     } catch (error) {
@@ -246,7 +247,7 @@ export class KubeClient {
   }
 
   /** A throttled or refused request was not carried out, so even a write can be sent again. */
-  async #patiently<T>(send: () => Promise<T>): Promise<T> {
+  async #withRetries<T>(send: () => Promise<T>): Promise<T> {
     for (let attempt = 1; ; attempt += 1) {
       try {
         return await send();
@@ -256,7 +257,7 @@ export class KubeClient {
         if (!(error instanceof ApiError) || error.code !== 429) throw error;
         // A kind that has just been defined is throttled for a moment only, so the first retry is quick.
         const askedMs = attempt === 1 ? 0 : Math.min(error.retryAfterMs, LONGEST_RETRY_AFTER_MS);
-        await sleep(askedMs + backoffMs(attempt), undefined, { signal: this.#signal });
+        await this.clock.sleep(askedMs + backoffMs(attempt), { signal: this.#signal });
       }
     }
   }
@@ -265,11 +266,11 @@ export class KubeClient {
     const { bulkKind } = this.#options;
     const isBulk = bulkKind && parts.path.startsWith(`${pathOf(bulkKind)}/`);
     const request = { ...parts, isBulk, timeoutMs: this.#timeoutMs, signal: this.#signal };
-    return this.#patiently(async () => {
+    return this.#withRetries(async () => {
       if (request.method !== 'GET' && this.#options.mayWrite?.() === false) {
         throw new Error('this replica no longer holds the Lease');
       }
-      const answer = new BoundedBuffer('an answer', this.#pool.room);
+      const answer = new BoundedBuffer('an answer', this.#pool.budget);
       try {
         await exchange(this.#pool, request, (chunk) => answer.add(chunk));
         return answer.take();

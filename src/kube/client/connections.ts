@@ -1,13 +1,11 @@
 import http2 from 'node:http2';
-import type { Room } from '../../util/bounded-buffer.ts';
+import type { ConnectionOptions } from 'node:tls';
+import type { ByteBudget } from '../../util/bounded-buffer.ts';
+import { systemClock, type Clock, type Timer } from '../../util/clock.ts';
 
-export interface TlsSettings {
-  ca?: string | Buffer | undefined;
-  cert?: string | Buffer | undefined;
-  key?: string | Buffer | undefined;
-  servername?: string | undefined;
-  rejectUnauthorized?: boolean | undefined;
-}
+type TlsSettings = Pick<ConnectionOptions, 'ca' | 'key' | 'servername' | 'rejectUnauthorized'> & {
+  cert?: string;
+};
 
 export interface Credentials {
   tls: TlsSettings;
@@ -41,19 +39,21 @@ interface Connection {
   streams: number;
   cert: string;
   /** Set on one for large objects, which it closes once idle: TLS never gives back the buffers that they grow. */
-  linger?: NodeJS.Timeout;
+  linger?: Timer;
 }
 
 /** HTTP/2 connections to one server, opened as streams need them and dropped when they go silent. */
 export class ConnectionPool {
-  readonly room: Room = { eachBytes: MAX_ANSWER_BYTES, freeBytes: 2 * MAX_ANSWER_BYTES };
+  readonly budget: ByteBudget = { eachBytes: MAX_ANSWER_BYTES, freeBytes: 2 * MAX_ANSWER_BYTES };
+  readonly clock: Clock;
   readonly #endpoint: Endpoint;
   readonly #url: URL;
   readonly #pingIntervalMs: number;
   readonly #connections = new Set<Connection>();
   #closed = false;
 
-  constructor(endpoint: Endpoint, pingIntervalMs = PING_INTERVAL_MS) {
+  constructor(endpoint: Endpoint, clock = systemClock, pingIntervalMs = PING_INTERVAL_MS) {
+    this.clock = clock;
     this.#endpoint = endpoint;
     this.#url = new URL(endpoint.server);
     this.#pingIntervalMs = pingIntervalMs;
@@ -67,7 +67,7 @@ export class ConnectionPool {
   ): Promise<http2.ClientHttp2Stream> {
     const credentials = await this.#endpoint.credentials();
     if (this.#closed) throw new Error('the client is closed');
-    const connection = this.#withRoom(credentials.tls, isBulk) ?? this.#connect(credentials.tls, isBulk);
+    const connection = this.#reusable(credentials.tls, isBulk) ?? this.#connect(credentials.tls, isBulk);
     const stream = connection.session.request(
       {
         ':method': method,
@@ -90,11 +90,11 @@ export class ConnectionPool {
     for (const { session } of this.#connections) session.destroy();
   }
 
-  #withRoom({ cert = '' }: TlsSettings, isBulk: boolean): Connection | undefined {
+  #reusable({ cert = '' }: TlsSettings, isBulk: boolean): Connection | undefined {
     for (const connection of this.#connections) {
       const { session, streams } = connection;
       // The server checks the certificate at each request, and a connection cannot change its own.
-      if (connection.cert !== cert.toString()) session.close();
+      if (connection.cert !== cert) session.close();
       if (isBulk !== (connection.linger !== undefined)) continue;
       if (streams < STREAMS_PER_CONNECTION && !session.closed && !session.destroyed) return connection;
     }
@@ -106,29 +106,29 @@ export class ConnectionPool {
       ...tls,
       settings: { enablePush: false, initialWindowSize: RECEIVE_WINDOW_BYTES / 4 },
     });
-    const connection: Connection = { session, streams: 0, cert: tls.cert?.toString() ?? '' };
+    const connection: Connection = { session, streams: 0, cert: tls.cert ?? '' };
     const closeIfIdle = (): void => {
       if (connection.streams === 0) session.destroy();
     };
-    if (isBulk) connection.linger = setTimeout(closeIfIdle, BULK_LINGER_MS).unref();
+    if (isBulk) connection.linger = this.clock.after(BULK_LINGER_MS, closeIfIdle, { ref: false });
     this.#connections.add(connection);
-    const stopPinging = this.#pingWhileOpen(session);
+    const pinging = this.#pingWhileOpen(session);
     session.once('connect', () => {
       if (!session.destroyed) session.setLocalWindowSize(RECEIVE_WINDOW_BYTES);
     });
     // Each open stream gets the same error, and its caller reports it.
     session.on('error', () => undefined);
     session.once('close', () => {
-      stopPinging();
+      pinging.cancel();
       this.#connections.delete(connection);
     });
     return connection;
   }
 
   /** A dead peer or a dropped route closes nothing, and would stall every watch unnoticed. */
-  #pingWhileOpen(session: http2.ClientHttp2Session): () => void {
+  #pingWhileOpen(session: http2.ClientHttp2Session): Timer {
     let answered = true;
-    const timer = setInterval(() => {
+    const ping = (): void => {
       if (session.destroyed) return;
       if (!answered) {
         const cause = session.closed
@@ -142,8 +142,7 @@ export class ConnectionPool {
       if (session.closed) return;
       if (!session.connecting) session.ping((error) => (answered = !error));
       else session.once('connect', () => (answered = true));
-    }, this.#pingIntervalMs);
-    timer.unref();
-    return () => clearInterval(timer);
+    };
+    return this.clock.every(this.#pingIntervalMs, ping, { ref: false });
   }
 }

@@ -44,6 +44,7 @@ export async function exchange(
   onChunk: (chunk: Buffer) => void,
 ): Promise<void> {
   const { method, path, body, signal, timeoutMs, lifetimeMs, share } = request;
+  const { clock } = pool;
   signal?.throwIfAborted();
   const payload = body === undefined ? undefined : JSON.stringify(body);
   const stream = await pool.open(method, path, { ...USUAL_HEADERS, ...request.headers }, request.isBulk);
@@ -54,7 +55,7 @@ export async function exchange(
     let askedMs: number | undefined;
     let failed = false;
     const succeeded = (): boolean => status >= 200 && status < 300;
-    const hidden = (message: string): string =>
+    const redacted = (message: string): string =>
       redact(message, secretsOfRequest(path, body, stream.sentHeaders.authorization));
     const fail = (error: unknown): void => {
       failed = true;
@@ -72,7 +73,7 @@ export async function exchange(
         }
       };
     const abort = (): void => fail(signal?.reason);
-    let timer = setTimeout(() => fail(new Error(`no answer within ${timeoutMs / 1000} s`)), timeoutMs);
+    let timer = clock.after(timeoutMs, () => fail(new Error(`no answer within ${timeoutMs / 1000} s`)));
     signal?.addEventListener('abort', abort);
 
     const onData = (chunk: Buffer): void => {
@@ -86,19 +87,19 @@ export async function exchange(
         else onChunk(chunk);
       } catch (error) {
         // A watch brings its refusals as events.
-        if (error instanceof ApiError) error.message = hidden(error.message);
+        if (error instanceof ApiError) error.message = redacted(error.message);
         fail(error);
       }
-      if (!share?.rest) return;
+      if (!share?.pause) return;
       stream.pause();
-      void share.rest.then(() => stream.resume());
+      void share.pause.then(() => stream.resume());
     };
     const onResponse = (headers: http2.IncomingHttpHeaders & http2.IncomingHttpStatusHeader): void => {
       status = headers[':status'] ?? 0;
-      askedMs = retryAfterMs(headers['retry-after']);
+      askedMs = retryAfterMs(headers['retry-after'], clock.now());
       if (lifetimeMs && succeeded()) {
-        clearTimeout(timer);
-        timer = setTimeout(() => fail(new Error('the server did not end the stream in time')), lifetimeMs);
+        timer.cancel();
+        timer = clock.after(lifetimeMs, () => fail(new Error('the server did not end the stream in time')));
         request.onBegin?.();
       }
       // Node can emit 'data' ahead of 'response', so the body is read only once its status is known.
@@ -110,13 +111,13 @@ export async function exchange(
       fail(isUnread ? new RequestRefused('the server refused the request') : (error.cause ?? error));
     };
     const onClose = (): void => {
-      clearTimeout(timer);
+      timer.cancel();
       signal?.removeEventListener('abort', abort);
       if (status === 0 || stream.rstCode !== 0) reject(new Error('the connection closed before the answer'));
       else if (succeeded()) resolve();
       else {
         const cause = Status.safeParse(refusal).data?.message ?? `HTTP status ${status}`;
-        reject(new ApiError(status, hidden(cause), askedMs));
+        reject(new ApiError(status, redacted(cause), askedMs));
       }
     };
     stream.on('response', guarded(onResponse)).on('error', guarded(onError)).on('close', guarded(onClose));

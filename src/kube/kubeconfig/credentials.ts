@@ -2,6 +2,7 @@ import { readFile } from 'node:fs/promises';
 import type { RequestOptions } from 'node:https';
 import type { KubeConfig } from '@kubernetes/client-node/dist/config.js';
 import * as z from 'zod';
+import type { Clock } from '../../util/clock.ts';
 import { messageOf } from '../../util/errors.ts';
 import type { Credentials } from '../client/connections.ts';
 import type { Access, User } from './file.ts';
@@ -17,12 +18,12 @@ const FromPlugin = z.object({
 });
 type FromPlugin = z.infer<typeof FromPlugin>;
 
-export function credentialsOf(access: Access): () => Promise<Credentials> {
+export function credentialsOf(access: Access, clock: Clock): () => Promise<Credentials> {
   const plugin = access.user.exec || access.user['auth-provider'] ? new Plugin(access.user) : undefined;
   let latest: { credentials: Promise<Credentials>; at: number } | undefined;
   return () => {
-    if (!latest || Date.now() - latest.at > REUSE_MS) {
-      latest = { credentials: authenticate(access, plugin), at: Date.now() };
+    if (!latest || clock.now() - latest.at > REUSE_MS) {
+      latest = { credentials: authenticate(access, plugin), at: clock.now() };
       // One failure must not outlast a Lease.
       latest.credentials.catch(() => (latest = undefined));
     }

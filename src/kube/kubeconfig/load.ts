@@ -3,6 +3,7 @@ import { existsSync } from 'node:fs';
 import { isIPv6 } from 'node:net';
 import { homedir } from 'node:os';
 import { delimiter, dirname, join } from 'node:path';
+import { systemClock } from '../../util/clock.ts';
 import { messageOf } from '../../util/errors.ts';
 import { readYamlFile } from '../../util/yaml.ts';
 import type { Endpoint } from '../client/connections.ts';
@@ -20,14 +21,14 @@ const ACCOUNT_FOLDER = '/var/run/secrets/kubernetes.io/serviceaccount';
 /** YAML, JSON or base64. */
 const FILE_CONTENT = /\n.|^\s*\{|[^/:]{256}/;
 
-export function loadEndpoint({ kubeconfig, context }: KubeconfigChoice): Endpoint {
+export function loadEndpoint({ kubeconfig, context }: KubeconfigChoice, clock = systemClock): Endpoint {
   const access = choose(loadKubeconfigs(kubeconfig), context);
   const { server } = access.cluster;
   // Neither the message nor any later one may show a password that the URL holds.
   const url = URL.canParse(server) ? new URL(server) : undefined;
   if (!url?.host)
     throw new Error("the kubeconfig's server is not a URL, such as https://api.example.com:6443");
-  return { server: url.origin + url.pathname.replace(/\/$/, ''), credentials: credentialsOf(access) };
+  return { server: url.origin + url.pathname.replace(/\/$/, ''), credentials: credentialsOf(access, clock) };
 }
 
 function loadKubeconfigs(file: string | undefined): Kubeconfig[] {

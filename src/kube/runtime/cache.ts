@@ -1,4 +1,3 @@
-import { setTimeout as sleep } from 'node:timers/promises';
 import { backoffMs } from '../../util/backoff.ts';
 import { LimitExceeded, messageOf } from '../../util/errors.ts';
 import { log } from '../../util/log.ts';
@@ -25,7 +24,7 @@ interface Attempt {
   /** The server ended it in good order, at a later version. */
   hasAdvanced: boolean;
 }
-const FRUITLESS: Attempt = { watchedMs: 0, hasAdvanced: false };
+const NO_PROGRESS: Attempt = { watchedMs: 0, hasAdvanced: false };
 
 // A watch that brings nothing and ends sooner than this counts as a failure.
 const HEALTHY_WATCH_MS = 1000;
@@ -159,7 +158,7 @@ export class Cache<T extends Identified> {
       const waitMs = failures > 0 ? backoffMs(failures) : WATCH_SPACING_MS - watchedMs;
       if (waitMs <= 0) continue;
       this.#isBackingOff = failures > 0;
-      await sleep(waitMs, undefined, { signal }).catch(() => undefined);
+      await this.#client.clock.sleep(waitMs, { signal }).catch(() => undefined);
       this.#isBackingOff = false;
     }
   }
@@ -172,20 +171,20 @@ export class Cache<T extends Identified> {
       const from = this.#version ?? (await this.#list(client, signal));
       await client.watch(this.#served, this.#options, from, {
         onBegin: () => {
-          watchingSince = performance.now();
+          watchingSince = client.clock.monotonic();
           if (this.#cannotWatch && !signal.aborted) this.#markHealthy();
         },
         onEvent: (type, object) => this.#takeEvent(type, object),
       });
-      return { watchedMs: performance.now() - watchingSince, hasAdvanced: this.#version !== from };
+      return { watchedMs: client.clock.monotonic() - watchingSince, hasAdvanced: this.#version !== from };
     } catch (error) {
-      if (signal.aborted) return FRUITLESS;
+      if (signal.aborted) return NO_PROGRESS;
       const wasListed = this.#version !== undefined;
       // A watch that is too old to resume is no failure.
       if (hasCode(error, 410) && wasListed) this.#version = undefined;
       else this.#recoverFrom(error, wasListed && watchingSince === Infinity);
-      if (error instanceof LimitExceeded) return FRUITLESS;
-      return { watchedMs: performance.now() - watchingSince, hasAdvanced: false };
+      if (error instanceof LimitExceeded) return NO_PROGRESS;
+      return { watchedMs: client.clock.monotonic() - watchingSince, hasAdvanced: false };
     }
   }
 

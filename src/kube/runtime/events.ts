@@ -27,17 +27,18 @@ const RATE = { burst: 50, perSecond: 0.5 };
 /** Writes Events at a bounded rate. They are advice: one that is dropped or fails stops nothing. */
 export class EventRecorder {
   readonly #client: KubeClient;
-  readonly #allowance = new TokenBucket(RATE);
+  readonly #bucket: TokenBucket;
 
   constructor(client: KubeClient) {
     this.#client = client;
+    this.#bucket = new TokenBucket(RATE, client.clock);
   }
 
   /** Resolves to whether the Event is now stored. */
   async record(subject: EventSubject, notice: Notice): Promise<boolean> {
-    if (!this.#allowance.tryTake()) return false;
+    if (!this.#bucket.tryTake()) return false;
     const { type, reason, message, related } = notice;
-    const now = new Date().toISOString();
+    const now = new Date(this.#client.clock.now()).toISOString();
     // Named by content, so that a restart does not repeat it.
     const name = `${this.#client.fieldManager}.${digest([subject, notice])}`;
     const event = manifest(
