@@ -3,6 +3,7 @@ import { Csrs } from '../kube/objects/resources.ts';
 import { Cache } from '../kube/runtime/cache.ts';
 import type { Timer } from '../util/clock.ts';
 import { contain, reportUncaught } from '../util/contain.ts';
+import { memoize } from '../util/memoize.ts';
 import { MultiMap } from '../util/multimap.ts';
 import { TokenBucket } from '../util/token-bucket.ts';
 import { Csr, isPendingKubeletCsr } from './csr.ts';
@@ -21,6 +22,8 @@ const MAX_PENDING_CSRS = 7500;
 const MAX_PENDING_BYTES = 24 * 1024 * 1024;
 const UNMATCHED_RATE = { burst: 200, perSecond: 20, everyMs: 50 };
 const RELIST_MS = { first: 5000, longest: 5 * 60_000 };
+
+const nodeNameOf = memoize((csr: Csr) => apparentNodeName(csr.spec.request));
 
 /**
  * One guest's pending kubelet CSRs. Anyone can send junk, so a request that names none of our machines
@@ -147,12 +150,4 @@ export class Backlog {
       this.csrs.relist();
     });
   }
-}
-
-const nodeNames = new WeakMap<Csr, string>();
-
-function nodeNameOf(csr: Csr): string {
-  const nodeName = nodeNames.get(csr) ?? apparentNodeName(csr.spec.request);
-  nodeNames.set(csr, nodeName);
-  return nodeName;
 }

@@ -1,6 +1,7 @@
 import * as z from 'zod';
 import { digest } from '../../util/digest.ts';
 import { fieldOf, isRecord } from '../../util/json.ts';
+import { memoize } from '../../util/memoize.ts';
 import type { KubeClient } from '../client/client.ts';
 import { WholeObject, type Identified } from '../objects/metadata.ts';
 import { keyOf, resourceOf, type Manifest, type Ref } from '../objects/resources.ts';
@@ -48,7 +49,7 @@ export function managedFieldsOf(object: WholeObject): ManagedFields {
 }
 
 // Manifests shared by every cluster are large, and are hashed once.
-const digests = new WeakMap<Manifest, string>();
+const digestOf = memoize((object: Manifest) => digest(object));
 
 /** Server-side apply that reads only after a change, and writes only on a difference. */
 export class Applier {
@@ -64,8 +65,7 @@ export class Applier {
   /** Resolves to whether the object is ready. */
   async ensure(object: Manifest, options: EnsureOptions = {}): Promise<boolean> {
     const key = `${object.kind}/${keyOf(object.metadata)}`;
-    const wanted = digests.get(object) ?? digest(object);
-    digests.set(object, wanted);
+    const wanted = digestOf(object);
     const cache = this.#options.watched[object.kind];
     const verified = this.#verified.get(key);
     const seen = cache?.get(object.metadata)?.metadata.resourceVersion;

@@ -22,55 +22,61 @@ const CANDIDATES = 8;
 
 /** The objects of one list and of the events after it, within limits. */
 export class Store<T> {
-  readonly objects = new Map<string, T>();
-  readonly unreadable = new Map<string, string>();
-  /** The limit for which objects have been left out, if any have. */
-  overflow: string | undefined;
+  readonly #objects = new Map<string, T>();
+  readonly #unreadable = new Map<string, string>();
+  readonly objects: ReadonlyMap<string, T> = this.#objects;
+  readonly unreadable: ReadonlyMap<string, string> = this.#unreadable;
   readonly #options: StoreOptions<T>;
   #bytes = 0;
+  #overflow: string | undefined;
 
   constructor(options: StoreOptions<T>) {
     this.#options = options;
   }
 
+  /** The limit that has made the store evict objects, if one has. */
+  get overflow(): string | undefined {
+    return this.#overflow;
+  }
+
   /** Undefined stands for a deletion. Returns what is now kept. */
   set(key: string, raw: unknown): T | undefined {
-    this.unreadable.delete(key);
+    this.#unreadable.delete(key);
     const object = raw === undefined ? undefined : this.#read(key, raw);
-    this.#bytes += this.#sizeOf(object) - this.#sizeOf(this.objects.get(key));
-    if (object) this.objects.set(key, object);
-    else this.objects.delete(key);
+    this.#bytes += this.#sizeOf(object) - this.#sizeOf(this.#objects.get(key));
+    if (object) this.#objects.set(key, object);
+    else this.#objects.delete(key);
     return object;
   }
 
   /** Throws if it is past a limit and may leave nothing out. */
-  enforceLimits(onLeftOut?: (object: T, key: string) => void): void {
+  enforceLimits(onEvict?: (object: T, key: string) => void): void {
     for (let excess = this.#excess(); excess; excess = this.#excess()) {
-      const entry = this.#nextToLeaveOut();
+      const entry = this.#nextToEvict();
       if (!entry) throw new LimitExceeded(excess);
       const [key, object] = entry;
-      this.overflow ??= excess;
+      this.#overflow ??= excess;
       this.set(key, undefined);
-      onLeftOut?.(object, key);
+      onEvict?.(object, key);
     }
   }
 
   #excess(): string | undefined {
     const { limit = Infinity, byteLimit = Infinity } = this.#options;
-    if (this.objects.size + this.unreadable.size > limit) return `there are more than ${limit}`;
+    if (this.#objects.size + this.#unreadable.size > limit) return `there are more than ${limit}`;
     return this.#bytes > byteLimit ? `together they are larger than ${byteLimit} bytes` : undefined;
   }
 
-  #nextToLeaveOut(): [string, T] | undefined {
+  #nextToEvict(): [string, T] | undefined {
     const { isExpendable } = this.#options;
     if (!isExpendable) return undefined;
     let seen = 0;
-    for (const [key, object] of this.objects) {
+    for (const [key, object] of this.#objects) {
       seen += 1;
       if (seen === CANDIDATES || isExpendable(object)) return [key, object];
       // It goes to the back, so that the next search does not meet it again.
-      this.objects.delete(key);
-      this.objects.set(key, object);
+      this.#objects.delete(key);
+      this.#objects.set(key, object);
     }
     return undefined;
   }
@@ -82,14 +88,12 @@ export class Store<T> {
       // Only what the schema keeps counts: a Node must not seem absent because of a field that nobody reads.
       if (result.success && !isTooDeep(result.data))
         return !keep || keep(result.data) ? result.data : undefined;
-      this.unreadable.set(
-        key,
-        result.error ? oneLine(describeIssues(result.error), 300) : `it is ${TOO_DEEP}`,
-      );
+      const cause = result.error ? oneLine(describeIssues(result.error), 300) : `it is ${TOO_DEEP}`;
+      this.#unreadable.set(key, cause);
     } catch (error) {
       // A schema's transform can throw, and that must not fail the whole list or watch.
       reportUncaught('reading an object', error);
-      this.unreadable.set(key, 'reading it failed unexpectedly');
+      this.#unreadable.set(key, 'reading it failed unexpectedly');
     }
     return undefined;
   }
