@@ -203,20 +203,15 @@ export class Approver {
     pending.counted = refusal.reason;
     if (pending.reported === refusal.reason) return undefined;
     const { events, client } = this.#options;
-    const { apiVersion, kind } = Csrs;
-    const stored = await events.record(
-      { apiVersion, kind, name: csr.metadata.name, uid: csr.metadata.uid },
-      {
-        type: 'Warning',
-        reason: refusal.reason,
-        message: `Left pending: ${refusal.message}`,
-        related: claim && {
-          apiVersion: NodeClaims.apiVersion,
-          kind: NodeClaims.kind,
-          name: claim.metadata.name,
-        },
-      },
-    );
+    const { name, uid } = csr.metadata;
+    const { apiVersion, kind } = NodeClaims;
+    const subject = { apiVersion: Csrs.apiVersion, kind: Csrs.kind, name, uid };
+    const stored = await events.record(subject, {
+      type: 'Warning',
+      reason: refusal.reason,
+      message: `Left pending: ${refusal.message}`,
+      related: claim && { apiVersion, kind, name: claim.metadata.name },
+    });
     if (!stored) return LONGEST_RECHECK_MS;
     pending.reported = refusal.reason;
     if (this.#isStopped) return undefined;

@@ -27,17 +27,16 @@ export interface Refusal {
   message: string;
 }
 
+export function refuse(reason: Refusal['reason'], message: string): Refusal {
+  return { reason, message };
+}
+
 const NODES_GROUP = 'system:nodes';
 
 /** Checks all that the request alone can show. The cheap checks come first, since anyone may send junk. */
 export function checkShape({ metadata, spec }: Csr, bootstrapper: Bootstrapper): KubeletRequest | Refusal {
   const kind = kindOf(spec, bootstrapper);
-  if (!kind) {
-    return {
-      reason: 'WrongRequester',
-      message: `${spec.username} may not ask ${spec.signerName} for a node`,
-    };
-  }
+  if (!kind) return refuse('WrongRequester', `${spec.username} may not ask ${spec.signerName} for a node`);
   const purpose = kind === 'serving' ? 'server auth' : 'client auth';
   const usages = spec.usages.filter((usage) => usage !== 'key encipherment');
   if (!sameSet(usages, ['digital signature', purpose])) return wrongShape("its usages are not a kubelet's");
@@ -54,7 +53,7 @@ export function checkShape({ metadata, spec }: Csr, bootstrapper: Bootstrapper):
     return wrongShape("its subject is not a node's");
   }
   if (kind !== 'first-client' && commonName !== spec.username) {
-    return { reason: 'WrongRequester', message: `${spec.username} asks for ${commonName}` };
+    return refuse('WrongRequester', `${spec.username} asks for ${commonName}`);
   }
   const hasNames = dnsNames.length + addresses.length > 0;
   if (kind === 'serving' && !hasNames) return wrongShape('a serving certificate needs a name or an address');
@@ -73,7 +72,7 @@ function kindOf(spec: Csr['spec'], bootstrapper: Bootstrapper): KubeletRequest['
 }
 
 function wrongShape(cause: string): Refusal {
-  return { reason: 'WrongShape', message: `this is not a kubelet's request: ${cause}` };
+  return refuse('WrongShape', `this is not a kubelet's request: ${cause}`);
 }
 
 function sameSet(a: string[], b: string[]): boolean {

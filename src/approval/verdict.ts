@@ -2,7 +2,7 @@ import { isIP } from 'node:net';
 import ipaddr from 'ipaddr.js';
 import type { Claim } from '../contracts/claim.ts';
 import type { Machine } from '../contracts/cloud.ts';
-import type { KubeletRequest, Refusal } from './shape.ts';
+import { refuse, type KubeletRequest, type Refusal } from './shape.ts';
 
 export const MAX_RECORD_AGE_MS = 60_000;
 /** Twice the time that Karpenter gives a machine to register. */
@@ -30,14 +30,13 @@ export type Verdict = { approved: true; claim: Claim } | { approved: false; clai
 
 /** Approves a well-shaped request only where the cloud's record of a claimed machine supports all of it. */
 export function decide(request: KubeletRequest, evidence: Evidence): Verdict {
-  const claimed = holdersOf(request.nodeName, evidence.candidates).filter(
+  const claimed = currentOwnersOf(request.nodeName, evidence.candidates).filter(
     (candidate): candidate is Claimed => candidate.claim !== undefined,
   );
   const verdicts = claimed.map((candidate): Verdict => {
+    const { claim } = candidate;
     const refusal = refusalFor(request, candidate, evidence);
-    return refusal
-      ? { approved: false, claim: candidate.claim, refusal }
-      : { approved: true, claim: candidate.claim };
+    return refusal ? { approved: false, claim, refusal } : { approved: true, claim };
   });
   const message = `no NodeClaim has a machine that the cloud calls ${request.nodeName}`;
   return (
@@ -50,44 +49,36 @@ export function decide(request: KubeletRequest, evidence: Evidence): Verdict {
  * The candidates of the one machine that has the name now. Addresses, and so names, are reused, so that is the newest.
  * There are none if the cloud's record does not tell which that is.
  */
-function holdersOf(nodeName: string, candidates: Candidate[]): Candidate[] {
+function currentOwnersOf(nodeName: string, candidates: Candidate[]): Candidate[] {
   const named = candidates.filter(({ machine }) => machine.nodeNames.includes(nodeName));
   const latest = named.reduce((time, { machine }) => Math.max(time, machine.launchedAt), -Infinity);
   const newest = named.filter(({ machine }) => machine.launchedAt === latest);
   // Launch times are in whole seconds, so two can be equal.
   const live = newest.filter(({ machine }) => machine.state === 'live');
-  const holders = live.length > 0 ? live : newest;
-  return new Set(holders.map(({ machine }) => machine.id)).size === 1 ? holders : [];
+  const owners = live.length > 0 ? live : newest;
+  return new Set(owners.map(({ machine }) => machine.id)).size === 1 ? owners : [];
 }
 
 function refusalFor(request: KubeletRequest, candidate: Claimed, evidence: Evidence): Refusal | undefined {
   const { claim, machine, fetchedAt } = candidate;
   if (evidence.now - fetchedAt > MAX_RECORD_AGE_MS) {
-    return {
-      reason: 'RecordTooOld',
-      message: `the cloud has not confirmed ${machine.id} in the last minute`,
-    };
+    return refuse('RecordTooOld', `the cloud has not confirmed ${machine.id} in the last minute`);
   }
   if (!machine.owned) {
-    return { reason: 'ForeignMachine', message: `${machine.id} is not tagged as this cluster's Karpenter's` };
+    return refuse('ForeignMachine', `${machine.id} is not tagged as this cluster's Karpenter's`);
   }
-  if (machine.state !== 'live') {
-    return { reason: 'MachineNotRunning', message: `${machine.id} is not running` };
-  }
+  if (machine.state !== 'live') return refuse('MachineNotRunning', `${machine.id} is not running`);
   // An earlier holder of the name may have left this request behind.
   if (!(request.createdAt >= machine.launchedAt - CLOCK_SKEW_MS)) {
-    return { reason: 'OutsideWindow', message: `the request is older than ${machine.id}` };
+    return refuse('OutsideWindow', `the request is older than ${machine.id}`);
   }
   if (request.kind === 'first-client') return firstClientRefusal(request, candidate, evidence);
   if (claim.nodeName !== undefined && claim.nodeName !== request.nodeName) {
-    return { reason: 'AlreadyRegistered', message: `${machine.id} is registered as ${claim.nodeName}` };
+    return refuse('AlreadyRegistered', `${machine.id} is registered as ${claim.nodeName}`);
   }
   const unknown = unknownName(request, machine);
   if (unknown === undefined) return undefined;
-  return {
-    reason: 'NameNotInRecord',
-    message: `the cloud's record of ${machine.id} does not show ${unknown}`,
-  };
+  return refuse('NameNotInRecord', `the cloud's record of ${machine.id} does not show ${unknown}`);
 }
 
 /** The bootstrap credential is shared by all machines, so it is trusted only while this one is joining. */
@@ -96,14 +87,13 @@ function firstClientRefusal(
   { claim, machine }: Claimed,
   { nodeExists, now }: Evidence,
 ): Refusal | undefined {
-  if (nodeExists) return { reason: 'AlreadyRegistered', message: `Node ${request.nodeName} already exists` };
+  if (nodeExists) return refuse('AlreadyRegistered', `Node ${request.nodeName} already exists`);
   if (claim.nodeName !== undefined) {
-    return { reason: 'AlreadyRegistered', message: `NodeClaim ${claim.metadata.name} is already registered` };
+    return refuse('AlreadyRegistered', `NodeClaim ${claim.metadata.name} is already registered`);
   }
-  if (claim.deleting)
-    return { reason: 'ClaimDeleting', message: `NodeClaim ${claim.metadata.name} is being deleted` };
+  if (claim.deleting) return refuse('ClaimDeleting', `NodeClaim ${claim.metadata.name} is being deleted`);
   if (now - machine.launchedAt > JOIN_WINDOW_MS) {
-    return { reason: 'OutsideWindow', message: `${machine.id} was launched too long ago to be joining` };
+    return refuse('OutsideWindow', `${machine.id} was launched too long ago to be joining`);
   }
   return undefined;
 }

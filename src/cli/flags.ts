@@ -2,13 +2,9 @@
 import { Argument, InvalidArgumentError, Option } from 'commander';
 import parseDuration from 'parse-duration';
 import { parseBool } from '../gates/flag.ts';
+import type { KubeconfigChoice } from '../kube/kubeconfig/load.ts';
 
-export interface ClusterFlags {
-  kubeconfig?: string;
-  context?: string;
-}
-
-export interface ReportFlags extends ClusterFlags {
+export interface ReportFlags extends KubeconfigChoice {
   namespace: string;
   output: 'text' | 'json' | 'yaml';
 }

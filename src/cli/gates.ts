@@ -5,15 +5,12 @@ import { onOff, paragraphs, render, settingText, table, yesNo } from './output.t
 import { withFleet } from './session.ts';
 
 export async function gates(key: string | undefined, flags: ReportFlags): Promise<void> {
-  const text =
-    key === undefined
-      ? render(knownGates(Registry.load()), flags.output, knownLines)
-      : render(
-          await withFleet(flags, (session) => explainGate(session, key)),
-          flags.output,
-          explanationLines,
-        );
-  process.stdout.write(text);
+  if (key === undefined) {
+    process.stdout.write(render(knownGates(Registry.load()), flags.output, knownLines));
+    return;
+  }
+  const explanation = await withFleet(flags, (session) => explainGate(session, key));
+  process.stdout.write(render(explanation, flags.output, explanationLines));
 }
 
 function knownLines(known: KnownGates): string[] {

@@ -13,14 +13,12 @@ export async function serveProbes(
     const [path] = (request.url ?? '').split('?');
     if (path === '/metrics') void sendMetrics(response);
     else if (path === '/healthz') response.end('ok\n');
-    else if (path !== '/readyz') response.writeHead(404).end('not found\n');
-    else sendReadiness(response, whyNotReady());
+    else if (path === '/readyz') {
+      const problem = whyNotReady();
+      response.writeHead(problem ? 503 : 200).end(`${oneLine(problem ?? 'ok')}\n`);
+    } else response.writeHead(404).end('not found\n');
   });
   await once(server.listen(address), 'listening');
-}
-
-function sendReadiness(response: ServerResponse, problem: string | undefined): void {
-  response.writeHead(problem ? 503 : 200).end(`${oneLine(problem ?? 'ok')}\n`);
 }
 
 async function sendMetrics(response: ServerResponse): Promise<void> {

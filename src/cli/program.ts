@@ -2,7 +2,6 @@ import { Command, type Option, type ParseOptionsResult } from 'commander';
 import manifest from '../../package.json' with { type: 'json' };
 import { systemClock } from '../util/clock.ts';
 import { oneLine } from '../util/text.ts';
-import type { BootstrapServerFlags } from './bootstrap-server.ts';
 import {
   booleanFlag,
   clusterArgument,
@@ -12,15 +11,9 @@ import {
   operatorFlags,
   repeatedFlag,
   reportFlags,
-  type ReportFlags,
 } from './flags.ts';
-import type { IamFlags } from './iam.ts';
-import type { ManifestsFlags } from './manifests.ts';
-import type { PlanFlags } from './plan.ts';
-import type { ReleaseFlags } from './release.ts';
 import type { RunFlags } from './run.ts';
 import type { SandboxFlags } from './sandbox.ts';
-import type { StatusFlags } from './status.ts';
 
 /** Keeps a bare boolean flag from taking the cluster's name for its value, as in `--dry-run clusters/demo`. */
 class KubeStyleCommand extends Command {
@@ -39,7 +32,11 @@ class KubeStyleCommand extends Command {
   }
 }
 
-/** The command line. Each command's code is loaded only when it runs. */
+/** An action whose module is loaded only when its command runs. */
+function lazily<Args extends unknown[]>(load: () => Promise<(...args: Args) => void | Promise<void>>) {
+  return async (...args: Args): Promise<void> => (await load())(...args);
+}
+
 export function buildProgram(clock = systemClock): Command {
   const program = new KubeStyleCommand('autoprovision')
     .description(manifest.description)
@@ -70,7 +67,7 @@ export function buildProgram(clock = systemClock): Command {
       booleanFlag('--monitoring', 'add PodMonitors and alert rules'),
       ...operatorFlags(),
     ],
-  ).action(async (flags: ManifestsFlags) => (await import('./manifests.ts')).manifests(flags));
+  ).action(lazily(async () => (await import('./manifests.ts')).manifests));
 
   command(
     'status',
@@ -79,9 +76,7 @@ export function buildProgram(clock = systemClock): Command {
     [booleanFlag('-w, --watch', 'print again on each change'), ...reportFlags()],
   )
     .addArgument(clusterArgument())
-    .action(async (key: string | undefined, flags: StatusFlags) =>
-      (await import('./status.ts')).status(key, flags),
-    );
+    .action(lazily(async () => (await import('./status.ts')).status));
 
   command(
     'gates',
@@ -90,9 +85,7 @@ export function buildProgram(clock = systemClock): Command {
     reportFlags(),
   )
     .addArgument(clusterArgument())
-    .action(async (key: string | undefined, flags: ReportFlags) =>
-      (await import('./gates.ts')).gates(key, flags),
-    );
+    .action(lazily(async () => (await import('./gates.ts')).gates));
 
   command(
     'plan',
@@ -105,7 +98,7 @@ export function buildProgram(clock = systemClock): Command {
       ).makeOptionMandatory(),
       ...reportFlags(),
     ],
-  ).action(async (flags: PlanFlags) => (await import('./plan.ts')).plan(flags));
+  ).action(lazily(async () => (await import('./plan.ts')).plan));
 
   command(
     'iam',
@@ -120,7 +113,7 @@ export function buildProgram(clock = systemClock): Command {
     ],
   )
     .addArgument(clusterArgument({ required: true }))
-    .action(async (key: string, flags: IamFlags) => (await import('./iam.ts')).iam(key, flags));
+    .action(lazily(async () => (await import('./iam.ts')).iam));
 
   command(
     'release',
@@ -133,9 +126,7 @@ export function buildProgram(clock = systemClock): Command {
     ],
   )
     .addArgument(clusterArgument())
-    .action(async (key: string | undefined, flags: ReleaseFlags) =>
-      (await import('./release.ts')).release(key, flags),
-    );
+    .action(lazily(async () => (await import('./release.ts')).release));
 
   command(
     'bootstrap-server',
@@ -150,9 +141,7 @@ export function buildProgram(clock = systemClock): Command {
         flag('--cluster-name <name>', "Karpenter's CLUSTER_NAME"),
       ].map((option) => option.makeOptionMandatory()),
     ],
-  ).action(async (flags: BootstrapServerFlags) =>
-    (await import('./bootstrap-server.ts')).serveBootstrap(flags),
-  );
+  ).action(lazily(async () => (await import('./bootstrap-server.ts')).serveBootstrap));
 
   command(
     'sandbox',

@@ -1,25 +1,27 @@
 import { randomUUID } from 'node:crypto';
 import { once } from 'node:events';
 import { hostname } from 'node:os';
+import { setFlagsFromString } from 'node:v8';
 import { electOwnership, soleOwnership, type Ownership } from '../election/ownership.ts';
 import { Fleet } from '../fleet/fleet.ts';
 import { observeFleet } from '../fleet/metrics.ts';
 import type { UnleashOptions, UnleashSource } from '../gates/unleash.ts';
 import { KubeClient } from '../kube/client/client.ts';
-import { loadEndpoint } from '../kube/kubeconfig/load.ts';
+import { loadEndpoint, type KubeconfigChoice } from '../kube/kubeconfig/load.ts';
 import type { Clock } from '../util/clock.ts';
 import { containTimers } from '../util/contain.ts';
 import { log } from '../util/log.ts';
-import { hostAndPort, milliseconds, type ClusterFlags, type OperatorFlags } from './flags.ts';
-import { keepHeapSmall } from './heap.ts';
+import { hostAndPort, milliseconds, type OperatorFlags } from './flags.ts';
 import { checkOperatorFlags } from './operator-settings.ts';
 import { serveProbes } from './probes.ts';
 
-export type RunFlags = ClusterFlags & OperatorFlags;
+export type RunFlags = KubeconfigChoice & OperatorFlags;
 
 export async function run(flags: RunFlags, baseClock: Clock): Promise<void> {
   const clock = containTimers(baseClock);
-  keepHeapSmall();
+  // By default V8 lets the heap grow to four times the live data, and keeps that memory while the process idles.
+  // The flag is set here because NODE_OPTIONS does not accept it.
+  setFlagsFromString('--heap-growing-percent=40');
   log.level = flags.logLevel;
   const gates = checkOperatorFlags(flags);
   const endpoint = loadEndpoint(flags, clock);

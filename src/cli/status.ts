@@ -98,14 +98,7 @@ function requestLines(requests: JoinRequest[]): string[] {
   if (requests.length === 0) return [];
   const [heading = '', ...rows] = table(
     ['CSR', 'KIND', 'STATE', 'NODECLAIM', 'NODE', 'REASON'],
-    requests.map(({ name, kind, state, claim, node, reason }) => [
-      name,
-      kind,
-      stateCell(state),
-      claim,
-      node,
-      reason,
-    ]),
+    requests.map((csr) => [csr.name, csr.kind, stateCell(csr.state), csr.claim, csr.node, csr.reason]),
   );
   // A message has a line of its own, so that the table fits a terminal.
   const withMessage = (row: string, index: number): string[] => {

@@ -86,13 +86,11 @@ export class LeaseTable {
   #absentFreeAt = Infinity;
 
   constructor(options: LeaseTableOptions) {
+    const { client, namespace, ledger, labels = {} } = options;
     this.#options = options;
-    this.#clock = options.client.clock;
+    this.#clock = client.clock;
     this.#durationMs = options.durationSeconds * 1000;
-    this.#ledger = new LeaseLedger(
-      { namespace: options.namespace, name: options.ledger },
-      options.labels ?? {},
-    );
+    this.#ledger = new LeaseLedger({ namespace, name: ledger }, labels);
     this.holder = `${options.identity}_${randomBytes(4).toString('hex')}`;
   }
 
@@ -153,10 +151,8 @@ export class LeaseTable {
     // The terms count from before the ledger is written, since others count from when they see that.
     const sentAt = this.#clock.monotonic();
     const entries = names.map((name) => [name, this.#existing(name)?.metadata.uid ?? randomUUID()] as const);
-    if (
-      !(await this.#ledger.write(this.#client(), { ...this.#ledger.entries, ...Object.fromEntries(entries) }))
-    )
-      return;
+    const listed = { ...this.#ledger.entries, ...Object.fromEntries(entries) };
+    if (!(await this.#ledger.write(this.#client(), listed))) return;
     await allDone(names.map((name) => this.#take(name, sentAt, annotations)));
   }
 

@@ -147,7 +147,9 @@ class Election implements Ownership {
     if (this.#stopping) return 0;
     const leases = this.#leases.states();
     const count = countOf(leases.find(({ name }) => name === LEADER_LEASE)) ?? this.#options.shards;
-    this.#start(leases, count);
+    // Work starts on shards that were acquired before this read, unless a live Lease has another shard count.
+    const agreed = leases.every((lease) => !isShardLease(lease) || !lease.live || countOf(lease) === count);
+    if (agreed) this.#announce(count, this.#taken(count));
 
     await this.#leases.renew();
     const writes = [...this.#heartbeat(leases, count), ...this.#rebalance(leases, count)];
@@ -156,12 +158,6 @@ class Election implements Ownership {
     if (writes.length === 0 && taken.length > 0) await this.#leases.tidyLedger(taken);
     this.#error = undefined;
     return writes.length > 0 ? 0 : this.#leases.nextRefreshInMs();
-  }
-
-  /** Starts on the shards that were taken before this reading, unless another division is still in use. */
-  #start(leases: LeaseState[], count: number): void {
-    const agreed = leases.every((lease) => !isShardLease(lease) || !lease.live || countOf(lease) === count);
-    if (agreed) this.#announce(count, this.#taken(count));
   }
 
   #taken(count: number): number[] {

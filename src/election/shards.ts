@@ -1,5 +1,5 @@
-import { createHash } from 'node:crypto';
 import * as z from 'zod';
+import { hashBucket } from '../util/digest.ts';
 import type { LeaseState } from './lease.ts';
 
 export const MAX_SHARDS = 256;
@@ -14,7 +14,7 @@ const SHARD_PREFIX = 'autoprovision-shard-';
 
 /** Replicas of different versions run side by side, so this must never change. */
 export function shardOf(clusterKey: string, count: number): number {
-  return createHash('sha256').update(clusterKey).digest().readUInt32BE() % count;
+  return hashBucket(clusterKey, count);
 }
 
 /** Shard 0 is the leader's Lease, so that one shard is plain leader election. */

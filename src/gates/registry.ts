@@ -1,20 +1,21 @@
 import { readdirSync } from 'node:fs';
 import { basename, join } from 'node:path';
 import * as z from 'zod';
-import { messageOf } from '../util/errors.ts';
+import { prefixErrors } from '../util/errors.ts';
 import { packagePath } from '../util/package-files.ts';
 import { readYamlFile } from '../util/yaml.ts';
 
 export const AUTOPROVISION = 'Autoprovision';
 
-export interface Gate {
-  name: string;
-  stage: 'Alpha' | 'Beta' | 'GA' | 'Deprecated';
-  default: boolean;
+const Gate = z.strictObject({
+  name: z.string().regex(/^[A-Z][A-Za-z0-9]*$/, 'must be one CamelCase word'),
+  stage: z.enum(['Alpha', 'Beta', 'GA', 'Deprecated']),
+  default: z.boolean(),
   /** Only the default may be set. */
-  locked: boolean;
-  description: string;
-}
+  locked: z.boolean().default(false),
+  description: z.string(),
+});
+export type Gate = z.infer<typeof Gate>;
 
 /** A source's opinions, by gate name. It has none on a gate that is absent. */
 export type GateValues = Record<string, boolean>;
@@ -23,20 +24,10 @@ export type GateValues = Record<string, boolean>;
 const GROUPS = ['AllAlpha', 'AllBeta'];
 
 const GatesFile = z.strictObject({
-  gates: z
-    .array(
-      z.strictObject({
-        name: z.string().regex(/^[A-Z][A-Za-z0-9]*$/, 'must be one CamelCase word'),
-        stage: z.enum(['Alpha', 'Beta', 'GA', 'Deprecated']),
-        default: z.boolean(),
-        locked: z.boolean().default(false),
-        description: z.string(),
-      }),
-    )
-    .refine((gates) => {
-      const names = [...GROUPS, ...gates.map((gate) => gate.name)];
-      return new Set(names.map((name) => name.toLowerCase())).size === names.length;
-    }, 'names must differ by more than case, from each other and from AllAlpha and AllBeta'),
+  gates: z.array(Gate).refine((gates) => {
+    const names = [...GROUPS, ...gates.map((gate) => gate.name)];
+    return new Set(names.map((name) => name.toLowerCase())).size === names.length;
+  }, 'names must differ by more than case, from each other and from AllAlpha and AllBeta'),
 });
 const FeatureSetFile = z.strictObject({ featureGates: z.record(z.string(), z.boolean()).nullable() });
 
@@ -116,9 +107,5 @@ export class Registry {
 }
 
 function readFile<T>(file: string, schema: z.ZodType<T>): T {
-  try {
-    return schema.parse(readYamlFile(file));
-  } catch (error) {
-    throw new Error(`cannot read ${file}: ${messageOf(error)}`, { cause: error });
-  }
+  return prefixErrors(`cannot read ${file}`, () => schema.parse(readYamlFile(file)));
 }

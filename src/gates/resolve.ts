@@ -1,8 +1,8 @@
-import { createHash } from 'node:crypto';
 import type { GateValue, OperatorAnswers } from '../api/autoprovisioner.ts';
 import type { Settings } from '../api/settings.ts';
 import type { HostedCluster } from '../contracts/cluster.ts';
 import { selects } from '../kube/objects/selector.ts';
+import { hashBucket } from '../util/digest.ts';
 import { isRecord } from '../util/json.ts';
 import type { Layer, PolicyLayer } from './layers.ts';
 
@@ -88,12 +88,8 @@ export function resolve(input: ResolveInput): Resolution {
 export function applies({ spec }: PolicyLayer, cluster: ResolveInput['cluster']): boolean {
   if (spec.namespaces && !spec.namespaces.includes(cluster.namespace)) return false;
   if (spec.selector && !selects(spec.selector, cluster.labels)) return false;
-  return spec.percent === undefined || percentile(cluster.key) < spec.percent;
-}
-
-/** By name alone, so that neither a restore nor a renamed policy picks other clusters. */
-function percentile(key: string): number {
-  return createHash('sha256').update(key).digest().readUInt32BE(0) % 100;
+  // Only the cluster's name is hashed, so that neither a restore nor a renamed policy selects other clusters.
+  return spec.percent === undefined || hashBucket(cluster.key, 100) < spec.percent;
 }
 
 /** Objects merge field by field; lists and plain values replace. */

@@ -7,16 +7,8 @@ import { parseAnswer } from '../util/json.ts';
 import { log } from '../util/log.ts';
 import { askWeb, type WebAnswer } from '../util/web.ts';
 import { AUTOPROVISION } from './registry.ts';
-import {
-  type ClusterContext,
-  evaluatorOf,
-  fingerprintOf,
-  pickFlag,
-  type Evaluator,
-  type FlagDefinition,
-} from './unleash-flags.ts';
-
-export type { ClusterContext };
+import type { ClusterContext, Evaluator, FlagDefinition } from './unleash-flags.ts';
+import { evaluatorOf, fingerprintOf, pickFlag } from './unleash-flags.ts';
 
 export interface UnleashOptions {
   /** The API root, such as https://unleash.example.com/api. */
@@ -30,11 +22,6 @@ export interface UnleashOptions {
 
 /** `none`: the server does not know the flag. `silent`: it has given no usable answer since start. */
 export type UnleashAnswer = 'on' | 'off' | 'none' | 'silent';
-
-interface Fetched {
-  definition: FlagDefinition;
-  etag: string | undefined;
-}
 
 const FIRST_ATTEMPT_MS = 1800;
 const REQUEST_TIMEOUT_MS = 5000;
@@ -60,7 +47,7 @@ export class UnleashSource {
   readonly #options: UnleashOptions;
   readonly #url: URL;
   readonly #stop = new AbortController();
-  #fetched: Fetched | undefined;
+  #fetched: { definition: FlagDefinition; etag: string | undefined } | undefined;
   #current: { fingerprint: string; evaluate: Evaluator } | undefined;
   #answeredAt: number | undefined;
   #error: string | undefined;
@@ -111,19 +98,17 @@ export class UnleashSource {
       this.#retryAfterMs = 0;
       const answer = await this.#request();
       this.#retryAfterMs = retryAfterMs(answer.headers['retry-after'], this.#options.clock.now()) ?? 0;
-      this.#fetched = this.#read(answer);
+      const definition = this.#accept(answer);
       this.#answeredAt = this.#options.clock.monotonic();
-      await this.#adopt(this.#fetched.definition);
+      await this.#adopt(definition);
       if (this.#error) log.info('Unleash answers again');
       this.#error = undefined;
     } catch (error) {
       if (this.#stop.signal.aborted) return;
       const cause = messageOf(error);
       if (cause !== this.#error) {
-        log.warn(
-          { server: this.#url.host },
-          `cannot read flags from Unleash; clusters keep theirs: ${cause}`,
-        );
+        const server = this.#url.host;
+        log.warn({ server }, `cannot read flags from Unleash; clusters keep theirs: ${cause}`);
       }
       this.#error = cause;
     }
@@ -157,11 +142,12 @@ export class UnleashSource {
     });
   }
 
-  #read({ status, headers, text }: WebAnswer): Fetched {
-    if (status === 304 && this.#fetched) return this.#fetched;
+  #accept({ status, headers, text }: WebAnswer): FlagDefinition {
+    if (status === 304 && this.#fetched) return this.#fetched.definition;
     // The body of a refusal stays out of the log: a proxy may echo the token in it.
     if (status !== 200) throw new Error(`HTTP status ${status}${HINTS[status] ?? ''}`);
     if (headers['content-type']?.startsWith('text/html')) throw new Error(`got a web page${HINTS[404]}`);
-    return { definition: pickFlag(parseAnswer(text), AUTOPROVISION), etag: headers.etag };
+    this.#fetched = { definition: pickFlag(parseAnswer(text), AUTOPROVISION), etag: headers.etag };
+    return this.#fetched.definition;
   }
 }

@@ -30,24 +30,24 @@ interface Limit {
   message: string;
 }
 
-const held = PLATFORM_ACCESS.flatMap((platform) => platform.held);
+const finalized = PLATFORM_ACCESS.flatMap((platform) => platform.finalized);
 const shims = PLATFORM_ACCESS.flatMap((platform) => platform.shims);
 const karpenterKinds = [Deployments, Secrets, ServiceAccounts];
 const isWritten = "request.operation != 'DELETE'";
 
 const LIMITS: Limit[] = [
   {
-    when: `!${isKind(held)} && request.operation != 'CREATE'`,
+    when: `!${isKind(finalized)} && request.operation != 'CREATE'`,
     require: any(isOurs('variables.before'), all(isWritten, 'variables.hasReservedName')),
     message: 'change or delete only its own objects',
   },
   {
-    when: `!${isKind(held)} && ${isWritten}`,
+    when: `!${isKind(finalized)} && ${isWritten}`,
     require: isOurs('variables.after'),
     message: 'write only objects that are marked as its own',
   },
   {
-    when: isKind(held),
+    when: isKind(finalized),
     require: all(
       "request.operation == 'UPDATE'",
       ...['?spec', 'metadata.?labels', 'metadata.?ownerReferences'].map((path) => unchanged(path)),

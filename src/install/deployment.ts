@@ -51,11 +51,8 @@ export function operatorDeployment(options: DeploymentOptions, tuning: Tuning = 
     selector,
     template: { metadata: { labels: OPERATOR_LABELS }, spec: pod },
   };
-  return manifest(
-    Deployments,
-    { namespace: options.namespace, name: OPERATOR, labels: OPERATOR_LABELS },
-    { spec },
-  );
+  const metadata = { namespace: options.namespace, name: OPERATOR, labels: OPERATOR_LABELS };
+  return manifest(Deployments, metadata, { spec });
 }
 
 export function disruptionBudget(namespace: string): Manifest {

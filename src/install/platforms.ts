@@ -10,7 +10,7 @@ export interface PlatformAccess {
   /** A kind that these let the operator write is confined to its own objects. */
   rules: Rule[];
   /** Others' objects that get our finalizer and record, and no other change. */
-  held: Resource[];
+  finalized: Resource[];
   /** Pools that we create, and that must launch no machine. */
   shims: Resource[];
   /** Marks, with the value "true", the namespaces in which Karpenter may run. */
@@ -36,7 +36,7 @@ export const PLATFORM_ACCESS: PlatformAccess[] = [
       rule(CLUSTER_API, ['machinedeployments'], WATCH),
       rule(`infrastructure.${CLUSTER_API}`, ['awsmachinetemplates'], WATCH),
     ],
-    held: [ControlPlanes],
+    finalized: [ControlPlanes],
     shims: [NodePools],
     namespaceLabel: hypershift('hosted-control-plane'),
     adoptedConfigMaps: ['karpenter-subnets'],
@@ -51,7 +51,7 @@ export const PLATFORM_ACCESS: PlatformAccess[] = [
       rule(SHIM_GROUP, [ShimMachinePools.plural], [...READ, ...WRITE]),
       rule('', ['namespaces'], ['get', ...WRITE]),
     ],
-    held: [],
+    finalized: [],
     shims: [MachinePools],
     namespaceLabel: HOME_LABEL,
     adoptedConfigMaps: [],

@@ -9,3 +9,12 @@ export function messageOf(error: unknown): string {
   if (error instanceof AggregateError) return error.errors.map(messageOf).join('; ');
   return error instanceof Error ? error.message : String(error);
 }
+
+/** Runs `work`, and puts `prefix` before the message of what it throws. */
+export function prefixErrors<T>(prefix: string, work: () => T): T {
+  try {
+    return work();
+  } catch (error) {
+    throw new Error(`${prefix}: ${messageOf(error)}`, { cause: error });
+  }
+}

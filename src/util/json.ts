@@ -49,11 +49,17 @@ function sortKeys(record: Record<string, unknown>): Record<string, unknown> {
   return Object.fromEntries(Object.entries(record).sort(([a], [b]) => (a < b ? -1 : 1)));
 }
 
-/** JSON.parse quotes the text that it fails on, which may be part of a Secret. */
-export function parseAnswer(text: string): unknown {
+/** Undefined for text that is not JSON. The parser's error is dropped, because it can quote part of a Secret. */
+export function tryParseJson(text: string): unknown {
   try {
     return JSON.parse(text);
   } catch {
-    throw new Error('the answer is not JSON');
+    return undefined;
   }
+}
+
+export function parseAnswer(text: string): unknown {
+  const value = tryParseJson(text);
+  if (value === undefined) throw new Error('the answer is not JSON');
+  return value;
 }

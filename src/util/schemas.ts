@@ -1,6 +1,6 @@
 // Building blocks of the zod schemas that read outside data.
 import * as z from 'zod';
-import { isTooDeep, TOO_DEEP } from './json.ts';
+import { isTooDeep, TOO_DEEP, tryParseJson } from './json.ts';
 
 export const StringMap = z.record(z.string(), z.string());
 
@@ -29,14 +29,8 @@ export function base64(text: string): string {
 export function jsonText<T>(schema: z.ZodType<T>): z.ZodType<T, string> {
   return z
     .string()
-    .transform((text, context): unknown => {
-      try {
-        return JSON.parse(text);
-      } catch {
-        context.issues.push({ code: 'custom', message: 'not JSON', input: undefined });
-        return z.NEVER;
-      }
-    })
+    .transform(tryParseJson)
+    .refine((value) => value !== undefined, { error: 'not JSON', abort: true })
     .refine((value) => !isTooDeep(value), { error: TOO_DEEP, abort: true })
     .pipe(schema);
 }

@@ -1,4 +1,5 @@
 import * as z from 'zod';
+import { tryParseJson } from '../../util/json.ts';
 
 const SECRET_FIELDS = ['userData', 'token', 'content', 'stringData'];
 const MAX_EMBEDDED_TEXTS = 32;
@@ -34,17 +35,9 @@ function secretFields(body: unknown): string[] {
         secrets.push(value);
       } else {
         embeddedTexts += 1;
-        queue.push({ value: parseOrUndefined(value), isSecret: false });
+        queue.push({ value: tryParseJson(value), isSecret: false });
       }
     }
   }
   return secrets;
-}
-
-function parseOrUndefined(text: string): unknown {
-  try {
-    return JSON.parse(text);
-  } catch {
-    return undefined;
-  }
 }

@@ -16,10 +16,10 @@ const FromPlugin = z.object({
   key: z.string().optional(),
   headers: z.object({ Authorization: z.string().optional() }).default({}),
 });
-type FromPlugin = z.infer<typeof FromPlugin>;
+type Plugin = () => Promise<z.infer<typeof FromPlugin>>;
 
 export function credentialsOf(access: Access, clock: Clock): () => Promise<Credentials> {
-  const plugin = access.user.exec || access.user['auth-provider'] ? new Plugin(access.user) : undefined;
+  const plugin = access.user.exec || access.user['auth-provider'] ? pluginOf(access.user) : undefined;
   let latest: { credentials: Promise<Credentials>; at: number } | undefined;
   return () => {
     if (!latest || clock.now() - latest.at > REUSE_MS) {
@@ -32,20 +32,14 @@ export function credentialsOf(access: Access, clock: Clock): () => Promise<Crede
 }
 
 async function authenticate({ cluster, user }: Access, plugin: Plugin | undefined): Promise<Credentials> {
-  const issued = await plugin?.ask();
-  const token = (await contentOf('tokenFile', user.tokenFile, user.token))?.trim();
+  const issued = await plugin?.();
+  const token = (await contentOf(user, 'tokenFile', user.token))?.trim();
   const authorization = token ? `Bearer ${token}` : issued?.headers.Authorization;
   return {
     tls: {
-      ca: await contentOf(
-        'certificate-authority',
-        cluster['certificate-authority'],
-        cluster['certificate-authority-data'],
-      ),
-      cert:
-        issued?.cert ??
-        (await contentOf('client-certificate', user['client-certificate'], user['client-certificate-data'])),
-      key: issued?.key ?? (await contentOf('client-key', user['client-key'], user['client-key-data'])),
+      ca: await contentOf(cluster, 'certificate-authority', cluster['certificate-authority-data']),
+      cert: issued?.cert ?? (await contentOf(user, 'client-certificate', user['client-certificate-data'])),
+      key: issued?.key ?? (await contentOf(user, 'client-key', user['client-key-data'])),
       // An undefined one would replace Node's default.
       ...(cluster['tls-server-name'] && { servername: cluster['tls-server-name'] }),
       ...(cluster['insecure-skip-tls-verify'] && { rejectUnauthorized: false }),
@@ -54,44 +48,39 @@ async function authenticate({ cluster, user }: Access, plugin: Plugin | undefine
   };
 }
 
-async function contentOf(field: string, file?: string, inline?: string): Promise<string | undefined> {
+/** The content of the file that the field names, or else the inline value. */
+async function contentOf<Field extends string>(
+  entry: Partial<Record<NoInfer<Field>, string>>,
+  field: Field,
+  inline?: string,
+): Promise<string | undefined> {
+  const file = entry[field];
   if (!file) return inline || undefined;
   return readFile(file, 'utf8').catch((error: unknown) => {
     // Node's message quotes the path, which may be a credential that was put into the wrong field.
-    throw new Error(
-      `cannot read the file that the kubeconfig's ${field} names: ${FileError.parse(error).code}`,
-    );
+    const { code } = FileError.parse(error);
+    throw new Error(`cannot read the file that the kubeconfig's ${field} names: ${code}`);
   });
 }
 
-/** An `exec` or `auth-provider` entry. The library that runs them is large, and a pod has neither. */
-class Plugin {
-  readonly #user: User;
-  /** Keeps what the plugin issued until it expires. */
-  #config: KubeConfig | undefined;
-
-  constructor(user: User) {
-    this.#user = user;
-  }
-
-  async ask(): Promise<FromPlugin> {
-    const options: RequestOptions = {};
-    this.#config ??= await this.#load();
+/** Runs an `exec` or `auth-provider` entry. The library is large, so it is loaded only when there is one. */
+function pluginOf({ exec, 'auth-provider': authProvider }: User): Plugin {
+  // The KubeConfig is reused, because it caches what the plugin issued until that expires.
+  let config: KubeConfig | undefined;
+  return async () => {
+    if (!config) {
+      config = new (await import('@kubernetes/client-node/dist/config.js')).KubeConfig();
+      const cluster = { name: 'unused', server: '', skipTLSVerify: false };
+      config.loadFromClusterAndUser(cluster, { name: 'user', exec, authProvider });
+    }
     try {
-      await this.#config.applyToHTTPSOptions(options);
+      const options: RequestOptions = {};
+      await config.applyToHTTPSOptions(options);
       return FromPlugin.parse(options);
     } catch (error) {
       // JSON.parse quotes the output, which may be a credential.
       const cause = error instanceof SyntaxError ? 'its output is not JSON' : messageOf(error);
       throw new Error(`the kubeconfig's credential plugin failed: ${cause}`, { cause: error });
     }
-  }
-
-  async #load(): Promise<KubeConfig> {
-    const library = await import('@kubernetes/client-node/dist/config.js');
-    const config = new library.KubeConfig();
-    const user = { name: 'user', exec: this.#user.exec, authProvider: this.#user['auth-provider'] };
-    config.loadFromClusterAndUser({ name: 'unused', server: '', skipTLSVerify: false }, user);
-    return config;
-  }
+  };
 }

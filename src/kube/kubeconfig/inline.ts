@@ -1,5 +1,5 @@
 import * as z from 'zod';
-import { messageOf } from '../../util/errors.ts';
+import { prefixErrors } from '../../util/errors.ts';
 import { Base64Text, describeIssues } from '../../util/schemas.ts';
 import { readYamlDocument } from '../../util/yaml.ts';
 import type { Endpoint } from '../client/connections.ts';
@@ -20,20 +20,10 @@ const MAX_BYTES = 256 * 1024;
 /** Parsing takes time by the number of lines and fields, and holds up every tenant. A kubeconfig has some 200. */
 const MAX_PUNCTUATION = 8192;
 
-const REFUSED_FIELDS = [
-  ...[
-    'exec',
-    'auth-provider',
-    'proxy-url',
-    'username',
-    'password',
-    'as',
-    'as-uid',
-    'as-groups',
-    'as-user-extra',
-  ],
-  ...['certificate-authority', 'client-certificate', 'client-key', 'tokenFile'],
-];
+const IMPERSONATION_FIELDS = ['as', 'as-uid', 'as-groups', 'as-user-extra'];
+const FILE_FIELDS = ['certificate-authority', 'client-certificate', 'client-key', 'tokenFile'];
+const OTHER_ACCESS_FIELDS = ['exec', 'auth-provider', 'proxy-url', 'username', 'password'];
+const REFUSED_FIELDS = [...IMPERSONATION_FIELDS, ...FILE_FIELDS, ...OTHER_ACCESS_FIELDS];
 
 /** Names no other field: where a space is missing after a colon, a credential is part of the name. */
 const NOTHING_ELSE: z.core.$ZodObjectParams = {
@@ -89,7 +79,8 @@ export function parseInlineKubeconfig(text: string): InlineKubeconfig {
   if (text.length > MAX_BYTES) throw new Error(`it is larger than ${MAX_BYTES} bytes`);
   if (text.replace(/[\w+/= ]+/g, '').length > MAX_PUNCTUATION)
     throw new Error('it has too many lines or fields');
-  const result = Kubeconfig.safeParse(contentOf(text));
+  const content = prefixErrors('it is not YAML', () => withoutNulls(readYamlDocument(text)));
+  const result = Kubeconfig.safeParse(content);
   if (!result.success) throw new Error(describeIssues(result.error));
   const config = result.data;
   const context = config.contexts.find(({ name }) => name === config['current-context'])?.context;
@@ -104,14 +95,6 @@ export function parseInlineKubeconfig(text: string): InlineKubeconfig {
     key: user['client-key-data'],
     token: user.token,
   };
-}
-
-function contentOf(text: string): unknown {
-  try {
-    return withoutNulls(readYamlDocument(text));
-  } catch (error) {
-    throw new Error(`it is not YAML: ${messageOf(error)}`, { cause: error });
-  }
 }
 
 export function inlineEndpoint({ server, token, ...tls }: InlineKubeconfig): Endpoint {

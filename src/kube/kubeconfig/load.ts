@@ -4,7 +4,7 @@ import { isIPv6 } from 'node:net';
 import { homedir } from 'node:os';
 import { delimiter, dirname, join } from 'node:path';
 import { systemClock } from '../../util/clock.ts';
-import { messageOf } from '../../util/errors.ts';
+import { prefixErrors } from '../../util/errors.ts';
 import { readYamlFile } from '../../util/yaml.ts';
 import type { Endpoint } from '../client/connections.ts';
 import { runsInPod } from '../objects/pod.ts';
@@ -45,11 +45,8 @@ function loadKubeconfigs(file: string | undefined): Kubeconfig[] {
 }
 
 function readFile(file: string): Kubeconfig {
-  try {
-    return parseKubeconfig(dirname(file), withoutNulls(readYamlFile(file) ?? {}));
-  } catch (error) {
-    throw new Error(`cannot read the kubeconfig ${file}: ${messageOf(error)}`, { cause: error });
-  }
+  const read = (): Kubeconfig => parseKubeconfig(dirname(file), withoutNulls(readYamlFile(file) ?? {}));
+  return prefixErrors(`cannot read the kubeconfig ${file}`, read);
 }
 
 function inCluster(): Kubeconfig {
@@ -74,9 +71,8 @@ function choose(files: Kubeconfig[], wanted: string | undefined): Access {
     throw new Error(`the kubeconfig has no context "${current ?? ''}"; it has: ${known}`);
   }
 
-  const cluster = files
-    .flatMap((file) => file.clusters)
-    .find(({ name }) => name === context.cluster)?.cluster;
+  const clusters = files.flatMap((file) => file.clusters);
+  const cluster = clusters.find(({ name }) => name === context.cluster)?.cluster;
   if (!cluster)
     throw new Error(`the kubeconfig has no cluster "${context.cluster}", which its context names`);
   const user = files.flatMap((file) => file.users).find(({ name }) => name === context.user)?.user;

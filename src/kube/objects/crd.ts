@@ -64,11 +64,8 @@ export function defineCrd(definition: CrdDefinition): Manifest {
     subresources: { status: {}, ...definition.subresources },
     schema: { openAPIV3Schema },
   };
-  return manifest(
-    Crds,
-    { name: `${plural}.${group}` },
-    { spec: { group, names, scope, versions: [served] } },
-  );
+  const spec = { group, names, scope, versions: [served] };
+  return manifest(Crds, { name: `${plural}.${group}` }, { spec });
 }
 
 /** Has the API server check CEL rules. Each key is a message, and its value the rule that must hold. */

@@ -35,15 +35,6 @@ export function grant(
   const apiGroup = 'rbac.authorization.k8s.io';
   const subject =
     'group' in to ? { apiGroup, kind: 'Group', name: to.group } : { kind: 'ServiceAccount', ...to };
-  return [
-    manifest(roles, { ...role }, { rules }),
-    manifest(
-      bindings,
-      { ...role },
-      {
-        roleRef: { apiGroup, kind: roles.kind, name: role.name },
-        subjects: [subject],
-      },
-    ),
-  ];
+  const binding = { roleRef: { apiGroup, kind: roles.kind, name: role.name }, subjects: [subject] };
+  return [manifest(roles, { ...role }, { rules }), manifest(bindings, { ...role }, binding)];
 }

@@ -172,7 +172,9 @@ export class Cache<T extends Identified> {
       await client.watch(this.#served, this.#options, from, {
         onBegin: () => {
           watchingSince = client.clock.monotonic();
-          if (this.#cannotWatch && !signal.aborted) this.#markHealthy();
+          if (!this.#cannotWatch || signal.aborted) return;
+          this.#cannotWatch = false;
+          this.#setFailure(undefined);
         },
         onEvent: (type, object) => this.#takeEvent(type, object),
       });
@@ -232,11 +234,10 @@ export class Cache<T extends Identified> {
     const previous = this.#store;
     this.#store = listed;
     this.#hasListed = true;
-    if (!this.#cannotWatch) this.#markHealthy();
+    if (!this.#cannotWatch) this.#setFailure(undefined);
     const stores = [previous, listed];
-    for (const key of new Set(
-      stores.flatMap((store) => [...store.objects.keys(), ...store.unreadable.keys()]),
-    )) {
+    const keys = stores.flatMap((store) => [...store.objects.keys(), ...store.unreadable.keys()]);
+    for (const key of new Set(keys)) {
       const [before, now] = stores.map((store) => store.objects.get(key));
       const isSame =
         before?.metadata.resourceVersion === now?.metadata.resourceVersion &&
@@ -255,7 +256,7 @@ export class Cache<T extends Identified> {
     const { overflow } = this;
     this.#version = metadata.resourceVersion;
     this.#update(metadata, type === 'DELETED' ? undefined : object);
-    this.#store.enforceLimits((leftOut, key) => this.#notify(undefined, leftOut, key));
+    this.#store.enforceLimits((evicted, key) => this.#notify(undefined, evicted, key));
     if (overflow !== this.overflow) this.#announceHealth();
   }
 
@@ -288,11 +289,6 @@ export class Cache<T extends Identified> {
       const resource = this.#options.resource.plural;
       log.error({ resource, key }, `a watch handler failed: ${messageOf(error)}`);
     }
-  }
-
-  #markHealthy(): void {
-    this.#cannotWatch = false;
-    this.#setFailure(undefined);
   }
 
   #setFailure(failure: Error | undefined): void {

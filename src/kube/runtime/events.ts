@@ -41,21 +41,18 @@ export class EventRecorder {
     const now = new Date(this.#client.clock.now()).toISOString();
     // Named by content, so that a restart does not repeat it.
     const name = `${this.#client.fieldManager}.${digest([subject, notice])}`;
-    const event = manifest(
-      Events,
-      { name, namespace: subject.namespace ?? 'default' },
-      {
-        involvedObject: subject,
-        related,
-        type,
-        reason,
-        message: oneLine(message, 4000),
-        source: { component: this.#client.fieldManager },
-        firstTimestamp: now,
-        lastTimestamp: now,
-        count: 1,
-      },
-    );
+    const metadata = { name, namespace: subject.namespace ?? 'default' };
+    const event = manifest(Events, metadata, {
+      involvedObject: subject,
+      related,
+      type,
+      reason,
+      message: oneLine(message, 4000),
+      source: { component: this.#client.fieldManager },
+      firstTimestamp: now,
+      lastTimestamp: now,
+      count: 1,
+    });
     try {
       await ignoring([409], this.#client.create(event));
       return true;

@@ -2,23 +2,19 @@ import type * as z from 'zod';
 import type { KubeClient } from '../client/client.ts';
 import type { Identified } from '../objects/metadata.ts';
 import { keyOf, type Ref, type Resource } from '../objects/resources.ts';
-import { Cache } from './cache.ts';
+import { Cache, type CacheOptions } from './cache.ts';
 
 /** Watches single objects from the time they are first read, for kinds too many or too secret to cache whole. */
 export class NamedWatches<T extends Identified> {
   readonly #client: KubeClient;
-  readonly #resource: Resource;
-  readonly #schema: z.ZodType<T>;
-  readonly #onChange: () => void;
+  readonly #options: CacheOptions<T>;
   readonly #caches = new Map<string, Cache<T>>();
   readonly #readSinceSweep = new Set<string>();
   #stopped = false;
 
   constructor(client: KubeClient, resource: Resource, schema: z.ZodType<T>, onChange: () => void) {
     this.#client = client;
-    this.#resource = resource;
-    this.#schema = schema;
-    this.#onChange = onChange;
+    this.#options = { resource, schema, onChange, onHealth: onChange };
   }
 
   async get(ref: Ref): Promise<T | undefined> {
@@ -29,7 +25,7 @@ export class NamedWatches<T extends Identified> {
     this.#caches.set(key, cache);
     await cache.current();
     const problem = cache.unreadable.get(key);
-    if (problem) throw new Error(`${this.#resource.kind} ${key} cannot be read: ${problem}`);
+    if (problem) throw new Error(`${this.#options.resource.kind} ${key} cannot be read: ${problem}`);
     return cache.get(key);
   }
 
@@ -50,13 +46,6 @@ export class NamedWatches<T extends Identified> {
   }
 
   #watch({ namespace, name }: Ref): Cache<T> {
-    return new Cache(this.#client, {
-      resource: this.#resource,
-      schema: this.#schema,
-      namespace,
-      fieldSelector: `metadata.name=${name}`,
-      onChange: this.#onChange,
-      onHealth: this.#onChange,
-    });
+    return new Cache(this.#client, { ...this.#options, namespace, fieldSelector: `metadata.name=${name}` });
   }
 }
