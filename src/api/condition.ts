@@ -17,7 +17,7 @@ export const StatusConditions = z
 
 export type Finding = Pick<StatusCondition, 'type' | 'status' | 'reason' | 'message'>;
 
-/** Dates each finding, keeping the transition time of one whose status has not changed. */
+/** Turns findings into conditions. One whose status has not changed keeps its lastTransitionTime. */
 export function toConditions(
   findings: Finding[],
   now: number,

@@ -9,7 +9,7 @@ export const MANAGED_SELECTOR = `${MANAGED_BY_LABEL}=${OPERATOR}`;
 
 /** Karpenter's Deployment, ServiceAccount and Secret. HyperShift deletes objects named karpenter*. */
 export const KARPENTER = 'autoprovision-karpenter';
-/** Who Karpenter is in the guest, and so to the cloud. */
+/** Karpenter's ServiceAccount in the guest cluster. The cloud trusts its tokens too. */
 export const GUEST_ACCOUNT = { namespace: 'kube-system', name: 'karpenter' };
 export const GUEST_STATUS = { namespace: 'kube-system', name: 'autoprovision-status' };
 /** In the operator's namespace: the clusters that are upgrading. */
@@ -23,9 +23,9 @@ export const FINALIZER = `${GROUP}/nodes`;
 export const HOME_LABEL = `${GROUP}/karpenter`;
 
 export const ANNOTATIONS = {
-  /** Beside the finalizer: the last working gate value and settings. */
+  /** On the object that has our finalizer: the last gate value and settings that worked. */
   record: `${GROUP}/record`,
-  /** On a namespace of ours: whose it is. */
+  /** On a namespace that we created: the hosted cluster that it belongs to. */
   cluster: `${GROUP}/cluster`,
   /** On a namespace of ours: when its cluster's deletion began. */
   deletedAt: `${GROUP}/deleted-at`,
@@ -41,12 +41,12 @@ export const ANNOTATIONS = {
   released: `${GROUP}/released`,
   /** Set by a tenant on a node class, to pin its nodes to a version. */
   version: `${GROUP}/version`,
-  /** On a shim: which of the cluster's shims it is. */
+  /** On a shim (a pool of zero machines that makes the platform issue userdata): which of the cluster's it is. */
   shim: `${GROUP}/shim`,
-  /** On a node class: what we put into it. */
+  /** On a node class: the values that the operator filled in. */
   injected: `${GROUP}/injected`,
   /** On a node class: how far a token rotation has got. */
   rotation: `${GROUP}/rotation`,
-  /** On a NodeClaim: its class hash, set aside during a rotation. */
+  /** On a NodeClaim: its node class hash, saved here during a token rotation so that the node does not drift. */
   shieldedHash: `${GROUP}/shielded-hash`,
 } as const;

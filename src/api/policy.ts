@@ -48,7 +48,10 @@ const Reach = PolicySpec.pick({
   priority: true,
   enforce: true,
 });
-/** Without a part of its reach a policy holds more clusters as they are, but must not stop their Karpenters. */
+/**
+ * What is kept of an invalid policy. If one of its matching fields is unreadable too, it may match more clusters than
+ * was meant. It then freezes their settings, but its `suspend` is dropped so that their Karpenters keep running.
+ */
 const Essentials = z.union([Reach.extend({ suspend: PolicySpec.shape.suspend }), readableFields(Reach)]);
 
 export const Policy = z.object({

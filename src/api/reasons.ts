@@ -79,14 +79,14 @@ export const REASONS = {
 
 export type Reason = keyof typeof REASONS;
 
-/** Problems that a tenant causes, and is told of in the guest. */
+/** Problems that a cluster's own users cause. They are also reported inside the guest cluster. */
 export const TENANTS_TO_FIX: string[] = [
   'NodeClassInvalid',
   'TooManyShims',
   'UnknownRelease',
 ] satisfies Reason[];
 
-/** The steps of the job, in order. Ready is true when all of them are. */
+/** The conditions of a pass's steps, in order. Ready is true when all of them are. */
 export const STEPS = [
   'GateEnabled',
   'GuestReady',

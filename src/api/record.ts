@@ -6,33 +6,33 @@ export const KarpenterVersion = z.object({
   image: z.string(),
   /** A digest of the CRDs that go with the image. */
   crds: z.string(),
-  /** Of our own binary, where the provider runs it beside Karpenter. */
+  /** The operator's own image, for a provider that runs it as Karpenter's sidecar. */
   sidecarImage: z.string().optional(),
 });
 export type KarpenterVersion = z.infer<typeof KarpenterVersion>;
 
-/** Stored beside the finalizer: enough to pause, drain or delete a cluster whose policy is gone. */
+/** Stored on the object that has our finalizer. It is enough to pause, drain or delete without any policy. */
 export const ClusterRecord = z.object({
   format: z.literal(1),
   provider: z.string(),
-  /** The tag that the cluster's machines carry, whatever it would be called now. */
+  /** The id that the cluster's machines are tagged with, even if the cluster would now get another. */
   infraID: z.string().optional(),
-  /** Of the cluster's object. A later cluster with the same name has another. */
+  /** The uid of the hosted cluster's object, which tells it from a later cluster with the same name. */
   uid: z.string().optional(),
   /** Where the platform says that the machines run. Absent where the settings say it. */
   region: z.string().optional(),
   /** The guest's address, and a digest of its CA, where only these identify a cluster that was restored. */
   endpoint: z.string().optional(),
   authority: z.string().optional(),
-  /** It was rebuilt for nodes that were found without a record, and no order has been given since. */
+  /** The record was rebuilt for nodes that were found without one, and no source has given an order since. */
   recovered: z.boolean().optional(),
   gate: GateValue,
-  /** Sources whose "false", and whose "Drain", is no order to drain even when it wins. */
+  /** Sources whose gate value false, or whose whenDisabled: Drain, does not start a drain even when it wins. */
   overruled: z.array(z.string()),
   overruledDrains: z.array(z.string()).optional(),
   /** A digest of the cluster's labels. */
   labels: z.string().optional(),
-  /** The last that worked, with variables filled in. */
+  /** The last settings that worked, with variables filled in. */
   settings: Settings,
   /** Absent until Karpenter is first started; until then it has launched nothing. */
   karpenter: KarpenterVersion.optional(),

@@ -3,11 +3,11 @@ import { defineCrd } from '../kube/objects/crd.ts';
 import { resource, type Manifest } from '../kube/objects/resources.ts';
 import { GROUP, VERSION } from './names.ts';
 
-/** Apart from the kinds that admins write. */
+/** A group of its own, apart from the kinds that admins write. */
 export const SHIM_GROUP = `infrastructure.${GROUP}`;
 export const ShimMachinePools = resource(`${SHIM_GROUP}/${VERSION}`, 'ShimMachinePool');
 
-/** Cluster API wants infrastructure behind every MachinePool. Defaults make this one ready, with no controller. */
+/** Cluster API needs an infrastructure object for each MachinePool. Defaults make this one ready by itself. */
 export function shimPoolCrd(): Manifest {
   const crd = defineCrd({
     group: SHIM_GROUP,

@@ -1,9 +1,9 @@
-// The CRDs of another version of the operator can let in what this one cannot read.
+// The CRDs of another version of the operator can admit objects that this version cannot read.
 import * as z from 'zod';
 import { describeIssues } from '../util/schemas.ts';
 
 export type Stored<Spec> = Spec & {
-  /** Why the spec is reduced to its essentials. */
+  /** Why the spec is invalid. If this is set, only the essential fields were kept. */
   unreadable?: string;
 };
 

@@ -36,19 +36,19 @@ interface Pending {
   uid: string;
   shape: KubeletRequest | Refusal;
   seenAt: number;
-  /** The last refusal that the metric has, and that an Event has. */
+  /** The last refusal that was counted in the metric, and the last that was reported in an Event. */
   counted?: Refusal['reason'];
   reported?: Refusal['reason'] | undefined;
 }
 
 const MAX_NODES = 25_000;
 const CONCURRENT_APPROVALS = 64;
-/** The machines of ordinary NodePools have no claim, and their own approver needs a moment. */
+/** A machine that Karpenter did not launch has no NodeClaim. Its own approver gets this long before we report it. */
 const REPORT_UNCLAIMED_AFTER_MS = 5000;
 const LONGEST_RECHECK_MS = 30_000;
 /** An API server drops an Event after an hour, and keeps a pending request for a day. */
 const REPORT_AGAIN_MS = 20 * 60_000;
-/** Refusals that a newer record from the cloud could lift. */
+/** Refusals that may turn into approvals once the machine's record is fetched from the cloud again. */
 const RECORD_DEPENDENT: Refusal['reason'][] = [
   'NoMachine',
   'RecordTooOld',
@@ -64,7 +64,7 @@ export class Approver {
   readonly #inventory: Inventory;
   readonly #queue: WorkQueue;
   readonly #pending = new Map<string, Pending>();
-  /** By CSR name, until its approval goes through. */
+  /** The error of each failed approval, by CSR name, until a retry succeeds. */
   readonly #failures = new Map<string, string>();
   #isStopped = false;
   #reportingAgain: Timer | undefined;
@@ -104,19 +104,19 @@ export class Approver {
     });
   }
 
-  /** The limit for which requests have been left out, if any have. */
+  /** The limit that has made the cache evict CSRs, if one has. */
   get overflow(): string | undefined {
     return this.#backlog.csrs.overflow;
   }
 
-  /** Throws why requests are not being approved, once the first lists are in. */
+  /** Waits for the first lists, then throws if CSRs cannot be approved. */
   async check(): Promise<void> {
     await Promise.all([this.#backlog.csrs.current(), this.#nodes.current()]);
     const [failure] = this.#failures.values();
     if (failure) throw new ConditionError('RequestFailed', failure);
   }
 
-  /** When the oldest pending request for one of our machines was made. Others' requests are not our backlog. */
+  /** When the oldest pending CSR of one of Karpenter's machines was created. */
   get oldestPendingAt(): number | undefined {
     const times = [...this.#pending.values()].flatMap(({ shape }) =>
       'nodeName' in shape && this.#inventory.knows(shape.nodeName) ? shape.createdAt : [],
@@ -167,7 +167,7 @@ export class Approver {
     const { refusal, claim } = verdict;
     if (!RECORD_DEPENDENT.includes(refusal.reason)) return this.#report(csr, pending, refusal, claim);
 
-    // A refusal stands only on a record that is newer than the request. It is checked less often as it ages.
+    // A refusal is reported only if the cloud's record is newer than the CSR. Older CSRs are rechecked less often.
     const waitedMs = now - pending.seenAt;
     const recheckMs = Math.min(LONGEST_RECHECK_MS, Math.max(1000, waitedMs / 2));
     const fetching = this.#inventory.refresh(shape.nodeName, Math.max(pending.seenAt, now - recheckMs));
@@ -185,7 +185,7 @@ export class Approver {
       message: approvalMessage(claim.metadata.name),
       lastUpdateTime: timestamp(client.clock.now()),
     };
-    // The version binds the approval to the request that was checked; after a conflict its event follows.
+    // The resourceVersion ties the approval to the CSR that was checked. After a conflict, the watch requeues it.
     const patch = {
       metadata: { resourceVersion: metadata.resourceVersion },
       status: { conditions: [approved] },

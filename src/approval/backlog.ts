@@ -26,8 +26,8 @@ const RELIST_MS = { first: 5000, longest: 5 * 60_000 };
 const nodeNameOf = memoize((csr: Csr) => apparentNodeName(csr.spec.request));
 
 /**
- * One guest's pending kubelet CSRs. Anyone can send junk, so a request that names none of our machines
- * is examined at a slow rate, and is the first to be left out when there are too many.
+ * One guest cluster's pending kubelet CSRs. Anyone can send junk, so a CSR that matches none of our machines is
+ * examined at a limited rate, and is evicted first when there are too many.
  */
 export class Backlog {
   readonly csrs: Cache<Csr>;
@@ -58,15 +58,15 @@ export class Backlog {
     });
   }
 
-  /** The evidence on a node has changed. */
+  /** Requeues a node's CSRs, because its Node, its NodeClaim or its cloud record has changed. */
   nodeChanged(nodeName: string): void {
     if (!this.#byNodeName.has(nodeName)) return;
-    // Many claims can name one node, and are then news only once.
+    // Many NodeClaims can name one node, so changes are batched and each node is handled once.
     if (this.#changedNodes.size === 0) queueMicrotask(() => this.#scheduleChangedNodes());
     this.#changedNodes.add(nodeName);
   }
 
-  /** A guest can cause this at will, so it counts against the guest's share, and repeats merge. */
+  /** Requeues every CSR. A guest can trigger this at will, so it counts against its CPU share, and calls merge. */
   lookAgain(): void {
     if (this.#isLookDue) return;
     this.#isLookDue = true;
@@ -109,13 +109,13 @@ export class Backlog {
     }
     this.#unmatched.add(name);
     this.#admitting ??= client.clock.after(UNMATCHED_RATE.everyMs, () => this.#admitUnmatched());
-    // It may be from a machine whose record is about to be fetched.
+    // The CSR may be from a machine whose cloud record is about to be fetched.
     inventory.hurry();
   }
 
   #scheduleChangedNodes(): void {
     for (const nodeName of this.#changedNodes) {
-      // News that is left over would keep all later news from being taken in.
+      // An exception must not skip the `clear` below, or no later change would start a batch.
       contain('news of a node', () => {
         for (const name of this.#byNodeName.get(nodeName)) this.#schedule(name, nodeName);
       });
@@ -133,7 +133,7 @@ export class Backlog {
     else this.#admitting = undefined;
   }
 
-  /** A request that was left out may be one of ours. It is looked for less and less often, or when room is made. */
+  /** An evicted CSR may be one of ours, so list again: at growing intervals, or once the cache has halved. */
   #relistWhileOverflowing(): void {
     if (!this.csrs.overflow) {
       this.#relisting?.cancel();

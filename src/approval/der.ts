@@ -1,4 +1,4 @@
-// Schemas for DER elements. With a tuple for its children, an element can hold nothing that goes unread.
+// Schemas for DER elements. Children are matched as tuples, so an element cannot contain anything unchecked.
 import asn1 from 'node-forge/lib/asn1.js';
 import * as z from 'zod';
 
@@ -18,7 +18,7 @@ export function decode(bytes: string): unknown {
   return undefined;
 }
 
-/** Gives an element's bytes, one to a character. */
+/** Parses to the element's bytes, as a string with one character for each. */
 export function primitive(type: number, tagClass = Class.UNIVERSAL): z.ZodType<string> {
   return element(type, tagClass, z.string());
 }

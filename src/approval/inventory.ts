@@ -7,13 +7,13 @@ import { MachineRecords } from './records.ts';
 import { JOIN_WINDOW_MS, MAX_RECORD_AGE_MS, type Candidate } from './verdict.ts';
 
 const TICK_MS = 1000;
-/** Karpenter makes one claim for a machine, or for a name; a guest's admin can make any number. */
+/** Caps the NodeClaims read for one machine or name. Karpenter makes one, but a guest's admin can make many. */
 const MOST_CLAIMS = 8;
 const REFRESH_AFTER_MS = MAX_RECORD_AGE_MS * 0.75;
 
 /**
- * Joins claims to the cloud's records. A first client request names neither its claim nor its machine,
- * so the records of all joining machines are kept fresh, and the request seldom has to wait.
+ * Matches NodeClaims to the cloud's records of their machines. A kubelet's first CSR names neither, so the records of
+ * all joining machines are kept fresh, and the CSR seldom has to wait for a cloud call.
  */
 export class Inventory {
   readonly #claims: Cache<Claim>;
@@ -27,7 +27,7 @@ export class Inventory {
   readonly #joining = new Map<string, { id: string; since: number }>();
   #ticker: Timer | undefined;
 
-  /** `onChange` is told each node name whose evidence has changed. */
+  /** `onChange` is called with each node name whose NodeClaim or cloud record has changed. */
   constructor(claims: Cache<Claim>, cloud: Cloud, onChange: (nodeName: string) => void, clock: Clock) {
     this.#clock = clock;
     this.#claims = claims;
@@ -58,7 +58,7 @@ export class Inventory {
 
   /** Every machine that we know to have had the name, with a claim or without. */
   candidates(nodeName: string): Candidate[] {
-    // The machine that is registered under the name may be the newest, so no other counts until it is fetched.
+    // The machine registered under this name may be the newest, so no other counts until its record is fetched.
     if (this.#registeredAs(nodeName).some((id) => !this.#records.get(id))) return [];
     return this.#records.idsNamed(nodeName).flatMap((id): Candidate[] => {
       const { machine, fetchedAt = 0 } = this.#records.get(id) ?? {};
@@ -70,7 +70,7 @@ export class Inventory {
     });
   }
 
-  /** Fetches the records that may bear on a node, unless they date from after `since`. Returns whether any must be. */
+  /** Fetches a node's cloud records that are older than `since`. Returns whether there are any. */
   refresh(nodeName: string, since: number): boolean {
     const outdated = [...this.#registeredAs(nodeName), ...this.#records.idsNamed(nodeName)].filter(
       (id) => (this.#records.get(id)?.fetchedAt ?? 0) < since,
@@ -139,7 +139,7 @@ export class Inventory {
     }
     const joining = [...this.#joining.values()];
     const due = joining.filter(({ id, since }) => this.#isDue(id, since, now));
-    // Refreshing all at once keeps their ages in step, and so the calls few.
+    // Refreshing all records together makes them fall due together, which takes fewer cloud calls.
     const isNamed = ({ id }: { id: string }): boolean => this.#isNamed(id);
     const inStep = due.some(isNamed) ? joining.filter(isNamed) : [];
     for (const { id } of [...due, ...inStep]) this.#records.want(id);

@@ -12,11 +12,11 @@ export interface MachineRecord {
   fetchedAt: number;
 }
 
-// Karpenter draws on the same allowance of calls, so ours are spaced even while a request waits.
+// Karpenter shares the cloud's API rate limit with us, so our calls are spaced even while a CSR waits.
 const URGENT_SPACING_MS = 100;
 const ROUTINE_SPACING_MS = 1000;
 const BATCH_WINDOW_MS = 5;
-/** A guest's admin can make up claims without end. The burst covers 5,000 machines, twice. */
+/** A guest's admin can create any number of NodeClaims. The burst is enough to fetch 5,000 machines twice. */
 const CALLS = { burst: 60, perSecond: 1, inOneBatch: 5 };
 
 /** Recent cloud records of one cluster's machines, fetched in batches, one call at a time. */
@@ -25,9 +25,9 @@ export class MachineRecords {
   readonly #onFetched: (ids: string[]) => void;
   readonly #records = new Map<string, MachineRecord>();
   readonly #idsByNodeName = new MultiMap();
-  /** Served newest first, so that a flood does not hold up the claims that follow it. */
+  /** The ids to fetch, newest first, so that a flood of NodeClaims does not delay those that follow it. */
   readonly #wanted = new Set<string>();
-  /** Wanted too, but the cloud did not know them last time. Served in turn, with the room that is left. */
+  /** Ids to fetch that the cloud did not know last time. They fill the rest of a batch, oldest first. */
   readonly #notFound = new Set<string>();
   readonly #calls: TokenBucket;
   readonly #clock: Clock;
@@ -67,7 +67,7 @@ export class MachineRecords {
     this.#notFound.delete(id);
   }
 
-  /** A request is waiting, perhaps for a record that is wanted. */
+  /** Fetches sooner, because a CSR may be waiting for one of the wanted records. */
   hurry(): void {
     if (this.#urgent || this.#isIdle) return;
     this.#urgent = true;
@@ -79,7 +79,7 @@ export class MachineRecords {
     this.#records.delete(id);
   }
 
-  /** Records that share a name go together. Otherwise an older machine would pass for the newest. */
+  /** Records that share a node name are dropped together. Otherwise an older machine could seem the newest. */
   forgetOld(): void {
     const oldest = this.#clock.now() - 2 * MAX_RECORD_AGE_MS;
     const isOld = (id: string): boolean => (this.#records.get(id)?.fetchedAt ?? 0) < oldest;
@@ -129,7 +129,7 @@ export class MachineRecords {
     this.#urgent &&= this.#wanted.size > 0;
     this.#lastCallAt = this.#clock.monotonic();
 
-    // The cloud reports its own failure, as a condition.
+    // The cloud client reports its own failures, in a status condition.
     const machines = await this.#cloud.describe(ids).catch(() => undefined);
     this.#inFlight = undefined;
     if (this.#stopped) return;

@@ -104,7 +104,7 @@ function read<T>(schema: z.ZodType<T>, part: unknown, refusal: string): T {
   return result.data;
 }
 
-/** The node that a request seems to be for, without the cost of parsing it. It decides turns, never a verdict. */
+/** Guesses a CSR's node name without parsing it. This only sets the order of work, never a verdict. */
 export function apparentNodeName(pem: string): string {
   const der = Buffer.from(ONE_PEM_BLOCK.exec(pem)?.[1] ?? '', 'base64');
   const start = der.indexOf(NODE_PREFIX);

@@ -11,7 +11,7 @@ const CLOCK_SKEW_MS = 60_000;
 
 /** What the cloud said of a machine, and a claim that names it. */
 export interface Candidate {
-  /** A machine that has lost its claim is never approved for, but it still holds its name against older ones. */
+  /** Undefined if the NodeClaim is gone. Such a machine gets no approval, but still blocks older ones of its name. */
   claim: Claim | undefined;
   machine: Machine;
   /** When the cloud was asked. */
@@ -68,7 +68,7 @@ function refusalFor(request: KubeletRequest, candidate: Claimed, evidence: Evide
     return refuse('ForeignMachine', `${machine.id} is not tagged as this cluster's Karpenter's`);
   }
   if (machine.state !== 'live') return refuse('MachineNotRunning', `${machine.id} is not running`);
-  // An earlier holder of the name may have left this request behind.
+  // An earlier machine with the same name may have left this request behind.
   if (!(request.createdAt >= machine.launchedAt - CLOCK_SKEW_MS)) {
     return refuse('OutsideWindow', `the request is older than ${machine.id}`);
   }

@@ -9,7 +9,7 @@ export interface ManifestsFlags extends OperatorFlags {
   monitoring: boolean;
 }
 
-/** The Deployment always sets these two itself. */
+/** The Deployment always sets these two flags itself. */
 const OWN_FLAGS = ['namespace', 'listen'];
 const ALL_ADDRESSES = [undefined, '0.0.0.0', '::'];
 

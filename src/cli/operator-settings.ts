@@ -9,7 +9,7 @@ export interface OperatorGates {
   flag: GateValues;
 }
 
-/** Throws for what no single flag's parser can tell, so that `manifests` refuses all that `run` would. */
+/** Checks what no single flag's parser can. `manifests` calls it too, and so refuses whatever `run` would. */
 export function checkOperatorFlags(flags: OperatorFlags): OperatorGates {
   if (flags.shards > MAX_SHARDS) throw new Error(`--shards can be at most ${MAX_SHARDS}`);
   if (flags.shards > 1 && !flags.leaderElect) throw new Error('--shards needs leader election');

@@ -9,7 +9,7 @@ export interface StatusFlags extends ReportFlags {
   watch: boolean;
 }
 
-/** The fleet is read from memory; one cluster's machines are asked of its guest. */
+/** The fleet is read from a cache. One cluster's machines are listed from its API server, and so less often. */
 const REFRESH_MS = { fleet: 250, cluster: 2000 };
 const STATE_COLOURS: Partial<Record<RequestState, Colour>> = {
   approved: 'green',

@@ -24,7 +24,7 @@ export interface LeaseState {
   name: string;
   holder: string;
   annotations: Record<string, string>;
-  /** Someone may still be acting on it, even if it has been deleted. */
+  /** Its holder may still be at work, even if the Lease has been deleted. */
   live: boolean;
   deleted: boolean;
 }
@@ -33,7 +33,7 @@ export interface LeaseTableOptions {
   client: KubeClient;
   namespace: string;
   identity: string;
-  /** How long a Lease must stand still before another process may take it. At least 2. */
+  /** How long a Lease must go unchanged before another process may take it. At least 2. */
   durationSeconds: number;
   labels?: Record<string, string>;
   /** The name of the ConfigMap that lists the Leases taken with `acquire`. */
@@ -43,26 +43,26 @@ export interface LeaseTableOptions {
 }
 
 interface Observation {
-  /** Undefined for a deleted Lease that only the ledger tells of. */
+  /** Undefined for a deleted Lease that this process knows only from the ledger. */
   lease: Lease | undefined;
   deleted: boolean;
-  /** What the ledger said of it then. */
+  /** The ledger's entry for the Lease at the time of this observation. */
   entry: string | undefined;
-  /** When, by our clock, the Lease will have stood still for its duration. */
+  /** When, by the local clock, the Lease will have gone unchanged for its whole duration. */
   expiresAt: number;
 }
 
-/** One unbroken spell of holding a Lease. Once over, it never resumes. */
+/** One continuous period of holding a Lease. Once it has ended, it never resumes. */
 interface Term {
   renewAt: number;
   endsAt: number;
   timer: Timer;
 }
 
-// Shares of the duration. What is left after RENEW_DEADLINE lets the holder's last requests land before anyone takes over.
+// Fractions of the duration. The time after the deadline lets the holder's last requests finish before a takeover.
 const RENEW_AFTER = 1 / 3;
 const RENEW_DEADLINE = 4 / 5;
-// Earlier versions keep no ledger, so an absent Lease may still be theirs. This is their time to hear of it.
+// Version 0.1.0 keeps no ledger, so it may still hold a Lease that was deleted. This is its time to notice.
 const ABSENT_GRACE_MS = 500;
 // How client-go marks a Lease that its holder gave up. An empty holder alone may be someone else's edit.
 const RELEASED = { holderIdentity: '', leaseDurationSeconds: 1 };
@@ -71,7 +71,7 @@ const RELEASED = { holderIdentity: '', leaseDurationSeconds: 1 };
  * The Leases of one namespace, and those among them that this process holds.
  *
  * Only the local monotonic clock counts. A holder counts from before it sent its last write, and everyone else
- * from after they first saw that write, so the holder always stops first. Call one step at a time.
+ * from after they first saw that write, so the holder always stops first. Call one method at a time.
  */
 export class LeaseTable {
   /** Unique to this process: a restarted one must not mistake its predecessor's Leases for its own. */
@@ -94,7 +94,7 @@ export class LeaseTable {
     this.holder = `${options.identity}_${randomBytes(4).toString('hex')}`;
   }
 
-  /** Reads the clock itself, since a process that was frozen runs on before its timers fire. */
+  /** Compares with the clock, because a process that was frozen runs other code before its timers fire. */
   holds(name: string): boolean {
     return this.#clock.monotonic() < (this.#terms.get(name)?.endsAt ?? 0);
   }
@@ -129,7 +129,7 @@ export class LeaseTable {
   async refresh(): Promise<void> {
     const startedAt = this.#clock.monotonic();
     const leases = await this.#client().list(Leases, Lease, { namespace: this.#options.namespace });
-    // After the list, so that it names every Lease that was deleted before.
+    // The ledger is read after the list, so that it names every Lease that was deleted before the list.
     await this.#ledger.read(this.#client());
     this.#listedAt = startedAt;
     this.#absentFreeAt = Math.min(this.#absentFreeAt, this.#clock.monotonic() + ABSENT_GRACE_MS);
@@ -148,7 +148,7 @@ export class LeaseTable {
 
   /** Takes Leases that the caller found free, unless someone has written them since. */
   async acquire(names: string[], annotations: Record<string, string>): Promise<void> {
-    // The terms count from before the ledger is written, since others count from when they see that.
+    // Terms count from before the ledger is written, because other replicas count from when they see that write.
     const sentAt = this.#clock.monotonic();
     const entries = names.map((name) => [name, this.#existing(name)?.metadata.uid ?? randomUUID()] as const);
     const listed = { ...this.#ledger.entries, ...Object.fromEntries(entries) };
@@ -161,7 +161,7 @@ export class LeaseTable {
     return this.#take(name, this.#clock.monotonic(), {});
   }
 
-  /** Lists the acquired Leases that we hold by their uid, and drops the deleted ones that have been waited out. */
+  /** Records the uid of each Lease that we hold, and drops the entries of deleted Leases that have expired. */
   async tidyLedger(acquired: string[]): Promise<void> {
     const kept = Object.entries(this.#ledger.entries).filter(
       ([name]) => this.#existing(name) ?? !this.isFree(name),
@@ -223,7 +223,7 @@ export class LeaseTable {
     return observation?.deleted ? undefined : observation?.lease;
   }
 
-  /** Its holder may not know yet, so a deleted Lease is waited out like any other. */
+  /** The holder may not have noticed the deletion, so a deleted Lease must expire like any other. */
   #observeAbsence(name: string): void {
     const observation = this.#observations.get(name);
     const entry = this.#ledger.entries[name];

@@ -36,7 +36,7 @@ export interface ElectionOptions {
   namespace: string;
   shards: number;
   identity: string;
-  /** Called when the answers change, before a Lease is given up. Work on lost clusters must end within it. */
+  /** Called when ownership changes, before a Lease is given up. It must stop all work on lost clusters. */
   onChange: () => void;
   leaseSeconds?: number;
 }
@@ -65,9 +65,9 @@ export function electOwnership(options: ElectionOptions): Ownership {
 /**
  * One Lease per shard, and one per replica so that each knows its share.
  *
- * Every replica follows the leader's number of shards, whatever its own flag says. Shards of different
- * divisions overlap, so a replica first writes its number on a Lease, then reads all Leases, and starts only
- * if no live one has another number. Of two replicas that disagree, at least one sees the other.
+ * Every replica uses the leader's shard count, whatever its own flag says. Shards overlap if the counts differ,
+ * so a replica first writes its count on a Lease, then reads all Leases, and starts work only if no live Lease
+ * has another count. Of two replicas that disagree, at least one then sees the other.
  */
 class Election implements Ownership {
   readonly #options: ElectionOptions;
@@ -98,7 +98,7 @@ class Election implements Ownership {
       work: () => (this.#running = this.#pass().catch((error: unknown) => this.#failed(error))),
       onError: (error) => this.#failed(error),
     });
-    // The watch only makes a handover prompt. No decision rests on it.
+    // The watch only speeds up a handover. Every decision uses a fresh list.
     this.#watch = new Cache(client, {
       resource: Leases,
       schema: Lease,
@@ -164,7 +164,7 @@ class Election implements Ownership {
     return allShards(count).filter((shard) => this.#leases.holds(leaseOfShard(shard)));
   }
 
-  /** Keeps this replica's own Lease, and clears those of dead replicas. A plain standby writes nothing. */
+  /** Keeps this replica's own Lease, and deletes those of dead replicas. With one shard, a standby writes nothing. */
   #heartbeat(leases: LeaseState[], count: number): Promise<void>[] {
     const dead = leases.filter((lease) => isReplicaLease(lease) && !lease.live);
     const writes = dead
@@ -178,7 +178,7 @@ class Election implements Ownership {
   }
 
   #rebalance(leases: LeaseState[], count: number): Promise<void>[] {
-    // Those of another division, and those that still name us after a term ran out or an answer was lost.
+    // Release Leases with another shard count, and those that name us though their term ended or an answer was lost.
     const stale = this.#namingUs(leases).filter(
       (lease) => !this.#leases.holds(lease.name) || countOf(lease) !== count,
     );

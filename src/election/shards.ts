@@ -34,7 +34,7 @@ export function countOf(lease: LeaseState | undefined): number | undefined {
   return ShardCount.safeParse(lease?.annotations[COUNT_ANNOTATION]).data;
 }
 
-/** How many shards a replica should hold. The shares add up to `count`, and the leader's is never 0. */
+/** How many shards a replica should hold. These add up to `count`, and the leader always gets at least one. */
 export function shareOf(holder: string, leases: LeaseState[], count: number): number {
   const live = leases.filter((lease) => lease.live);
   const leader = live.find(({ name }) => name === LEADER_LEASE)?.holder;

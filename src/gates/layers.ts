@@ -26,7 +26,7 @@ export function overrideLayer(spec: Stored<OverrideSpec>, registry: Registry): L
   return toLayer('override', spec, registry);
 }
 
-/** Weakest first. */
+/** One layer for each policy, from the lowest precedence to the highest. */
 export function policyLayers(
   policies: { metadata: { name: string }; spec: Stored<PolicySpec> }[],
   registry: Registry,

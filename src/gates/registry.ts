@@ -17,7 +17,7 @@ const Gate = z.strictObject({
 });
 export type Gate = z.infer<typeof Gate>;
 
-/** A source's opinions, by gate name. It has none on a gate that is absent. */
+/** The values that one source sets, by gate name. A gate that it does not set is absent. */
 export type GateValues = Record<string, boolean>;
 
 /** Names that set every gate of a stage. */
@@ -100,7 +100,7 @@ export class Registry {
     return name;
   }
 
-  /** An error that also says what could have been written. */
+  /** An error that also lists the known gates. */
   refusal(cause: string): Error {
     return new Error(`${cause}; known gates: ${this.#names.join(', ')}`);
   }

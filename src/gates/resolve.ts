@@ -32,7 +32,7 @@ export interface Resolution {
   /** Every source that says whenDisabled: Drain, whether or not it wins. */
   drainSources: string[];
   suspendedBy: string | undefined;
-  /** A source that applies and cannot be used, a policy before the override. `settings` then lacks what it says. */
+  /** A source that matches but is invalid; a policy is named before the override. `settings` lacks its values. */
   invalid: { source: string; message: string } | undefined;
 }
 
@@ -60,7 +60,8 @@ export function resolve(input: ResolveInput): Resolution {
 
   const brokenLayers = layers.filter((layer) => layer.problem);
   const broken = brokenLayers.findLast((layer) => layer !== override) ?? brokenLayers[0];
-  // What cannot be read matters only where it could have won: else any tenant could shake off an enforced policy.
+  // An invalid source freezes the gate only if it could have won. Otherwise a tenant could escape an enforced policy by
+  // breaking its own override.
   const strongest = layers.findLast(({ enabled, problem }) => enabled !== undefined || problem);
   const unleashCouldDecide =
     operator.unleash === 'silent' && layers.every(({ enabled }) => enabled === undefined);

@@ -24,7 +24,7 @@ function listOf<T>(item: z.ZodType<T>): z.ZodType<T[]> {
     .transform((list) => list ?? []);
 }
 
-// The client picks a variant at random where its stickiness field is missing.
+// Only these fields may be a variant's stickiness: if the field is missing, the client picks at random.
 const ALWAYS_PRESENT = ['id', 'name', 'namespace', 'platform'];
 
 const Constraint = z.object({
@@ -69,7 +69,7 @@ export interface FlagDefinition {
   segments: z.infer<typeof Segment>[];
 }
 
-/** A random rollout would switch a cluster on and off at every look, so it hashes the cluster's id instead. */
+/** A random rollout would flip a cluster's gate between evaluations, so the cluster's id is hashed instead. */
 function withoutChance(rule: z.infer<typeof Rule>): z.infer<typeof Rule> {
   const { name, parameters } = rule;
   if (name === 'gradualRolloutRandom') {
@@ -107,7 +107,7 @@ export function fingerprintOf(definition: FlagDefinition, time: Date): string {
 
 export type Evaluator = (cluster: ClusterContext) => 'on' | 'off' | 'none';
 
-/** Answers as of `time`, through a client that holds this definition and neither fetches nor stores. */
+/** Evaluates the flag as of `time`, with a client that has only this definition and neither fetches nor stores. */
 export async function evaluatorOf(definition: FlagDefinition, time: Date): Promise<Evaluator> {
   const [flag] = definition.features;
   if (!flag) return () => 'none';

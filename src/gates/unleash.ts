@@ -51,7 +51,7 @@ export class UnleashSource {
   #current: { fingerprint: string; evaluate: Evaluator } | undefined;
   #answeredAt: number | undefined;
   #error: string | undefined;
-  /** How long the latest answer asked us to stay away. */
+  /** The wait that the latest answer asked for in its Retry-After header. */
   #retryAfterMs = 0;
 
   constructor(options: UnleashOptions) {

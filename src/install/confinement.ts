@@ -58,7 +58,7 @@ const LIMITS: Limit[] = [
     message: `change only the finalizer ${FINALIZER} and the annotation ${ANNOTATIONS.record} here`,
   },
   {
-    // Undoing someone's edit of a shim starts with a write that leaves the spec as it is.
+    // Checked only when the spec changes: undoing an edit of our pool starts with a write of its managedFields.
     when: all(isKind(shims), changes('?spec')),
     require: 'variables.after.spec.?replicas.orValue(-1) == 0 && !has(variables.after.spec.autoScaling)',
     message: 'write only pools with zero replicas',

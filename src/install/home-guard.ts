@@ -5,8 +5,8 @@ import type { Manifest } from '../kube/objects/resources.ts';
 import { isOperator } from './confinement.ts';
 
 /**
- * A cluster's home namespace gets its tokens, and its record picks the image that runs there. Its name
- * is predictable, so whoever may create namespaces must not be able to pass one off as ours.
+ * The namespace that we create for a cluster's Karpenter receives its tokens, and its record annotation picks the
+ * image that runs there. The name is predictable, so whoever may create namespaces must not be able to fake one.
  */
 export function homeGuard(namespace: string): Manifest[] {
   const same = (path: string): string => `object.metadata.?${path} == oldObject.metadata.?${path}`;

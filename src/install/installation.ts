@@ -23,7 +23,7 @@ const NEVER_PRUNED = {
   'helm.sh/resource-policy': 'keep',
 };
 
-/** In the order of applying: the operator is confined before it has any right. */
+/** In the order of applying: the admission policies are in place before the operator gets any RBAC rights. */
 export function installation(options: InstallationOptions): Manifest[] {
   const { namespace } = options;
   const objects = [

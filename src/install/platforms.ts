@@ -7,9 +7,9 @@ import { MachinePools } from '../platforms/cluster-api/objects.ts';
 import { ControlPlanes, hypershift, NodePools } from '../platforms/hypershift/objects.ts';
 
 export interface PlatformAccess {
-  /** A kind that these let the operator write is confined to its own objects. */
+  /** The admission policy limits each write that these rules allow to the operator's own objects. */
   rules: Rule[];
-  /** Others' objects that get our finalizer and record, and no other change. */
+  /** The platform's kinds on which the operator may set its finalizer and its record annotation, and nothing else. */
   finalized: Resource[];
   /** Pools that we create, and that must launch no machine. */
   shims: Resource[];
@@ -17,7 +17,7 @@ export interface PlatformAccess {
   namespaceLabel: string;
   /** ConfigMaps in those namespaces that we may take over. */
   adoptedConfigMaps: string[];
-  /** What the platform's own controllers need of us. */
+  /** Objects that the platform's own controllers need, such as RBAC for our kinds. */
   objects: Manifest[];
 }
 

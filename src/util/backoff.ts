@@ -8,7 +8,7 @@ export function backoffMs(failures: number): number {
   return delay * (0.75 + Math.random() / 4);
 }
 
-/** For work that events also start, where a count of failures would grow with the events and not with time. */
+/** A backoff by how long the work has been failing. For work that events also trigger, a count grows too fast. */
 export function backoffAfter(failingMs: number): number {
   const delay = Math.min(LONGEST_DELAY_MS, FIRST_DELAY_MS + Math.max(0, failingMs) / 2);
   return delay * (0.75 + Math.random() / 4);

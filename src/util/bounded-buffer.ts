@@ -2,16 +2,16 @@ import { LimitExceeded } from './errors.ts';
 
 /** ByteBudget for one server's answers that are still arriving. */
 export interface ByteBudget {
-  /** For one answer, or one watch event. */
+  /** The limit for one answer, or for one watch event. */
   readonly eachBytes: number;
   freeBytes: number;
 }
 
 const NOTHING = Buffer.alloc(0);
-/** An answer of this size always fits, however much room the others have taken. */
+/** An answer up to this size is accepted even when other answers have used up the budget. */
 const SMALL_BYTES = 512 * 1024;
 
-/** Gathers the chunks of one message. They are copied, since a tiny chunk can keep a large buffer alive. */
+/** Collects the chunks of one message. They are copied, since a tiny chunk can keep a large buffer alive. */
 export class BoundedBuffer {
   readonly #what: string;
   readonly #budget: ByteBudget;
@@ -41,7 +41,7 @@ export class BoundedBuffer {
     this.#size = size;
   }
 
-  /** Gives what there is, and frees its room. */
+  /** Returns the content, empties the buffer, and gives its bytes back to the budget. */
   take(): Buffer {
     const message = this.#buffer.subarray(0, this.#size);
     this.#budget.freeBytes += this.#size;
@@ -50,7 +50,7 @@ export class BoundedBuffer {
     return message;
   }
 
-  /** Adds a chunk of a stream of lines, and hands on each line that it ends. */
+  /** Adds a chunk of a stream of lines, and calls `onLine` for each line that is now complete. */
   addLines(chunk: Buffer, onLine: (line: string) => void): void {
     let start = 0;
     for (let end = chunk.indexOf('\n'); end >= 0; end = chunk.indexOf('\n', start)) {

@@ -10,7 +10,7 @@ const uncaughtErrors = new Counter({
   help: 'Unexpected exceptions in callbacks and timers, after which the operator went on. Each is a bug.',
 });
 
-/** A guest that has found a way to cause one can cause thousands. */
+/** Logging is rate-limited, because a guest cluster that can trigger one exception can trigger thousands. */
 const logLines = new TokenBucket({ burst: 20, perSecond: 0.2 });
 const MAX_FRAMES = 10;
 const POSITION = /^[\w.-]{1,100}:\d+:\d+$/;
@@ -37,7 +37,7 @@ export function containTimers(clock: Clock): Clock {
 
 /** The last resort of a process that serves many clusters: it goes on after an exception that nothing caught. */
 export function surviveUncaughtErrors(): void {
-  // Otherwise a log that nobody reads any more would raise an exception for each one that it reports.
+  // If stderr is closed, logging an exception would otherwise raise another one, without end.
   process.stderr.on('error', () => undefined);
   process.on('uncaughtException', (error) => reportUncaught('a callback', error));
   process.on('unhandledRejection', (error) => reportUncaught('a background task', error));

@@ -4,31 +4,31 @@ import { TokenBucket, type Rate } from './token-bucket.ts';
 
 const SLICE_MS = 1;
 
-/** Keeps one source of work from holding up the process: it runs in short slices, and rests once past its bucket. */
+/** Keeps one source of work from blocking the process: it runs in short slices, and pauses when over its rate. */
 export class CpuShare {
   readonly #buckets: TokenBucket[];
   readonly #clock: Clock;
   #sliceMs = 0;
   #pause: Promise<void> | undefined;
 
-  /** Each rate is in milliseconds of CPU, and all of them hold. */
+  /** Each rate is in milliseconds of CPU time, and all of them apply at once. */
   constructor(rates: Rate[], clock = systemClock) {
     this.#clock = clock;
     this.#buckets = rates.map((rate) => new TokenBucket(rate, clock));
   }
 
-  /** Set while it is others' turn. */
+  /** Set while this source must wait. It resolves when the source may run again. */
   get pause(): Promise<void> | undefined {
     return this.#pause;
   }
 
-  /** Waits for its turn. Only the synchronous part of the work is counted. */
+  /** Waits until any pause is over. Only the synchronous part of the work is counted. */
   async run<T>(work: () => T): Promise<Awaited<T>> {
     while (this.#pause) await this.#pause;
     return await this.runNow(work);
   }
 
-  /** For work that cannot wait. The caller holds back the next until `pause` is over. */
+  /** For work that cannot wait. The caller must delay further work until `pause` resolves. */
   runNow<T>(work: () => T): T {
     const startedAt = this.#clock.monotonic();
     try {

@@ -1,6 +1,6 @@
 /**
- * Outside data that is nested deeper is refused where it enters, so the functions that walk it may recurse.
- * JSON.parse and our schemas do not recurse over it. The deepest real objects, CRDs, have a few dozen levels.
+ * External data that is nested deeper is refused on input, so the functions that walk it may recurse. JSON.parse and
+ * our schemas do not recurse over it. The deepest real objects, CRDs, have a few dozen levels.
  */
 export const MAX_DEPTH = 100;
 export const TOO_DEEP = `nested more than ${MAX_DEPTH} levels deep`;
@@ -19,7 +19,7 @@ export function withinDepth<T>(what: string, value: T): T {
   return value;
 }
 
-/** For a name that comes from outside, which may be `constructor` or `__proto__`. */
+/** Reads an own property, so that an untrusted name such as `constructor` or `__proto__` finds nothing. */
 export function fieldOf(object: object, name: string): unknown {
   return Object.hasOwn(object, name) ? (object as Record<string, unknown>)[name] : undefined;
 }

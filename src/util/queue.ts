@@ -6,7 +6,7 @@ import { contain } from './contain.ts';
 export interface QueueOptions {
   clock?: Clock;
   concurrency: number;
-  /** Work that waits this long, while the process has time to spare, no longer counts against `concurrency`. */
+  /** Work that has run this long, while the event loop is mostly idle, stops counting against `concurrency`. */
   slowAfterMs?: number;
   /** Resolves to the milliseconds after which the key should run again, if it should. */
   work(key: string): Promise<number | undefined>;
@@ -14,9 +14,9 @@ export interface QueueOptions {
 }
 
 const SPARE_TIME_BELOW = 0.3;
-/** Work that has taken this long gives up its place however busy the process is. */
+/** Work that has run this long stops counting against `concurrency`, however busy the process is. */
 const STUCK_MS = 5000;
-// setTimeout fires at once past this.
+// Node fires a timer at once if its delay is longer than this.
 const LONGEST_TIMER_MS = 2 ** 31 - 1;
 
 /**

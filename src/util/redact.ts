@@ -3,20 +3,20 @@ import { base64 } from './schemas.ts';
 
 export const HIDDEN = '(hidden)';
 
-/** More than any status or Event shows, and little enough to search. */
+/** Longer messages are cut. No status or Event shows this much, and it is quick to search. */
 const MAX_MESSAGE_LENGTH = 4000;
 /** Shorter values, such as `true`, are not secrets, and are part of many a message. */
 const MIN_SECRET_LENGTH = 8;
 /** Finds a secret that was cut short or taken apart. A bootstrap token's secret half is this long. */
 const LONG_WORD = /[\w+/-]{16,}/g;
 
-// A guest chooses both the message and the secrets, and a search takes time by their product.
-/** The number of secrets times the length of the message. */
+// A guest cluster can choose both the message and the secrets, so the cost of each search is capped.
+/** The cap on the number of secrets times the length of the message. */
 const MAX_QUOTE_SEARCH = 2_000_000;
-/** The number of long words times the length of all spellings. */
+/** The cap on the number of long words times the length of all spellings of the secrets. */
 const MAX_WORD_SEARCH = 50_000_000;
 
-/** The message without what it quotes of the secrets, whether plain, escaped or in base64. */
+/** Replaces each secret in the message, whether it appears plain, escaped or in base64. */
 export function redact(message: string, secrets: (string | undefined)[]): string {
   const distinct = [...new Set(secrets)].flatMap((secret = '') =>
     secret.length < MIN_SECRET_LENGTH ? [] : secret,
@@ -38,10 +38,7 @@ function spellingsOf(secret: string): string[] {
   return [secret, JSON.stringify(secret).slice(1, -1), inQuery, base64(secret)];
 }
 
-/**
- * A refusal may quote the request, as a signature mismatch or a proxy does, and its message goes into a status.
- * `sent` is asked only after the failure, since a call may renew its token on the way.
- */
+/** Redacts the error of a call. `sent` is read only after the failure, since the call may renew its token. */
 export async function redactErrors<T>(sent: () => string[], call: Promise<T>): Promise<T> {
   try {
     return await call;

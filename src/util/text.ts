@@ -1,7 +1,7 @@
-/** Makes others' text safe for a status, an Event or a terminal: no control characters, and a bounded length. */
+/** Makes untrusted text safe for a status, an Event or a terminal: no control characters, and a bounded length. */
 export function oneLine(text: string, maxLength = 1000): string {
   const cut = text.length > maxLength ? `${text.slice(0, maxLength - 3)}...` : text;
-  // The API server would store half of a surrogate pair as another character, and our status never equal its own.
+  // The API server replaces half of a surrogate pair, so the stored status would never equal the one we computed.
   return cut.replace(/[\p{Cc}\p{Cf}\p{Cs}\p{Zl}\p{Zp}]+/gu, ' ').trim();
 }
 

@@ -39,7 +39,7 @@ export class TokenBucket {
     return true;
   }
 
-  /** Waits its turn and spends one. An abort ends the wait quietly, since it also ends the work that follows. */
+  /** Waits for a token and spends it. An abort ends the wait without an error, since it also ends the next call. */
   async take(signal: AbortSignal): Promise<void> {
     this.spend();
     const waitMs = this.waitMs(0);

@@ -14,19 +14,19 @@ import { messageOf } from './errors.ts';
 import { MAX_DEPTH, TOO_DEEP, withinDepth } from './json.ts';
 
 const OPTIONS = {
-  // Both pretty errors and warnings quote the text, which may hold credentials.
+  // Both pretty errors and warnings quote the text, which may contain credentials.
   prettyErrors: false,
   logLevel: 'error',
   // kubectl honours merge keys.
   merge: true,
-  // The parser's own check takes quadratic time.
+  // The parser's check for duplicate keys takes quadratic time, so `faultsOf` does it instead.
   uniqueKeys: false,
 } as const;
 
-/** Resolving them takes quadratic time too. */
+/** Resolving aliases takes quadratic time. */
 const MAX_ALIASES = 1000;
 
-/** Where one of the parser's messages goes on to quote the text. */
+/** Matches the part of a parser's error message that quotes the input. */
 const QUOTATION = /(?<! ): .*|(?<=escape sequence) .*|(?<=^The) !.*(?= tag)/s;
 
 /**

@@ -18,11 +18,11 @@ export interface ClientOptions {
   clock?: Clock;
   timeoutMs?: number;
   pingIntervalMs?: number;
-  /** Asked before each write: a process that was frozen may have lost its Lease without having noticed yet. */
+  /** Checked before each write, because a process that was frozen may not have noticed that it lost its Lease. */
   mayWrite?: () => boolean;
-  /** For a server that is not trusted to keep its traffic small. */
+  /** Limits the CPU time spent on this server's answers. Set it for a server that is not trusted. */
   share?: CpuShare;
-  /** A kind whose objects are large and seldom read. They get a connection that is not kept. */
+  /** A kind whose objects are large and seldom read. They use a separate connection, closed once idle. */
   bulkKind?: Resource;
 }
 
@@ -63,10 +63,10 @@ const WatchEvent = z.object({
 });
 const WatchFailure = z.object({ code: z.number(), message: z.string() });
 
-/** Requests to one API server. Reads take a schema; writes return the server's answer unread. */
+/** A client of one API server. Reads validate the answer with a schema; writes return it unvalidated. */
 export class KubeClient {
   readonly fieldManager: string;
-  /** Also for the caches, Leases and Events that work through this client. */
+  /** The caches, Leases and Events that use this client take their time from this clock too. */
   readonly clock: Clock;
   readonly #options: ClientOptions;
   readonly #pool: ConnectionPool;
@@ -89,12 +89,12 @@ export class KubeClient {
     return new KubeClient(this.#pool, this.#options, signal);
   }
 
-  /** A client on the same connections that writes only while `mayWrite` holds. */
+  /** A client on the same connections that writes only while `mayWrite` returns true. */
   writingWhile(mayWrite: () => boolean): KubeClient {
     return new KubeClient(this.#pool, { ...this.#options, mayWrite }, this.#signal);
   }
 
-  /** Runs work whose amount this server decides, within its share of the process. */
+  /** Runs work that this server causes, such as parsing, within the server's share of CPU time. */
   async paced<T>(work: () => T): Promise<Awaited<T>> {
     const { share } = this.#options;
     return share ? share.run(work) : await work();
@@ -132,7 +132,7 @@ export class KubeClient {
       const answer = await this.#send({ method: 'GET', path, headers }).catch((error: unknown) => {
         if (!(error instanceof LimitExceeded) || limit === 1) throw error;
       });
-      // A server counts a page in objects, however large, so the count follows their size.
+      // A page's limit counts objects, not bytes, so the limit is lowered when the objects are large.
       if (!answer) {
         limit = Math.ceil(limit / 8);
         continue;
@@ -187,7 +187,7 @@ export class KubeClient {
     return this.request('POST', this.#asManager(path), object);
   }
 
-  /** Server-side apply, taking over fields that others hold. */
+  /** Server-side apply, taking over fields that other managers own. */
   apply(object: Manifest, { dryRun = false } = {}): Promise<unknown> {
     const query = dryRun ? '&force=true&dryRun=All' : '&force=true';
     const path = this.#asManager(pathOf(resourceOf(object), object.metadata)) + query;
@@ -208,11 +208,11 @@ export class KubeClient {
     await ignoring([404], this.#redactingRefusal(resource, ref, write));
   }
 
-  /** Another's message about an object, without what it quotes of the secrets stored in it. */
+  /** Removes from a message any secrets that it quotes from the stored object. */
   async redactSecretsOf(resource: Resource, ref: Ref, message: string): Promise<string> {
     const path = pathOf(resource, ref);
     try {
-      // Without the right to read it, the refusal is the authorizer's, which sees no object.
+      // If we may not read the object, the refusal came from the authorizer, which never sees the object.
       const stored = await ignoring([403, 404], this.request('GET', path));
       return redact(message, secretsOfRequest(path, stored));
     } catch (error) {
@@ -234,7 +234,7 @@ export class KubeClient {
     return this.#options.timeoutMs ?? REQUEST_TIMEOUT_MS;
   }
 
-  /** Admission sees the stored object too, and so can quote more than we sent. */
+  /** An admission webhook also sees the stored object, so its refusal can quote secrets that we did not send. */
   async #redactingRefusal(resource: Resource, ref: Ref, write: Promise<unknown>): Promise<unknown> {
     try {
       return await write;
@@ -302,6 +302,6 @@ function collectionPath(
   for (const [name, value] of Object.entries({ labelSelector, fieldSelector, ...parameters })) {
     if (value) query.set(name, value);
   }
-  // A watch keeps its path, and a concatenated string would keep every piece that it was made of.
+  // Joined, because V8 keeps every piece of a concatenated string alive for as long as the watch runs.
   return [pathOf(resource, { namespace }), query.toString()].join('?');
 }

@@ -25,20 +25,20 @@ const PING_INTERVAL_MS = 15_000;
 // etcd stores at most 1.5 MiB an object, and JSON is larger than what is stored.
 const MAX_ANSWER_BYTES = 8 * 1024 * 1024;
 const RECEIVE_WINDOW_BYTES = 4 * 1024 * 1024;
-/** Long enough for the write that follows a read. */
+/** How long an idle bulk connection stays open: long enough for the write that follows a read. */
 const BULK_LINGER_MS = 250;
 
 /** Ends the watches of a connection that the server has asked us to leave. Nothing is wrong, and they can resume. */
 export class ConnectionRetired extends Error {}
 
-/** The server turned a request away unread, as it does with those that cross its GOAWAY. */
+/** The server refused a request without reading it, as it does when the request crosses its GOAWAY frame. */
 export class RequestRefused extends Error {}
 
 interface Connection {
   session: http2.ClientHttp2Session;
   streams: number;
   cert: string;
-  /** Set on one for large objects, which it closes once idle: TLS never gives back the buffers that they grow. */
+  /** Closes an idle connection for large objects, because TLS never frees the buffers that they have grown. */
   linger?: Timer;
 }
 

@@ -13,15 +13,15 @@ export interface Request {
   path: string;
   headers?: Record<string, string>;
   body?: unknown;
-  /** It or its answer is large, and it is rare. */
+  /** The request is rare, and it or its answer is large. */
   isBulk?: boolean | undefined;
-  /** Until the answer is complete. */
+  /** The time allowed for the whole answer. */
   timeoutMs: number;
   /** For a stream: how long it may last once it has begun within `timeoutMs`. */
   lifetimeMs?: number;
   /** For a stream: called once it has begun. */
   onBegin?: () => void;
-  /** For a stream: is charged for reading it, and holds it back through HTTP/2's flow control. */
+  /** For a stream: reading it counts against this share. Past the share, HTTP/2 flow control slows the server. */
   share?: CpuShare | undefined;
   signal?: AbortSignal | undefined;
 }
@@ -86,7 +86,7 @@ export async function exchange(
         if (share) share.runNow(() => onChunk(chunk));
         else onChunk(chunk);
       } catch (error) {
-        // A watch brings its refusals as events.
+        // A watch reports an API error as an event, and that can quote secrets too.
         if (error instanceof ApiError) error.message = redacted(error.message);
         fail(error);
       }
@@ -105,7 +105,7 @@ export async function exchange(
       // Node can emit 'data' ahead of 'response', so the body is read only once its status is known.
       stream.on('data', guarded(onData));
     };
-    // A stream that never left wraps the connection's own error, which names the cause.
+    // If the request was never sent, `cause` is the connection's own error, which is the informative one.
     const onError = (error: Error): void => {
       const isUnread = status === 0 && stream.rstCode === http2.constants.NGHTTP2_REFUSED_STREAM;
       fail(isUnread ? new RequestRefused('the server refused the request') : (error.cause ?? error));

@@ -4,7 +4,7 @@ import { tryParseJson } from '../../util/json.ts';
 const SECRET_FIELDS = ['userData', 'token', 'content', 'stringData'];
 const MAX_EMBEDDED_TEXTS = 32;
 
-/** What a request to an API server holds that its refusal must not repeat. */
+/** The secrets in a request, which must be redacted from any error message that the server returns. */
 export function secretsOfRequest(path: string, body: unknown, authorization?: string): string[] {
   const { data = {} } = z.object({ data: z.record(z.string(), z.string()) }).safeParse(body).data ?? {};
   const files = /\/secrets\b/.test(path) ? Object.values(data) : [];
@@ -13,7 +13,7 @@ export function secretsOfRequest(path: string, body: unknown, authorization?: st
     ...files.flatMap((file) => [file, Buffer.from(file, 'base64').toString()]),
     ...secretFields(body),
   ];
-  // The object's name can be a variable's value too.
+  // An environment variable's value can equal the object's name, which is no secret.
   return secrets.filter((secret) => !path.includes(secret));
 }
 
@@ -30,7 +30,7 @@ function secretFields(body: unknown): string[] {
         queue.push({ value: field, isSecret: isSecret || isSecretField });
       }
     } else if (typeof value === 'string' && (isSecret || value.startsWith('{'))) {
-      // Annotations hold whole objects. One that we do not look into counts as a secret itself.
+      // An annotation can contain a whole object as JSON. Past the limit on parsing, the whole text counts as secret.
       if (isSecret || embeddedTexts === MAX_EMBEDDED_TEXTS) {
         secrets.push(value);
       } else {

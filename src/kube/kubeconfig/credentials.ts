@@ -7,7 +7,7 @@ import { messageOf } from '../../util/errors.ts';
 import type { Credentials } from '../client/connections.ts';
 import type { Access, User } from './file.ts';
 
-/** Files and plugins are too slow to ask for each request. */
+/** Credentials are reused this long, because reading files or running a plugin for each request is too slow. */
 const REUSE_MS = 30_000;
 
 const FileError = z.object({ code: z.string() });
@@ -24,7 +24,7 @@ export function credentialsOf(access: Access, clock: Clock): () => Promise<Crede
   return () => {
     if (!latest || clock.now() - latest.at > REUSE_MS) {
       latest = { credentials: authenticate(access, plugin), at: clock.now() };
-      // One failure must not outlast a Lease.
+      // A failure is not cached, or it would block renewals for longer than a Lease lasts.
       latest.credentials.catch(() => (latest = undefined));
     }
     return latest.credentials;
@@ -40,7 +40,7 @@ async function authenticate({ cluster, user }: Access, plugin: Plugin | undefine
       ca: await contentOf(cluster, 'certificate-authority', cluster['certificate-authority-data']),
       cert: issued?.cert ?? (await contentOf(user, 'client-certificate', user['client-certificate-data'])),
       key: issued?.key ?? (await contentOf(user, 'client-key', user['client-key-data'])),
-      // An undefined one would replace Node's default.
+      // An option that is present but undefined would replace Node's default.
       ...(cluster['tls-server-name'] && { servername: cluster['tls-server-name'] }),
       ...(cluster['insecure-skip-tls-verify'] && { rejectUnauthorized: false }),
     },

@@ -38,13 +38,13 @@ const Kubeconfig = z.object({
 });
 export type Kubeconfig = z.infer<typeof Kubeconfig>;
 
-/** What one context names. */
+/** The cluster and the user that one context names. */
 export interface Access {
   cluster: z.infer<typeof Cluster>;
   user: User;
 }
 
-/** Paths in a kubeconfig start at its own folder. */
+/** Relative paths in a kubeconfig are resolved against the folder that it is in. */
 export function parseKubeconfig(folder: string, content: unknown): Kubeconfig {
   const config = Kubeconfig.parse(content);
   for (const { cluster } of config.clusters) {

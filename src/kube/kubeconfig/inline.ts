@@ -17,7 +17,7 @@ export interface InlineKubeconfig {
 
 const MAX_BYTES = 256 * 1024;
 
-/** Parsing takes time by the number of lines and fields, and holds up every tenant. A kubeconfig has some 200. */
+/** Parsing blocks the process for longer with each line and field. A usual kubeconfig has some 200 marks. */
 const MAX_PUNCTUATION = 8192;
 
 const IMPERSONATION_FIELDS = ['as', 'as-uid', 'as-groups', 'as-user-extra'];
@@ -25,7 +25,7 @@ const FILE_FIELDS = ['certificate-authority', 'client-certificate', 'client-key'
 const OTHER_ACCESS_FIELDS = ['exec', 'auth-provider', 'proxy-url', 'username', 'password'];
 const REFUSED_FIELDS = [...IMPERSONATION_FIELDS, ...FILE_FIELDS, ...OTHER_ACCESS_FIELDS];
 
-/** Names no other field: where a space is missing after a colon, a credential is part of the name. */
+/** Names only well-known fields: if the space after a colon is missing, a credential becomes part of the name. */
 const NOTHING_ELSE: z.core.$ZodObjectParams = {
   error(issue) {
     if (issue.code !== 'unrecognized_keys') return undefined;
@@ -41,7 +41,7 @@ const Server = z
 const Cluster = z.strictObject(
   {
     server: Server,
-    // Given an empty one, TLS would trust the public authorities instead.
+    // Given an empty CA, TLS would trust the public authorities instead.
     'certificate-authority-data': Base64Text.refine(Boolean, 'must not be empty'),
     'tls-server-name': z
       .string()

@@ -18,13 +18,13 @@ export interface KubeconfigChoice {
 }
 
 const ACCOUNT_FOLDER = '/var/run/secrets/kubernetes.io/serviceaccount';
-/** YAML, JSON or base64. */
+/** Matches a kubeconfig's content (YAML, JSON or base64) that was given in place of its path. */
 const FILE_CONTENT = /\n.|^\s*\{|[^/:]{256}/;
 
 export function loadEndpoint({ kubeconfig, context }: KubeconfigChoice, clock = systemClock): Endpoint {
   const access = choose(loadKubeconfigs(kubeconfig), context);
   const { server } = access.cluster;
-  // Neither the message nor any later one may show a password that the URL holds.
+  // A password in the URL must appear neither in this error nor in later ones, so it is dropped.
   const url = URL.canParse(server) ? new URL(server) : undefined;
   if (!url?.host)
     throw new Error("the kubeconfig's server is not a URL, such as https://api.example.com:6443");
@@ -33,7 +33,7 @@ export function loadEndpoint({ kubeconfig, context }: KubeconfigChoice, clock = 
 
 function loadKubeconfigs(file: string | undefined): Kubeconfig[] {
   const listed = process.env.KUBECONFIG;
-  // The errors below quote the path.
+  // The errors below quote the path, so they would print a kubeconfig's content if that was given instead.
   if (FILE_CONTENT.test(file || listed || '')) {
     throw new Error(`${file ? '--kubeconfig' : 'KUBECONFIG'} holds the content of a file; give its path`);
   }

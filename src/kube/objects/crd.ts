@@ -68,7 +68,7 @@ export function defineCrd(definition: CrdDefinition): Manifest {
   return manifest(Crds, { name: `${plural}.${group}` }, { spec });
 }
 
-/** Has the API server check CEL rules. Each key is a message, and its value the rule that must hold. */
+/** Adds CEL validation rules. Each key is an error message, and its value is the rule that must be true. */
 export function withRules<T extends z.ZodType>(schema: T, rules: Record<string, string>): T {
   const validations = Object.entries(rules).map(([message, rule]) => ({ rule, message }));
   return schema.meta({ 'x-kubernetes-validations': validations });
@@ -85,13 +85,13 @@ function structuralSchema(schema: z.ZodType): JsonSchema {
 
 function makeStructural(node: JsonSchema): void {
   delete node.propertyNames;
-  // The API server drops unknown fields by itself, and refuses to be told so.
+  // The API server prunes unknown fields anyway, and rejects `additionalProperties` beside `properties`.
   if (node.properties && node.additionalProperties !== undefined) {
     if (node.additionalProperties !== false) node['x-kubernetes-preserve-unknown-fields'] = true;
     delete node.additionalProperties;
   }
   if (node.properties && Object.keys(node.properties).length === 0) delete node.properties;
-  // These come from JavaScript, not from the field: the server's own integers and dates are the limit.
+  // Zod adds these from JavaScript's own limits. The API server has its own for integers and dates.
   if (node.minimum === Number.MIN_SAFE_INTEGER) delete node.minimum;
   if (node.maximum === Number.MAX_SAFE_INTEGER) delete node.maximum;
   if (node.format === 'date-time') delete node.pattern;
@@ -100,7 +100,7 @@ function makeStructural(node: JsonSchema): void {
   else if (node.type === undefined) node['x-kubernetes-preserve-unknown-fields'] = true;
 }
 
-/** The one union that a structural schema can hold. */
+/** Integer-or-string is the only union that a structural schema allows. */
 function makeIntOrString(node: JsonSchema, choices: JsonSchema[]): void {
   if (choices.map((choice) => choice.type).join() !== 'integer,string') {
     throw new Error('a CRD field can be a union only of an integer and a string, in that order');

@@ -10,7 +10,7 @@ export function spreadOver(topologyKey: string, matchLabels: Record<string, stri
   return { topologyKey, maxSkew: 1, whenUnsatisfiable: 'ScheduleAnyway', labelSelector: { matchLabels } };
 }
 
-/** For a container's argument or variable, where Kubernetes expands $(NAME) and reads $$ as $. */
+/** Escapes a container's argument or variable, in which Kubernetes expands $(NAME) and reads $$ as $. */
 export function literal(text: string): string {
   return text.split('$').join('$$');
 }

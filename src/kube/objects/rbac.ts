@@ -20,12 +20,12 @@ export function rule(group: string, resources: string[], verbs: string[], resour
   return { apiGroups: [group], resources, verbs, resourceNames };
 }
 
-/** Who a ServiceAccount is, to an API server and as the subject of its tokens. */
+/** A ServiceAccount's user name, which is also the subject of its tokens. */
 export function usernameOf(account: { namespace: string; name: string }): string {
   return `system:serviceaccount:${account.namespace}:${account.name}`;
 }
 
-/** A role and its binding to a ServiceAccount or a group: in one namespace, or without one, in all. */
+/** A role and its binding to a ServiceAccount or a group. Without a namespace, both are cluster-wide. */
 export function grant(
   to: { namespace: string; name: string } | { group: string },
   role: { name: string; namespace?: string },

@@ -4,7 +4,7 @@ import { readYamlDocuments } from '../../util/yaml.ts';
 
 const List = z.object({ kind: z.string().endsWith('List'), items: z.array(z.unknown()).nullish() });
 
-/** The Kubernetes objects of a stream, with each List, as `kubectl get` prints, taken apart. */
+/** The Kubernetes objects in a YAML stream. A List, as `kubectl get` prints, is replaced by its items. */
 export function readObjects(text: string): unknown[] {
   return readYamlDocuments(text).flatMap((document) => {
     const list = List.safeParse(document).data;

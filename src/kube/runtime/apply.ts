@@ -9,7 +9,7 @@ import { hasFields } from './subset.ts';
 
 /** What the applier needs of the cache that watches a kind. */
 export interface Watched {
-  /** Why it may be out of date. */
+  /** Why the cache may be out of date. */
   readonly error: string | undefined;
   get(ref: Ref): Identified | undefined;
   accept(answer: unknown): void;
@@ -18,7 +18,7 @@ export interface Watched {
 export interface ApplierOptions {
   /** Put on every object; the caches in `watched` select by them. */
   labels: Record<string, string>;
-  /** Holds a digest of what was applied, which shows that a field is no longer wanted. */
+  /** The annotation for a digest of the manifest. It makes the removal of a field count as a difference. */
   digestAnnotation: string;
   /** Caches by kind. An object of another kind is checked again only when its manifest changes. */
   watched: Record<string, Watched>;
@@ -115,7 +115,7 @@ export class Applier {
     return manager === this.#client.fieldManager && operation === 'Apply' && !subresource;
   }
 
-  /** Apply removes only the fields that its own manager holds, so others' fields become ours first. */
+  /** Server-side apply removes only fields that its own manager owns, so other managers' fields become ours first. */
   async #takeOverFields(object: Manifest, live: WholeObject): Promise<void> {
     let ours: Record<string, unknown> = {};
     const others: ManagedFields = [];

@@ -21,14 +21,14 @@ export interface CacheOptions<T> extends Selection, StoreOptions<T> {
 
 interface Attempt {
   watchedMs: number;
-  /** The server ended it in good order, at a later version. */
+  /** The server ended the watch normally, at a later resourceVersion than it began with. */
   hasAdvanced: boolean;
 }
 const NO_PROGRESS: Attempt = { watchedMs: 0, hasAdvanced: false };
 
 // A watch that brings nothing and ends sooner than this counts as a failure.
 const HEALTHY_WATCH_MS = 1000;
-/** Between the starts of two watches, so that no server can keep us in a tight loop. */
+/** The least time between the starts of two watches, so that no server can keep us in a tight loop. */
 const WATCH_SPACING_MS = 100;
 const NOT_LISTED = new Error('not listed yet');
 const STOPPED = new Error('stopped');
@@ -48,7 +48,7 @@ export class Cache<T extends Identified> {
   /** Ends the running list, watch or backoff. */
   #interrupt = new AbortController();
   #isBackingOff = false;
-  /** The last watch never began, so a list that succeeds shows no recovery. */
+  /** The last watch failed to start, so a successful list alone does not make the cache healthy. */
   #cannotWatch = false;
   #markAttempted: () => void = () => undefined;
   #attempted = this.#nextAttempt();
@@ -85,7 +85,7 @@ export class Cache<T extends Identified> {
     return this.#failure?.message;
   }
 
-  /** The limit for which objects have been left out since the last list, if any have. */
+  /** The limit that has made the cache evict objects since the last list, if one has. */
   get overflow(): string | undefined {
     return this.#store.overflow;
   }
@@ -114,7 +114,7 @@ export class Cache<T extends Identified> {
     return this;
   }
 
-  /** Takes in the answer to our own write, so that the next decision does not wait for its event. */
+  /** Stores the answer to our own write, so that the next decision need not wait for the watch event. */
   accept(answer: unknown): void {
     const { metadata } = Identified.parse(answer);
     if (this.#version !== undefined && isAfter(metadata.resourceVersion, this.#version)) {
@@ -153,7 +153,7 @@ export class Cache<T extends Identified> {
       const { signal } = this.#interrupt;
       const { watchedMs, hasAdvanced } = await this.#follow(signal);
       if (signal.aborted) continue;
-      // In a burst, a server ends every watch whose reader is a little behind.
+      // A short watch that made progress is no failure: in a burst, the server ends every watch that lags a little.
       failures = hasAdvanced || watchedMs >= HEALTHY_WATCH_MS ? 0 : failures + 1;
       const waitMs = failures > 0 ? backoffMs(failures) : WATCH_SPACING_MS - watchedMs;
       if (waitMs <= 0) continue;
@@ -163,7 +163,7 @@ export class Cache<T extends Identified> {
     }
   }
 
-  /** Only the watch is timed: an attempt that is slow to fail has earned no quicker retry. */
+  /** Lists if needed, then watches. Only the watch is timed, so a slow failure does not reset the backoff. */
   async #follow(signal: AbortSignal): Promise<Attempt> {
     const client = this.#client.until(signal);
     let watchingSince = Infinity;

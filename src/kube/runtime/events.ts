@@ -18,13 +18,13 @@ export interface Notice {
   reason: string;
   message: string;
   related?: EventSubject | undefined;
-  /** Tells apart repeats that each deserve an Event. Without it, a repeat is recorded once. */
+  /** Distinguishes repeats that should each have an Event. Without it, identical notices are recorded once. */
   occurrence?: string;
 }
 
 const RATE = { burst: 50, perSecond: 0.5 };
 
-/** Writes Events at a bounded rate. They are advice: one that is dropped or fails stops nothing. */
+/** Writes Events at a limited rate. An Event that is dropped or fails causes no error. */
 export class EventRecorder {
   readonly #client: KubeClient;
   readonly #bucket: TokenBucket;
@@ -39,7 +39,7 @@ export class EventRecorder {
     if (!this.#bucket.tryTake()) return false;
     const { type, reason, message, related } = notice;
     const now = new Date(this.#client.clock.now()).toISOString();
-    // Named by content, so that a restart does not repeat it.
+    // The name is a digest of the content, so that a restarted operator does not write the Event again.
     const name = `${this.#client.fieldManager}.${digest([subject, notice])}`;
     const metadata = { name, namespace: subject.namespace ?? 'default' };
     const event = manifest(Events, metadata, {

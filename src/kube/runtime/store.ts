@@ -11,9 +11,9 @@ export interface StoreOptions<T> {
   /** Objects that fail this are treated as absent. */
   keep?: (object: T) => boolean;
   limit?: number;
-  /** On the size of what is kept, as JSON. */
+  /** The limit on the total size of the stored objects, as JSON. */
   byteLimit?: number;
-  /** Past a limit, old objects then make room, those first for which this holds. Without it, the store fails. */
+  /** Past a limit, old objects are evicted, first those for which this is true. Without it, the store throws. */
   isExpendable?: (object: T) => boolean;
 }
 
@@ -39,7 +39,7 @@ export class Store<T> {
     return this.#overflow;
   }
 
-  /** Undefined stands for a deletion. Returns what is now kept. */
+  /** Stores an object, or deletes it if `raw` is undefined. Returns what is now stored. */
   set(key: string, raw: unknown): T | undefined {
     this.#unreadable.delete(key);
     const object = raw === undefined ? undefined : this.#read(key, raw);
@@ -49,7 +49,7 @@ export class Store<T> {
     return object;
   }
 
-  /** Throws if it is past a limit and may leave nothing out. */
+  /** Evicts objects until the store is within its limits. Throws if it may not evict. */
   enforceLimits(onEvict?: (object: T, key: string) => void): void {
     for (let excess = this.#excess(); excess; excess = this.#excess()) {
       const entry = this.#nextToEvict();
@@ -85,7 +85,7 @@ export class Store<T> {
     const { schema, keep } = this.#options;
     try {
       const result = schema.safeParse(raw);
-      // Only what the schema keeps counts: a Node must not seem absent because of a field that nobody reads.
+      // Only the depth of the fields that we keep is checked, so that an unused field cannot make a Node seem absent.
       if (result.success && !isTooDeep(result.data))
         return !keep || keep(result.data) ? result.data : undefined;
       const cause = result.error ? oneLine(describeIssues(result.error), 300) : `it is ${TOO_DEEP}`;

@@ -4,7 +4,7 @@ import { isRecord } from '../../util/json.ts';
 const QUANTITY_MAPS = ['requests', 'limits'];
 const QUANTITY = /^([\d.]+)([mkMGTPE]|[KMGTPE]i)?$/;
 
-/** Whether `live` holds all of `wanted`. The server adds defaults, drops empty values and respells quantities. */
+/** Whether `live` contains all of `wanted`. The server adds defaults, drops empty values and rewrites quantities. */
 export function hasFields(live: unknown, wanted: unknown, isQuantityMap = false): boolean {
   if (wanted === undefined) return true;
   if (Array.isArray(wanted)) {
@@ -24,7 +24,7 @@ export function hasFields(live: unknown, wanted: unknown, isQuantityMap = false)
   return live === wanted || (live === undefined && !wanted);
 }
 
-/** The server rounds up to this. NaN, which equals nothing, for what is not a quantity. */
+/** The API server rounds a quantity up to thousandths. Anything else gives NaN, which equals nothing. */
 function thousandthsOf(quantity: unknown): number {
   if (typeof quantity !== 'string' && typeof quantity !== 'number') return NaN;
   const [, number, unit = ''] = QUANTITY.exec(String(quantity)) ?? [];
