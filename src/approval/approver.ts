@@ -9,6 +9,7 @@ import { Identified } from '../kube/objects/metadata.ts';
 import { Csrs, Nodes } from '../kube/objects/resources.ts';
 import { Cache } from '../kube/runtime/cache.ts';
 import type { EventRecorder } from '../kube/runtime/events.ts';
+import type { Timer } from '../util/clock.ts';
 import { messageOf } from '../util/errors.ts';
 import { log } from '../util/log.ts';
 import { WorkQueue } from '../util/queue.ts';
@@ -35,19 +36,19 @@ interface Pending {
   uid: string;
   shape: KubeletRequest | Refusal;
   seenAt: number;
-  /** The last refusal that the metric has, and that an Event has. */
+  /** The last refusal that was counted in the metric, and the last that was reported in an Event. */
   counted?: Refusal['reason'];
   reported?: Refusal['reason'] | undefined;
 }
 
 const MAX_NODES = 25_000;
 const CONCURRENT_APPROVALS = 64;
-/** The machines of ordinary NodePools have no claim, and their own approver needs a moment. */
+/** A machine that Karpenter did not launch has no NodeClaim. Its own approver gets this long before we report it. */
 const REPORT_UNCLAIMED_AFTER_MS = 5000;
 const LONGEST_RECHECK_MS = 30_000;
 /** An API server drops an Event after an hour, and keeps a pending request for a day. */
 const REPORT_AGAIN_MS = 20 * 60_000;
-/** Refusals that a newer record from the cloud could lift. */
+/** Refusals that may turn into approvals once the machine's record is fetched from the cloud again. */
 const RECORD_DEPENDENT: Refusal['reason'][] = [
   'NoMachine',
   'RecordTooOld',
@@ -63,10 +64,10 @@ export class Approver {
   readonly #inventory: Inventory;
   readonly #queue: WorkQueue;
   readonly #pending = new Map<string, Pending>();
-  /** By CSR name, until its approval goes through. */
+  /** The error of each failed approval, by CSR name, until a retry succeeds. */
   readonly #failures = new Map<string, string>();
   #isStopped = false;
-  #reportingAgain: NodeJS.Timeout | undefined;
+  #reportingAgain: Timer | undefined;
 
   constructor(options: ApproverOptions) {
     const { client, claims, cloud } = options;
@@ -76,11 +77,13 @@ export class Approver {
     };
     this.#options = options;
     this.#queue = new WorkQueue({
+      clock: client.clock,
       concurrency: CONCURRENT_APPROVALS,
       work: (name) => client.paced(() => this.#examine(name)),
       onError: (error, name) => this.#setFailure(name, `cannot approve ${name}: ${messageOf(error)}`),
     });
-    this.#inventory = new Inventory(claims, cloud, (nodeName) => this.#backlog.noteNews(nodeName));
+    const onNodeChange = (nodeName: string): void => this.#backlog.nodeChanged(nodeName);
+    this.#inventory = new Inventory(claims, cloud, onNodeChange, client.clock);
     this.#backlog = new Backlog({
       client,
       inventory: this.#inventory,
@@ -95,25 +98,25 @@ export class Approver {
       metadataOnly: true,
       limit: MAX_NODES,
       onChange: (node, _previous, name) => {
-        if (!node) this.#backlog.noteNews(name);
+        if (!node) this.#backlog.nodeChanged(name);
       },
       onHealth,
     });
   }
 
-  /** The limit for which requests have been left out, if any have. */
+  /** The limit that has made the cache evict CSRs, if one has. */
   get overflow(): string | undefined {
     return this.#backlog.csrs.overflow;
   }
 
-  /** Throws why requests are not being approved, once the first lists are in. */
+  /** Waits for the first lists, then throws if CSRs cannot be approved. */
   async check(): Promise<void> {
     await Promise.all([this.#backlog.csrs.current(), this.#nodes.current()]);
     const [failure] = this.#failures.values();
     if (failure) throw new ConditionError('RequestFailed', failure);
   }
 
-  /** When the oldest pending request for one of our machines was made. Others' requests are not our backlog. */
+  /** When the oldest pending CSR of one of Karpenter's machines was created. */
   get oldestPendingAt(): number | undefined {
     const times = [...this.#pending.values()].flatMap(({ shape }) =>
       'nodeName' in shape && this.#inventory.knows(shape.nodeName) ? shape.createdAt : [],
@@ -131,7 +134,7 @@ export class Approver {
 
   stop(): void {
     this.#isStopped = true;
-    clearTimeout(this.#reportingAgain);
+    this.#reportingAgain?.cancel();
     this.#queue.stop();
     this.#inventory.stop();
     this.#backlog.stop();
@@ -146,7 +149,8 @@ export class Approver {
     const { shape } = pending;
     if ('reason' in shape) return this.#report(csr, pending, shape);
 
-    const now = Date.now();
+    const { clock } = this.#options.client;
+    const now = clock.now();
     const verdict = decide(shape, {
       candidates: this.#inventory.candidates(shape.nodeName),
       nodeExists: this.#nodes.get(shape.nodeName) !== undefined,
@@ -155,7 +159,7 @@ export class Approver {
     if (verdict.approved) {
       if (await this.#approve(csr, verdict.claim)) {
         verdicts.inc({ verdict: 'Approved' });
-        approvalSeconds.observe({ kind: shape.kind }, (Date.now() - pending.seenAt) / 1000);
+        approvalSeconds.observe({ kind: shape.kind }, (clock.now() - pending.seenAt) / 1000);
       }
       return undefined;
     }
@@ -163,7 +167,7 @@ export class Approver {
     const { refusal, claim } = verdict;
     if (!RECORD_DEPENDENT.includes(refusal.reason)) return this.#report(csr, pending, refusal, claim);
 
-    // A refusal stands only on a record that is newer than the request. It is checked less often as it ages.
+    // A refusal is reported only if the cloud's record is newer than the CSR. Older CSRs are rechecked less often.
     const waitedMs = now - pending.seenAt;
     const recheckMs = Math.min(LONGEST_RECHECK_MS, Math.max(1000, waitedMs / 2));
     const fetching = this.#inventory.refresh(shape.nodeName, Math.max(pending.seenAt, now - recheckMs));
@@ -173,25 +177,23 @@ export class Approver {
   }
 
   async #approve({ metadata }: Csr, claim: Claim): Promise<boolean> {
+    const { client, cluster } = this.#options;
     const approved = {
       type: 'Approved',
       status: 'True',
       reason: 'AutoprovisionApproved',
       message: approvalMessage(claim.metadata.name),
-      lastUpdateTime: timestamp(Date.now()),
+      lastUpdateTime: timestamp(client.clock.now()),
     };
-    // The version binds the approval to the request that was checked; after a conflict its event follows.
+    // The resourceVersion ties the approval to the CSR that was checked. After a conflict, the watch requeues it.
     const patch = {
       metadata: { resourceVersion: metadata.resourceVersion },
       status: { conditions: [approved] },
     };
-    const answer = await ignoring([404, 409], this.#options.client.patch(Csrs, metadata, patch, 'approval'));
+    const answer = await ignoring([404, 409], client.patch(Csrs, metadata, patch, 'approval'));
     if (!answer) return false;
     this.#backlog.csrs.accept(answer);
-    log.info(
-      { cluster: this.#options.cluster, csr: metadata.name, claim: claim.metadata.name },
-      'approved a CSR',
-    );
+    log.info({ cluster, csr: metadata.name, claim: claim.metadata.name }, 'approved a CSR');
     return true;
   }
 
@@ -200,23 +202,20 @@ export class Approver {
     if (pending.counted !== refusal.reason) verdicts.inc({ verdict: refusal.reason });
     pending.counted = refusal.reason;
     if (pending.reported === refusal.reason) return undefined;
-    const { apiVersion, kind } = Csrs;
-    const stored = await this.#options.events.record(
-      { apiVersion, kind, name: csr.metadata.name, uid: csr.metadata.uid },
-      {
-        type: 'Warning',
-        reason: refusal.reason,
-        message: `Left pending: ${refusal.message}`,
-        related: claim && {
-          apiVersion: NodeClaims.apiVersion,
-          kind: NodeClaims.kind,
-          name: claim.metadata.name,
-        },
-      },
-    );
+    const { events, client } = this.#options;
+    const { name, uid } = csr.metadata;
+    const { apiVersion, kind } = NodeClaims;
+    const subject = { apiVersion: Csrs.apiVersion, kind: Csrs.kind, name, uid };
+    const stored = await events.record(subject, {
+      type: 'Warning',
+      reason: refusal.reason,
+      message: `Left pending: ${refusal.message}`,
+      related: claim && { apiVersion, kind, name: claim.metadata.name },
+    });
     if (!stored) return LONGEST_RECHECK_MS;
     pending.reported = refusal.reason;
-    if (!this.#isStopped) this.#reportingAgain ??= setTimeout(() => this.#reportAgain(), REPORT_AGAIN_MS);
+    if (this.#isStopped) return undefined;
+    this.#reportingAgain ??= client.clock.after(REPORT_AGAIN_MS, () => this.#reportAgain());
     return undefined;
   }
 
@@ -231,7 +230,8 @@ export class Approver {
     const { name, uid } = csr.metadata;
     const known = this.#pending.get(name);
     if (known?.uid === uid) return known;
-    const pending = { uid, shape: checkShape(csr, this.#options.bootstrapper), seenAt: Date.now() };
+    const { bootstrapper, client } = this.#options;
+    const pending = { uid, shape: checkShape(csr, bootstrapper), seenAt: client.clock.now() };
     this.#pending.set(name, pending);
     return pending;
   }

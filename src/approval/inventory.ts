@@ -1,39 +1,43 @@
 import type { Claim } from '../contracts/claim.ts';
 import type { Cloud } from '../contracts/cloud.ts';
 import type { Cache } from '../kube/runtime/cache.ts';
+import type { Clock, Timer } from '../util/clock.ts';
 import { MultiMap } from '../util/multimap.ts';
 import { MachineRecords } from './records.ts';
 import { JOIN_WINDOW_MS, MAX_RECORD_AGE_MS, type Candidate } from './verdict.ts';
 
 const TICK_MS = 1000;
-/** Karpenter makes one claim for a machine, or for a name; a guest's admin can make any number. */
+/** Caps the NodeClaims read for one machine or name. Karpenter makes one, but a guest's admin can make many. */
 const MOST_CLAIMS = 8;
 const REFRESH_AFTER_MS = MAX_RECORD_AGE_MS * 0.75;
 
 /**
- * Joins claims to the cloud's records. A first client request names neither its claim nor its machine,
- * so the records of all joining machines are kept fresh, and the request seldom has to wait.
+ * Matches NodeClaims to the cloud's records of their machines. A kubelet's first CSR names neither, so the records of
+ * all joining machines are kept fresh, and the CSR seldom has to wait for a cloud call.
  */
 export class Inventory {
   readonly #claims: Cache<Claim>;
   readonly #cloud: Cloud;
+  readonly #clock: Clock;
   readonly #records: MachineRecords;
-  readonly #onNews: (nodeName: string) => void;
+  readonly #onChange: (nodeName: string) => void;
   readonly #claimsByMachine = new MultiMap();
   readonly #claimsByNodeName = new MultiMap();
   /** By claim name: its machine, and when we learnt of it. */
   readonly #joining = new Map<string, { id: string; since: number }>();
-  #ticker: NodeJS.Timeout | undefined;
+  #ticker: Timer | undefined;
 
-  /** `onNews` is told each node name whose evidence has changed. */
-  constructor(claims: Cache<Claim>, cloud: Cloud, onNews: (nodeName: string) => void) {
+  /** `onChange` is called with each node name whose NodeClaim or cloud record has changed. */
+  constructor(claims: Cache<Claim>, cloud: Cloud, onChange: (nodeName: string) => void, clock: Clock) {
+    this.#clock = clock;
     this.#claims = claims;
     this.#cloud = cloud;
-    this.#onNews = onNews;
-    this.#records = new MachineRecords(cloud, (ids) => {
+    this.#onChange = onChange;
+    const onFetched = (ids: string[]): void => {
       this.#keepTicking();
       for (const id of ids) this.#announce(id);
-    });
+    };
+    this.#records = new MachineRecords(cloud, onFetched, clock);
   }
 
   claimChanged(claim: Claim | undefined, previous: Claim | undefined): void {
@@ -54,7 +58,7 @@ export class Inventory {
 
   /** Every machine that we know to have had the name, with a claim or without. */
   candidates(nodeName: string): Candidate[] {
-    // The machine that is registered under the name may be the newest, so no other counts until it is fetched.
+    // The machine registered under this name may be the newest, so no other counts until its record is fetched.
     if (this.#registeredAs(nodeName).some((id) => !this.#records.get(id))) return [];
     return this.#records.idsNamed(nodeName).flatMap((id): Candidate[] => {
       const { machine, fetchedAt = 0 } = this.#records.get(id) ?? {};
@@ -66,7 +70,7 @@ export class Inventory {
     });
   }
 
-  /** Fetches the records that may bear on a node, unless they date from after `since`. Returns whether any must be. */
+  /** Fetches a node's cloud records that are older than `since`. Returns whether there are any. */
   refresh(nodeName: string, since: number): boolean {
     const outdated = [...this.#registeredAs(nodeName), ...this.#records.idsNamed(nodeName)].filter(
       (id) => (this.#records.get(id)?.fetchedAt ?? 0) < since,
@@ -82,7 +86,7 @@ export class Inventory {
 
   stop(): void {
     this.#records.stop();
-    clearInterval(this.#ticker);
+    this.#ticker?.cancel();
   }
 
   #registeredAs(nodeName: string): string[] {
@@ -102,9 +106,9 @@ export class Inventory {
     this.#claimsByMachine.add(id, name);
     if (claim.nodeName) {
       this.#claimsByNodeName.add(claim.nodeName, name);
-      this.#onNews(claim.nodeName);
+      this.#onChange(claim.nodeName);
     } else if (!claim.deleting) {
-      this.#joining.set(name, { id, since: Date.now() });
+      this.#joining.set(name, { id, since: this.#clock.now() });
       this.#records.want(id);
       this.#keepTicking();
     }
@@ -121,28 +125,28 @@ export class Inventory {
   }
 
   #announce(id: string): void {
-    for (const nodeName of this.#records.get(id)?.machine?.nodeNames ?? []) this.#onNews(nodeName);
+    for (const nodeName of this.#records.get(id)?.machine?.nodeNames ?? []) this.#onChange(nodeName);
   }
 
   #keepTicking(): void {
-    this.#ticker ??= setInterval(() => this.#tick(), TICK_MS);
+    this.#ticker ??= this.#clock.every(TICK_MS, () => this.#tick());
   }
 
   #tick(): void {
-    const now = Date.now();
+    const now = this.#clock.now();
     for (const [name, { since }] of this.#joining) {
       if (now - since > JOIN_WINDOW_MS) this.#joining.delete(name);
     }
     const joining = [...this.#joining.values()];
     const due = joining.filter(({ id, since }) => this.#isDue(id, since, now));
-    // Refreshing all at once keeps their ages in step, and so the calls few.
+    // Refreshing all records together makes them fall due together, which takes fewer cloud calls.
     const isNamed = ({ id }: { id: string }): boolean => this.#isNamed(id);
     const inStep = due.some(isNamed) ? joining.filter(isNamed) : [];
     for (const { id } of [...due, ...inStep]) this.#records.want(id);
 
     this.#records.forgetOld();
     if (this.#joining.size + this.#records.size === 0) {
-      clearInterval(this.#ticker);
+      this.#ticker?.cancel();
       this.#ticker = undefined;
     }
   }
@@ -155,7 +159,7 @@ export class Inventory {
   #isDue(id: string, since: number, now: number): boolean {
     const record = this.#records.get(id);
     if (!record) return true;
-    const patience = this.#isNamed(id) ? REFRESH_AFTER_MS : Math.min(REFRESH_AFTER_MS, (now - since) / 4);
-    return now - record.fetchedAt >= patience;
+    const maxAgeMs = this.#isNamed(id) ? REFRESH_AFTER_MS : Math.min(REFRESH_AFTER_MS, (now - since) / 4);
+    return now - record.fetchedAt >= maxAgeMs;
   }
 }

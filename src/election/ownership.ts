@@ -1,5 +1,4 @@
 import { randomBytes } from 'node:crypto';
-import { setTimeout as sleep } from 'node:timers/promises';
 import { MANAGED } from '../api/names.ts';
 import type { KubeClient } from '../kube/client/client.ts';
 import { Leases } from '../kube/objects/resources.ts';
@@ -37,7 +36,7 @@ export interface ElectionOptions {
   namespace: string;
   shards: number;
   identity: string;
-  /** Called when the answers change, before a Lease is given up. Work on lost clusters must end within it. */
+  /** Called when ownership changes, before a Lease is given up. It must stop all work on lost clusters. */
   onChange: () => void;
   leaseSeconds?: number;
 }
@@ -66,9 +65,9 @@ export function electOwnership(options: ElectionOptions): Ownership {
 /**
  * One Lease per shard, and one per replica so that each knows its share.
  *
- * Every replica follows the leader's number of shards, whatever its own flag says. Shards of different
- * divisions overlap, so a replica first writes its number on a Lease, then reads all Leases, and starts only
- * if no live one has another number. Of two replicas that disagree, at least one sees the other.
+ * Every replica uses the leader's shard count, whatever its own flag says. Shards overlap if the counts differ,
+ * so a replica first writes its count on a Lease, then reads all Leases, and starts work only if no live Lease
+ * has another count. Of two replicas that disagree, at least one then sees the other.
  */
 class Election implements Ownership {
   readonly #options: ElectionOptions;
@@ -94,11 +93,12 @@ class Election implements Ownership {
       onLoss: () => this.#announce(this.#started.count, this.heldShards()),
     });
     this.#queue = new WorkQueue({
+      clock: client.clock,
       concurrency: 1,
       work: () => (this.#running = this.#pass().catch((error: unknown) => this.#failed(error))),
       onError: (error) => this.#failed(error),
     });
-    // The watch only makes a handover prompt. No decision rests on it.
+    // The watch only speeds up a handover. Every decision uses a fresh list.
     this.#watch = new Cache(client, {
       resource: Leases,
       schema: Lease,
@@ -131,7 +131,8 @@ class Election implements Ownership {
       .catch((error: unknown) =>
         log.warn(`cannot give up the Leases, so they will expire: ${messageOf(error)}`),
       );
-    this.#stopping = Promise.race([leaving, sleep(STOP_TIMEOUT_MS, undefined, { ref: false })]);
+    const timeout = this.#options.client.clock.sleep(STOP_TIMEOUT_MS, { ref: false });
+    this.#stopping = Promise.race([leaving, timeout]);
     this.#announce(this.#started.count, []);
     return this.#stopping;
   }
@@ -146,10 +147,12 @@ class Election implements Ownership {
     if (this.#stopping) return 0;
     const leases = this.#leases.states();
     const count = countOf(leases.find(({ name }) => name === LEADER_LEASE)) ?? this.#options.shards;
-    this.#start(leases, count);
+    // Work starts on shards that were acquired before this read, unless a live Lease has another shard count.
+    const agreed = leases.every((lease) => !isShardLease(lease) || !lease.live || countOf(lease) === count);
+    if (agreed) this.#announce(count, this.#taken(count));
 
     await this.#leases.renew();
-    const writes = [...this.#attend(leases, count), ...this.#rebalance(leases, count)];
+    const writes = [...this.#heartbeat(leases, count), ...this.#rebalance(leases, count)];
     await allDone(writes);
     const taken = this.#taken(count).map(leaseOfShard);
     if (writes.length === 0 && taken.length > 0) await this.#leases.tidyLedger(taken);
@@ -157,31 +160,25 @@ class Election implements Ownership {
     return writes.length > 0 ? 0 : this.#leases.nextRefreshInMs();
   }
 
-  /** Starts on the shards that were taken before this reading, unless another division is still in use. */
-  #start(leases: LeaseState[], count: number): void {
-    const agreed = leases.every((lease) => !isShardLease(lease) || !lease.live || countOf(lease) === count);
-    if (agreed) this.#announce(count, this.#taken(count));
-  }
-
   #taken(count: number): number[] {
     return allShards(count).filter((shard) => this.#leases.holds(leaseOfShard(shard)));
   }
 
-  /** Keeps this replica's own Lease, and clears those of dead replicas. A plain standby writes nothing. */
-  #attend(leases: LeaseState[], count: number): Promise<void>[] {
+  /** Keeps this replica's own Lease, and deletes those of dead replicas. With one shard, a standby writes nothing. */
+  #heartbeat(leases: LeaseState[], count: number): Promise<void>[] {
     const dead = leases.filter((lease) => isReplicaLease(lease) && !lease.live);
     const writes = dead
       .filter(({ name }) => name !== this.#replicaLease)
       .map(({ name }) => this.#leases.delete(name));
     const wanted = count > 1 || this.#options.shards > 1;
     const held = this.#leases.holds(this.#replicaLease);
-    if (wanted && !held) writes.push(this.#leases.attend(this.#replicaLease));
+    if (wanted && !held) writes.push(this.#leases.heartbeat(this.#replicaLease));
     if (!wanted && held) writes.push(this.#leases.delete(this.#replicaLease));
     return writes;
   }
 
   #rebalance(leases: LeaseState[], count: number): Promise<void>[] {
-    // Those of another division, and those that still name us after a term ran out or an answer was lost.
+    // Release Leases with another shard count, and those that name us though their term ended or an answer was lost.
     const stale = this.#namingUs(leases).filter(
       (lease) => !this.#leases.holds(lease.name) || countOf(lease) !== count,
     );

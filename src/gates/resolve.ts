@@ -1,8 +1,8 @@
-import { createHash } from 'node:crypto';
 import type { GateValue, OperatorAnswers } from '../api/autoprovisioner.ts';
 import type { Settings } from '../api/settings.ts';
 import type { HostedCluster } from '../contracts/cluster.ts';
 import { selects } from '../kube/objects/selector.ts';
+import { hashBucket } from '../util/digest.ts';
 import { isRecord } from '../util/json.ts';
 import type { Layer, PolicyLayer } from './layers.ts';
 
@@ -32,7 +32,7 @@ export interface Resolution {
   /** Every source that says whenDisabled: Drain, whether or not it wins. */
   drainSources: string[];
   suspendedBy: string | undefined;
-  /** A source that applies and cannot be used, a policy before the override. `settings` then lacks what it says. */
+  /** A source that matches but is invalid; a policy is named before the override. `settings` lacks its values. */
   invalid: { source: string; message: string } | undefined;
 }
 
@@ -60,7 +60,8 @@ export function resolve(input: ResolveInput): Resolution {
 
   const brokenLayers = layers.filter((layer) => layer.problem);
   const broken = brokenLayers.findLast((layer) => layer !== override) ?? brokenLayers[0];
-  // What cannot be read matters only where it could have won: else any tenant could shake off an enforced policy.
+  // An invalid source freezes the gate only if it could have won. Otherwise a tenant could escape an enforced policy by
+  // breaking its own override.
   const strongest = layers.findLast(({ enabled, problem }) => enabled !== undefined || problem);
   const unleashCouldDecide =
     operator.unleash === 'silent' && layers.every(({ enabled }) => enabled === undefined);
@@ -88,12 +89,8 @@ export function resolve(input: ResolveInput): Resolution {
 export function applies({ spec }: PolicyLayer, cluster: ResolveInput['cluster']): boolean {
   if (spec.namespaces && !spec.namespaces.includes(cluster.namespace)) return false;
   if (spec.selector && !selects(spec.selector, cluster.labels)) return false;
-  return spec.percent === undefined || percentile(cluster.key) < spec.percent;
-}
-
-/** By name alone, so that neither a restore nor a renamed policy picks other clusters. */
-function percentile(key: string): number {
-  return createHash('sha256').update(key).digest().readUInt32BE(0) % 100;
+  // Only the cluster's name is hashed, so that neither a restore nor a renamed policy selects other clusters.
+  return spec.percent === undefined || hashBucket(cluster.key, 100) < spec.percent;
 }
 
 /** Objects merge field by field; lists and plain values replace. */

@@ -1,39 +1,27 @@
-import { setTimeout as sleep } from 'node:timers/promises';
 import { buildHeaders, getDefaultAgent } from 'unleash-client/lib/request.js';
 import * as z from 'zod';
 import { retryAfterMs } from '../util/backoff.ts';
+import type { Clock } from '../util/clock.ts';
 import { messageOf } from '../util/errors.ts';
 import { parseAnswer } from '../util/json.ts';
 import { log } from '../util/log.ts';
 import { askWeb, type WebAnswer } from '../util/web.ts';
 import { AUTOPROVISION } from './registry.ts';
-import {
-  type ClusterContext,
-  evaluatorOf,
-  fingerprintOf,
-  pickFlag,
-  type Evaluator,
-  type FlagDefinition,
-} from './unleash-flags.ts';
-
-export type { ClusterContext };
+import type { ClusterContext, Evaluator, FlagDefinition } from './unleash-flags.ts';
+import { evaluatorOf, fingerprintOf, pickFlag } from './unleash-flags.ts';
 
 export interface UnleashOptions {
   /** The API root, such as https://unleash.example.com/api. */
   url: string;
   token?: string | undefined;
   intervalMs: number;
+  clock: Clock;
   /** Called when an answer may have changed. */
   onChange: () => void;
 }
 
 /** `none`: the server does not know the flag. `silent`: it has given no usable answer since start. */
 export type UnleashAnswer = 'on' | 'off' | 'none' | 'silent';
-
-interface Fetched {
-  definition: FlagDefinition;
-  etag: string | undefined;
-}
 
 const FIRST_ATTEMPT_MS = 1800;
 const REQUEST_TIMEOUT_MS = 5000;
@@ -59,11 +47,11 @@ export class UnleashSource {
   readonly #options: UnleashOptions;
   readonly #url: URL;
   readonly #stop = new AbortController();
-  #fetched: Fetched | undefined;
+  #fetched: { definition: FlagDefinition; etag: string | undefined } | undefined;
   #current: { fingerprint: string; evaluate: Evaluator } | undefined;
   #answeredAt: number | undefined;
   #error: string | undefined;
-  /** How long the latest answer asked us to stay away. */
+  /** The wait that the latest answer asked for in its Retry-After header. */
   #retryAfterMs = 0;
 
   constructor(options: UnleashOptions) {
@@ -74,7 +62,7 @@ export class UnleashSource {
     this.#url = new URL(options.url);
     this.#url.pathname = `${this.#url.pathname.replace(/(?<!\/)\/+$/, '')}/client/features`;
     const firstPoll = this.#poll();
-    this.firstAttempt = Promise.race([firstPoll, sleep(FIRST_ATTEMPT_MS, undefined, { ref: false })]);
+    this.firstAttempt = Promise.race([firstPoll, options.clock.sleep(FIRST_ATTEMPT_MS, { ref: false })]);
     void firstPoll.then(() => this.#keepPolling());
   }
 
@@ -89,7 +77,7 @@ export class UnleashSource {
 
   /** The time since the last usable answer. */
   ageMs(): number | undefined {
-    return this.#answeredAt === undefined ? undefined : performance.now() - this.#answeredAt;
+    return this.#answeredAt === undefined ? undefined : this.#options.clock.monotonic() - this.#answeredAt;
   }
 
   stop(): void {
@@ -100,7 +88,7 @@ export class UnleashSource {
     const { signal } = this.#stop;
     while (!signal.aborted) {
       const waitMs = Math.max(this.#options.intervalMs, this.#retryAfterMs);
-      await sleep(waitMs, undefined, { signal }).catch(() => undefined);
+      await this.#options.clock.sleep(waitMs, { signal }).catch(() => undefined);
       await this.#poll();
     }
   }
@@ -109,27 +97,25 @@ export class UnleashSource {
     try {
       this.#retryAfterMs = 0;
       const answer = await this.#request();
-      this.#retryAfterMs = retryAfterMs(answer.headers['retry-after']) ?? 0;
-      this.#fetched = this.#read(answer);
-      this.#answeredAt = performance.now();
-      await this.#adopt(this.#fetched.definition);
+      this.#retryAfterMs = retryAfterMs(answer.headers['retry-after'], this.#options.clock.now()) ?? 0;
+      const definition = this.#accept(answer);
+      this.#answeredAt = this.#options.clock.monotonic();
+      await this.#adopt(definition);
       if (this.#error) log.info('Unleash answers again');
       this.#error = undefined;
     } catch (error) {
       if (this.#stop.signal.aborted) return;
       const cause = messageOf(error);
       if (cause !== this.#error) {
-        log.warn(
-          { server: this.#url.host },
-          `cannot read flags from Unleash; clusters keep theirs: ${cause}`,
-        );
+        const server = this.#url.host;
+        log.warn({ server }, `cannot read flags from Unleash; clusters keep theirs: ${cause}`);
       }
       this.#error = cause;
     }
   }
 
   async #adopt(definition: FlagDefinition): Promise<void> {
-    const now = new Date();
+    const now = new Date(this.#options.clock.now());
     const fingerprint = fingerprintOf(definition, now);
     if (fingerprint === this.#current?.fingerprint) return;
     this.#current = { fingerprint, evaluate: await evaluatorOf(definition, now) };
@@ -152,14 +138,16 @@ export class UnleashSource {
       agent: getDefaultAgent(this.#url),
       timeoutMs: REQUEST_TIMEOUT_MS,
       signal: this.#stop.signal,
+      clock: this.#options.clock,
     });
   }
 
-  #read({ status, headers, text }: WebAnswer): Fetched {
-    if (status === 304 && this.#fetched) return this.#fetched;
+  #accept({ status, headers, text }: WebAnswer): FlagDefinition {
+    if (status === 304 && this.#fetched) return this.#fetched.definition;
     // The body of a refusal stays out of the log: a proxy may echo the token in it.
     if (status !== 200) throw new Error(`HTTP status ${status}${HINTS[status] ?? ''}`);
     if (headers['content-type']?.startsWith('text/html')) throw new Error(`got a web page${HINTS[404]}`);
-    return { definition: pickFlag(parseAnswer(text), AUTOPROVISION), etag: headers.etag };
+    this.#fetched = { definition: pickFlag(parseAnswer(text), AUTOPROVISION), etag: headers.etag };
+    return this.#fetched.definition;
   }
 }

@@ -30,24 +30,24 @@ interface Limit {
   message: string;
 }
 
-const held = PLATFORM_ACCESS.flatMap((platform) => platform.held);
+const finalized = PLATFORM_ACCESS.flatMap((platform) => platform.finalized);
 const shims = PLATFORM_ACCESS.flatMap((platform) => platform.shims);
 const karpenterKinds = [Deployments, Secrets, ServiceAccounts];
 const isWritten = "request.operation != 'DELETE'";
 
 const LIMITS: Limit[] = [
   {
-    when: `!${isKind(held)} && request.operation != 'CREATE'`,
+    when: `!${isKind(finalized)} && request.operation != 'CREATE'`,
     require: any(isOurs('variables.before'), all(isWritten, 'variables.hasReservedName')),
     message: 'change or delete only its own objects',
   },
   {
-    when: `!${isKind(held)} && ${isWritten}`,
+    when: `!${isKind(finalized)} && ${isWritten}`,
     require: isOurs('variables.after'),
     message: 'write only objects that are marked as its own',
   },
   {
-    when: isKind(held),
+    when: isKind(finalized),
     require: all(
       "request.operation == 'UPDATE'",
       ...['?spec', 'metadata.?labels', 'metadata.?ownerReferences'].map((path) => unchanged(path)),
@@ -58,7 +58,7 @@ const LIMITS: Limit[] = [
     message: `change only the finalizer ${FINALIZER} and the annotation ${ANNOTATIONS.record} here`,
   },
   {
-    // Undoing someone's edit of a shim starts with a write that leaves the spec as it is.
+    // Checked only when the spec changes: undoing an edit of our pool starts with a write of its managedFields.
     when: all(isKind(shims), changes('?spec')),
     require: 'variables.after.spec.?replicas.orValue(-1) == 0 && !has(variables.after.spec.autoScaling)',
     message: 'write only pools with zero replicas',

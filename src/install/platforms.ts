@@ -7,17 +7,17 @@ import { MachinePools } from '../platforms/cluster-api/objects.ts';
 import { ControlPlanes, hypershift, NodePools } from '../platforms/hypershift/objects.ts';
 
 export interface PlatformAccess {
-  /** A kind that these let the operator write is confined to its own objects. */
+  /** The admission policy limits each write that these rules allow to the operator's own objects. */
   rules: Rule[];
-  /** Others' objects that get our finalizer and record, and no other change. */
-  held: Resource[];
+  /** The platform's kinds on which the operator may set its finalizer and its record annotation, and nothing else. */
+  finalized: Resource[];
   /** Pools that we create, and that must launch no machine. */
   shims: Resource[];
   /** Marks, with the value "true", the namespaces in which Karpenter may run. */
   namespaceLabel: string;
   /** ConfigMaps in those namespaces that we may take over. */
   adoptedConfigMaps: string[];
-  /** What the platform's own controllers need of us. */
+  /** Objects that the platform's own controllers need, such as RBAC for our kinds. */
   objects: Manifest[];
 }
 
@@ -36,7 +36,7 @@ export const PLATFORM_ACCESS: PlatformAccess[] = [
       rule(CLUSTER_API, ['machinedeployments'], WATCH),
       rule(`infrastructure.${CLUSTER_API}`, ['awsmachinetemplates'], WATCH),
     ],
-    held: [ControlPlanes],
+    finalized: [ControlPlanes],
     shims: [NodePools],
     namespaceLabel: hypershift('hosted-control-plane'),
     adoptedConfigMaps: ['karpenter-subnets'],
@@ -51,7 +51,7 @@ export const PLATFORM_ACCESS: PlatformAccess[] = [
       rule(SHIM_GROUP, [ShimMachinePools.plural], [...READ, ...WRITE]),
       rule('', ['namespaces'], ['get', ...WRITE]),
     ],
-    held: [],
+    finalized: [],
     shims: [MachinePools],
     namespaceLabel: HOME_LABEL,
     adoptedConfigMaps: [],

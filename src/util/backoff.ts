@@ -8,14 +8,15 @@ export function backoffMs(failures: number): number {
   return delay * (0.75 + Math.random() / 4);
 }
 
-/** For work that events also start, where a count of failures would grow with the events and not with time. */
+/** A backoff by how long the work has been failing. For work that events also trigger, a count grows too fast. */
 export function backoffAfter(failingMs: number): number {
   const delay = Math.min(LONGEST_DELAY_MS, FIRST_DELAY_MS + Math.max(0, failingMs) / 2);
   return delay * (0.75 + Math.random() / 4);
 }
 
 /** The wait that a Retry-After header asks for, in seconds or as a date. Capped, so that a wrong one does not last. */
-export function retryAfterMs(header = ''): number | undefined {
-  const ms = /^\d+$/.test(header) ? Number(header) * 1000 : Date.parse(header) - Date.now();
+export function retryAfterMs(header: string | undefined, now: number): number | undefined {
+  if (!header) return undefined;
+  const ms = /^\d+$/.test(header) ? Number(header) * 1000 : Date.parse(header) - now;
   return ms > 0 ? Math.min(ms, LONGEST_RETRY_AFTER_MS) : undefined;
 }

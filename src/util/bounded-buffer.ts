@@ -1,31 +1,31 @@
 import { LimitExceeded } from './errors.ts';
 
-/** Room for one server's answers that are still arriving. */
-export interface Room {
-  /** For one answer, or one watch event. */
+/** ByteBudget for one server's answers that are still arriving. */
+export interface ByteBudget {
+  /** The limit for one answer, or for one watch event. */
   readonly eachBytes: number;
   freeBytes: number;
 }
 
 const NOTHING = Buffer.alloc(0);
-/** An answer of this size always fits, however much room the others have taken. */
+/** An answer up to this size is accepted even when other answers have used up the budget. */
 const SMALL_BYTES = 512 * 1024;
 
-/** Gathers the chunks of one message. They are copied, since a tiny chunk can keep a large buffer alive. */
+/** Collects the chunks of one message. They are copied, since a tiny chunk can keep a large buffer alive. */
 export class BoundedBuffer {
   readonly #what: string;
-  readonly #room: Room;
+  readonly #budget: ByteBudget;
   #buffer: Buffer = NOTHING;
   #size = 0;
 
-  constructor(what: string, room: Room) {
+  constructor(what: string, budget: ByteBudget) {
     this.#what = what;
-    this.#room = room;
+    this.#budget = budget;
   }
 
   add(chunk: Buffer): void {
     const size = this.#size + chunk.length;
-    const { eachBytes, freeBytes } = this.#room;
+    const { eachBytes, freeBytes } = this.#budget;
     if (size > eachBytes) throw new LimitExceeded(`${this.#what} is larger than ${eachBytes} bytes`);
     if (size > SMALL_BYTES && chunk.length > freeBytes) {
       throw new LimitExceeded(`${this.#what} is larger than the others leave room for`);
@@ -37,20 +37,20 @@ export class BoundedBuffer {
       if (size > this.#buffer.length) this.#grow(Math.min(eachBytes, 2 * size));
       chunk.copy(this.#buffer, this.#size);
     }
-    this.#room.freeBytes -= chunk.length;
+    this.#budget.freeBytes -= chunk.length;
     this.#size = size;
   }
 
-  /** Gives what there is, and frees its room. */
+  /** Returns the content, empties the buffer, and gives its bytes back to the budget. */
   take(): Buffer {
     const message = this.#buffer.subarray(0, this.#size);
-    this.#room.freeBytes += this.#size;
+    this.#budget.freeBytes += this.#size;
     this.#buffer = NOTHING;
     this.#size = 0;
     return message;
   }
 
-  /** Adds a chunk of a stream of lines, and hands on each line that it ends. */
+  /** Adds a chunk of a stream of lines, and calls `onLine` for each line that is now complete. */
   addLines(chunk: Buffer, onLine: (line: string) => void): void {
     let start = 0;
     for (let end = chunk.indexOf('\n'); end >= 0; end = chunk.indexOf('\n', start)) {

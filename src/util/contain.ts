@@ -1,6 +1,7 @@
 // An exception in a timer or a callback has no caller to catch it, and would end the process for every cluster.
 import { basename } from 'node:path';
 import { Counter } from 'prom-client';
+import type { Clock } from './clock.ts';
 import { log } from './log.ts';
 import { TokenBucket } from './token-bucket.ts';
 
@@ -9,7 +10,7 @@ const uncaughtErrors = new Counter({
   help: 'Unexpected exceptions in callbacks and timers, after which the operator went on. Each is a bug.',
 });
 
-/** A guest that has found a way to cause one can cause thousands. */
+/** Logging is rate-limited, because a guest cluster that can trigger one exception can trigger thousands. */
 const logLines = new TokenBucket({ burst: 20, perSecond: 0.2 });
 const MAX_FRAMES = 10;
 const POSITION = /^[\w.-]{1,100}:\d+:\d+$/;
@@ -23,9 +24,20 @@ export function contain(what: string, callback: () => void): void {
   }
 }
 
+/** The same clock, except that an exception in a timer's callback is logged and counted, and goes no further. */
+export function containTimers(clock: Clock): Clock {
+  return {
+    now: () => clock.now(),
+    monotonic: () => clock.monotonic(),
+    after: (ms, work, options) => clock.after(ms, () => contain('a callback', work), options),
+    every: (ms, work, options) => clock.every(ms, () => contain('a callback', work), options),
+    sleep: (ms, options) => clock.sleep(ms, options),
+  };
+}
+
 /** The last resort of a process that serves many clusters: it goes on after an exception that nothing caught. */
 export function surviveUncaughtErrors(): void {
-  // Otherwise a log that nobody reads any more would raise an exception for each one that it reports.
+  // If stderr is closed, logging an exception would otherwise raise another one, without end.
   process.stderr.on('error', () => undefined);
   process.on('uncaughtException', (error) => reportUncaught('a callback', error));
   process.on('unhandledRejection', (error) => reportUncaught('a background task', error));

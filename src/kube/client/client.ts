@@ -1,5 +1,4 @@
 import { setMaxListeners } from 'node:events';
-import { setTimeout as sleep } from 'node:timers/promises';
 import * as z from 'zod';
 import { backoffMs } from '../../util/backoff.ts';
 import { BoundedBuffer } from '../../util/bounded-buffer.ts';
@@ -19,11 +18,11 @@ export interface ClientOptions {
   clock?: Clock;
   timeoutMs?: number;
   pingIntervalMs?: number;
-  /** Asked before each write: a process that was frozen may have lost its Lease without having noticed yet. */
+  /** Checked before each write, because a process that was frozen may not have noticed that it lost its Lease. */
   mayWrite?: () => boolean;
-  /** For a server that is not trusted to keep its traffic small. */
+  /** Limits the CPU time spent on this server's answers. Set it for a server that is not trusted. */
   share?: CpuShare;
-  /** A kind whose objects are large and seldom read. They get a connection that is not kept. */
+  /** A kind whose objects are large and seldom read. They use a separate connection, closed once idle. */
   bulkKind?: Resource;
 }
 
@@ -64,10 +63,10 @@ const WatchEvent = z.object({
 });
 const WatchFailure = z.object({ code: z.number(), message: z.string() });
 
-/** Requests to one API server. Reads take a schema; writes return the server's answer unread. */
+/** A client of one API server. Reads validate the answer with a schema; writes return it unvalidated. */
 export class KubeClient {
   readonly fieldManager: string;
-  /** Also for the caches, Leases and Events that work through this client. */
+  /** The caches, Leases and Events that use this client take their time from this clock too. */
   readonly clock: Clock;
   readonly #options: ClientOptions;
   readonly #pool: ConnectionPool;
@@ -78,7 +77,9 @@ export class KubeClient {
     this.clock = options.clock ?? systemClock;
     this.#options = options;
     this.#pool =
-      target instanceof ConnectionPool ? target : new ConnectionPool(target, options.pingIntervalMs);
+      target instanceof ConnectionPool
+        ? target
+        : new ConnectionPool(target, this.clock, options.pingIntervalMs);
     this.#signal = signal;
   }
 
@@ -88,12 +89,12 @@ export class KubeClient {
     return new KubeClient(this.#pool, this.#options, signal);
   }
 
-  /** A client on the same connections that writes only while `mayWrite` holds. */
+  /** A client on the same connections that writes only while `mayWrite` returns true. */
   writingWhile(mayWrite: () => boolean): KubeClient {
     return new KubeClient(this.#pool, { ...this.#options, mayWrite }, this.#signal);
   }
 
-  /** Runs work whose amount this server decides, within its share of the process. */
+  /** Runs work that this server causes, such as parsing, within the server's share of CPU time. */
   async paced<T>(work: () => T): Promise<Awaited<T>> {
     const { share } = this.#options;
     return share ? share.run(work) : await work();
@@ -131,7 +132,7 @@ export class KubeClient {
       const answer = await this.#send({ method: 'GET', path, headers }).catch((error: unknown) => {
         if (!(error instanceof LimitExceeded) || limit === 1) throw error;
       });
-      // A server counts a page in objects, however large, so the count follows their size.
+      // A page's limit counts objects, not bytes, so the limit is lowered when the objects are large.
       if (!answer) {
         limit = Math.ceil(limit / 8);
         continue;
@@ -164,7 +165,7 @@ export class KubeClient {
       share: this.#options.share,
       signal: this.#signal,
     };
-    const lines = new BoundedBuffer('a watch event', this.#pool.room);
+    const lines = new BoundedBuffer('a watch event', this.#pool.budget);
     const onLine = (line: string): void => {
       const { type, object } = WatchEvent.parse(parseAnswer(line));
       if (type === 'ERROR') {
@@ -176,7 +177,7 @@ export class KubeClient {
     const follow = (): Promise<void> =>
       exchange(this.#pool, request, (chunk) => lines.addLines(chunk, onLine)).finally(() => lines.take());
     // A server also throttles watches while it rebuilds its own cache of a kind.
-    await this.#patiently(follow).catch((error: unknown) => {
+    await this.#withRetries(follow).catch((error: unknown) => {
       if (!(error instanceof ConnectionRetired)) throw error;
     });
   }
@@ -186,32 +187,32 @@ export class KubeClient {
     return this.request('POST', this.#asManager(path), object);
   }
 
-  /** Server-side apply, taking over fields that others hold. */
+  /** Server-side apply, taking over fields that other managers own. */
   apply(object: Manifest, { dryRun = false } = {}): Promise<unknown> {
     const query = dryRun ? '&force=true&dryRun=All' : '&force=true';
     const path = this.#asManager(pathOf(resourceOf(object), object.metadata)) + query;
     const write = this.request('PATCH', path, object, { 'content-type': 'application/apply-patch+yaml' });
-    return this.#changing(resourceOf(object), object.metadata, write);
+    return this.#redactingRefusal(resourceOf(object), object.metadata, write);
   }
 
   /** A JSON merge patch. With `metadata.resourceVersion` in it, a concurrent change fails with 409. */
   patch(resource: Resource, ref: Ref, patch: object, subresource?: string): Promise<unknown> {
     const path = this.#asManager(pathOf(resource, ref, subresource));
     const write = this.request('PATCH', path, patch, { 'content-type': 'application/merge-patch+json' });
-    return this.#changing(resource, ref, write);
+    return this.#redactingRefusal(resource, ref, write);
   }
 
   /** An object that is already gone counts as deleted. */
   async delete(resource: Resource, ref: Ref, preconditions?: { uid: string }): Promise<void> {
     const write = this.request('DELETE', pathOf(resource, ref), { preconditions });
-    await ignoring([404], this.#changing(resource, ref, write));
+    await ignoring([404], this.#redactingRefusal(resource, ref, write));
   }
 
-  /** Another's message about an object, without what it quotes of the secrets stored in it. */
+  /** Removes from a message any secrets that it quotes from the stored object. */
   async redactSecretsOf(resource: Resource, ref: Ref, message: string): Promise<string> {
     const path = pathOf(resource, ref);
     try {
-      // Without the right to read it, the refusal is the authorizer's, which sees no object.
+      // If we may not read the object, the refusal came from the authorizer, which never sees the object.
       const stored = await ignoring([403, 404], this.request('GET', path));
       return redact(message, secretsOfRequest(path, stored));
     } catch (error) {
@@ -233,8 +234,8 @@ export class KubeClient {
     return this.#options.timeoutMs ?? REQUEST_TIMEOUT_MS;
   }
 
-  /** Admission sees the stored object too, and so can quote more than we sent. */
-  async #changing(resource: Resource, ref: Ref, write: Promise<unknown>): Promise<unknown> {
+  /** An admission webhook also sees the stored object, so its refusal can quote secrets that we did not send. */
+  async #redactingRefusal(resource: Resource, ref: Ref, write: Promise<unknown>): Promise<unknown> {
     try {
       return await write;
     } catch (error) {
@@ -246,7 +247,7 @@ export class KubeClient {
   }
 
   /** A throttled or refused request was not carried out, so even a write can be sent again. */
-  async #patiently<T>(send: () => Promise<T>): Promise<T> {
+  async #withRetries<T>(send: () => Promise<T>): Promise<T> {
     for (let attempt = 1; ; attempt += 1) {
       try {
         return await send();
@@ -256,7 +257,7 @@ export class KubeClient {
         if (!(error instanceof ApiError) || error.code !== 429) throw error;
         // A kind that has just been defined is throttled for a moment only, so the first retry is quick.
         const askedMs = attempt === 1 ? 0 : Math.min(error.retryAfterMs, LONGEST_RETRY_AFTER_MS);
-        await sleep(askedMs + backoffMs(attempt), undefined, { signal: this.#signal });
+        await this.clock.sleep(askedMs + backoffMs(attempt), { signal: this.#signal });
       }
     }
   }
@@ -265,11 +266,11 @@ export class KubeClient {
     const { bulkKind } = this.#options;
     const isBulk = bulkKind && parts.path.startsWith(`${pathOf(bulkKind)}/`);
     const request = { ...parts, isBulk, timeoutMs: this.#timeoutMs, signal: this.#signal };
-    return this.#patiently(async () => {
+    return this.#withRetries(async () => {
       if (request.method !== 'GET' && this.#options.mayWrite?.() === false) {
         throw new Error('this replica no longer holds the Lease');
       }
-      const answer = new BoundedBuffer('an answer', this.#pool.room);
+      const answer = new BoundedBuffer('an answer', this.#pool.budget);
       try {
         await exchange(this.#pool, request, (chunk) => answer.add(chunk));
         return answer.take();
@@ -301,6 +302,6 @@ function collectionPath(
   for (const [name, value] of Object.entries({ labelSelector, fieldSelector, ...parameters })) {
     if (value) query.set(name, value);
   }
-  // A watch keeps its path, and a concatenated string would keep every piece that it was made of.
+  // Joined, because V8 keeps every piece of a concatenated string alive for as long as the watch runs.
   return [pathOf(resource, { namespace }), query.toString()].join('?');
 }

@@ -3,7 +3,8 @@ import { existsSync } from 'node:fs';
 import { isIPv6 } from 'node:net';
 import { homedir } from 'node:os';
 import { delimiter, dirname, join } from 'node:path';
-import { messageOf } from '../../util/errors.ts';
+import { systemClock } from '../../util/clock.ts';
+import { prefixErrors } from '../../util/errors.ts';
 import { readYamlFile } from '../../util/yaml.ts';
 import type { Endpoint } from '../client/connections.ts';
 import { runsInPod } from '../objects/pod.ts';
@@ -17,22 +18,22 @@ export interface KubeconfigChoice {
 }
 
 const ACCOUNT_FOLDER = '/var/run/secrets/kubernetes.io/serviceaccount';
-/** YAML, JSON or base64. */
+/** Matches a kubeconfig's content (YAML, JSON or base64) that was given in place of its path. */
 const FILE_CONTENT = /\n.|^\s*\{|[^/:]{256}/;
 
-export function loadEndpoint({ kubeconfig, context }: KubeconfigChoice): Endpoint {
+export function loadEndpoint({ kubeconfig, context }: KubeconfigChoice, clock = systemClock): Endpoint {
   const access = choose(loadKubeconfigs(kubeconfig), context);
   const { server } = access.cluster;
-  // Neither the message nor any later one may show a password that the URL holds.
+  // A password in the URL must appear neither in this error nor in later ones, so it is dropped.
   const url = URL.canParse(server) ? new URL(server) : undefined;
   if (!url?.host)
     throw new Error("the kubeconfig's server is not a URL, such as https://api.example.com:6443");
-  return { server: url.origin + url.pathname.replace(/\/$/, ''), credentials: credentialsOf(access) };
+  return { server: url.origin + url.pathname.replace(/\/$/, ''), credentials: credentialsOf(access, clock) };
 }
 
 function loadKubeconfigs(file: string | undefined): Kubeconfig[] {
   const listed = process.env.KUBECONFIG;
-  // The errors below quote the path.
+  // The errors below quote the path, so they would print a kubeconfig's content if that was given instead.
   if (FILE_CONTENT.test(file || listed || '')) {
     throw new Error(`${file ? '--kubeconfig' : 'KUBECONFIG'} holds the content of a file; give its path`);
   }
@@ -44,11 +45,8 @@ function loadKubeconfigs(file: string | undefined): Kubeconfig[] {
 }
 
 function readFile(file: string): Kubeconfig {
-  try {
-    return parseKubeconfig(dirname(file), withoutNulls(readYamlFile(file) ?? {}));
-  } catch (error) {
-    throw new Error(`cannot read the kubeconfig ${file}: ${messageOf(error)}`, { cause: error });
-  }
+  const read = (): Kubeconfig => parseKubeconfig(dirname(file), withoutNulls(readYamlFile(file) ?? {}));
+  return prefixErrors(`cannot read the kubeconfig ${file}`, read);
 }
 
 function inCluster(): Kubeconfig {
@@ -73,9 +71,8 @@ function choose(files: Kubeconfig[], wanted: string | undefined): Access {
     throw new Error(`the kubeconfig has no context "${current ?? ''}"; it has: ${known}`);
   }
 
-  const cluster = files
-    .flatMap((file) => file.clusters)
-    .find(({ name }) => name === context.cluster)?.cluster;
+  const clusters = files.flatMap((file) => file.clusters);
+  const cluster = clusters.find(({ name }) => name === context.cluster)?.cluster;
   if (!cluster)
     throw new Error(`the kubeconfig has no cluster "${context.cluster}", which its context names`);
   const user = files.flatMap((file) => file.users).find(({ name }) => name === context.user)?.user;

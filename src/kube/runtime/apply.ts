@@ -1,6 +1,7 @@
 import * as z from 'zod';
 import { digest } from '../../util/digest.ts';
 import { fieldOf, isRecord } from '../../util/json.ts';
+import { memoize } from '../../util/memoize.ts';
 import type { KubeClient } from '../client/client.ts';
 import { WholeObject, type Identified } from '../objects/metadata.ts';
 import { keyOf, resourceOf, type Manifest, type Ref } from '../objects/resources.ts';
@@ -8,7 +9,7 @@ import { hasFields } from './subset.ts';
 
 /** What the applier needs of the cache that watches a kind. */
 export interface Watched {
-  /** Why it may be out of date. */
+  /** Why the cache may be out of date. */
   readonly error: string | undefined;
   get(ref: Ref): Identified | undefined;
   accept(answer: unknown): void;
@@ -17,7 +18,7 @@ export interface Watched {
 export interface ApplierOptions {
   /** Put on every object; the caches in `watched` select by them. */
   labels: Record<string, string>;
-  /** Holds a digest of what was applied, which shows that a field is no longer wanted. */
+  /** The annotation for a digest of the manifest. It makes the removal of a field count as a difference. */
   digestAnnotation: string;
   /** Caches by kind. An object of another kind is checked again only when its manifest changes. */
   watched: Record<string, Watched>;
@@ -48,7 +49,7 @@ export function managedFieldsOf(object: WholeObject): ManagedFields {
 }
 
 // Manifests shared by every cluster are large, and are hashed once.
-const digests = new WeakMap<Manifest, string>();
+const digestOf = memoize((object: Manifest) => digest(object));
 
 /** Server-side apply that reads only after a change, and writes only on a difference. */
 export class Applier {
@@ -64,8 +65,7 @@ export class Applier {
   /** Resolves to whether the object is ready. */
   async ensure(object: Manifest, options: EnsureOptions = {}): Promise<boolean> {
     const key = `${object.kind}/${keyOf(object.metadata)}`;
-    const wanted = digests.get(object) ?? digest(object);
-    digests.set(object, wanted);
+    const wanted = digestOf(object);
     const cache = this.#options.watched[object.kind];
     const verified = this.#verified.get(key);
     const seen = cache?.get(object.metadata)?.metadata.resourceVersion;
@@ -115,7 +115,7 @@ export class Applier {
     return manager === this.#client.fieldManager && operation === 'Apply' && !subresource;
   }
 
-  /** Apply removes only the fields that its own manager holds, so others' fields become ours first. */
+  /** Server-side apply removes only fields that its own manager owns, so other managers' fields become ours first. */
   async #takeOverFields(object: Manifest, live: WholeObject): Promise<void> {
     let ours: Record<string, unknown> = {};
     const others: ManagedFields = [];

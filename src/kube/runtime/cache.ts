@@ -1,4 +1,3 @@
-import { setTimeout as sleep } from 'node:timers/promises';
 import { backoffMs } from '../../util/backoff.ts';
 import { LimitExceeded, messageOf } from '../../util/errors.ts';
 import { log } from '../../util/log.ts';
@@ -22,14 +21,14 @@ export interface CacheOptions<T> extends Selection, StoreOptions<T> {
 
 interface Attempt {
   watchedMs: number;
-  /** The server ended it in good order, at a later version. */
+  /** The server ended the watch normally, at a later resourceVersion than it began with. */
   hasAdvanced: boolean;
 }
-const FRUITLESS: Attempt = { watchedMs: 0, hasAdvanced: false };
+const NO_PROGRESS: Attempt = { watchedMs: 0, hasAdvanced: false };
 
 // A watch that brings nothing and ends sooner than this counts as a failure.
 const HEALTHY_WATCH_MS = 1000;
-/** Between the starts of two watches, so that no server can keep us in a tight loop. */
+/** The least time between the starts of two watches, so that no server can keep us in a tight loop. */
 const WATCH_SPACING_MS = 100;
 const NOT_LISTED = new Error('not listed yet');
 const STOPPED = new Error('stopped');
@@ -49,7 +48,7 @@ export class Cache<T extends Identified> {
   /** Ends the running list, watch or backoff. */
   #interrupt = new AbortController();
   #isBackingOff = false;
-  /** The last watch never began, so a list that succeeds shows no recovery. */
+  /** The last watch failed to start, so a successful list alone does not make the cache healthy. */
   #cannotWatch = false;
   #markAttempted: () => void = () => undefined;
   #attempted = this.#nextAttempt();
@@ -86,7 +85,7 @@ export class Cache<T extends Identified> {
     return this.#failure?.message;
   }
 
-  /** The limit for which objects have been left out since the last list, if any have. */
+  /** The limit that has made the cache evict objects since the last list, if one has. */
   get overflow(): string | undefined {
     return this.#store.overflow;
   }
@@ -115,7 +114,7 @@ export class Cache<T extends Identified> {
     return this;
   }
 
-  /** Takes in the answer to our own write, so that the next decision does not wait for its event. */
+  /** Stores the answer to our own write, so that the next decision need not wait for the watch event. */
   accept(answer: unknown): void {
     const { metadata } = Identified.parse(answer);
     if (this.#version !== undefined && isAfter(metadata.resourceVersion, this.#version)) {
@@ -154,17 +153,17 @@ export class Cache<T extends Identified> {
       const { signal } = this.#interrupt;
       const { watchedMs, hasAdvanced } = await this.#follow(signal);
       if (signal.aborted) continue;
-      // In a burst, a server ends every watch whose reader is a little behind.
+      // A short watch that made progress is no failure: in a burst, the server ends every watch that lags a little.
       failures = hasAdvanced || watchedMs >= HEALTHY_WATCH_MS ? 0 : failures + 1;
       const waitMs = failures > 0 ? backoffMs(failures) : WATCH_SPACING_MS - watchedMs;
       if (waitMs <= 0) continue;
       this.#isBackingOff = failures > 0;
-      await sleep(waitMs, undefined, { signal }).catch(() => undefined);
+      await this.#client.clock.sleep(waitMs, { signal }).catch(() => undefined);
       this.#isBackingOff = false;
     }
   }
 
-  /** Only the watch is timed: an attempt that is slow to fail has earned no quicker retry. */
+  /** Lists if needed, then watches. Only the watch is timed, so a slow failure does not reset the backoff. */
   async #follow(signal: AbortSignal): Promise<Attempt> {
     const client = this.#client.until(signal);
     let watchingSince = Infinity;
@@ -172,20 +171,22 @@ export class Cache<T extends Identified> {
       const from = this.#version ?? (await this.#list(client, signal));
       await client.watch(this.#served, this.#options, from, {
         onBegin: () => {
-          watchingSince = performance.now();
-          if (this.#cannotWatch && !signal.aborted) this.#markHealthy();
+          watchingSince = client.clock.monotonic();
+          if (!this.#cannotWatch || signal.aborted) return;
+          this.#cannotWatch = false;
+          this.#setFailure(undefined);
         },
         onEvent: (type, object) => this.#takeEvent(type, object),
       });
-      return { watchedMs: performance.now() - watchingSince, hasAdvanced: this.#version !== from };
+      return { watchedMs: client.clock.monotonic() - watchingSince, hasAdvanced: this.#version !== from };
     } catch (error) {
-      if (signal.aborted) return FRUITLESS;
+      if (signal.aborted) return NO_PROGRESS;
       const wasListed = this.#version !== undefined;
       // A watch that is too old to resume is no failure.
       if (hasCode(error, 410) && wasListed) this.#version = undefined;
       else this.#recoverFrom(error, wasListed && watchingSince === Infinity);
-      if (error instanceof LimitExceeded) return FRUITLESS;
-      return { watchedMs: performance.now() - watchingSince, hasAdvanced: false };
+      if (error instanceof LimitExceeded) return NO_PROGRESS;
+      return { watchedMs: client.clock.monotonic() - watchingSince, hasAdvanced: false };
     }
   }
 
@@ -233,11 +234,10 @@ export class Cache<T extends Identified> {
     const previous = this.#store;
     this.#store = listed;
     this.#hasListed = true;
-    if (!this.#cannotWatch) this.#markHealthy();
+    if (!this.#cannotWatch) this.#setFailure(undefined);
     const stores = [previous, listed];
-    for (const key of new Set(
-      stores.flatMap((store) => [...store.objects.keys(), ...store.unreadable.keys()]),
-    )) {
+    const keys = stores.flatMap((store) => [...store.objects.keys(), ...store.unreadable.keys()]);
+    for (const key of new Set(keys)) {
       const [before, now] = stores.map((store) => store.objects.get(key));
       const isSame =
         before?.metadata.resourceVersion === now?.metadata.resourceVersion &&
@@ -256,7 +256,7 @@ export class Cache<T extends Identified> {
     const { overflow } = this;
     this.#version = metadata.resourceVersion;
     this.#update(metadata, type === 'DELETED' ? undefined : object);
-    this.#store.enforceLimits((leftOut, key) => this.#notify(undefined, leftOut, key));
+    this.#store.enforceLimits((evicted, key) => this.#notify(undefined, evicted, key));
     if (overflow !== this.overflow) this.#announceHealth();
   }
 
@@ -289,11 +289,6 @@ export class Cache<T extends Identified> {
       const resource = this.#options.resource.plural;
       log.error({ resource, key }, `a watch handler failed: ${messageOf(error)}`);
     }
-  }
-
-  #markHealthy(): void {
-    this.#cannotWatch = false;
-    this.#setFailure(undefined);
   }
 
   #setFailure(failure: Error | undefined): void {

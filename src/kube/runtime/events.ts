@@ -18,43 +18,41 @@ export interface Notice {
   reason: string;
   message: string;
   related?: EventSubject | undefined;
-  /** Tells apart repeats that each deserve an Event. Without it, a repeat is recorded once. */
+  /** Distinguishes repeats that should each have an Event. Without it, identical notices are recorded once. */
   occurrence?: string;
 }
 
 const RATE = { burst: 50, perSecond: 0.5 };
 
-/** Writes Events at a bounded rate. They are advice: one that is dropped or fails stops nothing. */
+/** Writes Events at a limited rate. An Event that is dropped or fails causes no error. */
 export class EventRecorder {
   readonly #client: KubeClient;
-  readonly #allowance = new TokenBucket(RATE);
+  readonly #bucket: TokenBucket;
 
   constructor(client: KubeClient) {
     this.#client = client;
+    this.#bucket = new TokenBucket(RATE, client.clock);
   }
 
   /** Resolves to whether the Event is now stored. */
   async record(subject: EventSubject, notice: Notice): Promise<boolean> {
-    if (!this.#allowance.tryTake()) return false;
+    if (!this.#bucket.tryTake()) return false;
     const { type, reason, message, related } = notice;
-    const now = new Date().toISOString();
-    // Named by content, so that a restart does not repeat it.
+    const now = new Date(this.#client.clock.now()).toISOString();
+    // The name is a digest of the content, so that a restarted operator does not write the Event again.
     const name = `${this.#client.fieldManager}.${digest([subject, notice])}`;
-    const event = manifest(
-      Events,
-      { name, namespace: subject.namespace ?? 'default' },
-      {
-        involvedObject: subject,
-        related,
-        type,
-        reason,
-        message: oneLine(message, 4000),
-        source: { component: this.#client.fieldManager },
-        firstTimestamp: now,
-        lastTimestamp: now,
-        count: 1,
-      },
-    );
+    const metadata = { name, namespace: subject.namespace ?? 'default' };
+    const event = manifest(Events, metadata, {
+      involvedObject: subject,
+      related,
+      type,
+      reason,
+      message: oneLine(message, 4000),
+      source: { component: this.#client.fieldManager },
+      firstTimestamp: now,
+      lastTimestamp: now,
+      count: 1,
+    });
     try {
       await ignoring([409], this.#client.create(event));
       return true;
