@@ -7,7 +7,7 @@ import { overrideLayer, type PolicyLayer } from '../gates/layers.ts';
 import { applies } from '../gates/resolve.ts';
 import { listClaims } from '../karpenter/claims.ts';
 import type { KubeClient } from '../kube/client/client.ts';
-import { NodeClass, NodeClassResource } from '../providers/aws/node-class.ts';
+import { NodeClass, NodeClassResource } from '../providers/aws/nodeclass/node-class.ts';
 import { messageOf } from '../util/errors.ts';
 import { someOf } from '../util/text.ts';
 import { forecast, type Forecast, type NodeEffect } from './forecast.ts';

@@ -1,6 +1,6 @@
 import type { Settings } from '../api/settings.ts';
 import type { Provider } from '../contracts/provider.ts';
-import { COMMON_ENV } from './deployment.ts';
+import { COMMON_ENV } from './environment.ts';
 
 /** The record holds it, and an object's annotations are at most 256 KiB together. */
 const MAX_ENV_KIB = 224;

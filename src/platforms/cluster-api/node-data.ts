@@ -6,7 +6,7 @@ import type { Bootstrap, ShimRequest } from '../../contracts/bootstrap.ts';
 import { ConditionError } from '../../contracts/condition-error.ts';
 import { digest } from '../../util/digest.ts';
 import { UNREGISTERED_TAINT } from '../shared/shims.ts';
-import { heldToken } from './held-token.ts';
+import { heldToken } from './find-token.ts';
 import type { Token } from './tokens.ts';
 
 /** Cluster API takes it off only the nodes of its own Machines. */

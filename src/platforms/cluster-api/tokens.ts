@@ -12,7 +12,7 @@ import { manifest, Secrets, type Manifest } from '../../kube/objects/resources.t
 import { Cache } from '../../kube/runtime/cache.ts';
 import { Base64Text } from '../../util/schemas.ts';
 import { timestamp } from '../../util/text.ts';
-import type { KnownToken } from './held-token.ts';
+import type { KnownToken } from './find-token.ts';
 
 export interface Token extends KnownToken {
   renewAt: number;

@@ -5,7 +5,7 @@ import type { KubeClient } from '../../kube/client/client.ts';
 import { forEachDespiteErrors } from '../cloud-calls.ts';
 import type { Ec2Target } from './cloud.ts';
 import { clusterTag } from './machine.ts';
-import { NodeClassResource } from './node-class.ts';
+import { NodeClassResource } from './nodeclass/node-class.ts';
 import type * as sdk from './sdk.ts';
 
 export type Send<T> = (aws: typeof sdk, call: sdk.Call, session: sdk.Session) => Promise<T>;

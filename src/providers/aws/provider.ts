@@ -1,13 +1,13 @@
+import { accessPolicies } from '../../commands/iam.ts';
 import type { Provider } from '../../contracts/provider.ts';
 import { READ, rule } from '../../kube/objects/rbac.ts';
 import { base64 } from '../../util/schemas.ts';
-import { awsCrds } from './class-crd.ts';
-import { classPolicies } from './class-policy.ts';
 import { Ec2Cloud } from './cloud.ts';
 import { delivery } from './delivery.ts';
-import { handOver } from './hand-over.ts';
-import { accessPolicies } from './iam.ts';
-import { Ec2NodeClasses } from './node-classes.ts';
+import { classPolicies } from './nodeclass/admission.ts';
+import { awsCrds } from './nodeclass/crd.ts';
+import { handOver } from './nodeclass/hand-over.ts';
+import { Ec2NodeClasses } from './nodeclass/node-classes.ts';
 import { completeSettings, regionOf, roleOf } from './settings.ts';
 
 const CONSTANT_ENV = {

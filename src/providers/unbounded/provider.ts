@@ -1,6 +1,6 @@
 import { GROUP as OUR_GROUP } from '../../api/names.ts';
 import type { Provider } from '../../contracts/provider.ts';
-import { wantedImage } from '../../karpenter/deployment.ts';
+import { wantedImage } from '../../karpenter/images.ts';
 import { READ, rule } from '../../kube/objects/rbac.ts';
 import { GROUP, MachineAllocations, MachineClasses } from './allocation.ts';
 import { AllocationCloud } from './cloud.ts';

@@ -1,8 +1,8 @@
 // How the node of a request registers, and how its kubelet is set. Pure.
 import parseDuration from 'parse-duration';
 import type { Registration } from '../../../bootstrap/kubeadm.ts';
-import { cannotHonour, oneOf, within } from './honour.ts';
 import type { ProvisionProfile } from './profile.ts';
+import { cannotHonour, oneOf, within } from './supported.ts';
 
 type Taint = NonNullable<Registration['taints']>[number];
 

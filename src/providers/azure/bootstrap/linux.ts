@@ -1,7 +1,7 @@
 // The operating system settings of a request, as files and units. Only numbers and listed words reach the script.
 import type { Additions } from '../../../contracts/userdata.ts';
-import { cannotHonour, oneOf, within } from './honour.ts';
 import { NUMERIC_SYSCTLS, type LinuxConfig, type NumericSysctl, type ProvisionProfile } from './profile.ts';
+import { cannotHonour, oneOf, within } from './supported.ts';
 
 const SYSCTL_FILE = '/etc/sysctl.d/99-zz-autoprovision.conf';
 const SCRIPT = '/etc/autoprovision/os.sh';

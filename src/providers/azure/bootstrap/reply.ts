@@ -4,10 +4,10 @@ import { UserDataError } from '../../../bootstrap/errors.ts';
 import { register } from '../../../bootstrap/kubeadm.ts';
 import type { UserData } from '../../../contracts/userdata.ts';
 import { base64 } from '../../../util/schemas.ts';
-import { checkSupported } from './honour.ts';
 import { registrationOf } from './kubelet.ts';
 import { linuxAdditions } from './linux.ts';
 import { Refusal, type ProvisionProfile } from './profile.ts';
+import { checkSupported } from './supported.ts';
 
 export const MAX_CUSTOM_DATA_BYTES = 65_535;
 export const KubernetesVersion = z.string().regex(/^\d{1,4}\.\d{1,4}\.\d{1,4}[-+.\w]{0,64}$/);

@@ -1,6 +1,6 @@
 import * as z from 'zod';
-import type { ProviderCrds } from '../../contracts/provider.ts';
-import type { Manifest } from '../../kube/objects/resources.ts';
+import type { ProviderCrds } from '../../../contracts/provider.ts';
+import type { Manifest } from '../../../kube/objects/resources.ts';
 import { PLACEHOLDER_IMAGES } from './node-class.ts';
 
 const CLASS_CRD = 'ec2nodeclasses.karpenter.k8s.aws';

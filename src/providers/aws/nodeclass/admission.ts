@@ -1,9 +1,9 @@
-import { ANNOTATIONS, MANAGED_BY_LABEL, OPERATOR } from '../../api/names.ts';
-import type { HostedCluster } from '../../contracts/cluster.ts';
-import { admissionPolicy, cel } from '../../kube/objects/admission.ts';
-import type { Manifest } from '../../kube/objects/resources.ts';
-import { clusterTags } from './class-spec.ts';
+import { ANNOTATIONS, MANAGED_BY_LABEL, OPERATOR } from '../../../api/names.ts';
+import type { HostedCluster } from '../../../contracts/cluster.ts';
+import { admissionPolicy, cel } from '../../../kube/objects/admission.ts';
+import type { Manifest } from '../../../kube/objects/resources.ts';
 import { LAST_APPLIED, OWNED_FIELDS, PLACEHOLDER_IMAGES } from './node-class.ts';
+import { clusterTags } from './tags.ts';
 
 const placeholder = cel(PLACEHOLDER_IMAGES.map(({ id }) => id));
 const OWNED = 'spec.userData, spec.amiFamily and spec.amiSelectorTerms';

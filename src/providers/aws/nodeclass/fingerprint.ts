@@ -1,8 +1,8 @@
 // Compares class specs as Karpenter's hash does. Karpenter hashes the Go struct, so spelling does not count. Pure.
 import parseDuration from 'parse-duration';
-import { withoutToken } from '../../bootstrap/token.ts';
-import { digest } from '../../util/digest.ts';
-import { canonicalJson, isRecord } from '../../util/json.ts';
+import { withoutToken } from '../../../bootstrap/token.ts';
+import { digest } from '../../../util/digest.ts';
+import { canonicalJson, isRecord } from '../../../util/json.ts';
 import type { ClassSpec } from './node-class.ts';
 
 /**

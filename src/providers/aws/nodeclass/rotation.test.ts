@@ -1,11 +1,11 @@
 import { describe, expect, test } from 'vitest';
-import { ANNOTATIONS } from '../../api/names.ts';
-import { withoutToken } from '../../bootstrap/token.ts';
-import { digest } from '../../util/digest.ts';
-import { contentDigest } from './class-spec.ts';
+import { ANNOTATIONS } from '../../../api/names.ts';
+import { withoutToken } from '../../../bootstrap/token.ts';
+import { digest } from '../../../util/digest.ts';
 import { fingerprint } from './fingerprint.ts';
 import { HASH } from './node-class.ts';
 import { claimChange, lastStep, nextStep } from './rotation.ts';
+import { contentDigest } from './spec.ts';
 
 function userData(token, config = 'c1') {
   const httpHeaders = [

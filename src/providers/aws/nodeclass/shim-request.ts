@@ -1,9 +1,9 @@
 import * as z from 'zod';
-import { BASE_SHIM, type ShimRequest } from '../../contracts/bootstrap.ts';
-import { ConditionError } from '../../contracts/condition-error.ts';
-import { digest } from '../../util/digest.ts';
-import { sameJson } from '../../util/json.ts';
-import { describeIssues } from '../../util/schemas.ts';
+import { BASE_SHIM, type ShimRequest } from '../../../contracts/bootstrap.ts';
+import { ConditionError } from '../../../contracts/condition-error.ts';
+import { digest } from '../../../util/digest.ts';
+import { sameJson } from '../../../util/json.ts';
+import { describeIssues } from '../../../util/schemas.ts';
 
 /** OpenShift's limit. Without it Karpenter plans with the far lower one of EKS. */
 export const DEFAULT_KUBELET = { maxPods: 250 };

@@ -1,17 +1,17 @@
 import pMap from 'p-map';
-import { ANNOTATIONS, MANAGED, MANAGED_BY_LABEL } from '../../api/names.ts';
-import type { Claim } from '../../contracts/claim.ts';
-import type { HostedCluster } from '../../contracts/cluster.ts';
-import type { NodeClassScope } from '../../contracts/provider.ts';
-import { listClaims, NodeClaims } from '../../karpenter/claims.ts';
-import { ApiError, ignoring } from '../../kube/client/errors.ts';
-import { Identified, WholeObject } from '../../kube/objects/metadata.ts';
-import { manifest } from '../../kube/objects/resources.ts';
-import { managedFieldsOf } from '../../kube/runtime/apply.ts';
-import type { Cache } from '../../kube/runtime/cache.ts';
-import { sameJson } from '../../util/json.ts';
-import { mergePatch } from '../../util/merge-patch.ts';
-import { lastAppliedWithoutOurs, type ClassContent } from './class-spec.ts';
+import { ANNOTATIONS, MANAGED, MANAGED_BY_LABEL } from '../../../api/names.ts';
+import type { Claim } from '../../../contracts/claim.ts';
+import type { HostedCluster } from '../../../contracts/cluster.ts';
+import type { NodeClassScope } from '../../../contracts/provider.ts';
+import { listClaims, NodeClaims } from '../../../karpenter/claims.ts';
+import { ApiError, ignoring } from '../../../kube/client/errors.ts';
+import { Identified, WholeObject } from '../../../kube/objects/metadata.ts';
+import { manifest } from '../../../kube/objects/resources.ts';
+import { managedFieldsOf } from '../../../kube/runtime/apply.ts';
+import type { Cache } from '../../../kube/runtime/cache.ts';
+import { sameJson } from '../../../util/json.ts';
+import { mergePatch } from '../../../util/merge-patch.ts';
+import { lastAppliedWithoutOurs } from './last-applied.ts';
 import {
   DEFAULT_CLASS,
   LAST_APPLIED,
@@ -20,6 +20,7 @@ import {
   type Rotation,
 } from './node-class.ts';
 import { claimChange, isLaunching } from './rotation.ts';
+import type { ClassContent } from './spec.ts';
 
 export const CONCURRENT_CLAIM_WRITES = 16;
 const SHIELD_ROUNDS = 10;

@@ -1,25 +1,28 @@
-import { ANNOTATIONS } from '../../api/names.ts';
-import { TENANTS_TO_FIX } from '../../api/reasons.ts';
+import { ANNOTATIONS } from '../../../api/names.ts';
+import { TENANTS_TO_FIX } from '../../../api/reasons.ts';
 import {
   BASE_SHIM,
   type Bootstrap,
   type Bootstraps,
   type ShimDemand,
   type ShimRequest,
-} from '../../contracts/bootstrap.ts';
-import type { Claim } from '../../contracts/claim.ts';
-import { ConditionError, orConditionError } from '../../contracts/condition-error.ts';
+} from '../../../contracts/bootstrap.ts';
+import type { Claim } from '../../../contracts/claim.ts';
+import { ConditionError, orConditionError } from '../../../contracts/condition-error.ts';
 import type {
   NodeClasses,
   NodeClassInput,
   NodeClassReport,
   NodeClassScope,
-} from '../../contracts/provider.ts';
-import { Cache } from '../../kube/runtime/cache.ts';
-import { soonest } from '../../util/queue.ts';
-import { TokenBucket } from '../../util/token-bucket.ts';
-import { demandOf, requestsOf } from './class-demand.ts';
-import { toProblem } from './class-problem.ts';
+} from '../../../contracts/provider.ts';
+import { Cache } from '../../../kube/runtime/cache.ts';
+import { soonest } from '../../../util/queue.ts';
+import { TokenBucket } from '../../../util/token-bucket.ts';
+import { demandOf, requestsOf } from './demand.ts';
+import { handOverDeleted } from './hand-over.ts';
+import { DEFAULT_CLASS, NodeClass, NodeClassResource } from './node-class.ts';
+import { toProblem } from './problem.ts';
+import { claimChange, nextStep } from './rotation.ts';
 import {
   classContent,
   defaultClassContent,
@@ -27,11 +30,8 @@ import {
   isBuiltIn,
   type ClassContent,
   type ClassInput,
-} from './class-spec.ts';
-import { ClassWriter } from './class-writer.ts';
-import { handOverDeleted } from './hand-over.ts';
-import { DEFAULT_CLASS, NodeClass, NodeClassResource } from './node-class.ts';
-import { claimChange, nextStep } from './rotation.ts';
+} from './spec.ts';
+import { ClassWriter } from './writer.ts';
 
 const MAX_CLASSES = 250;
 const MAX_CLASS_BYTES = 8 * 1024 * 1024;

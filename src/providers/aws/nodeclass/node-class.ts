@@ -1,10 +1,10 @@
 // An EC2NodeClass, and what we keep in its annotations.
 import * as z from 'zod';
-import { ANNOTATIONS, MANAGED_BY_LABEL, OPERATOR } from '../../api/names.ts';
-import { Conditions, findCondition, Metadata } from '../../kube/objects/metadata.ts';
-import { resource } from '../../kube/objects/resources.ts';
-import { redact } from '../../util/redact.ts';
-import { jsonText, shortList, StringMap } from '../../util/schemas.ts';
+import { ANNOTATIONS, MANAGED_BY_LABEL, OPERATOR } from '../../../api/names.ts';
+import { Conditions, findCondition, Metadata } from '../../../kube/objects/metadata.ts';
+import { resource } from '../../../kube/objects/resources.ts';
+import { redact } from '../../../util/redact.ts';
+import { jsonText, shortList, StringMap } from '../../../util/schemas.ts';
 
 export const NodeClassResource = resource('karpenter.k8s.aws/v1', 'EC2NodeClass');
 export const DEFAULT_CLASS = 'default';

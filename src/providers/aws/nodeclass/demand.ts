@@ -1,9 +1,9 @@
 // Which shims a guest's node classes get. Pure.
-import { BASE_SHIM, type ShimDemand, type ShimRequest } from '../../contracts/bootstrap.ts';
-import { ConditionError, orConditionError } from '../../contracts/condition-error.ts';
-import { baseSpec } from './class-spec.ts';
+import { BASE_SHIM, type ShimDemand, type ShimRequest } from '../../../contracts/bootstrap.ts';
+import { ConditionError, orConditionError } from '../../../contracts/condition-error.ts';
 import type { NodeClass } from './node-class.ts';
 import { BASE_REQUEST, shimRequest } from './shim-request.ts';
+import { baseSpec } from './spec.ts';
 
 /** Each one makes the platform generate and serve a payload. */
 const MAX_EXTRA_SHIMS = 8;

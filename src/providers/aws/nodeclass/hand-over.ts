@@ -1,13 +1,13 @@
 // Ends rotations that nobody is going to finish. A claim that stayed shielded would never drift again.
 import pMap from 'p-map';
-import { ANNOTATIONS } from '../../api/names.ts';
-import type { Claim } from '../../contracts/claim.ts';
-import { listClaims, NodeClaims } from '../../karpenter/claims.ts';
-import type { KubeClient } from '../../kube/client/client.ts';
-import { ApiError, ignoring, isConflict } from '../../kube/client/errors.ts';
-import { CONCURRENT_CLAIM_WRITES } from './class-writer.ts';
+import { ANNOTATIONS } from '../../../api/names.ts';
+import type { Claim } from '../../../contracts/claim.ts';
+import { listClaims, NodeClaims } from '../../../karpenter/claims.ts';
+import type { KubeClient } from '../../../kube/client/client.ts';
+import { ApiError, ignoring, isConflict } from '../../../kube/client/errors.ts';
 import { HASH_VERSION, NodeClass, NodeClassResource } from './node-class.ts';
 import { claimChange, lastStep, type HashAnnotations } from './rotation.ts';
+import { CONCURRENT_CLAIM_WRITES } from './writer.ts';
 
 const ATTEMPTS = 10;
 const ReadableClass = NodeClass.optional().catch(undefined);

@@ -1,7 +1,8 @@
 import { readFileSync } from 'node:fs';
 import { expect, test } from 'vitest';
+import { accessPolicies } from '../../../commands/iam.ts';
 import { hostedCluster } from '../../../test/support/hosted-cluster.ts';
-import { accessPolicies, MAX_POLICY_CHARACTERS, type Statement } from './iam.ts';
+import { MAX_POLICY_CHARACTERS, type Statement } from './policies.ts';
 
 function policies({ cluster = {}, facts = {}, aws = {}, workerRoles = [] as string[] } = {}) {
   const base = hostedCluster(cluster);

@@ -2,7 +2,7 @@ import { describe, expect, test } from 'vitest';
 import { dataUrl, gzip } from '../../bootstrap/encoding.ts';
 import { JOIN_FILES, register } from '../../bootstrap/kubeadm.ts';
 import { readUserData } from '../../bootstrap/userdata.ts';
-import { heldToken } from './held-token.ts';
+import { heldToken } from './find-token.ts';
 
 const held = { value: 'aaaaaa.0123456789abcdef', expiresAt: 1_800_000_000_000 };
 const other = { value: 'bbbbbb.0123456789abcdef', expiresAt: 1_900_000_000_000 };

@@ -1,9 +1,9 @@
 // Decides how to write a class without replacing nodes for a mere token. Pure; docs/rotation.md has the reasoning.
-import { ANNOTATIONS } from '../../api/names.ts';
-import type { Claim } from '../../contracts/claim.ts';
-import { contentDigest } from './class-spec.ts';
+import { ANNOTATIONS } from '../../../api/names.ts';
+import type { Claim } from '../../../contracts/claim.ts';
 import { fingerprint, hasFingerprint } from './fingerprint.ts';
 import { HASH, type ClassSpec, type NodeClass, type Rotation } from './node-class.ts';
+import { contentDigest } from './spec.ts';
 
 export interface RotationInput {
   nodeClass: NodeClass;

@@ -1,6 +1,6 @@
 import { expect, test } from 'vitest';
-import { STAMP_HEADER } from '../../bootstrap/stamp.ts';
-import { toProblem } from './class-problem.ts';
+import { STAMP_HEADER } from '../../../bootstrap/stamp.ts';
+import { toProblem } from './problem.ts';
 
 const shown = (message) => toProblem('a', new Error(message)).message.replace('EC2NodeClass a: ', '');
 

@@ -1,7 +1,7 @@
-import { STAMP_HEADER } from '../../bootstrap/stamp.ts';
-import { ConditionError } from '../../contracts/condition-error.ts';
-import { isConflict } from '../../kube/client/errors.ts';
-import { messageOf } from '../../util/errors.ts';
+import { STAMP_HEADER } from '../../../bootstrap/stamp.ts';
+import { ConditionError } from '../../../contracts/condition-error.ts';
+import { isConflict } from '../../../kube/client/errors.ts';
+import { messageOf } from '../../../util/errors.ts';
 
 /** What went wrong with one class, fit for a status or an Event. */
 export function toProblem(name: string, error: unknown): ConditionError {

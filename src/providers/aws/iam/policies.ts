@@ -1,11 +1,11 @@
 // The IAM policies of one cluster's role: what Karpenter calls, and what the operator does in sdk.ts. Pure.
-import type { Settings } from '../../api/settings.ts';
-import type { HostedCluster } from '../../contracts/cluster.ts';
-import type { AccessRequest, CloudAccessPolicies } from '../../contracts/provider.ts';
-import { NODE_POOL_LABEL } from '../../karpenter/claims.ts';
-import { GUEST_USERNAME } from '../../karpenter/rbac.ts';
-import { clusterTag } from './machine.ts';
-import { completeSettings, regionOf, roleOf } from './settings.ts';
+import type { Settings } from '../../../api/settings.ts';
+import type { HostedCluster } from '../../../contracts/cluster.ts';
+import type { AccessRequest, CloudAccessPolicies } from '../../../contracts/provider.ts';
+import { NODE_POOL_LABEL } from '../../../karpenter/claims.ts';
+import { GUEST_USERNAME } from '../../../karpenter/rbac.ts';
+import { clusterTag } from '../machine.ts';
+import { completeSettings, regionOf, roleOf } from '../settings.ts';
 
 export interface Statement {
   Sid: string;

@@ -1,0 +1,30 @@
+import type { Settings } from '../api/settings.ts';
+import type { HostedCluster } from '../contracts/cluster.ts';
+import { ConditionError } from '../contracts/condition-error.ts';
+import type { Provider } from '../contracts/provider.ts';
+import { POD_PATHS } from './pod-files.ts';
+
+export function wantedImage(provider: Provider, { karpenter }: Settings): string {
+  const image = karpenter?.image ?? provider.defaultImage;
+  if (image) return image;
+  throw new ConditionError(
+    'SettingMissing',
+    `no policy sets karpenter.image, and the ${provider.name} provider has no default`,
+  );
+}
+
+/** Every image of the pod, since a change of any of them waits for an upgrade slot. */
+export function wantedImages(
+  provider: Provider,
+  cluster: HostedCluster,
+  settings: Settings,
+): { image: string; sidecarImage?: string | undefined } {
+  const { sidecar } = provider.pod(cluster, settings, POD_PATHS);
+  const sidecarImage = sidecar && wantedSidecarImage(settings.karpenter);
+  return { image: wantedImage(provider, settings), ...(sidecarImage && { sidecarImage }) };
+}
+
+/** The installation tells the operator which image it runs from. */
+export function wantedSidecarImage(settings: Settings['karpenter']): string | undefined {
+  return settings?.sidecarImage ?? process.env.AUTOPROVISION_IMAGE;
+}

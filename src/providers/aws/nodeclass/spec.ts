@@ -1,0 +1,122 @@
+// What a node class should hold. Pure.
+import type { Settings } from '../../../api/settings.ts';
+import { withoutToken } from '../../../bootstrap/token.ts';
+import type { Bootstrap } from '../../../contracts/bootstrap.ts';
+import type { HostedCluster } from '../../../contracts/cluster.ts';
+import { ConditionError } from '../../../contracts/condition-error.ts';
+import { digest } from '../../../util/digest.ts';
+import { sameJson } from '../../../util/json.ts';
+import { MAX_USER_DATA_BYTES } from '../delivery.ts';
+import { byID, identityOf, withDefaults } from './defaults.ts';
+import type { ClassSpec, Injected, NodeClass } from './node-class.ts';
+import { mergeTags } from './tags.ts';
+
+export interface ClassInput {
+  cluster: HostedCluster;
+  settings: Settings;
+  shim: string;
+  bootstrap: Bootstrap;
+}
+
+export interface ClassContent {
+  spec: ClassSpec;
+  injected: Injected;
+}
+
+/** Our own `default` class, unless a tenant has taken it over by applying a manifest. */
+export function isBuiltIn(nodeClass: NodeClass): boolean {
+  return nodeClass.hasOurLabel && !nodeClass.isDeclared;
+}
+
+/** The spec that edits to our `default` class are undone to, or else the class's own. */
+export function baseSpec(nodeClass: NodeClass): ClassSpec {
+  return (isBuiltIn(nodeClass) ? nodeClass.injected?.builtIn : undefined) ?? nodeClass.spec;
+}
+
+export function defaultClassContent(input: ClassInput): ClassContent {
+  // Spelt out, because the API server would add it and the spec would look edited.
+  const metadataOptions = {
+    httpEndpoint: 'enabled',
+    httpProtocolIPv6: 'disabled',
+    httpPutResponseHopLimit: 1,
+    httpTokens: 'required',
+  };
+  return render({ metadataOptions }, undefined, true, input);
+}
+
+export function classContent(nodeClass: NodeClass, input: ClassInput): ClassContent {
+  const wanted = render(baseSpec(nodeClass), nodeClass.injected, isBuiltIn(nodeClass), input);
+  const { userData } = nodeClass.spec;
+  const keepToken = (): ClassContent => ({
+    spec: { ...wanted.spec, userData },
+    injected: {
+      ...wanted.injected,
+      tokenExpiresAt: nodeClass.injected?.tokenExpiresAt ?? wanted.injected.tokenExpiresAt,
+    },
+  });
+  if (userData === wanted.spec.userData) return keepToken();
+  // A new token never rides along with another change: if that change is an undo, no node should drift.
+  const sameContent = userData !== undefined && contentDigest(userData) === wanted.injected.content;
+  return sameContent && !sameJson(keepToken().spec, nodeClass.spec) ? keepToken() : wanted;
+}
+
+/** Under the platform's pause, a class with nodes takes a new token and nothing else. */
+export function frozenContent({ spec, injected }: NodeClass, { bootstrap }: ClassInput): ClassContent {
+  const { userData, tokenExpiresAt } = bootstrap;
+  if (contentDigest(userData) !== injected?.content) {
+    throw new ConditionError(
+      'PlatformPaused',
+      'its new userdata would replace nodes, and waits for the pause to end',
+    );
+  }
+  if (userData === spec.userData) return { spec, injected };
+  return { spec: { ...spec, userData }, injected: { ...injected, tokenExpiresAt } };
+}
+
+function render(
+  base: ClassSpec,
+  previous: Injected | undefined,
+  builtIn: boolean,
+  input: ClassInput,
+): ClassContent {
+  const { userData, tokenExpiresAt } = input.bootstrap;
+  const size = Buffer.byteLength(userData);
+  if (size > MAX_USER_DATA_BYTES) {
+    throw new ConditionError(
+      'UserDataTooLarge',
+      `the userdata is ${size} bytes, and EC2 allows ${MAX_USER_DATA_BYTES}`,
+    );
+  }
+  const { identity, filledProfile } = identityOf(base, previous, input);
+  const {
+    userData: oldUserData,
+    amiFamily,
+    amiSelectorTerms,
+    ...filled
+  } = { ...withDefaults(base, input), ...identity };
+  const { tags, added } = mergeTags(base.tags ?? {}, previous?.tags ?? [], input.cluster);
+  return {
+    spec: {
+      ...filled,
+      tags,
+      userData,
+      amiFamily: 'Custom',
+      amiSelectorTerms: byID(
+        'imageIDs',
+        input.bootstrap.imageIDs.length > 0 ? input.bootstrap.imageIDs : input.settings.aws?.imageIDs,
+      ),
+    },
+    injected: {
+      shim: input.shim,
+      content: contentDigest(userData),
+      tokenExpiresAt,
+      tags: added,
+      filledProfile,
+      builtIn: builtIn ? filled : undefined,
+    },
+  };
+}
+
+export function contentDigest(userData: string): string {
+  return digest(withoutToken(userData));
+}
