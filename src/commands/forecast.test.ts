@@ -6,6 +6,7 @@ import type { ClusterRecord } from '../api/record.ts';
 import { policyLayers } from '../gates/layers.ts';
 import { Registry } from '../gates/registry.ts';
 import { resolve } from '../gates/resolve.ts';
+import { replacedNodes } from '../platforms/hypershift/releases.ts';
 import { forecast } from './forecast.ts';
 
 const registry = Registry.load();
@@ -36,7 +37,13 @@ function change(from: PolicySpec, to: PolicySpec, record: ClusterRecord | null =
       lastGate: record?.gate,
     });
   };
-  return forecast({ cluster, status, before: resolution(from), after: resolution(to) });
+  return forecast({
+    platform: { replacedNodes },
+    cluster,
+    status,
+    before: resolution(from),
+    after: resolution(to),
+  });
 }
 
 const replaced = (exceptPinned: boolean) => ({ effect: 'replaced', exceptPinned });

@@ -4,16 +4,18 @@ import type { Settings } from '../api/settings.ts';
 import { accountChangeRefusal } from '../cluster/decide/account-change.ts';
 import { decidePhase, type Decision, type HasClaims } from '../cluster/decide/phase.ts';
 import { proposedSettings, providerFor } from '../cluster/decide/settings.ts';
-import { providerNamed } from '../cluster/providers.ts';
+import { PROVIDERS } from '../cluster/providers.ts';
 import type { HostedCluster } from '../contracts/cluster.ts';
 import { ConditionError, orConditionError } from '../contracts/condition-error.ts';
+import type { Platform } from '../contracts/platform.ts';
+import type { Provider } from '../contracts/provider.ts';
 import type { Resolution } from '../gates/resolve.ts';
 import { findCondition } from '../kube/objects/metadata.ts';
-import { kubeadmApi } from '../platforms/cluster-api/manifests.ts';
 import { sameJson } from '../util/json.ts';
 import { changedSettings, type SettingChange } from './settings.ts';
 
 export interface ForecastInput {
+  platform: Pick<Platform, 'replacedNodes'>;
   cluster: HostedCluster;
   status: AutoprovisionerStatus;
   before: Resolution;
@@ -39,7 +41,7 @@ interface Outlook {
   decision: Decision;
   /** Those in force once the operator has acted. */
   settings: Settings;
-  blocked: ConditionError | undefined;
+  problem: ConditionError | undefined;
 }
 
 /** Undefined if the change is nothing to this cluster. */
@@ -51,7 +53,7 @@ export function forecast(input: ForecastInput): Forecast | undefined {
   const isDeferred =
     cluster.record !== undefined && then.decision.action !== 'run' && asksForMore(input, settings);
   const isSameCourse =
-    sameJson(now.decision, then.decision) && now.blocked?.message === then.blocked?.message;
+    sameJson(now.decision, then.decision) && now.problem?.message === then.problem?.message;
   if (isSameCourse && sameJson(before.gate, after.gate) && settings.length === 0 && !isDeferred)
     return undefined;
 
@@ -59,13 +61,11 @@ export function forecast(input: ForecastInput): Forecast | undefined {
   const { because } = then.decision;
   const notes = [
     because && `${because.reason}: ${because.message}`,
-    then.blocked && `${then.blocked.reason}: ${then.blocked.message}`,
+    then.problem && `${then.problem.reason}: ${then.problem.message}`,
     after.invalid &&
       `${after.invalid.source} is invalid, so the last settings stay: ${after.invalid.message}`,
     isDeferred && 'Other changed settings wait until the cluster runs again.',
-    cluster.record &&
-      settings.some(({ setting }) => setting === 'aws.instanceProfile') &&
-      'aws.instanceProfile only fills node classes that have none, and replaces no node.',
+    ...(cluster.record ? settings.flatMap(providerNotes) : []),
   ];
   return {
     cluster: cluster.key,
@@ -81,13 +81,13 @@ function outlook(input: ForecastInput, resolution: Resolution): Outlook {
   const { cluster, status } = input;
   // The cluster carries its stored record, whose `overruled` list decides whether an old "false" drains.
   const decision = decidePhase({ cluster, resolution, claims: hasClaims(input), previous: status.phase });
-  if (decision.action === 'none') return { decision, settings: {}, blocked: undefined };
+  if (decision.action === 'none') return { decision, settings: {}, problem: undefined };
   const proposed = orConditionError(() => adoptedSettings(input, resolution));
-  const blocked = proposed instanceof ConditionError ? proposed : undefined;
+  const problem = proposed instanceof ConditionError ? proposed : undefined;
   const settings = proposed instanceof ConditionError ? cluster.record?.settings : proposed;
   // This one is read from the sources, whatever the record holds.
   const { whenDisabled } = resolution.settings;
-  return { decision, blocked, settings: settings ? { ...settings, whenDisabled } : {} };
+  return { decision, problem, settings: settings ? { ...settings, whenDisabled } : {} };
 }
 
 function adoptedSettings(input: ForecastInput, resolution: Resolution): Settings | ConditionError {
@@ -111,28 +111,33 @@ function asksForMore({ before, after }: ForecastInput, effective: SettingChange[
   return asked.some(({ setting }) => !effective.some((change) => change.setting === setting));
 }
 
-function settledPhase({ decision, blocked }: Outlook): Phase {
-  return decision.action === 'run' && !blocked ? 'Active' : decision.phase;
+function settledPhase({ decision, problem }: Outlook): Phase {
+  return decision.action === 'run' && !problem ? 'Active' : decision.phase;
 }
 
-function nodeEffect({ cluster, status }: ForecastInput, now: Outlook, then: Outlook): NodeEffect | undefined {
+function nodeEffect(
+  { platform, cluster, status }: ForecastInput,
+  now: Outlook,
+  then: Outlook,
+): NodeEffect | undefined {
   if (then.decision.action === 'drain' && now.decision.action !== 'drain') {
     return { effect: 'drained', exceptPinned: false };
   }
   if (then.decision.action !== 'run') return undefined;
-  if (cluster.platform === 'cluster-api') {
-    // Only userdata that node classes hold is part of drift.
-    if (cluster.record && !providerNamed(cluster.record.provider).delivery) return undefined;
-    const node = ({ settings }: Outlook): unknown => [
-      settings.clusterAPI?.template,
-      settings.aws?.imageIDs,
-      kubeadmApi(settings.clusterAPI?.version ?? status.nodeVersion ?? ''),
-    ];
-    return sameJson(node(now), node(then)) ? undefined : { effect: 'replaced', exceptPinned: false };
-  }
-  const from = now.settings.nodes ?? {};
-  const to = then.settings.nodes ?? {};
-  if (!sameJson(from.config ?? [], to.config ?? [])) return { effect: 'replaced', exceptPinned: false };
-  const keepsRelease = from.release === to.release || (to.release ?? cluster.version) === status.nodeVersion;
-  return keepsRelease ? undefined : { effect: 'replaced', exceptPinned: true };
+  const replaced = platform.replacedNodes({
+    cluster,
+    provider: recordedProvider(cluster),
+    nodeVersion: status.nodeVersion,
+    from: now.settings,
+    to: then.settings,
+  });
+  return replaced === 'none' ? undefined : { effect: 'replaced', exceptPinned: replaced === 'unpinned' };
+}
+
+export function recordedProvider({ record }: HostedCluster): Provider | undefined {
+  return PROVIDERS.find(({ name }) => name === record?.provider);
+}
+
+function providerNotes({ setting }: SettingChange): string[] {
+  return PROVIDERS.flatMap(({ settingNotes }) => settingNotes?.[setting] ?? []);
 }

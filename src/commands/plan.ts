@@ -2,15 +2,15 @@ import pMap from 'p-map';
 import { Autoprovisioners } from '../api/autoprovisioner.ts';
 import { Policies } from '../api/policy.ts';
 import { ConditionError, orConditionError } from '../contracts/condition-error.ts';
+import type { Provider } from '../contracts/provider.ts';
 import type { FleetView } from '../fleet/view.ts';
 import { overrideLayer, type PolicyLayer } from '../gates/layers.ts';
 import { applies } from '../gates/resolve.ts';
 import { listClaims } from '../karpenter/claims.ts';
 import type { KubeClient } from '../kube/client/client.ts';
-import { NodeClass, NodeClassResource } from '../providers/aws/nodeclass/node-class.ts';
 import { messageOf } from '../util/errors.ts';
 import { someOf } from '../util/text.ts';
-import { forecast, type Forecast, type NodeEffect } from './forecast.ts';
+import { forecast, recordedProvider, type Forecast, type NodeEffect } from './forecast.ts';
 import { NO_OPERATOR_ANSWERS } from './gates.ts';
 import { listReadable } from './list-readable.ts';
 import type { Proposal } from './proposal.ts';
@@ -68,11 +68,18 @@ export async function plan(session: Session, proposal: Proposal): Promise<Plan> 
   const forecasts = clusters.flatMap((cluster) => {
     const status = view.provisioners.get(cluster.key)?.status ?? {};
     const after = session.resolve(cluster, { policies, override: proposal.overrides.get(cluster.key) });
-    return forecast({ cluster, status, before: session.resolve(cluster), after }) ?? [];
+    const change = forecast({
+      platform: view.platform,
+      cluster,
+      status,
+      before: session.resolve(cluster),
+      after,
+    });
+    return change ? { change, provider: recordedProvider(cluster) } : [];
   });
-  const withNodes = async (change: Forecast): Promise<ClusterPlan> => ({
+  const withNodes = async ({ change, provider }: (typeof forecasts)[number]): Promise<ClusterPlan> => ({
     ...change,
-    nodes: change.nodes && (await affectedNodes(session, change.cluster, change.nodes)),
+    nodes: change.nodes && (await affectedNodes(session, change.cluster, change.nodes, provider)),
   });
   return {
     clusters: await pMap(forecasts, withNodes, { concurrency: CONCURRENT_GUESTS }),
@@ -87,10 +94,17 @@ function proposedLayers(view: FleetView, proposal: Proposal): PolicyLayer[] {
   return view.toLayers([...specs].map(([name, spec]) => ({ metadata: { name }, spec })));
 }
 
-async function affectedNodes(session: Session, key: string, nodes: NodeEffect): Promise<AffectedNodes> {
+async function affectedNodes(
+  session: Session,
+  key: string,
+  nodes: NodeEffect,
+  provider: Provider | undefined,
+): Promise<AffectedNodes> {
   const { effect } = nodes;
   try {
-    const names = await session.withGuest(key, (guest) => nodeNames(guest, nodes));
+    const names = await session.withGuest(key, (guest) =>
+      nodeNames(guest, nodes.exceptPinned ? provider?.classPins : undefined),
+    );
     return { effect, count: names.length, names };
   } catch (error) {
     return {
@@ -101,8 +115,8 @@ async function affectedNodes(session: Session, key: string, nodes: NodeEffect): 
   }
 }
 
-async function nodeNames(guest: KubeClient, { exceptPinned }: NodeEffect): Promise<string[]> {
-  const classes = exceptPinned ? await listReadable(guest, NodeClassResource, NodeClass) : [];
+async function nodeNames(guest: KubeClient, pins: Provider['classPins']): Promise<string[]> {
+  const classes = pins ? await listReadable(guest, pins.resource, pins.schema) : [];
   const pinned = classes.filter(({ pinnedVersion }) => pinnedVersion).map(({ metadata }) => metadata.name);
   return (await listClaims(guest))
     .filter(({ deleting, className }) => !deleting && !pinned.includes(className))

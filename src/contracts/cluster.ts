@@ -6,10 +6,13 @@ export interface AwsFacts {
   issuerURL: string | undefined;
   /** `enforced` tags win over a node class's own. */
   tags: { key: string; value: string; enforced: boolean }[];
-  securityGroupID: string | undefined;
-  /** Where the cluster's other nodes run. */
-  subnetIDs: string[];
   instanceProfile: string | undefined;
+}
+
+export interface NodeNetwork {
+  subnetIDs: string[];
+  /** Undefined until the platform has created it. */
+  securityGroupID: string | undefined;
 }
 
 export interface ClusterConflict {
@@ -48,6 +51,10 @@ export interface HostedCluster {
   conflict: ClusterConflict | undefined;
   /** Present from before our first side effect until after our last. */
   record: ClusterRecord | undefined;
+  /** Set if the platform's nodes can boot only with Ignition. It is a sentence that says so, for a condition. */
+  ignitionRequirement: string | undefined;
+  /** Set if the platform knows the network of the cluster's other nodes. Otherwise the settings must name one. */
+  nodeNetwork: NodeNetwork | undefined;
   aws: AwsFacts | undefined;
 }
 

@@ -7,6 +7,7 @@ import type { Applier, Watched } from '../kube/runtime/apply.ts';
 import type { Bootstraps, ShimDemand } from './bootstrap.ts';
 import type { HostedCluster, Subnet } from './cluster.ts';
 import type { ConditionError } from './condition-error.ts';
+import type { Provider } from './provider.ts';
 
 export interface PlatformOptions {
   /** False for a command, which then lists nothing that only `syncShims` needs. */
@@ -17,6 +18,20 @@ export interface PlatformOptions {
 
 /** `remains` is a finalizer without a record, or a record that cannot be read. */
 export type RecordState = 'nothing' | 'record' | 'remains';
+
+/** A proposed change to the settings of a running cluster. */
+export interface SettingsChange {
+  cluster: HostedCluster;
+  /** Undefined if the cluster's record names a provider that this operator does not have. */
+  provider: Provider | undefined;
+  /** The version that new nodes get now. */
+  nodeVersion: string | undefined;
+  from: Settings;
+  to: Settings;
+}
+
+/** `unpinned` spares the nodes of each node class that pins a release of its own. */
+export type ReplacedNodes = 'none' | 'unpinned' | 'all';
 
 /** Where hosted clusters come from. */
 export interface Platform {
@@ -31,6 +46,8 @@ export interface Platform {
   recordState(key: string): RecordState;
   /** The clusters that an object of ours may have been created for. */
   keysOwning(object: Ref): string[];
+  /** Which nodes Karpenter would replace after the change. `autoprovision plan` asks this. */
+  replacedNodes(change: SettingsChange): ReplacedNodes;
   attach(key: string, scope: ClusterScope): ClusterHandle;
   stop(): void;
 }
@@ -89,7 +106,7 @@ export interface ClusterHandle {
   guestAccess(): Promise<GuestAccess>;
   podConventions(): Promise<PodConventions>;
   /** What the platform's own Karpenter left in the guest that stops ours, each with its fix. */
-  leftovers(guest: KubeClient): Promise<string[]>;
+  nativeKarpenterRemains(guest: KubeClient): Promise<string[]>;
   /** Stores the record, and holds the guest's API server against deletion. */
   saveRecord(record: ClusterRecord): Promise<void>;
   removeFinalizer(): Promise<void>;

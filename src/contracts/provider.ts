@@ -1,7 +1,9 @@
+import type * as z from 'zod';
 import type { Settings } from '../api/settings.ts';
 import type { KubeClient } from '../kube/client/client.ts';
+import type { Identified } from '../kube/objects/metadata.ts';
 import type { Rule } from '../kube/objects/rbac.ts';
-import type { Manifest } from '../kube/objects/resources.ts';
+import type { Manifest, Resource } from '../kube/objects/resources.ts';
 import type { Cache } from '../kube/runtime/cache.ts';
 import type { EventRecorder } from '../kube/runtime/events.ts';
 import type { Clock } from '../util/clock.ts';
@@ -28,6 +30,15 @@ export interface Provider {
   readonly guestRules: Rule[];
   /** The Lease of this Karpenter when its own manifest installs it, if that is not the usual one. */
   readonly upstreamLease?: string;
+  /** For `autoprovision plan`: the kind of node class that can pin a release, and how to read its pin. */
+  readonly classPins?: {
+    resource: Resource;
+    schema: z.ZodType<Identified & { pinnedVersion?: string | undefined }>;
+  };
+  /** For `autoprovision plan`: what to tell an admin who changes a setting, by that setting's path. */
+  readonly settingNotes?: Record<string, string>;
+  /** The machine images that the settings choose, where the platform gives none. A change replaces nodes. */
+  nodeImages?(settings: Settings): string[] | undefined;
   admissionPolicies(cluster: HostedCluster): Manifest[];
   /** Fills in variables. Throws ConditionError if the cluster cannot be run with the result. */
   completeSettings(cluster: HostedCluster, settings: Settings): Settings;
@@ -154,7 +165,7 @@ export interface NodeClasses {
   /** A rotation is under way, and a change of Karpenter's version should wait. */
   isRotating(): boolean;
   /** Whether no class gets a new token while Karpenter is in this state, whatever the guest holds. */
-  holdsRotations?(karpenter: NodeClassInput['karpenter']): boolean;
+  defersRotations?(karpenter: NodeClassInput['karpenter']): boolean;
   /** The claim cannot wait for the next routine pass. */
   isUrgent(claim: Claim): boolean;
   stop(): void;

@@ -7,12 +7,15 @@ import type {
   Platform,
   PlatformOptions,
   RecordState,
+  ReplacedNodes,
+  SettingsChange,
 } from '../contracts/platform.ts';
 import type { KubeClient } from '../kube/client/client.ts';
 import { runsInPod } from '../kube/objects/pod.ts';
 import type { Ref } from '../kube/objects/resources.ts';
 import { ClusterApi } from '../platforms/cluster-api/platform.ts';
 import { HyperShift } from '../platforms/hypershift/platform.ts';
+import { PodUsers } from '../platforms/shared/pod.ts';
 
 /** Every platform as one. Each is idle until its CRDs exist and have been listed, and holds up no other. */
 export class Platforms implements Platform {
@@ -29,7 +32,11 @@ export class Platforms implements Platform {
         options.onHealth();
       },
     };
-    this.#all = [new HyperShift(client, observed, runsInPod()), new ClusterApi(client, observed)];
+    const podUsers = new PodUsers();
+    this.#all = [
+      new HyperShift(client, observed, podUsers, runsInPod()),
+      new ClusterApi(client, observed, podUsers),
+    ];
     this.caches = Object.fromEntries(this.#all.flatMap(({ caches }) => Object.entries(caches)));
     this.shimKinds = this.#all.flatMap(({ shimKinds }) => shimKinds);
   }
@@ -51,6 +58,10 @@ export class Platforms implements Platform {
     const unlisted = this.#all.find((platform) => !this.#listed.has(platform));
     if (!cluster && unlisted) throw new ConditionError('ClusterUnreadable', errorOf(unlisted) ?? '');
     return cluster;
+  }
+
+  replacedNodes(change: SettingsChange): ReplacedNodes {
+    return this.#platformOf(change.cluster.key)?.replacedNodes(change) ?? 'none';
   }
 
   attach(key: string, scope: ClusterScope): ClusterHandle {

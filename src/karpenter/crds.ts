@@ -8,6 +8,7 @@ import { Crds, manifest, type Manifest } from '../kube/objects/resources.ts';
 import { readObjects } from '../kube/objects/yaml.ts';
 import { digest } from '../util/digest.ts';
 import { messageOf } from '../util/errors.ts';
+import { memoize } from '../util/memoize.ts';
 import { packagePath } from '../util/package-files.ts';
 
 export interface CrdSet {
@@ -27,38 +28,29 @@ const CrdStatus = z.object({
   conditions: Conditions.nullable(),
 });
 
-// Every cluster shares the parsed set, for as long as its source lives.
-const sets = new WeakMap<object, Map<ProviderCrds, CrdSet>>();
+/** The CRDs that ship with the operator. They are parsed once, and all clusters share the result. */
+export const builtInCrds = memoize((provider: ProviderCrds): CrdSet => {
+  const folder = packagePath(join('assets', 'crds', provider.folder));
+  const read = (file: string): unknown => JSON.parse(readFileSync(join(folder, file), 'utf8'));
+  return toSet(provider, readdirSync(folder).map(read));
+});
 
-export function builtInCrds(provider: ProviderCrds): CrdSet {
-  return remembered(provider, provider, () => {
-    const folder = packagePath(join('assets', 'crds', provider.folder));
-    const documents = readdirSync(folder).map(
-      (file) => JSON.parse(readFileSync(join(folder, file), 'utf8')) as unknown,
-    );
-    return toSet(provider, documents);
-  });
-}
+/** Each version of a ConfigMap is parsed once for each provider, however many clusters use it. */
+const parserFor = memoize((provider: ProviderCrds) =>
+  memoize((data: Record<string, string>) => toSet(provider, Object.entries(data).flatMap(readEntry))),
+);
 
 /** The CRDs in a ConfigMap's values. Throws with the cause unless they are the ones that the provider expects. */
 export function crdsFrom(provider: ProviderCrds, data: Record<string, string>): CrdSet {
-  return remembered(provider, data, () => {
-    const documents = Object.entries(data).flatMap(([key, text]) => {
-      try {
-        return readObjects(text);
-      } catch (error) {
-        throw new Error(`key ${key}: ${messageOf(error)}`, { cause: error });
-      }
-    });
-    return toSet(provider, documents);
-  });
+  return parserFor(provider)(data);
 }
 
-function remembered(provider: ProviderCrds, source: object, read: () => CrdSet): CrdSet {
-  const byProvider = sets.get(source) ?? new Map<ProviderCrds, CrdSet>();
-  const set = byProvider.get(provider) ?? read();
-  sets.set(source, byProvider.set(provider, set));
-  return set;
+function readEntry([key, text]: [string, string]): unknown[] {
+  try {
+    return readObjects(text);
+  } catch (error) {
+    throw new Error(`key ${key}: ${messageOf(error)}`, { cause: error });
+  }
 }
 
 function toSet(provider: ProviderCrds, documents: unknown[]): CrdSet {

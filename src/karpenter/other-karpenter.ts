@@ -23,10 +23,10 @@ export interface OtherKarpenter {
 }
 
 /** Another Karpenter that holds one of these Leases. */
-export function otherKarpenterAmong(leases: LeaseObject[]): OtherKarpenter | undefined {
+export function otherKarpenterAmong(leases: LeaseObject[], now: number): OtherKarpenter | undefined {
   for (const { metadata, spec } of leases) {
     const until = Date.parse(spec.renewTime) + spec.leaseDurationSeconds * 1000 + GRACE_MS;
-    if (!spec.holderIdentity || !(until > Date.now())) continue;
+    if (!spec.holderIdentity || !(until > now)) continue;
     return {
       message: `another Karpenter holds the guest's Lease ${keyOf(metadata)}; stop it, and delete the Lease`,
       until: withinCalendar(until),

@@ -1,6 +1,7 @@
 import { GUEST_ACCOUNT, KARPENTER } from '../api/names.ts';
 import { grant, READ, rule, usernameOf, type Rule } from '../kube/objects/rbac.ts';
 import { manifest, ServiceAccounts, type Manifest } from '../kube/objects/resources.ts';
+import { memoize } from '../util/memoize.ts';
 
 const EDIT = ['update', 'patch'];
 
@@ -10,15 +11,11 @@ export const GUEST_USERNAME = usernameOf(GUEST_ACCOUNT);
 export const guestAccount = manifest(ServiceAccounts, GUEST_ACCOUNT, { automountServiceAccountToken: false });
 
 /** The same objects for every cluster, so that the applier hashes them once. */
-const rendered = new WeakMap<Rule[], Record<'full' | 'removing', Manifest[]>>();
+const rendered = memoize((rules: Rule[]) => ({ full: render(rules, true), removing: render(rules, false) }));
 
 /** Karpenter's rights in the guest. It can read no Secret; without `mayLaunch` it can only remove nodes. */
 export function guestRbac(providerRules: Rule[], mayLaunch: boolean): Manifest[] {
-  const rights = rendered.get(providerRules) ?? {
-    full: render(providerRules, true),
-    removing: render(providerRules, false),
-  };
-  rendered.set(providerRules, rights);
+  const rights = rendered(providerRules);
   return mayLaunch ? rights.full : rights.removing;
 }
 

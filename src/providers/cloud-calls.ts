@@ -1,11 +1,11 @@
 import pMap from 'p-map';
-import { ConditionError } from '../contracts/condition-error.ts';
+import { asConditionError, ConditionError } from '../contracts/condition-error.ts';
 import type { CloudScope } from '../contracts/provider.ts';
 import { cloudCalls } from './metrics.ts';
 
 /** Counts one cluster's calls to its cloud, and keeps why the latest one failed. */
 export class CloudCalls {
-  failure: ConditionError | undefined;
+  #failure: ConditionError | undefined;
   readonly #scope: CloudScope;
   readonly #explain: (action: string, error: unknown) => string;
 
@@ -15,55 +15,47 @@ export class CloudCalls {
     this.#explain = explain;
   }
 
+  get failure(): ConditionError | undefined {
+    return this.#failure;
+  }
+
   /** A call whose success shows that the cloud can be used. */
   async make<T>(action: string, work: () => Promise<T>): Promise<T> {
     const result = await this.prepare(action, work);
-    this.failure = undefined;
+    this.#failure = undefined;
     return result;
   }
 
   /** A call that only leads up to another, such as signing in. */
   async prepare<T>(action: string, work: () => Promise<T>): Promise<T> {
     try {
-      return await counted(action, work);
+      return await this.makeIndependent(action, work);
     } catch (error) {
-      this.failure = this.#blocked(action, error);
-      throw this.failure;
+      this.#failure = asConditionError(error);
+      throw this.#failure;
     }
   }
 
   /** A call that says nothing about the others, such as a clean-up. It neither sets nor clears `failure`. */
   async makeIndependent<T>(action: string, work: () => Promise<T>): Promise<T> {
     try {
-      return await counted(action, work);
+      const result = await work();
+      cloudCalls.inc({ action, result: 'ok' });
+      return result;
     } catch (error) {
-      throw this.#blocked(action, error);
+      cloudCalls.inc({ action, result: 'error' });
+      throw new ConditionError('CloudCallFailed', this.#explain(action, error), { retry: true });
     }
   }
 
   /** For calls made outside a pass: asks for one if they make `failure` appear or clear. */
   async announcing<T>(work: () => Promise<T>): Promise<T> {
-    const wasFailing = this.failure !== undefined;
+    const wasFailing = this.#failure !== undefined;
     try {
       return await work();
     } finally {
-      if (wasFailing !== (this.failure !== undefined)) this.#scope.onHealth();
+      if (wasFailing !== (this.#failure !== undefined)) this.#scope.onHealth();
     }
-  }
-
-  #blocked(action: string, error: unknown): ConditionError {
-    return new ConditionError('CloudCallFailed', this.#explain(action, error), { retry: true });
-  }
-}
-
-async function counted<T>(action: string, work: () => Promise<T>): Promise<T> {
-  try {
-    const result = await work();
-    cloudCalls.inc({ action, result: 'ok' });
-    return result;
-  } catch (error) {
-    cloudCalls.inc({ action, result: 'error' });
-    throw error;
   }
 }
 

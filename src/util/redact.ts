@@ -50,3 +50,19 @@ export async function redactErrors<T>(sent: () => string[], call: Promise<T>): P
     throw error;
   }
 }
+
+/** For secrets whose values are not at hand. Hides bearer tokens, Ignition configs, and all from `marker` on. */
+export function redactByShape(message: string, marker: string): string {
+  const text = withoutIgnition(message.replace(/Bearer [^\s"\\]+/g, 'Bearer ...'));
+  const markerAt = text.indexOf(marker);
+  return markerAt < 0 ? text : `${text.slice(0, markerAt)}...`;
+}
+
+/** Hides from the first brace to the last, or to the end if the quotation was cut short. */
+function withoutIgnition(text: string): string {
+  const start = text.indexOf('{');
+  const wordAt = start < 0 ? -1 : text.indexOf('ignition', start);
+  if (wordAt < 0) return text;
+  const end = text.lastIndexOf('}');
+  return `${text.slice(0, start)}...${end > wordAt ? text.slice(end + 1) : ''}`;
+}

@@ -10,6 +10,7 @@ import { MachineRecords } from '../../src/approval/records.ts';
 import { GUEST_USERNAME } from '../../src/karpenter/rbac.ts';
 import { AzureCloud, VM_LIST_RATE } from '../../src/providers/azure/cloud.ts';
 import { Arm, SUBSCRIPTION, TENANT } from '../../src/sandbox/stand-ins/azure/arm.ts';
+import { systemClock } from '../../src/util/clock.ts';
 
 const arm = await Arm.start();
 afterAll(() => arm.close());
@@ -45,7 +46,7 @@ async function connected({ vms = 0, expiresIn = '1h' } = {}) {
   setMaxListeners(0, stop.signal);
   onTestFinished(() => stop.abort());
   const azure = { tenantID: TENANT, subscriptionID: SUBSCRIPTION, clientID, nodeResourceGroup: group.name };
-  const scope = { token: () => token, onHealth: vi.fn(), signal: stop.signal };
+  const scope = { clock: systemClock, token: () => token, onHealth: vi.fn(), signal: stop.signal };
   return { cloud: new AzureCloud(azure, 'demo-x1', scope), group, clientID, scope };
 }
 

@@ -7,10 +7,11 @@ import { SignJWT } from 'jose';
 import { describe, expect, onTestFinished, test, vi } from 'vitest';
 import { ConditionError } from '../../src/contracts/condition-error.ts';
 import { GUEST_USERNAME } from '../../src/karpenter/rbac.ts';
-import { Ec2Cloud, LIST_RATE } from '../../src/providers/aws/cloud.ts';
+import { Ec2Cloud, LIST_RATE, SharedSdk } from '../../src/providers/aws/cloud.ts';
 import { closeServer, listenOnLoopback } from '../../src/sandbox/servers/loopback.ts';
 import { Cloud, THROTTLED } from '../../src/sandbox/stand-ins/aws/cloud.ts';
 import { profileARN } from '../../src/sandbox/stand-ins/aws/profiles.ts';
+import { systemClock } from '../../src/util/clock.ts';
 
 const { privateKey, publicKey } = generateKeyPairSync('ec', { namedCurve: 'P-256' });
 const issuer = { url: 'https://issuer.example', key: publicKey };
@@ -37,12 +38,12 @@ async function connected({ count = 0, expiresIn = '1h', ...given } = {}) {
     .setExpirationTime(expiresIn)
     .sign(privateKey);
   const instances = Array.from({ length: count }, () => aws.launch({ tags }));
-  const scope = { token: () => token, onHealth: vi.fn(), signal: stop.signal };
+  const scope = { clock: systemClock, token: () => token, onHealth: vi.fn(), signal: stop.signal };
   return {
     aws,
     instances,
     token,
-    cloud: new Ec2Cloud(target, scope),
+    cloud: new Ec2Cloud(target, scope, new SharedSdk()),
   };
 }
 

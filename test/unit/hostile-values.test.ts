@@ -151,7 +151,7 @@ const READERS = {
   'a Lease': {
     schema: LeaseObject,
     sample: { metadata, spec: { holderIdentity: 'a', renewTime: NOW, leaseDurationSeconds: 15 } },
-    use: (lease) => timestamp(otherKarpenterAmong([lease])?.until ?? 0),
+    use: (lease) => timestamp(otherKarpenterAmong([lease], Date.now())?.until ?? 0),
   },
   'an allocation': {
     schema: Allocation,

@@ -1,11 +1,12 @@
 // A Cluster as the fleet sees it. Pure.
-import { ANNOTATIONS, FINALIZER } from '../../api/names.ts';
+import { ANNOTATIONS } from '../../api/names.ts';
 import type { ClusterRecord } from '../../api/record.ts';
 import type { HostedCluster } from '../../contracts/cluster.ts';
 import { ConditionError } from '../../contracts/condition-error.ts';
 import { keyOf } from '../../kube/objects/resources.ts';
 import { digest } from '../../util/digest.ts';
 import { readRecord } from '../shared/record.ts';
+import { ownerReference } from '../shared/shims.ts';
 import { Clusters, PAUSED_ANNOTATION, type ClusterObject, type OurObject } from './objects.ts';
 
 export interface ClusterRef {
@@ -54,14 +55,6 @@ export function isHyperShifts({ metadata, spec }: ClusterObject): boolean {
 
 export function isPaused({ metadata, spec }: ClusterObject): boolean {
   return spec.paused === true || PAUSED_ANNOTATION in metadata.annotations;
-}
-
-export function ownerReference({ metadata: { name, uid } }: ClusterObject): object {
-  return { apiVersion: Clusters.apiVersion, kind: Clusters.kind, name, uid };
-}
-
-export function isHolding(pool: OurObject): boolean {
-  return pool.metadata.finalizers.includes(FINALIZER);
 }
 
 export function recordOf({ ref, home }: ClusterObjects): ClusterRecord | undefined {
@@ -119,14 +112,14 @@ export function describeCluster(objects: ClusterObjects): HostedCluster | undefi
     ? cluster.metadata.deletionTimestamp
     : home?.metadata.annotations[ANNOTATIONS.deletedAt];
   // A Cluster that went without a deletion that we saw may have moved elsewhere, with its nodes.
-  const isHeld = cluster ? isPaused(cluster) : !deletedAt;
+  const countsAsPaused = cluster ? isPaused(cluster) : !deletedAt;
   return {
     key: keyOf(ref),
     ...ref,
     platform: 'cluster-api',
     uid: cluster?.metadata.uid,
     namesake,
-    ownerReference: cluster && ownerReference(cluster),
+    ownerReference: cluster && ownerReference(Clusters, cluster.metadata),
     labels: cluster?.metadata.labels ?? {},
     infraID: record?.infraID ?? infraIDOf(ref, cluster?.spec.controlPlaneEndpoint),
     cloud: CLOUDS.get(cluster?.spec.infrastructureRef?.kind ?? '') ?? '',
@@ -134,10 +127,12 @@ export function describeCluster(objects: ClusterObjects): HostedCluster | undefi
     version: cluster?.spec.topology?.version?.replace(/^v/, '') ?? '',
     controlPlaneNamespace: homeNamespace(ref),
     deletedAt: deletedAt ? Date.parse(deletedAt) : undefined,
-    pausedUntil: isHeld ? Infinity : undefined,
+    pausedUntil: countsAsPaused ? Infinity : undefined,
     abandoned: !cluster && !deletedAt,
     conflict: undefined,
     record,
+    ignitionRequirement: undefined,
+    nodeNetwork: undefined,
     aws: undefined,
   };
 }

@@ -2,7 +2,7 @@ import { describe, expect, test } from 'vitest';
 import { dataUrl, gzip } from '../../bootstrap/encoding.ts';
 import { JOIN_FILES, register } from '../../bootstrap/kubeadm.ts';
 import { readUserData } from '../../bootstrap/userdata.ts';
-import { heldToken } from './find-token.ts';
+import { findToken } from './find-token.ts';
 
 const held = { value: 'aaaaaa.0123456789abcdef', expiresAt: 1_800_000_000_000 };
 const other = { value: 'bbbbbb.0123456789abcdef', expiresAt: 1_900_000_000_000 };
@@ -28,8 +28,8 @@ describe.each([
     ['compressed', userData.compressed('abc')],
     ['a pointer', userData.pointer('abc', link)],
   ])('that is %s, the token is found while the guest has it', (_form, packed) => {
-    expect(heldToken(packed, [other, held])).toBe(held);
-    expect(heldToken(packed, [other])).toBeUndefined();
+    expect(findToken(packed, [other, held])).toBe(held);
+    expect(findToken(packed, [other])).toBeUndefined();
   });
 });
 
@@ -38,5 +38,5 @@ test.each([
   ['damaged gzip', `H4sI${'A'.repeat(100)}`],
   ['more than may be unpacked', dataUrl(gzip(' '.repeat(3_000_000) + held.value))],
 ])('no token is found in %s', (_what, text) => {
-  expect(heldToken(text, [held])).toBeUndefined();
+  expect(findToken(text, [held])).toBeUndefined();
 });

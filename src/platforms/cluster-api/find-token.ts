@@ -22,14 +22,14 @@ const GZIP_IN_BASE64 = 'H4sI';
 const PAYLOAD_LINK = /\/(\d{1,16})-[0-9a-f]{64}\?/;
 
 /** The one of these tokens that the userdata holds, or links to. */
-export function heldToken(userData: string, tokens: KnownToken[]): KnownToken | undefined {
+export function findToken(userData: string, tokens: KnownToken[]): KnownToken | undefined {
   if (userData.length > MAX_USER_DATA_LENGTH) return undefined;
   let text = userData;
   const budget = { bytes: MAX_UNPACKED_BYTES };
   for (let layer = 0; layer <= LAYERS; layer += 1) {
     if (layer > 0) text = decoded(text, budget);
-    const held = tokens.find(({ value }) => text.includes(value));
-    if (held) return held;
+    const found = tokens.find(({ value }) => text.includes(value));
+    if (found) return found;
   }
   const linkedUntil = Number(PAYLOAD_LINK.exec(userData)?.[1]);
   return tokens.find(({ expiresAt }) => expiresAt === linkedUntil);

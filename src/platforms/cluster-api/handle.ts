@@ -14,14 +14,15 @@ import { isTrue } from '../../kube/objects/metadata.ts';
 import { Secrets } from '../../kube/objects/resources.ts';
 import { NamedWatches } from '../../kube/runtime/named-watches.ts';
 import { digest } from '../../util/digest.ts';
-import { assignsUserIDs, IMAGE_USER } from '../shared/pod.ts';
-import { guestKubeconfig } from '../shared/secrets.ts';
+import { kubeconfigReader } from '../shared/secrets.ts';
 import { describeCluster, endpointOf, isRestored, namesakeOf, recordOf } from './cluster.ts';
 import type { ClusterContext } from './context.ts';
 import { ClusterObject, Clusters, SecretObject } from './objects.ts';
 import { removeFinalizer, saveRecord } from './record.ts';
 import { Shims } from './shims.ts';
 import { BOOTSTRAPPER, JoinTokens } from './tokens.ts';
+
+const guestKubeconfig = kubeconfigReader('value');
 
 export class ClusterApiCluster implements ClusterHandle {
   readonly cloudAudience = undefined;
@@ -83,12 +84,12 @@ export class ClusterApiCluster implements ClusterHandle {
   }
 
   async podConventions(): Promise<PodConventions> {
-    const runAsUser = (await assignsUserIDs(this.#context.client)) ? undefined : IMAGE_USER;
+    const runAsUser = await this.#context.podUsers.choose(this.#context.client);
     return { labels: {}, annotations: {}, spec: {}, runAsUser };
   }
 
   /** Cluster API has no Karpenter of its own. */
-  leftovers(): Promise<string[]> {
+  nativeKarpenterRemains(): Promise<string[]> {
     return Promise.resolve([]);
   }
 
@@ -128,7 +129,7 @@ export class ClusterApiCluster implements ClusterHandle {
 
   #kubeconfig(): Promise<InlineKubeconfig> {
     const { ref } = this.#context.objects();
-    return guestKubeconfig(this.#kubeconfigs, { ...ref, name: `${ref.name}-kubeconfig` }, 'value');
+    return guestKubeconfig(this.#kubeconfigs, { ...ref, name: `${ref.name}-kubeconfig` });
   }
 }
 

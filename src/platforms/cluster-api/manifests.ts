@@ -2,13 +2,16 @@
 import { createHash, X509Certificate } from 'node:crypto';
 import { isIPv6 } from 'node:net';
 import { ANNOTATIONS, FINALIZER } from '../../api/names.ts';
+import type { Settings } from '../../api/settings.ts';
 import { SHIM_GROUP, ShimMachinePools } from '../../api/shim-pool.ts';
 import { ConditionError } from '../../contracts/condition-error.ts';
+import type { ReplacedNodes, SettingsChange } from '../../contracts/platform.ts';
 import { manifest, type Manifest } from '../../kube/objects/resources.ts';
-import { poolName } from '../shared/shims.ts';
-import { ownerReference } from './cluster.ts';
+import { sameJson } from '../../util/json.ts';
+import { ownerReference, poolName } from '../shared/shims.ts';
 import {
   CLUSTER_LABEL,
+  Clusters,
   KubeadmConfigs,
   MachinePools,
   type ClusterObject,
@@ -102,7 +105,11 @@ function pool(cluster: ClusterObject, metadata: Manifest['metadata'], machine: o
   return {
     pool: manifest(
       MachinePools,
-      { ...metadataOf(cluster, name), ...metadata, ownerReferences: [ownerReference(cluster)] },
+      {
+        ...metadataOf(cluster, name),
+        ...metadata,
+        ownerReferences: [ownerReference(Clusters, cluster.metadata)],
+      },
       {
         spec: {
           clusterName,
@@ -113,4 +120,14 @@ function pool(cluster: ClusterObject, metadata: Manifest['metadata'], machine: o
     ),
     infrastructure: manifest(ShimMachinePools, metadataOf(cluster, name), { spec: {} }),
   };
+}
+
+/** Userdata makes nodes drift only if it is in their node class, which is so for a provider with a `delivery`. */
+export function replacedNodes({ provider, nodeVersion = '', from, to }: SettingsChange): ReplacedNodes {
+  const inputs = (settings: Settings): unknown => [
+    settings.clusterAPI?.template,
+    provider?.nodeImages?.(settings),
+    kubeadmApi(settings.clusterAPI?.version ?? nodeVersion),
+  ];
+  return provider?.delivery && !sameJson(inputs(from), inputs(to)) ? 'all' : 'none';
 }

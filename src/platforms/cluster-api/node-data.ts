@@ -6,7 +6,7 @@ import type { Bootstrap, ShimRequest } from '../../contracts/bootstrap.ts';
 import { ConditionError } from '../../contracts/condition-error.ts';
 import { digest } from '../../util/digest.ts';
 import { UNREGISTERED_TAINT } from '../shared/shims.ts';
-import { heldToken } from './find-token.ts';
+import { findToken } from './find-token.ts';
 import type { Token } from './tokens.ts';
 
 /** Cluster API takes it off only the nodes of its own Machines. */
@@ -44,7 +44,7 @@ export function nodeBootstrap(
       stamp: digest([name, request.kubelet], 32),
       tokenExpiresAt: token.expiresAt,
       renewAt: token.renewAt,
-      expiryOf: (earlier) => heldToken(earlier, token.living())?.expiresAt,
+      expiryOf: (earlier) => findToken(earlier, token.living())?.expiresAt,
       imageIDs: [],
       version: version.replace(/^v/, ''),
       skew: undefined,

@@ -1,7 +1,7 @@
 import { ANNOTATIONS, HOME_LABEL, MANAGED_SELECTOR } from '../../api/names.ts';
 import { ShimMachinePools } from '../../api/shim-pool.ts';
 import type { HostedCluster } from '../../contracts/cluster.ts';
-import { ConditionError, orConditionError } from '../../contracts/condition-error.ts';
+import { ConditionError } from '../../contracts/condition-error.ts';
 import type {
   ClusterHandle,
   ClusterScope,
@@ -14,16 +14,12 @@ import { keyOf, Namespaces, refOf, type Ref, type Resource } from '../../kube/ob
 import { Cache } from '../../kube/runtime/cache.ts';
 import { sameJson } from '../../util/json.ts';
 import { MultiMap } from '../../util/multimap.ts';
-import {
-  describeCluster,
-  homeNamespace,
-  isHolding,
-  isHyperShifts,
-  recordOf,
-  type ClusterObjects,
-} from './cluster.ts';
+import type { PodUsers } from '../shared/pod.ts';
+import { hasFinalizer, recordStateOf } from '../shared/record.ts';
+import { describeCluster, homeNamespace, isHyperShifts, recordOf, type ClusterObjects } from './cluster.ts';
 import type { Caches } from './context.ts';
 import { ClusterApiCluster } from './handle.ts';
+import { replacedNodes } from './manifests.ts';
 import {
   CLUSTER_LABEL,
   ClusterObject,
@@ -36,9 +32,12 @@ import {
 export class ClusterApi implements Platform {
   readonly caches: Caches;
   readonly shimKinds = ['KubeadmConfig', 'ShimMachinePool'];
+  readonly replacedNodes = replacedNodes;
+  readonly #podUsers: PodUsers;
   readonly #poolsByCluster = new MultiMap();
 
-  constructor(client: KubeClient, options: PlatformOptions) {
+  constructor(client: KubeClient, options: PlatformOptions, podUsers: PodUsers) {
+    this.#podUsers = podUsers;
     const common = { optional: true, onHealth: () => options.onHealth() };
     const watchOurs = (resource: Resource, index?: MultiMap): Cache<OurObject> =>
       new Cache(client, {
@@ -86,15 +85,16 @@ export class ClusterApi implements Platform {
     const listed = clusters
       .values()
       .flatMap((cluster) => (isHyperShifts(cluster) ? [] : keyOf(cluster.metadata)));
-    const held = [...homes.values().flatMap(keysAt), ...pools.values().filter(isHolding).map(ownerKey)];
-    return [...new Set([...listed, ...clusters.unreadable.keys(), ...held])];
+    const installed = [
+      ...homes.values().flatMap(keysAt),
+      ...pools.values().filter(hasFinalizer).map(ownerKey),
+    ];
+    return [...new Set([...listed, ...clusters.unreadable.keys(), ...installed])];
   }
 
   recordState(key: string): RecordState {
     const objects = this.#objects(key);
-    const record = orConditionError(() => recordOf(objects));
-    if (record) return record instanceof ConditionError ? 'remains' : 'record';
-    return objects.pools.some(isHolding) ? 'remains' : 'nothing';
+    return recordStateOf(() => recordOf(objects), objects.pools.some(hasFinalizer));
   }
 
   keysOwning({ namespace = '' }: Ref): string[] {
@@ -108,7 +108,8 @@ export class ClusterApi implements Platform {
   }
 
   attach(key: string, scope: ClusterScope): ClusterHandle {
-    return new ClusterApiCluster({ ...scope, caches: this.caches, objects: () => this.#objects(key) });
+    const objects = (): ClusterObjects => this.#objects(key);
+    return new ClusterApiCluster({ ...scope, caches: this.caches, podUsers: this.#podUsers, objects });
   }
 
   stop(): void {

@@ -6,8 +6,9 @@ import { ConditionError } from '../../contracts/condition-error.ts';
 import { ignoring, isConflict } from '../../kube/client/errors.ts';
 import { keyOf, manifest, Namespaces } from '../../kube/objects/resources.ts';
 import { canonicalJson } from '../../util/json.ts';
+import { hasFinalizer } from '../shared/record.ts';
 import { ensureShimObject, poolName } from '../shared/shims.ts';
-import { homeNamespace, isHolding, isPaused, namesakeOf, recordOf } from './cluster.ts';
+import { homeNamespace, isPaused, namesakeOf, recordOf } from './cluster.ts';
 import type { ClusterContext } from './context.ts';
 import { finalizerPool } from './manifests.ts';
 import { MachinePools, OurObject } from './objects.ts';
@@ -21,7 +22,7 @@ export async function saveRecord(context: ClusterContext, record: ClusterRecord)
   const { pool, infrastructure } = finalizerPool(cluster);
   // Cluster API adds a finalizer of its own, which the applier would take for a difference.
   const live = pools.find(({ metadata }) => metadata.name === pool.metadata.name);
-  if (!live || !isHolding(live)) await ensureShimObject(context.applier, pool);
+  if (!hasFinalizer(live)) await ensureShimObject(context.applier, pool);
   if (!live?.metadata.deletionTimestamp) await ensureShimObject(context.applier, infrastructure);
 }
 

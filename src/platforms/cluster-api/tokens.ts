@@ -81,7 +81,7 @@ export class JoinTokens {
   async #current({ client, applier }: GuestScope): Promise<Token> {
     for (const object of JOIN_RIGHTS) await applier.ensure(object, { exclusive: true });
     const secrets = await this.#secretsOf(client).current();
-    const now = Date.now();
+    const now = client.clock.now();
     for (const { metadata, expiresAt } of secrets.values()) {
       if (expiresAt <= now) await client.delete(Secrets, metadata);
     }
@@ -92,7 +92,7 @@ export class JoinTokens {
     const isFresh = newest && newest.expiresAt - LIFETIME_MS / 2 > now;
     const { value, expiresAt } = isFresh ? newest : await this.#mint(client, secrets);
     const living = (): KnownToken[] =>
-      this.#watch?.secrets.values().filter((token) => token.expiresAt > Date.now()) ?? [];
+      this.#watch?.secrets.values().filter((token) => token.expiresAt > client.clock.now()) ?? [];
     return { value, expiresAt, renewAt: expiresAt - LIFETIME_MS / 2, living };
   }
 
@@ -108,13 +108,13 @@ export class JoinTokens {
   }
 
   async #mint(client: KubeClient, secrets: Cache<TokenSecret>): Promise<TokenSecret> {
-    if (Date.now() - this.#mintedAt < MIN_MINT_INTERVAL_MS) {
+    if (client.clock.now() - this.#mintedAt < MIN_MINT_INTERVAL_MS) {
       throw new ConditionError('TokenStale', 'the bootstrap token was removed as soon as it was made', {
         retry: true,
       });
     }
-    const created = await client.create(newTokenSecret());
-    this.#mintedAt = Date.now();
+    const created = await client.create(newTokenSecret(client.clock.now()));
+    this.#mintedAt = client.clock.now();
     secrets.accept(created);
     return TokenSecret.parse(created);
   }
@@ -136,14 +136,14 @@ export class JoinTokens {
   }
 }
 
-function newTokenSecret(): Manifest {
+function newTokenSecret(now: number): Manifest {
   const random = (length: number): string =>
     Array.from({ length }, () => randomInt(36).toString(36)).join('');
   const id = random(6);
   const stringData = {
     'token-id': id,
     'token-secret': random(16),
-    expiration: timestamp(Date.now() + LIFETIME_MS),
+    expiration: timestamp(now + LIFETIME_MS),
     'usage-bootstrap-authentication': 'true',
     'usage-bootstrap-signing': 'true',
     'auth-extra-groups': GROUP,

@@ -1,10 +1,11 @@
 import * as z from 'zod';
 import { ANNOTATIONS } from '../../api/names.ts';
 import type { ClusterRecord } from '../../api/record.ts';
-import type { AwsFacts, ClusterConflict, HostedCluster } from '../../contracts/cluster.ts';
+import type { ClusterConflict, HostedCluster } from '../../contracts/cluster.ts';
 import { findCondition } from '../../kube/objects/metadata.ts';
 import { keyOf, type Ref } from '../../kube/objects/resources.ts';
 import { readRecord } from '../shared/record.ts';
+import { ownerReference } from '../shared/shims.ts';
 import {
   HostedClusters,
   hypershift,
@@ -49,7 +50,11 @@ export function namesakeOf(objects: ClusterObjects): string | undefined {
   return infraID && hostedCluster?.spec.infraID !== infraID ? hostedCluster?.metadata.uid : undefined;
 }
 
-export function describeCluster(objects: ClusterObjects, twins: Duplicate[]): HostedCluster | undefined {
+export function describeCluster(
+  objects: ClusterObjects,
+  duplicates: Duplicate[],
+  now: number,
+): HostedCluster | undefined {
   const { ref, controlPlane } = objects;
   const record = recordOf(objects);
   const namesake = namesakeOf(objects);
@@ -68,7 +73,7 @@ export function describeCluster(objects: ClusterObjects, twins: Duplicate[]): Ho
     platform: 'hypershift',
     uid: hostedCluster?.metadata.uid,
     namesake,
-    ownerReference: hostedCluster && ownerReference(hostedCluster),
+    ownerReference: hostedCluster && ownerReference(HostedClusters, hostedCluster.metadata),
     labels: hostedCluster?.metadata.labels ?? {},
     infraID: record?.infraID ?? source.spec.infraID,
     cloud: source.spec.platform.type.toLowerCase(),
@@ -76,37 +81,29 @@ export function describeCluster(objects: ClusterObjects, twins: Duplicate[]): Ho
     version: completedReleases(hostedCluster)[0]?.version ?? '',
     controlPlaneNamespace: controlPlaneNamespace(ref),
     deletedAt: deletedAt ? Date.parse(deletedAt) : undefined,
-    pausedUntil: isAbandoned ? Infinity : pauseEnd(source.spec.pausedUntil),
+    pausedUntil: isAbandoned ? Infinity : pauseEnd(source.spec.pausedUntil, now),
     abandoned: isAbandoned,
-    conflict: duplicateConflict(twins, record !== undefined) ?? nativeConflict(objects),
+    conflict: duplicateConflict(duplicates, record !== undefined) ?? nativeConflict(objects),
     record,
-    aws: awsFacts(objects),
-  };
-}
-
-export function ownerReference({ metadata }: HostedClusterObject): object {
-  return {
-    apiVersion: HostedClusters.apiVersion,
-    kind: HostedClusters.kind,
-    name: metadata.name,
-    uid: metadata.uid,
+    ignitionRequirement: "HyperShift's nodes boot with Ignition",
+    ...awsFacts(objects),
   };
 }
 
 /** As HyperShift reads it: what does not parse is no pause. */
-function pauseEnd(pausedUntil: string | undefined): number | undefined {
+function pauseEnd(pausedUntil: string | undefined, now: number): number | undefined {
   if (pausedUntil === 'true' || pausedUntil === 'True') return Infinity;
   const time = Rfc3339.safeParse(pausedUntil).data;
-  return time && Date.parse(time) > Date.now() ? Date.parse(time) : undefined;
+  return time && Date.parse(time) > now ? Date.parse(time) : undefined;
 }
 
-/** A twin with no Karpenter of its own cannot stop one that runs: else any tenant could stop another's. */
-function duplicateConflict(twins: Duplicate[], isInstalled: boolean): ClusterConflict | undefined {
-  const twin = twins.find(({ hasKarpenter }) => hasKarpenter || !isInstalled);
-  if (!twin) return undefined;
+/** A duplicate with no Karpenter of its own cannot stop one that runs: else any tenant could stop another's. */
+function duplicateConflict(duplicates: Duplicate[], isInstalled: boolean): ClusterConflict | undefined {
+  const duplicate = duplicates.find(({ hasKarpenter }) => hasKarpenter || !isInstalled);
+  if (!duplicate) return undefined;
   return {
-    message: `hosted cluster ${twin.key} has the same ${twin.shares}; delete one of the two`,
-    sharesMachines: twin.shares === 'infraID',
+    message: `hosted cluster ${duplicate.key} has the same ${duplicate.shares}; delete one of the two`,
+    sharesMachines: duplicate.shares === 'infraID',
   };
 }
 
@@ -123,10 +120,14 @@ function nativeConflict(objects: ClusterObjects): ClusterConflict | undefined {
   return { message, sharesMachines: false };
 }
 
-function awsFacts({ hostedCluster, controlPlane, pools }: ClusterObjects): AwsFacts | undefined {
+function awsFacts({
+  hostedCluster,
+  controlPlane,
+  pools,
+}: ClusterObjects): Pick<HostedCluster, 'aws' | 'nodeNetwork'> {
   const spec = (hostedCluster ?? controlPlane)?.spec;
   const aws = spec?.platform.aws;
-  if (!aws) return undefined;
+  if (!aws) return { aws: undefined, nodeNetwork: undefined };
   const workers = pools
     .filter((pool) => !pool.metadata.annotations[ANNOTATIONS.shim])
     .map((pool) => pool.spec.platform.aws);
@@ -135,7 +136,7 @@ function awsFacts({ hostedCluster, controlPlane, pools }: ClusterObjects): AwsFa
     workers.find((worker) => worker?.instanceProfile)?.instanceProfile ??
     // What HyperShift gives a NodePool that names none.
     (workers.length > 0 ? `${spec.infraID}-worker-profile` : undefined);
-  return {
+  const facts = {
     accountID: aws.rolesRef?.nodePoolManagementARN?.match(/^arn:[^:]+:iam::(\d{12}):/)?.[1],
     issuerURL: spec.issuerURL,
     tags: aws.resourceTags.map(({ key, value, overridePolicy }) => ({
@@ -143,10 +144,13 @@ function awsFacts({ hostedCluster, controlPlane, pools }: ClusterObjects): AwsFa
       value,
       enforced: overridePolicy !== 'Allow',
     })),
-    securityGroupID: hostedCluster?.status?.platform?.aws?.defaultWorkerSecurityGroupID,
-    subnetIDs: [...new Set(subnets.flatMap((subnet) => subnet?.id ?? []))],
     instanceProfile:
       hostedCluster?.metadata.annotations[hypershift('aws-karpenter-default-instance-profile')] ??
       poolProfile,
   };
+  const nodeNetwork = {
+    securityGroupID: hostedCluster?.status?.platform?.aws?.defaultWorkerSecurityGroupID,
+    subnetIDs: [...new Set(subnets.flatMap((subnet) => subnet?.id ?? []))],
+  };
+  return { aws: facts, nodeNetwork };
 }

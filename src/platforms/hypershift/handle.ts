@@ -20,8 +20,7 @@ import {
 import { NamedWatches } from '../../kube/runtime/named-watches.ts';
 import { sameJson } from '../../util/json.ts';
 import { jsonText } from '../../util/schemas.ts';
-import { assignsUserIDs, IMAGE_USER } from '../shared/pod.ts';
-import { guestKubeconfig } from '../shared/secrets.ts';
+import { kubeconfigReader } from '../shared/secrets.ts';
 import { controlPlaneNamespace, describeCluster } from './cluster.ts';
 import type { ClusterContext } from './context.ts';
 import {
@@ -39,6 +38,7 @@ import { endpointSubnets } from './subnets.ts';
 const BOOTSTRAPPER_NAMESPACE = 'openshift-machine-config-operator';
 const NATIVE_POLICY_BINDING = 'karpenter-binding.ec2nodeclass.hypershift.io';
 const NATIVE_POLICY = 'karpenter.ec2nodeclass.hypershift.io';
+const guestKubeconfig = kubeconfigReader('kubeconfig');
 const AnyJson = jsonText(z.unknown());
 
 export class HyperShiftCluster implements ClusterHandle {
@@ -68,7 +68,7 @@ export class HyperShiftCluster implements ClusterHandle {
   async readLive(): Promise<HostedCluster | undefined> {
     const objects = this.#context.objects();
     const hostedCluster = await this.#context.client.get(HostedClusters, objects.ref, HostedClusterObject);
-    return describeCluster({ ...objects, hostedCluster }, []);
+    return describeCluster({ ...objects, hostedCluster }, [], this.#context.client.clock.now());
   }
 
   /** The infraID is enough, and the record has it. */
@@ -98,15 +98,15 @@ export class HyperShiftCluster implements ClusterHandle {
   }
 
   async podConventions(): Promise<PodConventions> {
-    const { client, caches } = this.#context;
+    const { client, caches, podUsers } = this.#context;
     const uid = caches.Namespace.get(this.#namespace)?.metadata.annotations[
       hypershift('default-security-context-uid')
     ];
-    const runAsUser = z.coerce.number().int().positive().safeParse(uid).data ?? IMAGE_USER;
-    return podConventions(this.#controlPlane(), (await assignsUserIDs(client)) ? undefined : runAsUser);
+    const runAsUser = z.coerce.number().int().positive().safeParse(uid).data;
+    return podConventions(this.#controlPlane(), await podUsers.choose(client, runAsUser));
   }
 
-  async leftovers(guest: KubeClient): Promise<string[]> {
+  async nativeKarpenterRemains(guest: KubeClient): Promise<string[]> {
     if (!(await guest.get(AdmissionPolicyBindings, { name: NATIVE_POLICY_BINDING }, Identified))) return [];
     return [
       "HyperShift's admission policy still refuses changes to node classes; in the guest, run: " +
@@ -192,6 +192,6 @@ export class HyperShiftCluster implements ClusterHandle {
   }
 
   #kubeconfig(name: string): Promise<InlineKubeconfig> {
-    return guestKubeconfig(this.#kubeconfigs, { namespace: this.#namespace, name }, 'kubeconfig');
+    return guestKubeconfig(this.#kubeconfigs, { namespace: this.#namespace, name });
   }
 }

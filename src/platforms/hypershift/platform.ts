@@ -1,6 +1,6 @@
-import { ANNOTATIONS, FINALIZER } from '../../api/names.ts';
+import { ANNOTATIONS } from '../../api/names.ts';
 import type { HostedCluster } from '../../contracts/cluster.ts';
-import { ConditionError, orConditionError } from '../../contracts/condition-error.ts';
+import { ConditionError } from '../../contracts/condition-error.ts';
 import type {
   ClusterHandle,
   ClusterScope,
@@ -10,6 +10,9 @@ import type {
 } from '../../contracts/platform.ts';
 import type { KubeClient } from '../../kube/client/client.ts';
 import { keyOf, refOf, type Ref } from '../../kube/objects/resources.ts';
+import type { Clock } from '../../util/clock.ts';
+import type { PodUsers } from '../shared/pod.ts';
+import { hasFinalizer, recordStateOf } from '../shared/record.ts';
 import { HyperShiftCaches } from './caches.ts';
 import {
   controlPlaneNamespace,
@@ -21,14 +24,20 @@ import {
 } from './cluster.ts';
 import { HyperShiftCluster } from './handle.ts';
 import { hypershift } from './objects.ts';
+import { replacedNodes } from './releases.ts';
 
 export class HyperShift implements Platform {
   readonly shimKinds = ['NodePool', 'MachineDeployment', 'AWSMachineTemplate'];
+  readonly replacedNodes = replacedNodes;
+  readonly #clock: Clock;
+  readonly #podUsers: PodUsers;
   readonly #index: HyperShiftCaches;
   readonly #inPod: boolean;
 
   /** `inPod`: the operator runs on the management cluster, and can use its Service names. */
-  constructor(client: KubeClient, options: PlatformOptions, inPod: boolean) {
+  constructor(client: KubeClient, options: PlatformOptions, podUsers: PodUsers, inPod: boolean) {
+    this.#clock = client.clock;
+    this.#podUsers = podUsers;
     this.#index = new HyperShiftCaches(client, options);
     this.#inPod = inPod;
   }
@@ -39,22 +48,17 @@ export class HyperShift implements Platform {
 
   keys(): string[] {
     const { HostedCluster: clusters, HostedControlPlane: controlPlanes } = this.caches;
-    const held = controlPlanes
+    const installed = controlPlanes
       .values()
-      .filter(
-        ({ metadata }) =>
-          ANNOTATIONS.record in metadata.annotations || metadata.finalizers.includes(FINALIZER),
-      )
+      .filter((plane) => ANNOTATIONS.record in plane.metadata.annotations || hasFinalizer(plane))
       .flatMap(({ metadata }) => metadata.annotations[hypershift('cluster')] ?? []);
     const listed = clusters.values().map(({ metadata }) => keyOf(metadata));
-    return [...new Set([...listed, ...clusters.unreadable.keys(), ...held])];
+    return [...new Set([...listed, ...clusters.unreadable.keys(), ...installed])];
   }
 
   recordState(key: string): RecordState {
     const objects = this.#objects(key);
-    const record = orConditionError(() => recordOf(objects));
-    if (record) return record instanceof ConditionError ? 'remains' : 'record';
-    return objects.controlPlane?.metadata.finalizers.includes(FINALIZER) ? 'remains' : 'nothing';
+    return recordStateOf(() => recordOf(objects), hasFinalizer(objects.controlPlane));
   }
 
   keysOwning({ namespace = '', name }: Ref): string[] {
@@ -72,12 +76,12 @@ export class HyperShift implements Platform {
       this.caches.HostedCluster.unreadable.get(key) ??
       this.caches.HostedControlPlane.unreadable.get(controlPlaneKey);
     if (problem) throw new ConditionError('ClusterUnreadable', problem);
-    return describeCluster(objects, this.#twins(key, objects));
+    return describeCluster(objects, this.#duplicates(key, objects), this.#clock.now());
   }
 
   attach(key: string, scope: ClusterScope): ClusterHandle {
     return new HyperShiftCluster(
-      { ...scope, caches: this.caches, objects: () => this.#objects(key) },
+      { ...scope, caches: this.caches, podUsers: this.#podUsers, objects: () => this.#objects(key) },
       this.#inPod,
     );
   }
@@ -104,7 +108,7 @@ export class HyperShift implements Platform {
     };
   }
 
-  #twins(key: string, { ref, hostedCluster, controlPlane }: ClusterObjects): Duplicate[] {
+  #duplicates(key: string, { ref, hostedCluster, controlPlane }: ClusterObjects): Duplicate[] {
     const among = (keys: string[], shares: Duplicate['shares']): Duplicate[] =>
       keys
         .filter((other) => other !== key)
@@ -123,7 +127,7 @@ export class HyperShift implements Platform {
   #hasKarpenter(key: string, since: string): boolean {
     const objects = this.#objects(key);
     const isOlder = (objects.hostedCluster?.metadata.creationTimestamp ?? '') < since;
-    const isHeld = objects.controlPlane?.metadata.annotations[ANNOTATIONS.record] !== undefined;
-    return isHeld || (isOlder && hasNativeKarpenter(objects));
+    const hasRecord = objects.controlPlane?.metadata.annotations[ANNOTATIONS.record] !== undefined;
+    return hasRecord || (isOlder && hasNativeKarpenter(objects));
   }
 }

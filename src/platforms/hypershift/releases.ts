@@ -1,4 +1,6 @@
 import { ConditionError } from '../../contracts/condition-error.ts';
+import type { ReplacedNodes, SettingsChange } from '../../contracts/platform.ts';
+import { sameJson } from '../../util/json.ts';
 import { someOf } from '../../util/text.ts';
 import type { HostedClusterObject, Release } from './objects.ts';
 
@@ -46,4 +48,13 @@ function imageOf(cluster: HostedClusterObject, version: string): string {
     'UnknownRelease',
     `the cluster has not completed version ${version}; it has completed: ${known}`,
   );
+}
+
+/** New machine config replaces every node. A new release spares the node classes that pin their own. */
+export function replacedNodes({ cluster, nodeVersion, from, to }: SettingsChange): ReplacedNodes {
+  if (!sameJson(from.nodes?.config ?? [], to.nodes?.config ?? [])) return 'all';
+  const release = to.nodes?.release;
+  return from.nodes?.release === release || (release ?? cluster.version) === nodeVersion
+    ? 'none'
+    : 'unpinned';
 }

@@ -2,9 +2,8 @@ import { ANNOTATIONS } from '../../api/names.ts';
 import { BASE_SHIM } from '../../contracts/bootstrap.ts';
 import { ConfigMaps, manifest, type Manifest } from '../../kube/objects/resources.ts';
 import { canonicalJson } from '../../util/json.ts';
-import { poolName, UNREGISTERED_TAINT } from '../shared/shims.ts';
-import { ownerReference } from './cluster.ts';
-import { NodePools, type HostedClusterObject } from './objects.ts';
+import { ownerReference, poolName, UNREGISTERED_TAINT } from '../shared/shims.ts';
+import { HostedClusters, NodePools, type HostedClusterObject } from './objects.ts';
 
 export type Architecture = 'amd64' | 'arm64';
 
@@ -72,7 +71,11 @@ export function kubeletConfigMap(cluster: HostedClusterObject, name: string, kub
   };
   return manifest(
     ConfigMaps,
-    { namespace: cluster.metadata.namespace, name, ownerReferences: [ownerReference(cluster)] },
+    {
+      namespace: cluster.metadata.namespace,
+      name,
+      ownerReferences: [ownerReference(HostedClusters, cluster.metadata)],
+    },
     // This text is part of the hash that replaces nodes, so it must not vary. JSON is YAML, and quotes everything.
     { data: { config: canonicalJson(config) } },
   );

@@ -8,9 +8,6 @@ const ROTATION_PERIOD_MS = 5.5 * 3600_000;
 /** A token with less life than this is half an hour past its rotation. */
 export const OVERDUE_LIFE_MS = ROTATION_PERIOD_MS - 1800_000;
 
-/** Stands in for a missing rotation time. It must not move, or each pass would write a new status. */
-const firstSeen = new WeakMap<SecretObject, number>();
-
 export interface ShimOutput {
   userDataSecret: string;
   tokenSecret: string;
@@ -84,10 +81,11 @@ export function shimOutput(
 }
 
 /** When the token in this userdata stops working; undefined if the ignition server no longer knows it. */
-export function tokenExpiry(userData: string, secret: SecretObject): number | undefined {
-  const { metadata, data } = secret;
-  const seenAt = firstSeen.get(secret) ?? Date.now();
-  firstSeen.set(secret, seenAt);
+export function tokenExpiry(
+  userData: string,
+  { metadata, data }: SecretObject,
+  seenAt: number,
+): number | undefined {
   const rotatedAt =
     Date.parse(metadata.annotations[hypershift('last-token-generation-time')] ?? '') || seenAt;
   const token = bearerToken(userData);

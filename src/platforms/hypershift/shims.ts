@@ -10,6 +10,7 @@ import { asConditionError, ConditionError } from '../../contracts/condition-erro
 import type { ShimOptions } from '../../contracts/platform.ts';
 import { ConfigMaps, manifest, Secrets, type Manifest } from '../../kube/objects/resources.ts';
 import { NamedWatches } from '../../kube/runtime/named-watches.ts';
+import { memoize } from '../../util/memoize.ts';
 import { ensureShimObject } from '../shared/shims.ts';
 import { controlPlaneNamespace } from './cluster.ts';
 import type { ClusterContext } from './context.ts';
@@ -23,6 +24,8 @@ export class Shims {
   readonly #context: ClusterContext;
   readonly #namespace: string;
   readonly #secrets: NamedWatches<SecretObject>;
+  /** Used if a token Secret has no rotation time. It must not move, or each pass would write a new status. */
+  readonly #firstSeen = memoize<SecretObject, number>(() => this.#context.client.clock.now());
 
   constructor(context: ClusterContext) {
     this.#context = context;
@@ -131,23 +134,19 @@ export class Shims {
     if (!userData || !isServed) throw output.payloadProblem ?? pending(pool, 'its user-data');
 
     let record = tokenSecret;
-    if (tokenExpiry(userData, record) === undefined) {
+    const expiryOf = (text: string): number | undefined => tokenExpiry(text, record, this.#firstSeen(record));
+    if (expiryOf(userData) === undefined) {
       // The two Secrets have a watch each, and either can be the first to show a rotation.
       record = (await this.#context.client.get(Secrets, tokenRef, SecretObject)) ?? record;
     }
-    const tokenExpiresAt = tokenExpiry(userData, record);
+    const tokenExpiresAt = expiryOf(userData);
     if (tokenExpiresAt === undefined) {
       throw new ConditionError(
         'TokenStale',
         `the user-data of NodePool ${pool} holds a token that is no longer valid`,
       );
     }
-    return {
-      userData,
-      tokenExpiresAt,
-      overdueAt: tokenExpiresAt - OVERDUE_LIFE_MS,
-      expiryOf: (earlier) => tokenExpiry(earlier, record),
-    };
+    return { userData, tokenExpiresAt, overdueAt: tokenExpiresAt - OVERDUE_LIFE_MS, expiryOf };
   }
 
   async #removeExcept(ids: string[]): Promise<void> {

@@ -1,6 +1,6 @@
 import { ConditionError } from '../../contracts/condition-error.ts';
 import { hasCode } from '../../kube/client/errors.ts';
-import type { Manifest } from '../../kube/objects/resources.ts';
+import type { Manifest, Resource } from '../../kube/objects/resources.ts';
 import type { Applier } from '../../kube/runtime/apply.ts';
 import { digest } from '../../util/digest.ts';
 import { messageOf } from '../../util/errors.ts';
@@ -43,4 +43,8 @@ export async function ensureShimObject(
     if (!hasCode(error, 400, 422)) throw error;
     throw new ConditionError('ShimInvalid', `${what} is refused: ${messageOf(error)}`, { retry: true });
   }
+}
+
+export function ownerReference({ apiVersion, kind }: Resource, owner: { name: string; uid: string }): object {
+  return { apiVersion, kind, name: owner.name, uid: owner.uid };
 }

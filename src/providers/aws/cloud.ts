@@ -9,7 +9,7 @@ import { TokenBucket } from '../../util/token-bucket.ts';
 import { CloudCalls, forEachDespiteErrors } from '../cloud-calls.ts';
 import { Leftovers, type Send } from './leftovers.ts';
 import { clusterTag, instanceID, toMachine } from './machine.ts';
-import type * as sdk from './sdk.ts';
+import type { AwsSdk, Call, Session } from './sdk.ts';
 
 export interface Ec2Target {
   region: string;
@@ -33,6 +33,15 @@ const SESSION_ERRORS = ['AuthFailure', 'ExpiredToken', 'RequestExpired', 'Unauth
 /** What differs each time in a refusal: EC2's encoded reason, and the time at which STS saw an expired token. */
 const VARYING = /\s?Encoded authorization failure message.*|: current date\/time.*/s;
 
+/** Loads the AWS SDK on first use, since it is large. The provider gives the same one to every cluster. */
+export class SharedSdk {
+  #loading: Promise<AwsSdk> | undefined;
+
+  load(): Promise<AwsSdk> {
+    return (this.#loading ??= import('./sdk.ts').then((sdk) => new sdk.AwsSdk()));
+  }
+}
+
 /** One cluster's instances, seen through its own role. */
 export class Ec2Cloud implements Cloud {
   readonly machineID = instanceID;
@@ -41,11 +50,14 @@ export class Ec2Cloud implements Cloud {
   readonly #scope: CloudScope;
   readonly #calls: CloudCalls;
   readonly #leftovers: Leftovers;
-  readonly #lists = new TokenBucket(LIST_RATE);
-  #session: sdk.Session | undefined;
-  #assuming: Promise<sdk.Session> | undefined;
+  readonly #lists: TokenBucket;
+  readonly #sdk: SharedSdk;
+  #session: Session | undefined;
+  #assuming: Promise<Session> | undefined;
 
-  constructor(target: Ec2Target, scope: CloudScope) {
+  constructor(target: Ec2Target, scope: CloudScope, sdk: SharedSdk) {
+    this.#sdk = sdk;
+    this.#lists = new TokenBucket(LIST_RATE, scope.clock);
     this.#target = target;
     this.#scope = scope;
     this.#calls = new CloudCalls(scope, (action, error) => this.#failed(action, error));
@@ -91,15 +103,15 @@ export class Ec2Cloud implements Cloud {
   }
 
   useGuest(client: KubeClient | undefined): void {
-    this.#leftovers.guest = client;
+    this.#leftovers.useGuest(client);
   }
 
   /** Halves a batch until the instances that EC2 refuses stand alone. Throttling only gets worse with more calls. */
   async #terminateBatch(ids: string[]): Promise<void> {
     let code = '';
     try {
-      await this.#call(TERMINATE, (aws, call, session) =>
-        aws.terminateInstances(call, session, ids).catch((error: unknown) => {
+      await this.#call(TERMINATE, (aws, call) =>
+        aws.terminateInstances(call, ids).catch((error: unknown) => {
           code = codeOf(error);
           throw error;
         }),
@@ -112,8 +124,8 @@ export class Ec2Cloud implements Cloud {
   }
 
   #find(filters: Record<string, string[]>): Promise<Machine[]> {
-    return this.#call(DESCRIBE, async (aws, call, session) => {
-      const instances = await aws.describeInstances(call, session, filters);
+    return this.#call(DESCRIBE, async (aws, call) => {
+      const instances = await aws.describeInstances(call, filters);
       for (const instance of instances) this.#leftovers.noteInstance(instance);
       return instances.map((instance) => toMachine(instance, this.#target.infraID));
     });
@@ -125,15 +137,21 @@ export class Ec2Cloud implements Cloud {
 
   /** Resolves to a function that makes the call with a current session. */
   async #signedIn<T>(send: Send<T>): Promise<() => Promise<T>> {
-    const aws = await import('./sdk.ts');
+    const aws = await this.#sdk.load();
     const call = { region: this.#target.region, signal: this.#scope.signal };
     const session = await this.#currentSession(aws, call);
     return () =>
-      redactErrors(() => [session.sessionToken, session.secretAccessKey], send(aws, call, session));
+      redactErrors(
+        () => [session.sessionToken, session.secretAccessKey],
+        send(aws, { ...call, credentials: session }),
+      );
   }
 
-  async #currentSession(aws: typeof sdk, call: sdk.Call): Promise<sdk.Session> {
-    if (this.#session && this.#session.expiration.getTime() - Date.now() > RENEW_SESSION_BEFORE_MS)
+  async #currentSession(aws: AwsSdk, call: Call): Promise<Session> {
+    if (
+      this.#session &&
+      this.#session.expiration.getTime() - this.#scope.clock.now() > RENEW_SESSION_BEFORE_MS
+    )
       return this.#session;
     this.#assuming ??= this.#calls
       .prepare('sts:AssumeRoleWithWebIdentity', () => {

@@ -6,9 +6,9 @@ import { forEachDespiteErrors } from '../cloud-calls.ts';
 import type { Ec2Target } from './cloud.ts';
 import { clusterTag } from './machine.ts';
 import { NodeClassResource } from './nodeclass/node-class.ts';
-import type * as sdk from './sdk.ts';
+import type { AwsSdk, SignedCall } from './sdk.ts';
 
-export type Send<T> = (aws: typeof sdk, call: sdk.Call, session: sdk.Session) => Promise<T>;
+export type Send<T> = (aws: AwsSdk, call: SignedCall) => Promise<T>;
 /** Makes one call with the cluster's role. A failure is ConditionError. */
 export type Caller = <T>(action: string, send: Send<T>) => Promise<T>;
 
@@ -37,7 +37,7 @@ const Answered = z.object({ $metadata: z.object({ httpStatusCode: z.number() }) 
 
 export class Leftovers {
   /** Undefined while the guest cannot be reached. */
-  guest: KubeClient | undefined;
+  #guest: KubeClient | undefined;
   readonly #target: Ec2Target;
   readonly #call: Caller;
   /** The path under which Karpenter creates this cluster's profiles. IAM is global, so it includes the region. */
@@ -49,6 +49,10 @@ export class Leftovers {
     this.#target = target;
     this.#call = call;
     this.#profilePath = `/karpenter/${target.region}/${target.infraID}/`;
+  }
+
+  useGuest(client: KubeClient | undefined): void {
+    this.#guest = client;
   }
 
   /** Remembers the profile of an instance that EC2 described, since the guest may be dead when we need its name. */
@@ -66,16 +70,16 @@ export class Leftovers {
   async #removeTemplates(): Promise<void> {
     const { infraID } = this.#target;
     const filters = { [`tag:${clusterTag(infraID)}`]: ['owned'], [`tag:${CLUSTER_NAME_TAG}`]: [infraID] };
-    const templates = await this.#call('ec2:DescribeLaunchTemplates', async (aws, call, session) =>
-      z.array(Template).parse(await aws.describeLaunchTemplates(call, session, filters)),
+    const templates = await this.#call('ec2:DescribeLaunchTemplates', async (aws, call) =>
+      z.array(Template).parse(await aws.describeLaunchTemplates(call, filters)),
     );
     const owned = templates.filter(
       ({ LaunchTemplateName, Tags }) =>
         LaunchTemplateName.startsWith(TEMPLATE_PREFIX) && Tags.has(NODE_POOL_LABEL) && this.#isOwned(Tags),
     );
     await forEachDespiteErrors(owned, ({ LaunchTemplateId }) =>
-      this.#unlessGone('ec2:DeleteLaunchTemplate', (aws, call, session) =>
-        aws.deleteLaunchTemplate(call, session, LaunchTemplateId),
+      this.#unlessGone('ec2:DeleteLaunchTemplate', (aws, call) =>
+        aws.deleteLaunchTemplate(call, LaunchTemplateId),
       ),
     );
   }
@@ -87,9 +91,9 @@ export class Leftovers {
 
   /** Undefined in an isolated VPC, if the role may not list profiles or IAM cannot be reached. */
   #listProfiles(): Promise<string[] | undefined> {
-    return this.#call('iam:ListInstanceProfiles', async (aws, call, session) => {
+    return this.#call('iam:ListInstanceProfiles', async (aws, call) => {
       try {
-        const listed = await aws.listInstanceProfiles(call, session, this.#profilePath);
+        const listed = await (await aws.iam(call)).listProfiles(this.#profilePath);
         return listed.map((profile) => Profile.parse(profile).InstanceProfileName);
       } catch (error) {
         if (this.#target.isolatedVPC && !call.signal.aborted && isRefusedOrUnanswered(error))
@@ -104,7 +108,7 @@ export class Leftovers {
     const noteClass = (nodeClass: unknown): void =>
       this.#noteProfile(ClassWithProfile.safeParse(nodeClass).data?.status.instanceProfile ?? '');
     // A guest that does not answer must not hold up its own deletion.
-    await this.guest?.listEach(NodeClassResource, {}, noteClass).catch(() => undefined);
+    await this.#guest?.listEach(NodeClassResource, {}, noteClass).catch(() => undefined);
     return [...this.#knownProfiles];
   }
 
@@ -116,17 +120,17 @@ export class Leftovers {
 
   async #removeProfile(name: string): Promise<void> {
     // A listing has no tags, and a guest may name any profile. Only IAM's own record says whose it is.
-    const profile = await this.#unlessGone('iam:GetInstanceProfile', async (aws, call, session) =>
-      Profile.parse(await aws.getInstanceProfile(call, session, name)),
+    const profile = await this.#unlessGone('iam:GetInstanceProfile', async (aws, call) =>
+      Profile.parse(await (await aws.iam(call)).getProfile(name)),
     );
     if (profile?.Path.startsWith(this.#profilePath) && this.#isOwned(profile.Tags)) {
       for (const { RoleName } of profile.Roles) {
-        await this.#unlessGone('iam:RemoveRoleFromInstanceProfile', (aws, call, session) =>
-          aws.removeRoleFromInstanceProfile(call, session, name, RoleName),
+        await this.#unlessGone('iam:RemoveRoleFromInstanceProfile', (aws, call) =>
+          aws.iam(call).then((iam) => iam.removeRole(name, RoleName)),
         );
       }
-      await this.#unlessGone('iam:DeleteInstanceProfile', (aws, call, session) =>
-        aws.deleteInstanceProfile(call, session, name),
+      await this.#unlessGone('iam:DeleteInstanceProfile', (aws, call) =>
+        aws.iam(call).then((iam) => iam.deleteProfile(name)),
       );
     }
     this.#knownProfiles.delete(name);
@@ -143,8 +147,8 @@ export class Leftovers {
   }
 
   #unlessGone<T>(action: string, send: Send<T>): Promise<T | undefined> {
-    return this.#call(action, (aws, call, session) =>
-      send(aws, call, session).catch((error: unknown) => {
+    return this.#call(action, (aws, call) =>
+      send(aws, call).catch((error: unknown) => {
         if (error instanceof Error && GONE.includes(error.name)) return undefined;
         throw error;
       }),

@@ -1,12 +1,13 @@
-import { accessPolicies } from '../../commands/iam.ts';
+import { accessPolicies } from './iam/policies.ts';
 import type { Provider } from '../../contracts/provider.ts';
 import { READ, rule } from '../../kube/objects/rbac.ts';
 import { base64 } from '../../util/schemas.ts';
-import { Ec2Cloud } from './cloud.ts';
+import { Ec2Cloud, SharedSdk } from './cloud.ts';
 import { delivery } from './delivery.ts';
 import { classPolicies } from './nodeclass/admission.ts';
 import { awsCrds } from './nodeclass/crd.ts';
 import { handOver } from './nodeclass/hand-over.ts';
+import { NodeClass, NodeClassResource } from './nodeclass/node-class.ts';
 import { Ec2NodeClasses } from './nodeclass/node-classes.ts';
 import { completeSettings, regionOf, roleOf } from './settings.ts';
 
@@ -19,6 +20,8 @@ const CONSTANT_ENV = {
   // Never the identity of the management cluster's node.
   AWS_EC2_METADATA_DISABLED: 'true',
 };
+
+const sdk = new SharedSdk();
 
 export const aws: Provider = {
   name: 'aws',
@@ -34,6 +37,12 @@ export const aws: Provider = {
   guestRules: [
     rule('karpenter.k8s.aws', ['ec2nodeclasses', 'ec2nodeclasses/status'], [...READ, 'update', 'patch']),
   ],
+  classPins: { resource: NodeClassResource, schema: NodeClass },
+  settingNotes: {
+    'aws.instanceProfile':
+      'aws.instanceProfile only fills node classes that have none, and replaces no node.',
+  },
+  nodeImages: (settings) => settings.aws?.imageIDs,
   admissionPolicies: classPolicies,
   completeSettings,
   accessPolicies,
@@ -71,16 +80,15 @@ export const aws: Provider = {
     };
   },
 
-  cloud: (cluster, settings, scope) =>
-    new Ec2Cloud(
-      {
-        region: regionOf(cluster, settings),
-        infraID: cluster.infraID,
-        roleARN: roleOf(settings),
-        isolatedVPC: settings.aws?.isolatedVPC,
-      },
-      scope,
-    ),
+  cloud(cluster, settings, scope) {
+    const target = {
+      region: regionOf(cluster, settings),
+      infraID: cluster.infraID,
+      roleARN: roleOf(settings),
+    };
+    return new Ec2Cloud({ ...target, isolatedVPC: settings.aws?.isolatedVPC }, scope, sdk);
+  },
+
   nodeClasses: (scope) => new Ec2NodeClasses(scope),
   handOver,
 };

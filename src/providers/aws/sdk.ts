@@ -2,10 +2,10 @@
 import { Agent } from 'node:https';
 import {
   DeleteLaunchTemplateCommand,
-  DescribeInstancesCommand,
-  DescribeLaunchTemplatesCommand,
   EC2Client,
   type EC2ClientConfig,
+  paginateDescribeInstances,
+  paginateDescribeLaunchTemplates,
   TerminateInstancesCommand,
 } from '@aws-sdk/client-ec2';
 import { AssumeRoleWithWebIdentityCommand, STSClient, type STSClientConfig } from '@aws-sdk/client-sts';
@@ -13,7 +13,7 @@ import { NodeHttpHandler } from '@smithy/node-http-handler';
 import { HttpsProxyAgent } from 'https-proxy-agent';
 import { getProxyForUrl } from 'proxy-from-env';
 import * as z from 'zod';
-import type * as iamClient from './iam-client.ts';
+import type { IamCalls } from './iam/calls.ts';
 
 export interface Session {
   accessKeyId: string;
@@ -27,6 +27,9 @@ export interface Call {
   signal: AbortSignal;
 }
 
+export type SignedCall = Call & { credentials: Session };
+type Filters = Record<string, string[]>;
+
 const PAGE_SIZE = 1000;
 const TEMPLATE_PAGE_SIZE = 200;
 
@@ -37,26 +40,103 @@ const Assumed = z.object({
   Expiration: z.date(),
 });
 
-// Clients are cheap and hold a tenant's credentials, so each call makes its own. They share the connections, by
-// proxy, and what the SDK has learnt of our clock's error.
-const handlers = new Map<string, NodeHttpHandler>();
-let systemClockOffset = 0;
+/**
+ * An SDK client is cheap and contains a tenant's credentials, so each call makes its own. All clusters share what is
+ * kept here: the connections, and what the SDK has learnt about the error of our clock.
+ */
+export class AwsSdk {
+  readonly #handlersByProxy = new Map<string, NodeHttpHandler>();
+  readonly #settings = sharedSettings({
+    // The proxy is chosen for each request, because only the SDK knows which host the request goes to.
+    handle: (request, options) => {
+      const { protocol, hostname, port } = request;
+      const proxy = getProxyForUrl(`${protocol}//${hostname}${port ? `:${port}` : ''}`);
+      const handler = this.#handlersByProxy.get(proxy) ?? newHandler(proxy);
+      this.#handlersByProxy.set(proxy, handler);
+      return handler.handle(request, options);
+    },
+  });
+  #systemClockOffset = 0;
 
-/** Chooses by the request, since only the SDK knows the host for a service, a partition and the endpoint settings. */
-const requestHandler: Pick<NodeHttpHandler, 'handle'> = {
-  handle(request, options) {
-    const { protocol, hostname, port } = request;
-    const proxy = getProxyForUrl(`${protocol}//${hostname}${port ? `:${port}` : ''}`);
-    const handler = handlers.get(proxy) ?? newHandler(proxy);
-    handlers.set(proxy, handler);
-    return handler.handle(request, options);
-  },
-};
+  async assumeRole({ region, signal }: Call, roleARN: string, token: string): Promise<Session> {
+    const client = new STSClient({
+      ...this.#settings,
+      region,
+      // The call is unsigned. This keeps the SDK's default chain, and so the operator's own identity, out of reach.
+      credentials: () => Promise.reject(new Error('only web identity may be used')),
+    });
+    const command = new AssumeRoleWithWebIdentityCommand({
+      RoleArn: roleARN,
+      RoleSessionName: 'autoprovision',
+      WebIdentityToken: token,
+    });
+    const assumed = Assumed.parse((await client.send(command, { abortSignal: signal })).Credentials);
+    return {
+      accessKeyId: assumed.AccessKeyId,
+      secretAccessKey: assumed.SecretAccessKey,
+      sessionToken: assumed.SessionToken,
+      expiration: assumed.Expiration,
+    };
+  }
 
-const CLIENT_SETTINGS = sharedSettings();
+  describeInstances(call: SignedCall, filters: Filters): Promise<unknown[]> {
+    return this.#withEc2(call, async (client, options) => {
+      const pages = paginateDescribeInstances({ client, pageSize: PAGE_SIZE }, filtered(filters), options);
+      const instances: unknown[] = [];
+      for await (const { Reservations = [] } of pages) {
+        instances.push(...Reservations.flatMap((reservation) => reservation.Instances ?? []));
+      }
+      return instances;
+    });
+  }
+
+  async terminateInstances(call: SignedCall, ids: string[]): Promise<void> {
+    const command = new TerminateInstancesCommand({ InstanceIds: ids });
+    await this.#withEc2(call, (client, options) => client.send(command, options));
+  }
+
+  describeLaunchTemplates(call: SignedCall, filters: Filters): Promise<unknown[]> {
+    return this.#withEc2(call, async (client, options) => {
+      const paging = { client, pageSize: TEMPLATE_PAGE_SIZE };
+      const templates: unknown[] = [];
+      for await (const page of paginateDescribeLaunchTemplates(paging, filtered(filters), options)) {
+        templates.push(...(page.LaunchTemplates ?? []));
+      }
+      return templates;
+    });
+  }
+
+  async deleteLaunchTemplate(call: SignedCall, id: string): Promise<void> {
+    const command = new DeleteLaunchTemplateCommand({ LaunchTemplateId: id });
+    await this.#withEc2(call, (client, options) => client.send(command, options));
+  }
+
+  async iam(call: SignedCall): Promise<IamCalls> {
+    const iam = await import('./iam/calls.ts');
+    return new iam.IamCalls(this.#config(call), call.signal);
+  }
+
+  async #withEc2<T>(
+    call: SignedCall,
+    work: (client: EC2Client, options: { abortSignal: AbortSignal }) => Promise<T>,
+  ): Promise<T> {
+    const client = new EC2Client(this.#config(call));
+    const result = await work(client, { abortSignal: call.signal });
+    this.#systemClockOffset = client.config.systemClockOffset;
+    return result;
+  }
+
+  #config({ region, credentials }: SignedCall): EC2ClientConfig & STSClientConfig {
+    return { ...this.#settings, region, credentials, systemClockOffset: this.#systemClockOffset };
+  }
+}
+
+function filtered(filters: Filters): { Filters: { Name: string; Values: string[] }[] } {
+  return { Filters: Object.entries(filters).map(([Name, Values]) => ({ Name, Values })) };
+}
 
 /** Each new client would look these up in the environment and in files, which costs more than its call. */
-function sharedSettings(): EC2ClientConfig & STSClientConfig {
+function sharedSettings(requestHandler: Pick<NodeHttpHandler, 'handle'>): EC2ClientConfig & STSClientConfig {
   // A fixed mode, since "auto" would ask the instance metadata service.
   const fixed = { requestHandler, defaultsMode: 'standard' } as const;
   const { config } = new STSClient({ ...fixed, region: 'unused' });
@@ -80,159 +160,5 @@ function newHandler(proxy: string): NodeHttpHandler {
     throwOnRequestTimeout: true,
     httpAgent: pooling,
     httpsAgent: proxy ? new HttpsProxyAgent(proxy, pooling) : new Agent(pooling),
-  });
-}
-
-async function withEc2<T>(
-  region: string,
-  credentials: Session,
-  work: (client: EC2Client) => Promise<T>,
-): Promise<T> {
-  const client = new EC2Client({ ...CLIENT_SETTINGS, region, credentials, systemClockOffset });
-  const result = await work(client);
-  systemClockOffset = client.config.systemClockOffset;
-  return result;
-}
-
-/** From the region, the SDK finds the one endpoint that IAM has in that partition. */
-async function withIam<T>(
-  region: string,
-  credentials: Session,
-  work: (client: iamClient.IAMClient, iam: typeof iamClient) => Promise<T>,
-): Promise<T> {
-  const iam = await import('./iam-client.ts');
-  return work(new iam.IAMClient({ ...CLIENT_SETTINGS, region, credentials, systemClockOffset }), iam);
-}
-
-export async function assumeRole({ region, signal }: Call, roleARN: string, token: string): Promise<Session> {
-  const client = new STSClient({
-    ...CLIENT_SETTINGS,
-    region,
-    // The call is unsigned. This keeps the SDK's default chain, and so the operator's own identity, out of reach.
-    credentials: () => Promise.reject(new Error('only web identity may be used')),
-  });
-  const command = new AssumeRoleWithWebIdentityCommand({
-    RoleArn: roleARN,
-    RoleSessionName: 'autoprovision',
-    WebIdentityToken: token,
-  });
-  const assumed = Assumed.parse((await client.send(command, { abortSignal: signal })).Credentials);
-  return {
-    accessKeyId: assumed.AccessKeyId,
-    secretAccessKey: assumed.SecretAccessKey,
-    sessionToken: assumed.SessionToken,
-    expiration: assumed.Expiration,
-  };
-}
-
-export async function describeInstances(
-  { region, signal }: Call,
-  credentials: Session,
-  filters: Record<string, string[]>,
-): Promise<unknown[]> {
-  const Filters = Object.entries(filters).map(([Name, Values]) => ({ Name, Values }));
-  const instances: unknown[] = [];
-  let NextToken: string | undefined;
-  do {
-    const command = new DescribeInstancesCommand({ Filters, MaxResults: PAGE_SIZE, NextToken });
-    const page = await withEc2(region, credentials, (client) =>
-      client.send(command, { abortSignal: signal }),
-    );
-    instances.push(...(page.Reservations ?? []).flatMap((reservation) => reservation.Instances ?? []));
-    NextToken = page.NextToken;
-  } while (NextToken);
-  return instances;
-}
-
-export async function terminateInstances(
-  { region, signal }: Call,
-  credentials: Session,
-  ids: string[],
-): Promise<void> {
-  const command = new TerminateInstancesCommand({ InstanceIds: ids });
-  await withEc2(region, credentials, (client) => client.send(command, { abortSignal: signal }));
-}
-
-export async function describeLaunchTemplates(
-  { region, signal }: Call,
-  credentials: Session,
-  filters: Record<string, string[]>,
-): Promise<unknown[]> {
-  const Filters = Object.entries(filters).map(([Name, Values]) => ({ Name, Values }));
-  const templates: unknown[] = [];
-  let NextToken: string | undefined;
-  do {
-    const command = new DescribeLaunchTemplatesCommand({
-      Filters,
-      MaxResults: TEMPLATE_PAGE_SIZE,
-      NextToken,
-    });
-    const page = await withEc2(region, credentials, (client) =>
-      client.send(command, { abortSignal: signal }),
-    );
-    templates.push(...(page.LaunchTemplates ?? []));
-    NextToken = page.NextToken;
-  } while (NextToken);
-  return templates;
-}
-
-export async function deleteLaunchTemplate(
-  { region, signal }: Call,
-  credentials: Session,
-  id: string,
-): Promise<void> {
-  const command = new DeleteLaunchTemplateCommand({ LaunchTemplateId: id });
-  await withEc2(region, credentials, (client) => client.send(command, { abortSignal: signal }));
-}
-
-export function listInstanceProfiles(
-  { region, signal }: Call,
-  credentials: Session,
-  pathPrefix: string,
-): Promise<unknown[]> {
-  return withIam(region, credentials, async (client, { ListInstanceProfilesCommand }) => {
-    const profiles: unknown[] = [];
-    let Marker: string | undefined;
-    do {
-      const command = new ListInstanceProfilesCommand({ PathPrefix: pathPrefix, Marker });
-      const page = await client.send(command, { abortSignal: signal });
-      profiles.push(...(page.InstanceProfiles ?? []));
-      Marker = page.IsTruncated ? page.Marker : undefined;
-    } while (Marker);
-    return profiles;
-  });
-}
-
-export function getInstanceProfile(
-  { region, signal }: Call,
-  credentials: Session,
-  name: string,
-): Promise<unknown> {
-  return withIam(region, credentials, async (client, { GetInstanceProfileCommand }) => {
-    const command = new GetInstanceProfileCommand({ InstanceProfileName: name });
-    return (await client.send(command, { abortSignal: signal })).InstanceProfile;
-  });
-}
-
-export function removeRoleFromInstanceProfile(
-  { region, signal }: Call,
-  credentials: Session,
-  name: string,
-  role: string,
-): Promise<void> {
-  return withIam(region, credentials, async (client, { RemoveRoleFromInstanceProfileCommand }) => {
-    const command = new RemoveRoleFromInstanceProfileCommand({ InstanceProfileName: name, RoleName: role });
-    await client.send(command, { abortSignal: signal });
-  });
-}
-
-export function deleteInstanceProfile(
-  { region, signal }: Call,
-  credentials: Session,
-  name: string,
-): Promise<void> {
-  return withIam(region, credentials, async (client, { DeleteInstanceProfileCommand }) => {
-    const command = new DeleteInstanceProfileCommand({ InstanceProfileName: name });
-    await client.send(command, { abortSignal: signal });
   });
 }

@@ -17,7 +17,11 @@ const azure = {
   sshPublicKey: 'ssh-ed25519 AAAAC3Nza',
 };
 const policiesOf = (infraID) =>
-  accessPolicies(hostedCluster({ platform: 'cluster-api', infraID }), { azure }, {});
+  accessPolicies(
+    hostedCluster({ platform: 'cluster-api', ignitionRequirement: undefined, infraID }),
+    { azure },
+    {},
+  );
 
 test("no role reaches beyond the cluster's group, network and identities", () => {
   const { roleAssignments } = policiesOf('demo').permissionPolicy;

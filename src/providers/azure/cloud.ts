@@ -27,13 +27,14 @@ export class AzureCloud implements Cloud {
   readonly #infraID: string;
   readonly #scope: CloudScope;
   readonly #calls: CloudCalls;
-  readonly #vmLists = new TokenBucket(VM_LIST_RATE);
+  readonly #vmLists: TokenBucket;
   #arm: Promise<Arm> | undefined;
 
   constructor(azure: Azure, infraID: string, scope: CloudScope) {
     this.#azure = azure;
     this.#infraID = infraID;
     this.#scope = scope;
+    this.#vmLists = new TokenBucket(VM_LIST_RATE, scope.clock);
     this.#calls = new CloudCalls(
       scope,
       (action, error) =>
@@ -102,7 +103,7 @@ export class AzureCloud implements Cloud {
       return current;
     };
     const arm = (this.#arm ??= import('./sdk.ts').then(
-      (sdk) => new sdk.Arm(this.#azure, token, this.#scope.signal),
+      (sdk) => new sdk.Arm(this.#azure, token, this.#scope),
     ));
     return this.#calls.make(action, async () => send(await arm));
   }

@@ -121,8 +121,9 @@ export class AzureNodeClasses implements NodeClasses {
   }
 
   async #serverVersion(): Promise<string> {
-    if (!this.#server || Date.now() - this.#server.readAt >= VERSION_MAX_AGE_MS) {
-      this.#server = { version: await serverVersion(this.#scope.client), readAt: Date.now() };
+    const { client } = this.#scope;
+    if (!this.#server || client.clock.now() - this.#server.readAt >= VERSION_MAX_AGE_MS) {
+      this.#server = { version: await serverVersion(client), readAt: client.clock.now() };
     }
     return this.#server.version;
   }

@@ -1,4 +1,5 @@
 import { expect, test } from 'vitest';
+import { systemClock } from '../../util/clock.ts';
 import { AzureCloud } from './cloud.ts';
 import { checkResourceGroup, SecurityGroup, toMachines, VirtualMachine } from './records.ts';
 
@@ -51,7 +52,9 @@ test('a machine has the addresses of its own interfaces, and is owned only with 
 });
 
 test('only a provider id in the node resource group names a machine', () => {
-  const cloud = new AzureCloud({ subscriptionID: 's', nodeResourceGroup: 'Nodes' }, 'demo-1', {});
+  const cloud = new AzureCloud({ subscriptionID: 's', nodeResourceGroup: 'Nodes' }, 'demo-1', {
+    clock: systemClock,
+  });
   const id = (path, name) =>
     `azure:///subscriptions/${path}/providers/Microsoft.Compute/virtualMachines/${name}`;
   expect(cloud.machineID(id('s/resourceGroups/NODES', 'aks-default-abcde'))).toBe('aks-default-abcde');

@@ -3,7 +3,9 @@ import { ComputeManagementClient, type ComputeManagementClientOptionalParams } f
 import { NetworkManagementClient } from '@azure/arm-network';
 import { ClientAssertionCredential, type AccessToken } from '@azure/identity';
 import * as z from 'zod';
+import type { CloudScope } from '../../contracts/provider.ts';
 import { retryAfterMs } from '../../util/backoff.ts';
+import type { Clock } from '../../util/clock.ts';
 import { withDeadline } from '../../util/deadline.ts';
 import { redactErrors } from '../../util/redact.ts';
 import type { Azure } from './settings.ts';
@@ -14,7 +16,7 @@ const PUBLIC_ARM = 'https://management.azure.com';
 const SIGN_IN_TIMEOUT_MS = 30_000;
 const CALL_TIMEOUT_MS = 60_000;
 /** After a 429 that names no time. */
-const USUAL_HOLD_MS = 5000;
+const USUAL_WAIT_MS = 5000;
 /** Of both kinds together. No more than two of each are valid at a time. */
 const REMEMBERED_TOKENS = 8;
 const RETRIES = { maxRetries: 1 };
@@ -28,7 +30,7 @@ export class Arm {
   readonly #compute: ComputeManagementClient;
   readonly #network: NetworkManagementClient;
   readonly #group: string;
-  readonly #signal: AbortSignal;
+  readonly #scope: CloudScope;
   readonly #token: () => string;
   /** One for a whole sign-in, in which the credential asks for it several times. */
   #assertion = '';
@@ -37,7 +39,7 @@ export class Arm {
   /** The clients go on sending a token that we have replaced, and the credential repeats an earlier refusal. */
   #recentTokens: string[] = [];
 
-  constructor(azure: Azure, token: () => string, signal: AbortSignal) {
+  constructor(azure: Azure, token: () => string, scope: CloudScope) {
     this.#entra = new ClientAssertionCredential(
       azure.tenantID,
       azure.clientID,
@@ -55,12 +57,12 @@ export class Arm {
     const options = {
       endpoint: this.#endpoint,
       retryOptions: RETRIES,
-      additionalPolicies: [holdWhileThrottled()],
+      additionalPolicies: [refuseWhileThrottled(scope.clock)],
     };
     this.#compute = new ComputeManagementClient(credential, azure.subscriptionID, options);
     this.#network = new NetworkManagementClient(credential, azure.subscriptionID, options);
     this.#group = azure.nodeResourceGroup;
-    this.#signal = signal;
+    this.#scope = scope;
     this.#token = token;
   }
 
@@ -99,7 +101,7 @@ export class Arm {
   #call<T>(send: (options: { abortSignal: AbortSignal }) => Promise<T>): Promise<T> {
     this.#signingIn ??= this.#signIn().finally(() => (this.#signingIn = undefined));
     const call = this.#signingIn.then(() =>
-      withDeadline(CALL_TIMEOUT_MS, this.#signal, (abortSignal) => send({ abortSignal })),
+      withDeadline(CALL_TIMEOUT_MS, this.#scope.signal, (abortSignal) => send({ abortSignal })),
     );
     return redactErrors(() => this.#recentTokens, call);
   }
@@ -108,7 +110,7 @@ export class Arm {
   async #signIn(): Promise<void> {
     this.#assertion = this.#token();
     this.#remember(this.#assertion);
-    this.#accessToken = await withDeadline(SIGN_IN_TIMEOUT_MS, this.#signal, (abortSignal) =>
+    this.#accessToken = await withDeadline(SIGN_IN_TIMEOUT_MS, this.#scope.signal, (abortSignal) =>
       this.#entra.getToken(`${this.#endpoint}/.default`, { abortSignal }),
     );
     this.#remember(this.#accessToken.token);
@@ -120,17 +122,17 @@ export class Arm {
 }
 
 /** The SDK would sleep through Retry-After inside a pass, and forget it by the next call. */
-function holdWhileThrottled(): AddedPolicy {
+function refuseWhileThrottled(clock: Clock): AddedPolicy {
   // ARM counts reads and deletes apart.
-  const heldUntil = new Map<string, number>();
+  const throttledUntil = new Map<string, number>();
   const sendRequest: AddedPolicy['policy']['sendRequest'] = async (request, next) => {
-    if (performance.now() >= (heldUntil.get(request.method) ?? 0)) {
+    if (clock.monotonic() >= (throttledUntil.get(request.method) ?? 0)) {
       const response = await next(request);
       if (response.status !== 429) return response;
-      const holdMs = retryAfterMs(response.headers.get('retry-after')) ?? USUAL_HOLD_MS;
-      heldUntil.set(request.method, performance.now() + holdMs);
+      const waitMs = retryAfterMs(response.headers.get('retry-after')) ?? USUAL_WAIT_MS;
+      throttledUntil.set(request.method, clock.monotonic() + waitMs);
     }
     throw new Error('Azure is throttling calls; they resume when it allows');
   };
-  return { policy: { name: 'holdWhileThrottled', sendRequest }, position: 'perRetry' };
+  return { policy: { name: 'refuseWhileThrottled', sendRequest }, position: 'perRetry' };
 }

@@ -13,7 +13,7 @@ const SUBNET_NAMES = /\/virtualNetworks\/[^/]{1,64}\/subnets\/[^/]{1,80}$/i;
 const GROUP_NAME = /^[-\w.]{0,89}[-\w]$/;
 
 export function completeSettings(cluster: HostedCluster, settings: Settings): Settings {
-  if (cluster.platform === 'hypershift') throw ignitionGuest("HyperShift's nodes boot with Ignition");
+  if (cluster.ignitionRequirement) throw ignitionGuest(cluster.ignitionRequirement);
   if (!cluster.infraID) throw new ConditionError('ControlPlaneNotReady', 'the cluster has no infraID yet');
   const given = settings.azure ?? {};
   const missing = REQUIRED.filter((field) => !(field in given)).map((field) => `azure.${field}`);

@@ -29,12 +29,13 @@ export class AllocationCloud implements Cloud {
   readonly machineID = allocationUID;
   readonly #calls: CloudCalls;
   readonly #signal: AbortSignal;
-  readonly #lists = new TokenBucket(LIST_RATE);
+  readonly #lists: TokenBucket;
   #guest: KubeClient | undefined;
   #allocations: Cache<Allocation> | undefined;
 
   constructor(scope: CloudScope) {
     this.#signal = scope.signal;
+    this.#lists = new TokenBucket(LIST_RATE, scope.clock);
     this.#calls = new CloudCalls(
       scope,
       (action, error) => `${action} in the guest failed: ${messageOf(error)}`,

@@ -1,7 +1,7 @@
 import { readFileSync } from 'node:fs';
 import { expect, test } from 'vitest';
-import { accessPolicies } from '../../../commands/iam.ts';
-import { hostedCluster } from '../../../test/support/hosted-cluster.ts';
+import { accessPolicies } from './policies.ts';
+import { hostedCluster } from '../../../../test/support/hosted-cluster.ts';
 import { MAX_POLICY_CHARACTERS, type Statement } from './policies.ts';
 
 function policies({ cluster = {}, facts = {}, aws = {}, workerRoles = [] as string[] } = {}) {

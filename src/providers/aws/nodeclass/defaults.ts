@@ -1,5 +1,5 @@
 import type { Settings } from '../../../api/settings.ts';
-import type { AwsFacts, HostedCluster } from '../../../contracts/cluster.ts';
+import type { HostedCluster, NodeNetwork } from '../../../contracts/cluster.ts';
 import { ConditionError } from '../../../contracts/condition-error.ts';
 import { clusterTag } from '../machine.ts';
 import type { ClassSpec, Injected } from './node-class.ts';
@@ -13,21 +13,21 @@ const ROOT_VOLUME = {
 
 /** What is there stays: following the cluster's NodePools would replace nodes whenever those change. */
 export function withDefaults(spec: ClassSpec, { cluster, settings }: ClassInput): ClassSpec {
-  const defaults = cluster.aws
-    ? platformDefaults(spec, cluster, cluster.aws)
+  const defaults = cluster.nodeNetwork
+    ? platformDefaults(spec, cluster, cluster.nodeNetwork)
     : settingsDefaults(spec, settings);
   return { ...defaults, ...spec, kubelet: { ...DEFAULT_KUBELET, ...spec.kubelet } };
 }
 
-function platformDefaults(spec: ClassSpec, { infraID }: HostedCluster, aws: AwsFacts): ClassSpec {
-  if (!spec.securityGroupSelectorTerms && !aws.securityGroupID) {
+function platformDefaults(spec: ClassSpec, { infraID }: HostedCluster, network: NodeNetwork): ClassSpec {
+  if (!spec.securityGroupSelectorTerms && !network.securityGroupID) {
     throw new ConditionError('ControlPlaneNotReady', 'the cluster has no default security group yet');
   }
   const privateSubnets = { tags: { 'kubernetes.io/role/internal-elb': '1', [clusterTag(infraID)]: '*' } };
-  const knownSubnets = aws.subnetIDs.slice(0, 29).map((id) => ({ id }));
+  const knownSubnets = network.subnetIDs.slice(0, 29).map((id) => ({ id }));
   return {
     subnetSelectorTerms: [privateSubnets, ...knownSubnets],
-    securityGroupSelectorTerms: [{ id: aws.securityGroupID }],
+    securityGroupSelectorTerms: [{ id: network.securityGroupID }],
     blockDeviceMappings: [ROOT_VOLUME],
   };
 }

@@ -1,13 +1,12 @@
 // Ends rotations that nobody is going to finish. A claim that stayed shielded would never drift again.
-import pMap from 'p-map';
 import { ANNOTATIONS } from '../../../api/names.ts';
 import type { Claim } from '../../../contracts/claim.ts';
-import { listClaims, NodeClaims } from '../../../karpenter/claims.ts';
+import { listClaims } from '../../../karpenter/claims.ts';
 import type { KubeClient } from '../../../kube/client/client.ts';
 import { ApiError, ignoring, isConflict } from '../../../kube/client/errors.ts';
 import { HASH_VERSION, NodeClass, NodeClassResource } from './node-class.ts';
 import { claimChange, lastStep, type HashAnnotations } from './rotation.ts';
-import { CONCURRENT_CLAIM_WRITES } from './writer.ts';
+import { annotateClaims } from './writer.ts';
 
 const ATTEMPTS = 10;
 const ReadableClass = NodeClass.optional().catch(undefined);
@@ -77,12 +76,5 @@ async function annotate(
   claims: Claim[],
   changeOf: (claim: Claim) => HashAnnotations | undefined,
 ): Promise<void> {
-  const isDone = async (claim: Claim): Promise<boolean> => {
-    const annotations = changeOf(claim);
-    if (!annotations) return true;
-    const patch = { metadata: { resourceVersion: claim.metadata.resourceVersion, annotations } };
-    return (await ignoring([404, 409], guest.patch(NodeClaims, claim.metadata, patch))) !== undefined;
-  };
-  const done = await pMap(claims, isDone, { concurrency: CONCURRENT_CLAIM_WRITES });
-  if (done.includes(false)) throw new ApiError(409, 'claims have changed');
+  if (!(await annotateClaims(guest, claims, changeOf))) throw new ApiError(409, 'claims have changed');
 }

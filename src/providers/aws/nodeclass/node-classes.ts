@@ -16,6 +16,7 @@ import type {
   NodeClassScope,
 } from '../../../contracts/provider.ts';
 import { Cache } from '../../../kube/runtime/cache.ts';
+import type { Clock } from '../../../util/clock.ts';
 import { soonest } from '../../../util/queue.ts';
 import { TokenBucket } from '../../../util/token-bucket.ts';
 import { demandOf, requestsOf } from './demand.ts';
@@ -60,11 +61,14 @@ export class Ec2NodeClasses implements NodeClasses {
   readonly #classes: Cache<NodeClass>;
   readonly #writer: ClassWriter;
   readonly #stillness = new Map<string, Stillness>();
-  readonly #newShims = new TokenBucket(NEW_SHIMS);
+  readonly #newShims: TokenBucket;
+  readonly #clock: Clock;
   #shims = new Set<string>();
 
   constructor(scope: NodeClassScope) {
     this.#scope = scope;
+    this.#clock = scope.client.clock;
+    this.#newShims = new TokenBucket(NEW_SHIMS, this.#clock);
     this.#classes = new Cache(scope.client, {
       resource: NodeClassResource,
       schema: NodeClass,
@@ -135,7 +139,7 @@ export class Ec2NodeClasses implements NodeClasses {
     );
   }
 
-  holdsRotations(karpenter: NodeClassInput['karpenter']): boolean {
+  defersRotations(karpenter: NodeClassInput['karpenter']): boolean {
     return karpenter === 'upgrading';
   }
 
@@ -165,10 +169,10 @@ export class Ec2NodeClasses implements NodeClasses {
         : orConditionError(() => wantedContent(nodeClass, request, claims, input));
     const wanted = outcome instanceof ConditionError ? undefined : outcome;
     const bootstrap = wanted && classInput(input, wanted.injected.shim).bootstrap;
-    const isDead = bootstrap !== undefined && heldTokenExpiry(nodeClass, bootstrap) === undefined;
+    const isDead = bootstrap !== undefined && classTokenExpiry(nodeClass, bootstrap) === undefined;
     // While no machine can join, the margin is not worth its full wait.
     const settleMs = this.#scope.settleMs / (isDead ? 10 : 1);
-    const stillMs = Date.now() - stillness.since;
+    const stillMs = this.#clock.now() - stillness.since;
     const step = nextStep({
       nodeClass,
       wanted: wanted?.spec ?? nodeClass.spec,
@@ -179,9 +183,9 @@ export class Ec2NodeClasses implements NodeClasses {
     });
 
     if (step.action === 'swap') {
-      stillness.swapDueSince ??= Date.now();
+      stillness.swapDueSince ??= this.#clock.now();
       const patient =
-        input.karpenter === 'running' && Date.now() - stillness.swapDueSince < PATIENCE * settleMs;
+        input.karpenter === 'running' && this.#clock.now() - stillness.swapDueSince < PATIENCE * settleMs;
       if (!(await this.#writer.shield(nodeClass, step.rotation, patient)))
         return { againInMs: Math.max(RETRY_MS, settleMs / 20) };
     }
@@ -218,7 +222,7 @@ export class Ec2NodeClasses implements NodeClasses {
       // The annotation only says where to look. If it lies, the token is not found.
       const bootstrap = bootstraps.get(nodeClass.injected?.shim ?? BASE_SHIM);
       if (!bootstrap || bootstrap instanceof ConditionError) continue;
-      const expiresAt = await this.#scope.client.paced(() => heldTokenExpiry(nodeClass, bootstrap));
+      const expiresAt = await this.#scope.client.paced(() => classTokenExpiry(nodeClass, bootstrap));
       if (expiresAt !== undefined) expiries.push(expiresAt);
     }
     return expiries;
@@ -261,7 +265,8 @@ export class Ec2NodeClasses implements NodeClasses {
       nodeClass.hash,
       nodeClass.isObserved,
     ].join();
-    if (this.#stillness.get(name)?.state !== state) this.#stillness.set(name, { state, since: Date.now() });
+    if (this.#stillness.get(name)?.state !== state)
+      this.#stillness.set(name, { state, since: this.#clock.now() });
   }
 
   async #tellTenant(name: string, { reason, message }: ConditionError): Promise<void> {
@@ -281,7 +286,7 @@ function isShielded({ annotations }: Claim): boolean {
   return ANNOTATIONS.shieldedHash in annotations;
 }
 
-function heldTokenExpiry({ spec: { userData = '' } }: NodeClass, bootstrap: Bootstrap): number | undefined {
+function classTokenExpiry({ spec: { userData = '' } }: NodeClass, bootstrap: Bootstrap): number | undefined {
   return userData === bootstrap.userData ? bootstrap.tokenExpiresAt : bootstrap.expiryOf(userData);
 }
 

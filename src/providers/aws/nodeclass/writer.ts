@@ -4,6 +4,7 @@ import type { Claim } from '../../../contracts/claim.ts';
 import type { HostedCluster } from '../../../contracts/cluster.ts';
 import type { NodeClassScope } from '../../../contracts/provider.ts';
 import { listClaims, NodeClaims } from '../../../karpenter/claims.ts';
+import type { KubeClient } from '../../../kube/client/client.ts';
 import { ApiError, ignoring } from '../../../kube/client/errors.ts';
 import { Identified, WholeObject } from '../../../kube/objects/metadata.ts';
 import { manifest } from '../../../kube/objects/resources.ts';
@@ -19,10 +20,10 @@ import {
   type NodeClass,
   type Rotation,
 } from './node-class.ts';
-import { claimChange, isLaunching } from './rotation.ts';
+import { claimChange, isLaunching, type HashAnnotations } from './rotation.ts';
 import type { ClassContent } from './spec.ts';
 
-export const CONCURRENT_CLAIM_WRITES = 16;
+const CONCURRENT_CLAIM_WRITES = 16;
 const SHIELD_ROUNDS = 10;
 
 export interface ClassUpdate extends Partial<ClassContent> {
@@ -85,7 +86,7 @@ export class ClassWriter {
       const claims = (await listClaims(this.#scope.client)).filter(
         ({ className }) => className === nodeClass.metadata.name,
       );
-      if (patient && claims.some((claim) => isLaunching(claim, Date.now()))) return false;
+      if (patient && claims.some((claim) => isLaunching(claim, this.#scope.client.clock.now()))) return false;
       const exposed = claims.filter((claim) => claimChange(claim, rotation, nodeClass.hash));
       if (exposed.length === 0) return true;
       await this.#changeClaims(exposed, rotation, nodeClass.hash);
@@ -104,21 +105,12 @@ export class ClassWriter {
       if (live?.metadata.resourceVersion !== metadata.resourceVersion)
         throw new ApiError(409, 'the class has changed');
     }
-    const missed = await this.#changeClaims(due, rotation, hash);
-    if (missed > 0) throw new ApiError(409, 'claims have changed');
+    if (!(await this.#changeClaims(due, rotation, hash))) throw new ApiError(409, 'claims have changed');
   }
 
-  /** Resolves to the number of claims that changed under us. */
-  async #changeClaims(claims: Claim[], rotation: Rotation, classHash: string | undefined): Promise<number> {
-    const change = async (claim: Claim): Promise<boolean> => {
-      const annotations = claimChange(claim, rotation, classHash);
-      const patch = { metadata: { resourceVersion: claim.metadata.resourceVersion, annotations } };
-      const answer = await ignoring([404, 409], this.#scope.client.patch(NodeClaims, claim.metadata, patch));
-      if (answer) this.#scope.claims.accept(answer);
-      return answer !== undefined;
-    };
-    const changed = await pMap(claims, change, { concurrency: CONCURRENT_CLAIM_WRITES });
-    return changed.filter((done) => !done).length;
+  #changeClaims(claims: Claim[], rotation: Rotation, classHash: string | undefined): Promise<boolean> {
+    const { client, claims: cache } = this.#scope;
+    return annotateClaims(client, claims, (claim) => claimChange(claim, rotation, classHash), cache);
   }
 
   /** Gives up the fields that we wrote, so that a server-side apply can set them without a conflict. */
@@ -146,4 +138,22 @@ export class ClassWriter {
       live = await client.get(NodeClassResource, live.metadata, WholeObject);
     }
   }
+}
+
+/** Resolves to false if a claim has changed or gone since it was read. `cache` is given each patched claim. */
+export async function annotateClaims(
+  guest: KubeClient,
+  claims: Claim[],
+  changeOf: (claim: Claim) => HashAnnotations | undefined,
+  cache?: Cache<Claim>,
+): Promise<boolean> {
+  const annotate = async (claim: Claim): Promise<boolean> => {
+    const annotations = changeOf(claim);
+    if (!annotations) return true;
+    const patch = { metadata: { resourceVersion: claim.metadata.resourceVersion, annotations } };
+    const answer = await ignoring([404, 409], guest.patch(NodeClaims, claim.metadata, patch));
+    if (answer) cache?.accept(answer);
+    return answer !== undefined;
+  };
+  return (await pMap(claims, annotate, { concurrency: CONCURRENT_CLAIM_WRITES })).every(Boolean);
 }

@@ -2,7 +2,7 @@
 import parseDuration from 'parse-duration';
 import type { Registration } from '../../../bootstrap/kubeadm.ts';
 import type { ProvisionProfile } from './profile.ts';
-import { cannotHonour, oneOf, within } from './supported.ts';
+import { unsupported, oneOf, within } from './supported.ts';
 
 type Taint = NonNullable<Registration['taints']>[number];
 
@@ -25,7 +25,7 @@ export function registrationOf(profile: ProvisionProfile): Registration {
   const reserved = Object.keys(labels).find(
     (key) => KUBERNETES_DOMAIN.test(key) && !KUBELETS_OWN.some((pattern) => pattern.test(key)),
   );
-  if (reserved) throw cannotHonour('customNodeLabels', `a kubelet may not set ${JSON.stringify(reserved)}`);
+  if (reserved) throw unsupported('customNodeLabels', `a kubelet may not set ${JSON.stringify(reserved)}`);
   // Karpenter copies no taint to these nodes, so they have to register with both lists.
   const lists = ['nodeTaints', 'nodeInitializationTaints'] as const;
   const taints = lists.flatMap((list) => (profile[list] ?? []).map((text) => readTaint(list, text)));
@@ -37,7 +37,7 @@ function readTaint(list: string, text: string): Taint {
   const [, key, value, named] = /^([^=:]+)(?:=([^=:]*))?:(\w+)$/.exec(text) ?? [];
   const effect = EFFECTS.find((candidate) => candidate === named);
   if (key && effect) return { key, ...(value && { value }), effect };
-  throw cannotHonour(list, `${JSON.stringify(text)} is neither key=value:Effect nor key:Effect`);
+  throw unsupported(list, `${JSON.stringify(text)} is neither key=value:Effect nor key:Effect`);
 }
 
 function kubeletConfig({
@@ -50,7 +50,7 @@ function kubeletConfig({
   const logSize = within(at('containerLogMaxSizeMB'), asked.containerLogMaxSizeMB, 1);
   const seccomp = oneOf(at('seccompDefault'), asked.seccompDefault, ['RuntimeDefault', 'Unconfined']);
   if (asked.allowedUnsafeSysctls?.some((name) => !SYSCTL_PATTERN.test(name))) {
-    throw cannotHonour(at('allowedUnsafeSysctls'), 'each must be a sysctl, or a prefix with *');
+    throw unsupported(at('allowedUnsafeSysctls'), 'each must be a sysctl, or a prefix with *');
   }
   return {
     maxPods,
@@ -85,7 +85,7 @@ function imageThresholds(low: number | undefined, high: number | undefined): obj
 function quotaPeriod(field: string, period: string | undefined): object {
   if (period === undefined) return {};
   const ms = /^\d+(\.\d+)?m?s$/.test(period) ? (parseDuration(period) ?? 0) : 0;
-  if (ms < 1 || ms > 1000) throw cannotHonour(field, 'it must be from 1ms to 1s');
+  if (ms < 1 || ms > 1000) throw unsupported(field, 'it must be from 1ms to 1s');
   const gate = ms !== USUAL_QUOTA_PERIOD_MS && { featureGates: { CustomCPUCFSQuotaPeriod: true } };
   return { cpuCFSQuotaPeriod: period, ...gate };
 }

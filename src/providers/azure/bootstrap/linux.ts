@@ -1,7 +1,7 @@
 // The operating system settings of a request, as files and units. Only numbers and listed words reach the script.
 import type { Additions } from '../../../contracts/userdata.ts';
 import { NUMERIC_SYSCTLS, type LinuxConfig, type NumericSysctl, type ProvisionProfile } from './profile.ts';
-import { cannotHonour, oneOf, within } from './supported.ts';
+import { unsupported, oneOf, within } from './supported.ts';
 
 const SYSCTL_FILE = '/etc/sysctl.d/99-zz-autoprovision.conf';
 const SCRIPT = '/etc/autoprovision/os.sh';
@@ -14,7 +14,7 @@ export function linuxAdditions({
   customKubeletConfig,
 }: ProvisionProfile): Additions {
   if (asked.swapFileSizeMB && customKubeletConfig?.failSwapOn !== false) {
-    throw cannotHonour(
+    throw unsupported(
       'customLinuxOSConfig.swapFileSizeMB',
       'swap needs customKubeletConfig.failSwapOn: false',
     );
@@ -59,7 +59,7 @@ function lines(texts: string[]): string {
 function sysctlLines(asked: NonNullable<LinuxConfig['sysctls']>): string[] {
   const { netIpv4TcpTwReuse: reuse, netIpv4IpLocalPortRange: ports } = asked;
   if (ports !== undefined && !/^\d{1,5} \d{1,5}$/.test(ports)) {
-    throw cannotHonour('customLinuxOSConfig.sysctls.netIpv4IpLocalPortRange', 'it must be two port numbers');
+    throw unsupported('customLinuxOSConfig.sysctls.netIpv4IpLocalPortRange', 'it must be two port numbers');
   }
   const values = [
     ...Object.entries(NUMERIC_SYSCTLS).map(([field, name]) => [

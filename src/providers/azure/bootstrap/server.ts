@@ -1,6 +1,7 @@
 // Each request carries a live ARM token. Of its headers only the content type is read, and its path is never repeated.
 import { createServer, type IncomingMessage, type Server, type ServerResponse } from 'node:http';
 import { UserDataError } from '../../../bootstrap/errors.ts';
+import { systemClock } from '../../../util/clock.ts';
 import { log } from '../../../util/log.ts';
 import { describeIssues } from '../../../util/schemas.ts';
 import { oneLine } from '../../../util/text.ts';
@@ -29,7 +30,7 @@ export function bootstrappingPath({
 }
 
 /** Answers Azure Karpenter's node bootstrapping requests for one cluster. */
-export function bootstrapServer(options: ServerOptions): Server {
+export function bootstrapServer(options: ServerOptions, clock = systemClock): Server {
   const source = new Source(options.data);
   const path = bootstrappingPath(options);
 
@@ -37,7 +38,7 @@ export function bootstrapServer(options: ServerOptions): Server {
     try {
       checkHead(request, path);
       const profile = readProfile(await readBody(request));
-      send(response, 200, reply(source.current(), profile));
+      send(response, 200, reply(source.current(clock.now()), profile));
       log.info({ vmSize: oneLine(profile.vmSize, 80) }, 'served bootstrap data');
     } catch (error) {
       const { status, message } = toRefusal(error);

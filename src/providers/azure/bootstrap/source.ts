@@ -31,11 +31,11 @@ export class Source {
   }
 
   /** Throws Refusal. */
-  current(): JoinData {
+  current(now: number): JoinData {
     const text = this.#read();
     if (this.#latest?.text !== text) this.#latest = { text, ...parse(text) };
     const { data, tokenExpiresAt } = this.#latest;
-    if (tokenExpiresAt - Date.now() > MIN_TOKEN_LIFE_MS) return data;
+    if (tokenExpiresAt - now > MIN_TOKEN_LIFE_MS) return data;
     const cause = `the join token lasts only until ${timestamp(tokenExpiresAt)}`;
     throw new Refusal(503, `${cause}: check that the operator runs`);
   }

@@ -6,7 +6,7 @@ const UBUNTU = 1;
 const AZURE_LINUX = 7;
 
 /** Refuses the setting at a path of `provisionProfile`. */
-export function cannotHonour(field: string, cause: string): Refusal {
+export function unsupported(field: string, cause: string): Refusal {
   return new Refusal(422, `provisionProfile.${field} cannot be honoured: ${cause}`);
 }
 
@@ -47,12 +47,12 @@ export function checkSupported(profile: ProvisionProfile): void {
     ['customLinuxOSConfig.ulimits', linux.ulimits?.noFile ?? linux.ulimits?.maxLockedMemory, leaveOut],
   ];
   const unmet = limits.find(([, isAskedFor]) => isAskedFor);
-  if (unmet) throw cannotHonour(unmet[0], unmet[2]);
+  if (unmet) throw unsupported(unmet[0], unmet[2]);
 }
 
 export function oneOf(field: string, value: string | undefined, choices: string[]): string | undefined {
   if (value === undefined || choices.includes(value)) return value;
-  throw cannotHonour(field, `it must be one of ${choices.join(', ')}`);
+  throw unsupported(field, `it must be one of ${choices.join(', ')}`);
 }
 
 export function within(
@@ -62,7 +62,7 @@ export function within(
   most = Infinity,
 ): number | undefined {
   if (value === undefined || (value >= least && value <= most)) return value;
-  throw cannotHonour(
+  throw unsupported(
     field,
     `it must be ${most === Infinity ? `at least ${least}` : `from ${least} to ${most}`}`,
   );
