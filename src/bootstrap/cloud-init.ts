@@ -7,7 +7,7 @@ import { checkYamlSize, UserDataError } from './errors.ts';
 import { DETECTED, writeParts, type Part } from './mime.ts';
 import { STAMP_HEADER } from './stamp.ts';
 
-/** Without it, a later part's `write_files` and `runcmd` replace the earlier ones. */
+/** This is cloud-init's merge rule. Without it, a later part's `write_files` and `runcmd` replace earlier ones. */
 const APPEND = 'list(append)+dict(no_replace,recurse_list)+str()';
 const UNIT_FOLDER = '/etc/systemd/system';
 const JINJA = /^\s*## *template: *jinja[ \t]*\r?\n/i;
@@ -26,7 +26,7 @@ interface Place {
   content: string;
   start: number;
   end: number;
-  /** That of the entry's keys. */
+  /** The indentation of the keys of the file's entry. */
   indent: number;
 }
 
@@ -39,7 +39,7 @@ export class CloudInit implements UserData {
     this.#parts = parts;
   }
 
-  /** As a part of its own, which is no template, so that what is added stays data. */
+  /** The additions go into a part of their own, which is not a jinja template, so nothing in them is evaluated. */
   add(additions: Additions): CloudInit {
     const { files = [], units = [] } = checkAdditions(additions);
     if (files.length + units.length === 0) return this;
@@ -87,7 +87,7 @@ export class CloudInit implements UserData {
     return withStamp(stamp, writeParts(this.#parts));
   }
 
-  /** Part by part, because a node class holds text, and so no gzip of the whole. */
+  /** Compresses each part separately, because a node class takes only text, which a gzip of the whole is not. */
   compressed(stamp: string): string {
     return withStamp(stamp, writeParts(this.#parts, { compress: true }));
   }

@@ -3,7 +3,7 @@ import { unescapeBuffer } from 'node:querystring';
 import { gunzipSync, gzipSync } from 'node:zlib';
 import { UserDataError } from './errors.ts';
 
-/** Twice what a Secret can hold. */
+/** This is twice the largest size of a Secret. */
 const MAX_UNPACKED_BYTES = 2 * 1024 * 1024;
 /** Where a gzip header names the system that wrote it. */
 const GZIP_OS_BYTE = 9;
@@ -25,7 +25,7 @@ export function readDataUrl(url: string): Buffer | undefined {
   return prefix.endsWith(';base64,') ? Buffer.from(bytes.toString(), 'base64') : bytes;
 }
 
-/** The same bytes on every system, so that replicas agree. */
+/** Gives the same bytes on every operating system, so that the operator's replicas agree. */
 export function gzip(content: string | Buffer): Buffer {
   const packed = gzipSync(content);
   packed[GZIP_OS_BYTE] = 0xff;
@@ -42,7 +42,7 @@ export function gunzip(packed: Buffer): Buffer {
   }
 }
 
-/** As Ignition writes a hash. Every 3.x knows this algorithm. */
+/** Formats the hash as Ignition expects it. Every 3.x version knows this algorithm. */
 export function sha512(content: string): string {
   return `sha512-${createHash('sha512').update(content).digest('hex')}`;
 }

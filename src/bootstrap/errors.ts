@@ -12,10 +12,10 @@ export function checked<T>(what: string, schema: z.ZodType<T>, value: unknown): 
   return result.data;
 }
 
-/** Many times a real JoinConfiguration. */
+/** A real JoinConfiguration is many times smaller than this. */
 const MAX_YAML_BYTES = 32 * 1024;
 
-/** A cluster's owner writes what we parse, and the parser, which blocks every other cluster, takes seconds a megabyte. */
+/** A cluster's owner writes this YAML. Parsing takes seconds a megabyte, and blocks every other cluster. */
 export function checkYamlSize(what: string, text: string): void {
   if (text.length > MAX_YAML_BYTES) throw new UserDataError(`${what}: larger than ${MAX_YAML_BYTES} bytes`);
 }

@@ -4,10 +4,10 @@ import { checkAdditions, lastByKey } from './additions.ts';
 import { dataUrl, gunzip, gzip, readDataUrl, sha512 } from './encoding.ts';
 import { STAMP_FILE } from './stamp.ts';
 
-/** What we write where the choice is ours: Fedora CoreOS, RHCOS and Flatcar all take it. */
+/** We write this version when we can choose, because Fedora CoreOS, RHCOS and Flatcar all accept it. */
 export const IGNITION_VERSION = '3.2.0';
 
-// Loose throughout: what we do not compose passes through as it is.
+// These schemas are loose, so that fields which we do not edit pass through unchanged.
 const Resource = z.looseObject({ source: z.string().nullish(), compression: z.string().nullish() });
 const Entry = z.looseObject({ path: z.string() });
 const Named = z.looseObject({ name: z.string() });
@@ -94,7 +94,7 @@ export class Ignition implements UserData {
     return parentOf({ source: url, verification: { hash: sha512(this.text()) } }, stamp);
   }
 
-  /** Whatever stands beside `replace` is dropped, so such a config first becomes a child. */
+  /** Ignition drops everything else in a config that has `replace`, so such a config is first wrapped in a parent. */
   #mergeable(): Config {
     const { version, config } = this.#config.ignition;
     if (!config?.replace?.source) return this.#config;
@@ -118,7 +118,7 @@ function toEntry({ path, content, mode }: File): FileEntry {
 function withFiles(config: Config, added: FileEntry[]): Config {
   if (added.length === 0) return config;
   const { files, directories, links } = config.storage ?? {};
-  // A path is unique across the three lists.
+  // Ignition allows a path only once across files, directories and links.
   const paths = new Set(added.map(({ path }) => path));
   const isKept = ({ path }: { path: string }): boolean => !paths.has(path);
   const storage = {

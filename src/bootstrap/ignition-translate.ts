@@ -64,7 +64,7 @@ function toNode<T extends { filesystem: string; path: string }>(entry: T): Omit<
   return { ...node, path: posix.resolve(entry.path) };
 }
 
-/** 2.x writes entries in turn, and 3.x allows one for each path: this is what the last turn leaves. */
+/** 2.x writes entries one after another, but 3.x allows one entry for a path. This computes the end result. */
 function foldFiles(entries: FileV2[]): FileV3[] {
   const files = new Map<string, FileV3>();
   for (const entry of entries) {
@@ -118,7 +118,7 @@ function foldUnits(entries: ConfigV2['systemd']['units']): UnitV3[] {
     const written = dropins.filter((dropin) => dropin.contents);
     units.set(name, {
       name,
-      // Both end up as lines of a preset file, where the first line for a unit counts.
+      // `enable` and `enabled` both become lines of a systemd preset file, where a unit's first line wins.
       enabled: earlier?.enabled ?? (enable || enabled),
       // In 3.x, false would also remove a mask that the image has.
       mask: earlier?.mask ?? (mask || undefined),
@@ -130,7 +130,7 @@ function foldUnits(entries: ConfigV2['systemd']['units']): UnitV3[] {
 }
 
 function toDisk({ partitions, ...disk }: Storage['disks'][number]): object {
-  // Only on a wiped table is it known which number "the next free one" is.
+  // Number 0 means "the next free number", which can be known in advance only if the table is wiped.
   const isCounted = disk.wipeTable && partitions.every(({ number }) => !number);
   return {
     ...disk,

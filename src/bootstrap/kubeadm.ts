@@ -20,7 +20,7 @@ const NAME = ['nodeRegistration', 'name'];
 const TAINTS = ['nodeRegistration', 'taints'];
 const ARGS = ['nodeRegistration', 'kubeletExtraArgs'];
 
-// Kubernetes's own syntax has no character that means anything to jinja, YAML, systemd or a shell.
+// Kubernetes's label syntax has no character that is special to jinja, YAML, systemd or a shell.
 const WORD = '[A-Za-z0-9]([-\\w.]{0,61}[A-Za-z0-9])?';
 const Key = z
   .string()
@@ -49,7 +49,7 @@ const Registration = z.strictObject({
     .string()
     .regex(/^[a-z0-9]{6}\.[a-z0-9]{16}$/, 'not a bootstrap token')
     .optional(),
-  /** Set only where the userdata has none. These two may hold jinja, so they must not come from a tenant. */
+  /** These two apply only if the userdata sets none. They may contain jinja, so never take them from a tenant. */
   defaultName: z.string().optional(),
   defaultProviderID: z.string().optional(),
 });
@@ -95,7 +95,7 @@ function readJoin(userData: UserData): { documents: Document[]; join: Document; 
   return { documents, join, isTemplate: file.isTemplate };
 }
 
-/** Go writes what is unset as null, which cannot be descended into. */
+/** Creates missing parents on the way. Go writes an unset field as null, which `setIn` cannot descend into. */
 function set(join: Document, path: string[], value: unknown): void {
   for (let depth = 1; depth < path.length; depth += 1) {
     const parent = path.slice(0, depth);

@@ -5,7 +5,7 @@ import { UserDataError } from './errors.ts';
 
 export interface Part {
   type: string;
-  /** Those that do not describe the encoding, such as Merge-Type, which counts only in that spelling. */
+  /** The headers that do not describe the encoding. Their case is kept, as cloud-init reads only `Merge-Type`. */
   headers: Record<string, string>;
   body: string;
 }
@@ -13,7 +13,7 @@ export interface Part {
 /** cloud-init tells what such a part is from its first line. */
 export const DETECTED = 'text/plain';
 
-/** Each may be compressed, so this also bounds what is unpacked. */
+/** Each part may be compressed, so this also limits how much is unpacked. */
 const MAX_PARTS = 16;
 const BOUNDARY = 'autoprovision-part';
 const ENCODING_HEADERS = /^(content-type|content-transfer-encoding|mime-version)$/i;
@@ -30,7 +30,7 @@ export function isMultipart(text: string): boolean {
   return /^mime-version:/im.test(text.slice(0, 4096)) && !text.trimStart().startsWith('#');
 }
 
-/** The leaves of a message, in order. */
+/** Flattens a multipart message into the parts that have content, in order. */
 export function readParts(message: string, budget = { parts: MAX_PARTS }): Part[] {
   budget.parts -= 1;
   if (budget.parts < 0) throw new UserDataError(`the userdata has more than ${MAX_PARTS} MIME parts`);

@@ -2,18 +2,18 @@ import { createHash } from 'node:crypto';
 import type { UserData } from '../contracts/userdata.ts';
 import type { PayloadStore } from './stores/store.ts';
 
-/** A tenant can have payloads made at will, so their number is capped. */
+/** A tenant can cause any number of payloads (userdata kept in a store) to be made, so their number is capped. */
 const MAX_PAYLOADS = 64;
-/** The bucket may hold other things. */
+/** Only objects with such a name are ours. The bucket may contain others. */
 const PAYLOAD_NAME = /^\d+-[0-9a-f]{64}$/;
 
 export interface Packing {
   /** Equal for userdata that differs in its token alone. */
   stamp: string;
   limitBytes: number;
-  /** When the token expires. A link is of no use after that, and ends with it. */
+  /** When the join token expires. A link to the payload is useless after that, and expires at the same time. */
   expiresAt: number;
-  /** Asked only if a store is needed. */
+  /** Called only if the userdata is too large even when compressed. */
   store(): Promise<PayloadStore | undefined>;
 }
 
@@ -27,7 +27,7 @@ export class TooLarge extends Error {
   override name = 'TooLarge';
 }
 
-/** The first form that fits: as it is, compressed, or a pointer to a stored payload. */
+/** Returns the first form that fits the limit: plain, compressed, or a pointer to a payload in the store. */
 export async function pack(userData: UserData, packing: Packing): Promise<Packed> {
   const { stamp, limitBytes, expiresAt } = packing;
   const fits = (text: string): boolean => Buffer.byteLength(text) <= limitBytes;

@@ -1,4 +1,4 @@
-// A stamp is a digest of what userdata does, whatever its token, its link and its packing.
+// A stamp is a digest of what userdata does. It stays the same when the token, the link or the compression changes.
 import * as z from 'zod';
 import { jsonText } from '../util/schemas.ts';
 

@@ -1,4 +1,4 @@
-// The token in userdata, which changes while all else stays.
+// Finds the join token in userdata. The token is rotated regularly, while the rest stays the same.
 import * as z from 'zod';
 import { jsonText } from '../util/schemas.ts';
 import { stampOf } from './stamp.ts';

@@ -1,4 +1,4 @@
-// What the operator would do to one cluster if its sources changed. Pure.
+// Predicts what the operator would do to one cluster if policies or overrides changed. Pure.
 import type { AutoprovisionerStatus, GateValue, Phase } from '../api/autoprovisioner.ts';
 import type { Settings } from '../api/settings.ts';
 import { accountChangeRefusal } from '../cluster/decide/account-change.ts';
@@ -39,12 +39,12 @@ export interface Forecast {
 
 interface Outlook {
   decision: Decision;
-  /** Those in force once the operator has acted. */
+  /** The settings that are in force once the operator has acted. */
   settings: Settings;
   problem: ConditionError | undefined;
 }
 
-/** Undefined if the change is nothing to this cluster. */
+/** Returns undefined if the change does not affect this cluster. */
 export function forecast(input: ForecastInput): Forecast | undefined {
   const { cluster, status, before, after } = input;
   const now = outlook(input, before);
@@ -85,7 +85,7 @@ function outlook(input: ForecastInput, resolution: Resolution): Outlook {
   const proposed = orConditionError(() => adoptedSettings(input, resolution));
   const problem = proposed instanceof ConditionError ? proposed : undefined;
   const settings = proposed instanceof ConditionError ? cluster.record?.settings : proposed;
-  // This one is read from the sources, whatever the record holds.
+  // The operator reads this setting from the policies and the override, and never from the record.
   const { whenDisabled } = resolution.settings;
   return { decision, problem, settings: settings ? { ...settings, whenDisabled } : {} };
 }

@@ -18,9 +18,9 @@ import type { Session } from './session.ts';
 
 export interface AffectedNodes {
   effect: NodeEffect['effect'];
-  /** Without `names`, an upper bound from the last status. */
+  /** If the guest could not be read, `names` is missing and this is an upper bound from the last status. */
   count: number | undefined;
-  /** Of the node, or of its claim until it registers. */
+  /** The name of each node, or of its claim until it registers. */
   names?: string[];
   guestError?: string;
 }

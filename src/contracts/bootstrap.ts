@@ -1,12 +1,16 @@
 import type { ConditionError } from './condition-error.ts';
 
-/** One variety of node. Node classes that ask for the same share a shim. */
+/**
+ * Asks the platform for a shim. A shim is a node pool with zero replicas: a NodePool on HyperShift, or a MachinePool
+ * on Cluster API. It never runs a machine. It exists so that the platform generates the userdata with which
+ * Karpenter's machines join the cluster. Node classes that make the same request share one shim.
+ */
 export interface ShimRequest {
   /** BASE_SHIM, or a digest of the other fields. */
   id: string;
   /** Fields of a KubeletConfiguration. */
   kubelet: Record<string, unknown>;
-  /** A version in the cluster's history, instead of the cluster's own. */
+  /** A version from the cluster's upgrade history, for nodes that should not run the current one. */
   version?: string | undefined;
 }
 
@@ -14,38 +18,32 @@ export const BASE_SHIM = 'base';
 
 export interface ShimDemand {
   requests: ShimRequest[];
-  /** Shims that no class asks for, but whose token a class still holds. */
+  /** The ids of shims that no node class requests any more, but whose token is still in a class's userdata. */
   inUse: string[];
 }
 
-/** Shims could not be kept because of the guest, and not the platform. `cause` says how. */
+/** Thrown when shims fail because of the guest (the hosted cluster's API server). `cause` is the original error. */
 export class GuestFailure extends Error {}
 
-/** What a machine needs to become a node. */
+/** What a shim produces: everything that a machine needs to become a node. */
 export interface Bootstrap {
-  /** Holds a token: never log it. */
+  /** This contains a join token, so never log it. */
   userData: string;
-  /**
-   * Set where the userdata runs `kubeadm join`, and the provider is still to complete it.
-   * Equal for userdata that differs in its token alone.
-   */
+  /** A digest that ignores the token. It is set if `Provider.delivery` must still complete this kubeadm userdata. */
   stamp?: string;
   tokenExpiresAt: number;
-  /** When to ask again for a new token, where no watch will bring one. */
+  /** When to call `syncShims` again for a new token. It is set if no watch will announce one. */
   renewAt?: number;
-  /** When the platform should have replaced the token. Set only where no guest can write the token's record. */
+  /** When the platform should have replaced the token. It is set only if the guest cannot forge that time. */
   overdueAt?: number;
-  /**
-   * When the token in earlier userdata of the same shim expires, by the platform's record. Undefined if the record
-   * does not have that token, so that no machine can join with it.
-   */
+  /** When the token in earlier userdata of this shim expires. Undefined if the platform no longer accepts it. */
   expiryOf(userData: string): number | undefined;
-  /** One for each architecture, all of the same release. Empty where the platform has none to give. */
+  /** One machine image for each architecture, all of the same release. Empty if the platform provides none. */
   imageIDs: string[];
   version: string;
-  /** Why the platform does not support that version beside the control plane's. */
+  /** Set if the platform does not support nodes of this version with the control plane's version. It says why. */
   skew: string | undefined;
 }
 
-/** By shim id. */
+/** For each shim's id, what the shim produced or why it could not. */
 export type Bootstraps = Map<string, Bootstrap | ConditionError>;

@@ -3,14 +3,14 @@ export interface Claim {
   metadata: { name: string; resourceVersion: string };
   createdAt: number;
   deleting: boolean;
-  /** When Karpenter deletes it for its age. */
+  /** When Karpenter will delete the claim because of `spec.expireAfter`. */
   expiresAt: number | undefined;
   className: string;
-  /** Set at launch. */
+  /** Karpenter sets this when it launches the machine. */
   providerID: string | undefined;
-  /** Set at registration, which follows the client certificate. */
+  /** Karpenter sets this when the Node registers, which is after its client certificate is approved. */
   nodeName: string | undefined;
   vCPUs: number;
-  /** Only hashes and the termination deadline. */
+  /** Only the drift hashes and the termination deadline are kept. */
   annotations: Record<string, string>;
 }

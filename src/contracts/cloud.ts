@@ -4,35 +4,35 @@ import type { ConditionError } from './condition-error.ts';
 /** The cloud's own record of a machine. */
 export interface Machine {
   id: string;
-  /** `ending` is on its way out, `ended` is gone. */
+  /** `ending` means that the machine is being terminated, and `ended` that it is gone. */
   state: 'live' | 'stopped' | 'ending' | 'ended';
-  /** It carries both this cluster's tag and Karpenter's. */
+  /** True if the machine has both this cluster's tag and Karpenter's. */
   owned: boolean;
   launchedAt: number;
-  /** The claim that it is for, where a Karpenter that stopped in the middle of a launch takes it up again. */
+  /** Its NodeClaim's name. Set it if a Karpenter that stopped in the middle of a launch resumes with this machine. */
   claimName?: string | undefined;
-  /** What its Node may be called. */
+  /** The names that its Node may have. Certificate requests are checked against these and the next two fields. */
   nodeNames: string[];
   dnsNames: string[];
   addresses: string[];
 }
 
-/** A fault in how the cloud is set up. Karpenter is not started beside it. */
+/** A fault in how the cloud is set up. Karpenter is not started while it lasts. */
 export interface PreflightFailure {
   problem: ConditionError;
-  /** Karpenter would do harm, and not merely fail to launch. */
+  /** True if a running Karpenter must be stopped too, because it would do harm and not merely fail to launch. */
   mustStop: boolean;
 }
 
-/** One cluster's machines, seen with that cluster's own credentials. Failures are ConditionError. */
+/** Reads and terminates one cluster's machines, with that cluster's credentials. Methods throw ConditionError. */
 export interface Cloud {
   /** Why the latest call failed, if it did. */
   readonly failure: Error | undefined;
-  /** The least time between two calls of `describe`, where tenants share a small allowance. */
+  /** The minimum time between two calls of `describe`. Set it if all clusters share a small rate limit. */
   readonly spacingMs?: number;
-  /** How many ids `describe` can ask about in one call to the cloud, if not any number. */
+  /** How many ids `describe` can look up in one call to the cloud. Leave it out if there is no limit. */
   readonly idsPerCall?: number;
-  /** Undefined for a provider id that names no machine of this cloud. */
+  /** Converts a Node's `spec.providerID` to a `Machine.id`. Undefined if it names no machine of this cloud. */
   machineID(providerID: string): string | undefined;
   /** Proves that the credentials work. */
   probe(): Promise<void>;
@@ -40,12 +40,12 @@ export interface Cloud {
   describe(ids: string[]): Promise<Machine[]>;
   /** Every machine that is `owned` and has not ended. */
   listOwned(): Promise<Machine[]>;
-  /** Ends those of the machines that are `owned`. */
+  /** Terminates those of the machines that are `owned`, and ignores the rest. */
   terminate(machines: Machine[]): Promise<void>;
   /** Deletes what Karpenter created beside machines, such as launch templates. Call it once no machine is left. */
   removeLeftovers?(): Promise<void>;
-  /** Asked before each start of Karpenter, and once a minute while it runs. */
+  /** Checks how the cloud is set up. It is called before each start of Karpenter, and once a minute while it runs. */
   preflight?(): Promise<PreflightFailure | undefined>;
-  /** For a cloud that keeps its records in the guest. Undefined while that cannot be reached. */
+  /** Gives the guest's client to a cloud that reads from the guest. It is undefined while the guest is unreachable. */
   useGuest?(client: KubeClient | undefined): void;
 }

@@ -4,7 +4,7 @@ export interface AwsFacts {
   accountID: string | undefined;
   /** The issuer of the cluster's ServiceAccount tokens, which the role must trust. */
   issuerURL: string | undefined;
-  /** `enforced` tags win over a node class's own. */
+  /** Tags for every machine. An `enforced` tag wins over a node class's tag with the same key. */
   tags: { key: string; value: string; enforced: boolean }[];
   instanceProfile: string | undefined;
 }
@@ -17,39 +17,39 @@ export interface NodeNetwork {
 
 export interface ClusterConflict {
   message: string;
-  /** Another cluster's machines carry the same tags, so none may be ended by tag. */
+  /** True if another cluster's machines have the same tags, so that no machine may be terminated by its tags. */
   sharesMachines: boolean;
 }
 
-/** A hosted cluster as its platform sees it now. */
+/** A hosted cluster as its platform sees it now. Its own API server is called the guest. */
 export interface HostedCluster {
   /** namespace/name, as on its Autoprovisioner. */
   key: string;
   namespace: string;
   name: string;
   platform: 'hypershift' | 'cluster-api';
-  /** Of its object. Undefined once that is gone. */
+  /** The uid of the HostedCluster or Cluster object. Undefined once that object is gone. */
   uid: string | undefined;
-  /** Makes an object go when the cluster does. */
+  /** An object with this owner reference is garbage-collected with the cluster. */
   ownerReference: object | undefined;
   labels: Record<string, string>;
-  /** Names the cluster in the cloud. */
+  /** The name that identifies the cluster in the cloud, for example in tags. */
   infraID: string;
-  /** In lower case; also the default provider. This and the next two are empty where the platform cannot tell. */
+  /** In lower case. It also names the default provider. This and the next two fields are empty if unknown. */
   cloud: string;
   region: string;
   version: string;
-  /** Where Karpenter runs. */
+  /** The namespace of the management cluster in which Karpenter runs. */
   controlPlaneNamespace: string;
   deletedAt: number | undefined;
-  /** The platform's own pause ends at this time, which may be Infinity. */
+  /** Set while the cluster is paused through its platform. It is when the pause ends, which may be Infinity. */
   pausedUntil: number | undefined;
-  /** Its object went without a deletion, so it may live on elsewhere. It then counts as paused. */
+  /** The cluster's object vanished and we saw no deletion, so it may have moved. It then counts as paused. */
   abandoned?: boolean;
-  /** The uid of an object that has the cluster's name, and is not known to be the cluster of the record. */
+  /** The uid of a newer object with this cluster's name. It may be a different cluster, or this one restored. */
   namesake?: string | undefined;
   conflict: ClusterConflict | undefined;
-  /** Present from before our first side effect until after our last. */
+  /** What the operator has stored about the cluster. It is written before anything is installed, and removed last. */
   record: ClusterRecord | undefined;
   /** Set if the platform's nodes can boot only with Ignition. It is a sentence that says so, for a condition. */
   ignitionRequirement: string | undefined;

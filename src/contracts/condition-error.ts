@@ -1,9 +1,9 @@
 import type { Reason } from '../api/reasons.ts';
 
-/** A step cannot go on, for a cause that a condition should name. */
+/** Thrown when a step cannot continue. Its reason and message are shown in a status condition. */
 export class ConditionError extends Error {
   readonly reason: Reason;
-  /** No watch will tell us when the cause is gone, so try again. */
+  /** True if no watch will report that the cause is gone, so that the step must be retried on a timer. */
   readonly retry: boolean;
 
   constructor(reason: Reason, message: string, { retry = false } = {}) {
@@ -14,7 +14,7 @@ export class ConditionError extends Error {
   }
 }
 
-/** For `catch`: makes a ConditionError a value, so that one item's problem does not stop the others. */
+/** For use in `catch`: returns a ConditionError as a value, and rethrows any other error. */
 export function asConditionError(error: unknown): ConditionError {
   if (error instanceof ConditionError) return error;
   throw error;

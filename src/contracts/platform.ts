@@ -10,13 +10,13 @@ import type { ConditionError } from './condition-error.ts';
 import type { Provider } from './provider.ts';
 
 export interface PlatformOptions {
-  /** False for a command, which then lists nothing that only `syncShims` needs. */
+  /** False for CLI commands, so that they do not list the kinds that only `syncShims` needs. */
   keepsShims: boolean;
   onChange(key: string): void;
   onHealth(): void;
 }
 
-/** `remains` is a finalizer without a record, or a record that cannot be read. */
+/** What we have stored on a cluster. `remains` means a finalizer without a record, or an unreadable record. */
 export type RecordState = 'nothing' | 'record' | 'remains';
 
 /** A proposed change to the settings of a running cluster. */
@@ -33,18 +33,17 @@ export interface SettingsChange {
 /** `unpinned` spares the nodes of each node class that pins a release of its own. */
 export type ReplacedNodes = 'none' | 'unpinned' | 'all';
 
-/** Where hosted clusters come from. */
+/** A system that creates hosted clusters, such as HyperShift. A key is a cluster's `namespace/name`. */
 export interface Platform {
-  /** Its caches by kind: for their health, and for the objects that it applies. */
+  /** The platform's watch caches by kind. They are used for health checks, and to skip writes that change nothing. */
   readonly caches: Record<string, Watched & { attempted: Promise<void> }>;
-  /** The kinds among them that only shims need. Clusters are served while these cannot be listed. */
+  /** The kinds in `caches` that only shims need. Clusters are reconciled even while these cannot be listed. */
   readonly shimKinds: string[];
   keys(): string[];
   /** Throws ConditionError for a cluster that exists and cannot be read. */
   cluster(key: string): HostedCluster | undefined;
-  /** What we have on a cluster. */
   recordState(key: string): RecordState;
-  /** The clusters that an object of ours may have been created for. */
+  /** The keys of the clusters for which the operator may have created this object. */
   keysOwning(object: Ref): string[];
   /** Which nodes Karpenter would replace after the change. `autoprovision plan` asks this. */
   replacedNodes(change: SettingsChange): ReplacedNodes;
@@ -52,24 +51,24 @@ export interface Platform {
   stop(): void;
 }
 
-/** What a platform acts through, on behalf of one cluster. */
+/** What a platform uses to read and write the management cluster on behalf of one hosted cluster. */
 export interface ClusterScope {
   client: KubeClient;
   applier: Applier;
-  /** Asks for another pass over the cluster. */
+  /** Queues the cluster to be reconciled again. */
   wake(): void;
 }
 
 export type GuestScope = Pick<ClusterScope, 'client' | 'applier'>;
 
 export interface GuestAccess {
-  /** The admin's rights, from where the operator runs. */
+  /** An admin kubeconfig whose server can be reached from where the operator runs. */
   operator: InlineKubeconfig;
   /** The API server as a pod in the control plane namespace reaches it. */
   fromPod: { server: string; ca: string };
 }
 
-/** Who asks for a new node's first certificate. */
+/** The user that requests a new node's first client certificate. */
 export interface Bootstrapper {
   username: string | RegExp;
   groups: string[];
@@ -86,34 +85,34 @@ export interface PodConventions {
 export interface ShimOptions {
   settings: Settings;
   guest: GuestScope;
-  /** The platform is paused: existing shims keep their release and config. */
+  /** True while the cluster is paused through its platform. Existing shims then keep their release and config. */
   frozen: boolean;
-  /** For a problem in spite of which earlier data is given. */
+  /** Reports a problem that does not fail the call, because earlier userdata can still be used. */
   onProblem(problem: ConditionError): void;
 }
 
-/** A platform's part of the job, for one cluster. Methods throw ConditionError when they have to wait. */
+/** What a platform does for one cluster. Methods throw ConditionError when they have to wait for something. */
 export interface ClusterHandle {
   readonly bootstrapper: Bootstrapper;
-  /** The audience that the cloud expects in the cluster's tokens, unless it is the provider's usual one. */
+  /** The audience that the cloud expects in this cluster's tokens. Undefined means `Provider.tokenAudience`. */
   readonly cloudAudience: string | undefined;
-  /** The cluster by its object as the API server has it now, where a watch may be behind. */
+  /** Reads the cluster's object from the API server, for decisions that must not rely on a stale cache. */
   readLive(): Promise<HostedCluster | undefined>;
-  /** What the record needs to recognise the cluster after a restore, as far as it can be read now. */
+  /** The values by which the record recognises the cluster after a restore. Unreadable ones are left out. */
   fingerprint(): Promise<Pick<ClusterRecord, 'endpoint' | 'authority'>>;
-  /** Whether the cluster's namesake is the recorded cluster, restored. Throws ConditionError if that cannot be told. */
+  /** Whether `HostedCluster.namesake` is the recorded cluster, restored. Throws ConditionError if that is unclear. */
   isRestored(record: ClusterRecord): Promise<boolean>;
   guestAccess(): Promise<GuestAccess>;
   podConventions(): Promise<PodConventions>;
-  /** What the platform's own Karpenter left in the guest that stops ours, each with its fix. */
+  /** Describes each object that the platform's own Karpenter left in the guest and that blocks ours, with its fix. */
   nativeKarpenterRemains(guest: KubeClient): Promise<string[]>;
-  /** Stores the record, and holds the guest's API server against deletion. */
+  /** Stores the record, and adds a finalizer that keeps the guest's API server until we have cleaned up. */
   saveRecord(record: ClusterRecord): Promise<void>;
   removeFinalizer(): Promise<void>;
   syncShims(demand: ShimDemand, options: ShimOptions): Promise<Bootstraps>;
   /** Tells the platform where nodes run, so that it can make the API server reachable from there. */
   publishSubnets(subnets: Subnet[]): Promise<void>;
-  /** Removes the shims and whatever else the methods above created. Without a guest, what is in there stays. */
+  /** Removes the shims and all else that the methods above created. Without `guest`, objects in the guest stay. */
   removeObjects(guest: GuestScope | undefined): Promise<void>;
   stop(): void;
 }

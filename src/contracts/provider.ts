@@ -14,21 +14,21 @@ import type { CloudLocation, HostedCluster, Subnet } from './cluster.ts';
 import type { ConditionError } from './condition-error.ts';
 import type { UserData } from './userdata.ts';
 
-/** What is deployed, and what a machine is. */
+/** Describes one cloud's Karpenter: how to deploy it, and how to find its machines. See docs/providers.md. */
 export interface Provider {
   readonly name: string;
-  /** Without one, `completeSettings` must insist on `karpenter.image`. */
+  /** Karpenter's image. If there is no default, `completeSettings` must require `karpenter.image`. */
   readonly defaultImage: string | undefined;
-  /** Variables of Karpenter's that a policy may not set. */
+  /** The environment variables of Karpenter that a policy may not set. */
   readonly reservedEnv: string[];
-  /** What the cloud expects in a web identity token, where the platform has no convention of its own. */
+  /** The audience that the cloud expects in a web identity token, unless the platform names another. */
   readonly tokenAudience: string;
-  /** Left out where node classes hold no userdata. */
+  /** Leave this out if the provider's node classes contain no userdata. */
   readonly delivery?: Delivery;
   readonly crds: ProviderCrds;
   /** Karpenter's rights in the guest, beyond those that every Karpenter has. */
   readonly guestRules: Rule[];
-  /** The Lease of this Karpenter when its own manifest installs it, if that is not the usual one. */
+  /** The name of the leader Lease when this Karpenter is installed from upstream's manifest, if it is unusual. */
   readonly upstreamLease?: string;
   /** For `autoprovision plan`: the kind of node class that can pin a release, and how to read its pin. */
   readonly classPins?: {
@@ -40,23 +40,23 @@ export interface Provider {
   /** The machine images that the settings choose, where the platform gives none. A change replaces nodes. */
   nodeImages?(settings: Settings): string[] | undefined;
   admissionPolicies(cluster: HostedCluster): Manifest[];
-  /** Fills in variables. Throws ConditionError if the cluster cannot be run with the result. */
+  /** Fills in variables such as `${infraID}`. Throws ConditionError if the cluster cannot run with the result. */
   completeSettings(cluster: HostedCluster, settings: Settings): Settings;
-  /** The stored settings with the latest credentials: all that a cluster takes while it is not running. */
+  /** Copies the latest credentials into the stored settings. A cluster that is not running takes no other change. */
   withCredentials(stored: Settings, latest: Settings): Settings;
-  /** Who the settings act as. Machines in one account cannot be reached from another. */
+  /** Who the settings sign in as. `account` bounds the machines that can be seen, so it cannot change under nodes. */
   identity(settings: Settings): { account: string; principal: string };
   pod(cluster: HostedCluster, settings: Settings, paths: PodPaths): PodInputs;
   cloud(cluster: CloudLocation, settings: Settings, scope: CloudScope): Cloud;
-  /** Left out where others join the machines. Such a cluster gets no shim. */
+  /** Leave this out if something else joins the machines to the cluster. Such a cluster gets no shim. */
   nodeClasses?(scope: NodeClassScope): NodeClasses;
-  /** Undoes what a token rotation has changed on NodeClaims, before the operator stops looking after them. */
+  /** Undoes what an unfinished token rotation has changed on NodeClaims, before the operator stops managing them. */
   handOver?(guest: KubeClient): Promise<void>;
   /** What an admin must grant in the cloud, for this one cluster. Variables in `settings` are not filled in yet. */
   accessPolicies?(cluster: HostedCluster, settings: Settings, request: AccessRequest): CloudAccessPolicies;
 }
 
-/** How userdata that a platform leaves unfinished reaches this cloud's machines. */
+/** Adapts a platform's kubeadm userdata to this cloud. Userdata above `limitBytes` is compressed or stored. */
 export interface Delivery {
   limitBytes: number;
   /** Adds what tells a node its name and its provider id. */
@@ -64,9 +64,9 @@ export interface Delivery {
 }
 
 export interface AccessRequest {
-  /** Of the cluster's web identity tokens. */
+  /** The audience of the cluster's web identity tokens. */
   audience: string;
-  /** What nodes may run as. Empty for the platform's convention. */
+  /** The cloud roles that nodes may run as. If it is empty, the platform's naming convention is assumed. */
   workerRoles: string[];
 }
 
@@ -74,7 +74,7 @@ export interface CloudAccessPolicies {
   role: string;
   trustPolicy: object;
   permissionPolicy: object;
-  /** What had to be assumed. */
+  /** Tells the admin what had to be assumed. */
   notes: string[];
 }
 
@@ -83,7 +83,7 @@ export interface ProviderCrds {
   folder: string;
   required: string[];
   optional: string[];
-  /** Lets a tenant leave out what the operator fills in. */
+  /** Changes a CRD before it is installed, for example so that a tenant can omit fields that the operator fills in. */
   adjust?(crd: Manifest): Manifest;
 }
 
@@ -97,12 +97,12 @@ export interface PodPaths {
 
 export interface PodInputs {
   env: Record<string, string>;
-  /** Read only at start: a change restarts the pod. */
+  /** Files that Karpenter reads only when it starts. A change to one restarts the pod. */
   files: Record<string, string>;
-  /** Where no policy says otherwise. */
+  /** These apply unless a policy sets them. */
   defaults?: { replicas?: number; featureGates?: Record<string, boolean> };
   spreadOverHosts?: boolean;
-  /** Karpenter does not start without the file of a ServiceAccount token. It gets one that is no credential. */
+  /** Set this if Karpenter does not start without a ServiceAccount token file. It gets a dummy one. */
   needsAccountToken?: boolean;
   sidecar?: Sidecar;
 }
@@ -111,7 +111,7 @@ export interface PodInputs {
 export interface Sidecar {
   name: string;
   args: string[];
-  /** All that it sees of Karpenter's Secret. They come from `NodeClassReport.files`, and change without a restart. */
+  /** The only keys of Karpenter's Secret that it sees. They come from `NodeClassReport.files`, and need no restart. */
   files: string[];
 }
 
@@ -119,7 +119,7 @@ export interface CloudScope {
   clock: Clock;
   /** The cluster's current web identity token. */
   token(): string | undefined;
-  /** Called when `describe` makes `failure` appear or clear. A pass sees the outcome of its own calls. */
+  /** Call this when `describe` sets or clears `Cloud.failure`. The reconciler sees the result of other calls itself. */
   onHealth(): void;
   signal: AbortSignal;
 }
@@ -128,7 +128,7 @@ export interface NodeClassScope {
   client: KubeClient;
   claims: Cache<Claim>;
   events: EventRecorder;
-  /** How long a class must have been still before its token is rotated. */
+  /** How long a node class must have been unchanged before its token is rotated. */
   settleMs: number;
   wake(): void;
 }
@@ -137,7 +137,7 @@ export interface NodeClassInput {
   cluster: HostedCluster;
   settings: Settings;
   bootstraps: Bootstraps;
-  /** The platform is paused: change nothing that would replace a node. */
+  /** True while the cluster is paused through its platform. Change nothing then that would replace a node. */
   frozen: boolean;
   karpenter: 'stopped' | 'running' | 'upgrading';
 }
@@ -147,26 +147,26 @@ export interface NodeClassReport {
   tokenExpiresAt: number | undefined;
   subnets: Subnet[];
   againInMs: number | undefined;
-  /** Where new nodes do not get the shim's version. */
+  /** The version that new nodes get, if that is not the shim's version. */
   nodeVersion?: string;
-  /** For the sidecar. Left out to keep those that it has. */
+  /** The contents of the sidecar's files. Leave this out to keep the current ones. */
   files?: Record<string, string>;
-  /** No machine could join, so a Karpenter that is not running is not started. */
+  /** True if no new machine could join. A stopped Karpenter is then not started. */
   blocksLaunches?: boolean;
-  /** That will last, and a Karpenter that runs would go on removing nodes that it cannot replace. */
+  /** True if that will last. A running Karpenter is then stopped, as it would remove nodes that it cannot replace. */
   mustStop?: boolean;
 }
 
-/** Keeps one guest's node classes current. */
+/** Keeps one guest's node classes (such as EC2NodeClasses) supplied with current userdata. */
 export interface NodeClasses {
-  /** Call once the CRDs are established. */
+  /** Says which shims the classes need. It is called only once the CRDs are established. */
   demand(): Promise<ShimDemand>;
   sync(input: NodeClassInput): Promise<NodeClassReport>;
-  /** A rotation is under way, and a change of Karpenter's version should wait. */
+  /** Whether a token rotation is under way. An upgrade of Karpenter waits for it to end. */
   isRotating(): boolean;
-  /** Whether no class gets a new token while Karpenter is in this state, whatever the guest holds. */
+  /** Whether all token rotations wait while Karpenter is in this state, regardless of what is in the guest. */
   defersRotations?(karpenter: NodeClassInput['karpenter']): boolean;
-  /** The claim cannot wait for the next routine pass. */
+  /** Whether a change to this claim must be reconciled at once, and not at the next routine pass. */
   isUrgent(claim: Claim): boolean;
   stop(): void;
 }

@@ -6,7 +6,7 @@ export interface File {
 
 export interface Unit {
   name: string;
-  /** Left out to keep a unit that the image or the userdata already has. */
+  /** Leave this out to keep the unit that the image or the userdata already has. */
   contents?: string;
   enabled?: true;
   dropins?: { name: string; contents: string }[];
@@ -17,19 +17,19 @@ export interface Additions {
   units?: Unit[];
 }
 
-/** Userdata in one format. Values never change: each method gives a new one. */
+/** Userdata in one format. It is immutable: a method that changes it returns a new value. */
 export interface UserData {
   readonly format: 'ignition' | 'cloud-init';
-  /** An addition wins over what is there. */
+  /** Adds files and systemd units. They replace existing ones of the same name. */
   add(additions: Additions): UserData;
-  /** Undefined unless the userdata itself holds that file as text. */
+  /** Returns undefined unless the userdata itself contains that file as text. */
   file(path: string): { content: string; isTemplate: boolean } | undefined;
   /** Changes the content of a file that `file` finds, and nothing else. */
   rewrite(path: string, content: string): UserData;
   text(): string;
-  /** The forms below carry `stamp`, which `stampOf` reads back. */
+  /** This method and the next two return text that contains `stamp`, a digest which `stampOf` reads back. */
   stamped(stamp: string): string;
   compressed(stamp: string): string;
-  /** Has the machine fetch `text()` from the URL. */
+  /** Returns small userdata that makes the machine fetch `text()` from the URL. */
   pointer(stamp: string, url: string): string;
 }

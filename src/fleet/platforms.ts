@@ -17,7 +17,7 @@ import { ClusterApi } from '../platforms/cluster-api/platform.ts';
 import { HyperShift } from '../platforms/hypershift/platform.ts';
 import { PodUsers } from '../platforms/shared/pod.ts';
 
-/** Every platform as one. Each is idle until its CRDs exist and have been listed, and holds up no other. */
+/** Presents all platforms as one. Each is idle until its CRDs exist and have been listed, and delays no other. */
 export class Platforms implements Platform {
   readonly caches: Platform['caches'];
   readonly shimKinds: string[];
@@ -78,7 +78,7 @@ export class Platforms implements Platform {
     return this.#all.filter((platform) => this.#listed.has(platform));
   }
 
-  /** On half of its lists, a platform would take a record that it has not read for one that is absent. */
+  /** A platform is used only once all its lists are complete. Before that, it would take an unread record for none. */
   #admitListed(options: PlatformOptions): void {
     for (const platform of this.#all) {
       if (this.#listed.has(platform) || errorOf(platform)) continue;
@@ -96,7 +96,7 @@ export class Platforms implements Platform {
   }
 }
 
-/** For a few requests, without the watches that an installed cluster keeps. */
+/** Lends a handle for a few requests, without the watches that an installed cluster keeps. */
 export async function withHandle<T>(
   platform: Platform,
   key: string,

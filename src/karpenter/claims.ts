@@ -17,7 +17,7 @@ const KEPT_ANNOTATION =
   /^(karpenter\.[a-z0-9.]+|autoprovision\.dev)\/[-a-z0-9]+-(hash|termination-timestamp)$/;
 const MAX_ANNOTATION_LENGTH = 128;
 
-/** Upstream's CRD limits no length. One such claim must not fail a list, so it gets a value that names nothing. */
+/** Upstream's CRD limits no length. An overlong value is replaced, so that one claim cannot fail a whole list. */
 function text(maxLength: number): z.ZodType<string> {
   return z.string().transform((value) => (value.length > maxLength ? '(too long)' : value));
 }

@@ -16,7 +16,7 @@ export const POD_LABELS = { app: KARPENTER };
 
 const DEFAULT_REQUESTS = { cpu: '50m', memory: '256Mi' };
 const SIDECAR_RESOURCES = { requests: { cpu: '5m', memory: '70Mi' }, limits: { memory: '256Mi' } };
-/** Left alone, V8 grows its young generation by tens of MiB in a burst of requests. */
+/** Without this, V8 grows its young generation by tens of MiB in a burst of requests. */
 export const SIDECAR_ENV = { NODE_OPTIONS: '--max-semi-space-size=1' };
 const HOST_SPREAD = spreadOver('kubernetes.io/hostname', POD_LABELS);
 
@@ -24,7 +24,7 @@ export interface Workload extends PodInputs {
   namespace: string;
   replicas: number;
   image: string;
-  /** Left out where the cluster's record names none. */
+  /** This is left out if the cluster's record names no sidecar image. */
   sidecarImage?: string | undefined;
   settings: Settings['karpenter'];
   conventions: PodConventions;
@@ -128,7 +128,7 @@ function sidecarContainer({ name, args }: Sidecar, { sidecarImage, settings }: W
   };
 }
 
-/** Keys of the Secret, by file name. Optional, since a Karpenter that only removes nodes may lack some. */
+/** Mounts some keys of the Secret. They are optional, since a Karpenter that only removes nodes may lack some. */
 function partOfSecret(name: string, keys: Record<string, string>): object {
   const items = Object.entries(keys).map(([path, key]) => ({ key, path }));
   return { name, secret: { secretName: KARPENTER, defaultMode: 0o640, items, optional: true } };

@@ -6,7 +6,7 @@ import { FILES, POD_PATHS } from './pod-files.ts';
 export const METRICS_PORT = 8080;
 export const HEALTH_PORT = 8081;
 
-/** Ours for every provider. The Lease has a name of its own, so that another Karpenter's shows it up. */
+/** Every provider gets these. Our Lease has its own name, so a Lease with upstream's name reveals another Karpenter. */
 export const COMMON_ENV = {
   KUBECONFIG: `${POD_PATHS.folder}/${FILES.kubeconfig}`,
   LEADER_ELECTION_NAMESPACE: GUEST_ACCOUNT.namespace,
@@ -35,7 +35,7 @@ export function environment(
   };
 }
 
-/** Karpenter leaves the management cluster the way the operator does, but reaches its guest directly. */
+/** Karpenter uses the same proxy as the operator, except to reach its guest's API server. */
 function proxyEnvironment({ HTTP_PROXY, HTTPS_PROXY, NO_PROXY }: NodeJS.ProcessEnv): Record<string, string> {
   if (!HTTP_PROXY && !HTTPS_PROXY) return {};
   return {

@@ -13,7 +13,7 @@ export function wantedImage(provider: Provider, { karpenter }: Settings): string
   );
 }
 
-/** Every image of the pod, since a change of any of them waits for an upgrade slot. */
+/** Returns every image of the pod, because a change to any of them counts as an upgrade and waits for its turn. */
 export function wantedImages(
   provider: Provider,
   cluster: HostedCluster,
@@ -24,7 +24,7 @@ export function wantedImages(
   return { image: wantedImage(provider, settings), ...(sidecarImage && { sidecarImage }) };
 }
 
-/** The installation tells the operator which image it runs from. */
+/** The sidecar defaults to the operator's own image, which the operator's Deployment puts in this variable. */
 export function wantedSidecarImage(settings: Settings['karpenter']): string | undefined {
   return settings?.sidecarImage ?? process.env.AUTOPROVISION_IMAGE;
 }

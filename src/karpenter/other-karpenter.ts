@@ -3,7 +3,7 @@ import { Identity } from '../kube/objects/metadata.ts';
 import { keyOf } from '../kube/objects/resources.ts';
 import { withinCalendar } from '../util/text.ts';
 
-/** One that was stopped gives its Lease up. One that only let it lapse is likely restarting. */
+/** A Karpenter that is stopped releases its Lease. One whose Lease merely expired is probably restarting. */
 const GRACE_MS = 30 * 60_000;
 
 export const LeaseObject = z.object({
@@ -18,7 +18,7 @@ export type LeaseObject = z.infer<typeof LeaseObject>;
 
 export interface OtherKarpenter {
   message: string;
-  /** When it no longer counts. */
+  /** When its Lease will have been expired for long enough to be ignored. */
   until: number;
 }
 

@@ -17,7 +17,7 @@ export const POD_PATHS: PodPaths = {
   sidecarFolder: '/etc/sidecar',
 };
 
-/** Names its token by path, so that Karpenter reads each renewal without a restart. */
+/** The kubeconfig refers to its token by path, so that Karpenter reads each renewed token without a restart. */
 export function podKubeconfig({ server, ca }: GuestAccess['fromPod']): string {
   return stringify({
     apiVersion: 'v1',

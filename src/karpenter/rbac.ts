@@ -5,12 +5,12 @@ import { memoize } from '../util/memoize.ts';
 
 const EDIT = ['update', 'patch'];
 
-/** How the API server, and a cloud that trusts it, name Karpenter. */
+/** The username by which the guest's API server, and a cloud that trusts its tokens, know Karpenter. */
 export const GUEST_USERNAME = usernameOf(GUEST_ACCOUNT);
 
 export const guestAccount = manifest(ServiceAccounts, GUEST_ACCOUNT, { automountServiceAccountToken: false });
 
-/** The same objects for every cluster, so that the applier hashes them once. */
+/** Every cluster gets the very same objects, so that the applier hashes them only once. */
 const rendered = memoize((rules: Rule[]) => ({ full: render(rules, true), removing: render(rules, false) }));
 
 /** Karpenter's rights in the guest. It can read no Secret; without `mayLaunch` it can only remove nodes. */

@@ -2,13 +2,13 @@ import type { Settings } from '../api/settings.ts';
 import type { Provider } from '../contracts/provider.ts';
 import { COMMON_ENV } from './environment.ts';
 
-/** The record holds it, and an object's annotations are at most 256 KiB together. */
+/** The variables are stored in an annotation, and an object's annotations are at most 256 KiB together. */
 const MAX_ENV_KIB = 224;
 /** Names are joined with commas and equals signs into one variable. */
 const GATE_NAME = /^\w+$/;
 const RESOURCE_NAME = /^[-\w./]+$/;
 
-/** Throws for what a policy must not say about Karpenter's pod, and its CRD cannot refuse. */
+/** Throws if a policy's settings for Karpenter's pod are invalid in a way that the CRD cannot check. */
 export function checkKarpenterSettings({ karpenter = {} }: Settings, providers: Provider[]): void {
   const { env = [], featureGates = {}, resources } = karpenter;
   const reserved = [...Object.keys(COMMON_ENV), ...providers.flatMap((provider) => provider.reservedEnv)];

@@ -19,14 +19,14 @@ export class CloudCalls {
     return this.#failure;
   }
 
-  /** A call whose success shows that the cloud can be used. */
+  /** Makes a call whose success shows that the cloud can be used, and so clears `failure`. */
   async make<T>(action: string, work: () => Promise<T>): Promise<T> {
     const result = await this.prepare(action, work);
     this.#failure = undefined;
     return result;
   }
 
-  /** A call that only leads up to another, such as signing in. */
+  /** Makes a call that only leads up to another, such as signing in. It can set `failure`, but does not clear it. */
   async prepare<T>(action: string, work: () => Promise<T>): Promise<T> {
     try {
       return await this.makeIndependent(action, work);
@@ -36,7 +36,7 @@ export class CloudCalls {
     }
   }
 
-  /** A call that says nothing about the others, such as a clean-up. It neither sets nor clears `failure`. */
+  /** Makes a call that says nothing about the others, such as a clean-up. It neither sets nor clears `failure`. */
   async makeIndependent<T>(action: string, work: () => Promise<T>): Promise<T> {
     try {
       const result = await work();
@@ -48,7 +48,7 @@ export class CloudCalls {
     }
   }
 
-  /** For calls made outside a pass: asks for one if they make `failure` appear or clear. */
+  /** Wraps calls made outside a reconcile, and queues one if they set or clear `failure`. */
   async announcing<T>(work: () => Promise<T>): Promise<T> {
     const wasFailing = this.#failure !== undefined;
     try {
@@ -59,7 +59,7 @@ export class CloudCalls {
   }
 }
 
-/** One item that cannot be removed must not save the others. Throws the first failure at the end. */
+/** Goes on with the other items when one fails, and throws the first failure at the end. */
 export async function forEachDespiteErrors<T>(
   items: T[],
   work: (item: T) => Promise<unknown>,

@@ -7,12 +7,12 @@ import { askWeb, type WebAnswer, type WebRequest } from '../../util/web.ts';
 import type { PayloadStore } from './store.ts';
 
 export interface S3Options {
-  /** Of the bucket, in either style: https://bucket.host or https://host/bucket. */
+  /** The bucket's URL, in either style: https://bucket.host or https://host/bucket. */
   url: string;
   region: string;
   accessKeyID: string;
   secretAccessKey: string;
-  /** Of every key, with its last slash. */
+  /** The start of every key, including the final slash. */
   prefix: string;
   signal?: AbortSignal;
 }
@@ -21,7 +21,7 @@ const TIMEOUT_MS = 15_000;
 /** A link is dated back from its expiry by this much, so that it does not depend on when it is made. */
 const LINK_SECONDS = 24 * 3600;
 const PROBE = 'privacy-probe';
-/** How services refuse a read without a signature. Any other failure says nothing of who may read. */
+/** Services refuse an unsigned read with these statuses. Any other failure says nothing about who may read. */
 const REFUSALS = [400, 401, 403, 404];
 
 type SignerOptions = ConstructorParameters<typeof AwsV4Signer>[0];
@@ -84,7 +84,7 @@ export class S3Store implements PayloadStore {
     return `${this.#bucket}/${this.#options.prefix}${encodeURIComponent(name)}`;
   }
 
-  /** With something harmless, so that a payload is not public even for a moment. */
+  /** Tries an anonymous read of a harmless object, so that a real payload is not public even for a moment. */
   async #checkIsPrivate(): Promise<void> {
     const url = this.#url(PROBE);
     await this.#signed('PUT', url, PROBE);
@@ -114,7 +114,7 @@ export class S3Store implements PayloadStore {
     throw new Error(`${this.#bucket} answers ${method} with ${this.#explain(answer)}`);
   }
 
-  /** The rest of an error can quote the signed request. */
+  /** Reports only the status, code and region, because the rest of an error can quote the signed request. */
   #explain({ status, headers, text }: WebAnswer): string {
     const code = /<Code>(\w+)<\/Code>/.exec(text)?.[1] ?? '';
     const region = Region.safeParse(headers['x-amz-bucket-region']).data;

@@ -1,10 +1,10 @@
-/** Holds one cluster's payloads, and can reach no other's. Errors never quote a link. */
+/** Stores userdata that is too large for the cloud, for one cluster and no other. Errors never quote a link. */
 export interface PayloadStore {
-  /** Differs when links would differ. */
+  /** Two stores have the same id only if they give the same links. */
   readonly id: string;
   /** Refuses if others could read the payload without a link. */
   put(name: string, payload: string): Promise<void>;
-  /** Works for anyone, until then. The same arguments give the same link. */
+  /** Anyone who has the link can read the payload until `expiresAt`. The same arguments give the same link. */
   link(name: string, expiresAt: number): Promise<string>;
   list(): Promise<{ name: string; storedAt: number }[]>;
   delete(name: string): Promise<void>;

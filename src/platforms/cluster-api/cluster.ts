@@ -1,4 +1,4 @@
-// A Cluster as the fleet sees it. Pure.
+// Describes a Cluster API Cluster as a HostedCluster. Pure.
 import { ANNOTATIONS } from '../../api/names.ts';
 import type { ClusterRecord } from '../../api/record.ts';
 import type { HostedCluster } from '../../contracts/cluster.ts';
@@ -22,7 +22,7 @@ export interface ClusterObjects {
   pools: OurObject[];
 }
 
-/** By the kind of a Cluster's infrastructure. For any other, a policy names the provider. */
+/** Maps the kind of a Cluster's infrastructure to its cloud. For any other kind, a policy names the provider. */
 const CLOUDS = new Map([
   ['AWSCluster', 'aws'],
   ['AzureCluster', 'azure'],
@@ -37,8 +37,8 @@ export function homeNamespace(ref: ClusterRef): string {
 }
 
 /**
- * Karpenter ends every machine with this tag that it does not know. Names repeat across namespaces and across
- * management clusters, and a uid would not survive a move or a restore; the endpoint does neither.
+ * Karpenter terminates every unknown machine that is tagged with this id, so it must be unique and stable. Names
+ * repeat across management clusters, and a uid changes in a move or a restore. The endpoint does neither.
  */
 export function infraIDOf(ref: ClusterRef, endpoint: ClusterObject['spec']['controlPlaneEndpoint']): string {
   return endpoint?.host && endpoint.port
@@ -80,7 +80,7 @@ export function namesakeOf(objects: ClusterObjects): string | undefined {
   return isLater ? uid : undefined;
 }
 
-/** Whether a namesake is the recorded cluster. Throws ConditionError if it can neither be that nor have machines of its own. */
+/** Whether a newer Cluster of the same name is the recorded one. Throws ConditionError if unknown, or if tags clash. */
 export function isRestored(
   record: ClusterRecord,
   { ref, cluster }: Pick<ClusterObjects, 'ref' | 'cluster'>,
@@ -111,7 +111,7 @@ export function describeCluster(objects: ClusterObjects): HostedCluster | undefi
   const deletedAt = cluster
     ? cluster.metadata.deletionTimestamp
     : home?.metadata.annotations[ANNOTATIONS.deletedAt];
-  // A Cluster that went without a deletion that we saw may have moved elsewhere, with its nodes.
+  // A Cluster that vanished without a deletion that we saw may have moved elsewhere, with its nodes.
   const countsAsPaused = cluster ? isPaused(cluster) : !deletedAt;
   return {
     key: keyOf(ref),

@@ -7,21 +7,21 @@ export interface KnownToken {
   expiresAt: number;
 }
 
-/** Above what any cloud takes. */
+/** No cloud accepts userdata as long as this. */
 const MAX_USER_DATA_LENGTH = 65_536;
-/** All that is unpacked from one userdata. Cluster API's data comes from a Secret, which holds 1 MiB. */
+/** The most that is unpacked from one userdata. Cluster API's data comes from a Secret, which is at most 1 MiB. */
 const MAX_UNPACKED_BYTES = 2 * 1024 * 1024;
 /** Compressed Ignition is encoded once as a whole, and its files once more. */
 const LAYERS = 2;
 /** We write base64 on one line. */
 const BASE64 = /[A-Za-z0-9+/]+/g;
-/** Anything shorter cannot hold a join configuration. */
+/** Anything shorter cannot contain a join configuration. */
 const MIN_BASE64_LENGTH = 64;
 const GZIP_IN_BASE64 = 'H4sI';
 /** A stored payload's name begins with the expiry of its token. */
 const PAYLOAD_LINK = /\/(\d{1,16})-[0-9a-f]{64}\?/;
 
-/** The one of these tokens that the userdata holds, or links to. */
+/** Returns the one of these tokens that the userdata contains, or whose stored payload it links to. */
 export function findToken(userData: string, tokens: KnownToken[]): KnownToken | undefined {
   if (userData.length > MAX_USER_DATA_LENGTH) return undefined;
   let text = userData;
@@ -35,7 +35,7 @@ export function findToken(userData: string, tokens: KnownToken[]): KnownToken | 
   return tokens.find(({ expiresAt }) => expiresAt === linkedUntil);
 }
 
-/** What the base64 in a text stands for. */
+/** Decodes every run of base64 in the text, and joins the results. */
 function decoded(text: string, budget: { bytes: number }): string {
   const contents: string[] = [];
   for (const [encoded] of text.matchAll(BASE64)) {

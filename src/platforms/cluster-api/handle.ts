@@ -105,13 +105,13 @@ export class ClusterApiCluster implements ClusterHandle {
     return this.#shims.sync(demand, options);
   }
 
-  /** The path to the API server is the control plane provider's matter. */
+  /** There is nothing to do: on Cluster API, the control plane provider makes the API server reachable. */
   publishSubnets(): Promise<void> {
     return Promise.resolve();
   }
 
   async removeObjects(guest: GuestScope | undefined): Promise<void> {
-    // The config goes first, or Cluster API would replace its token.
+    // The KubeadmConfig is removed first, or Cluster API would replace the revoked token.
     await this.#shims.removeAll();
     if (guest) await this.#tokens.revoke(guest);
   }

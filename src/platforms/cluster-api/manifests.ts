@@ -24,31 +24,31 @@ export interface Pool {
   infrastructure: Manifest;
 }
 
-/** Cluster API keeps a control plane until every MachinePool of its Cluster is gone. */
+/** This pool only carries our finalizer. Cluster API keeps a control plane until all its MachinePools are gone. */
 export function finalizerPool(cluster: ClusterObject): Pool {
   const name = poolName(cluster.metadata.name);
-  // Naming a Secret, which nobody will read, spares this pool a config.
+  // A pool that names a data Secret needs no KubeadmConfig. Nobody reads this Secret.
   return pool(cluster, { name, finalizers: [FINALIZER] }, { bootstrap: { dataSecretName: name } });
 }
 
-/** All that a Kubernetes version changes in worker data. */
+/** kubeadm's API version is the only thing in a worker's userdata that depends on the Kubernetes version. */
 export function kubeadmApi(version: string): 'v1beta3' | 'v1beta4' {
   return Number(version.split('.')[1]) < 31 ? 'v1beta3' : 'v1beta4';
 }
 
-/** An edit of a config does not make Cluster API generate its data again, so each content gets a pool of its own. */
+/** Cluster API does not regenerate userdata when a KubeadmConfig is edited, so each new config gets a new pool. */
 export function shimPool(cluster: ClusterObject, name: string, version: string): Pool {
   const configRef = { apiGroup: 'bootstrap.cluster.x-k8s.io', kind: KubeadmConfigs.kind, name };
   const annotations = { [ANNOTATIONS.shim]: version };
   return pool(cluster, { name, annotations }, { version, bootstrap: { configRef } });
 }
 
-/** With a token of ours that has hours left, Cluster API issues none of its own. */
+/** The config contains our token. While that has hours left, Cluster API issues no token of its own. */
 export function shimConfig(cluster: ClusterObject, name: string, spec: ConfigSpec, token: string): Manifest {
   return manifest(KubeadmConfigs, metadataOf(cluster, name), { spec: withDiscovery(spec, {}, { token }) });
 }
 
-/** The template's spec, with the endpoint and the CA of today: Cluster API fills these in only once. */
+/** Returns the template's spec with the current endpoint and CA, which Cluster API would fill in only once. */
 export function configSpec(
   template: TemplateObject,
   cluster: ClusterObject,
@@ -79,7 +79,7 @@ function withDiscovery(spec: ConfigSpec, defaults: object, overrides: object): C
   };
 }
 
-/** How kubeadm pins a CA: by its public key, so that a renewed certificate changes nothing. */
+/** kubeadm pins a CA by the hash of its public key, so a renewed certificate changes nothing. */
 function keyHashes({ metadata }: ClusterObject, bundle = ''): string[] {
   const where = `Secret ${metadata.namespace}/${metadata.name}-ca`;
   const certificates = bundle.match(/-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----/g);

@@ -1,4 +1,4 @@
-// From Cluster API's worker data to that of a Karpenter node. Pure.
+// Turns the worker userdata that Cluster API generates into userdata for a Karpenter node. Pure.
 import { UserDataError } from '../../bootstrap/errors.ts';
 import { register } from '../../bootstrap/kubeadm.ts';
 import { readUserData } from '../../bootstrap/userdata.ts';
@@ -9,11 +9,11 @@ import { UNREGISTERED_TAINT } from '../shared/shims.ts';
 import { findToken } from './find-token.ts';
 import type { Token } from './tokens.ts';
 
-/** Cluster API takes it off only the nodes of its own Machines. */
+/** Cluster API removes this taint only from the nodes of its own Machines, so ours must not have it. */
 const UNINITIALIZED_TAINT = 'node.cluster.x-k8s.io/uninitialized';
 
 export interface Generated {
-  /** Of the pool, its config and the Secret. */
+  /** The MachinePool, its KubeadmConfig and the data Secret all have this name. */
   name: string;
   data: string;
   version: string;

@@ -27,7 +27,7 @@ export const ClusterObject = z.object({
     .default({}),
   status: z
     .object({
-      // Others follow the cluster's machines, and change often.
+      // The other conditions follow the cluster's machines and change often, so they are dropped.
       conditions: Conditions.transform((all) =>
         all
           .filter(({ type }) => type === 'ControlPlaneInitialized')
@@ -40,7 +40,7 @@ export type ClusterObject = z.infer<typeof ClusterObject>;
 
 const PoolBootstrap = z.object({ dataSecretName: z.string().optional() }).optional();
 
-/** A pool, its config or its infrastructure, or a cluster's home namespace. */
+/** An object that we create: a MachinePool, its config or its infrastructure, or the namespace for a Karpenter. */
 export const OurObject = z.object({
   metadata: Metadata,
   spec: z

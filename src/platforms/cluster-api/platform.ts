@@ -59,7 +59,7 @@ export class ClusterApi implements Platform {
         resource: Clusters,
         schema: ClusterObject,
         onChange(now, before, key) {
-          // One that cannot be read has neither version.
+          // For a Cluster that cannot be parsed, both `now` and `before` are undefined.
           const isServed = [now, before].some((cluster) => !cluster || !isHyperShifts(cluster));
           if (isServed && !(now && sameJson(withoutVersion(now), withoutVersion(before))))
             options.onChange(key);

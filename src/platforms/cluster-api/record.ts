@@ -1,4 +1,4 @@
-// The record, on the cluster's home namespace, and the finalizer, on a MachinePool.
+// Stores the record on the namespace where Karpenter runs, and our finalizer on a MachinePool.
 import { ANNOTATIONS, FINALIZER, HOME_LABEL, MANAGED } from '../../api/names.ts';
 import type { ClusterRecord } from '../../api/record.ts';
 import { ShimMachinePools } from '../../api/shim-pool.ts';
@@ -17,7 +17,7 @@ export async function saveRecord(context: ClusterContext, record: ClusterRecord)
   await storeRecord(context, record);
   const { cluster, pools } = context.objects();
   if (namesakeOf(context.objects())) return;
-  // A move takes a paused Cluster's objects away one by one, and a new pool would stay behind.
+  // `clusterctl move` takes a paused Cluster's objects away one by one, and a new pool would stay behind.
   if (!cluster || isPaused(cluster) || cluster.metadata.deletionTimestamp || record.removing) return;
   const { pool, infrastructure } = finalizerPool(cluster);
   // Cluster API adds a finalizer of its own, which the applier would take for a difference.
@@ -59,7 +59,7 @@ async function storeRecord(context: ClusterContext, record: ClusterRecord): Prom
   };
   if (Object.entries(annotations).every(([key, value]) => stored[key] === value)) return;
 
-  // A namespace that an admin deleted still holds its record. One that we deleted is done with.
+  // The record on a namespace that an admin deleted still counts. If we deleted it, wait until it is gone.
   if (home?.metadata.deletionTimestamp && !record.removing && !recordOf(context.objects())) {
     throw new ConditionError('Reconciling', `Namespace ${name} is still being deleted`);
   }

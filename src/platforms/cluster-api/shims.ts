@@ -77,7 +77,7 @@ export class Shims {
     return bootstraps;
   }
 
-  /** A template that is gone or broken must not stop tokens from reaching the data that there is. */
+  /** Falls back on the existing userdata, so that a missing or broken template does not stop token rotation. */
   async #generateOrKeep(cluster: ClusterObject, token: Token, options: ShimOptions): Promise<Generated> {
     const generated = await this.#generate(cluster, token, options).catch(asConditionError);
     if (!(generated instanceof ConditionError)) return generated;
@@ -104,10 +104,10 @@ export class Shims {
 
     const name = poolName(clusterName, digest([spec, kubeadmApi(version)], 10));
     const earlier = this.#pools().filter(({ metadata }) => metadata.name !== name);
-    // One earlier pool stays until this one has data: a pause may still need it.
+    // One earlier pool stays until the new one has userdata, because a paused cluster would still need it.
     await this.#removeExcept([name, earlier[0]?.metadata.name]);
     await this.#replaceIfSpent({ namespace, name });
-    // The pool goes first: it is what leads us to the rest when they are removed.
+    // The pool is created first, because removal finds the other objects through it.
     const { pool, infrastructure } = shimPool(cluster, name, version);
     for (const object of [pool, infrastructure, shimConfig(cluster, name, spec, token.value)]) {
       await ensureShimObject(this.#context.applier, object);
@@ -118,7 +118,7 @@ export class Shims {
     return generated;
   }
 
-  /** A pool whose Secret has been deleted never gets another. */
+  /** Cluster API never recreates a pool's deleted data Secret, so such a pool is replaced. */
   async #replaceIfSpent(ref: Ref): Promise<void> {
     const { client, caches } = this.#context;
     const pool = caches.MachinePool.get(ref);
@@ -131,7 +131,7 @@ export class Shims {
     throw new ConditionError('ShimPending', `MachinePool ${ref.name} is being deleted, and will be replaced`);
   }
 
-  /** Under a pause Cluster API generates nothing, and we give the data that there is a new token. */
+  /** Returns the oldest pool's userdata. Cluster API generates none while the Cluster is paused. */
   async #kept(): Promise<Generated> {
     const [oldest] = this.#pools();
     if (!oldest) throw new ConditionError('PlatformPaused', 'a paused Cluster gets no new MachinePool');

@@ -29,7 +29,7 @@ const NAMESPACE = 'kube-system';
 const TYPE = 'bootstrap.kubernetes.io/token';
 const SELECTION = { namespace: NAMESPACE, labelSelector: MANAGED_SELECTOR, fieldSelector: `type=${TYPE}` };
 
-/** Not kubeadm's group, whose requests the controller manager approves for any node name. */
+/** This is not kubeadm's group, because the controller manager approves that group's CSRs for any node name. */
 const GROUP = 'system:bootstrappers:autoprovision';
 
 export const BOOTSTRAPPER: Bootstrapper = {
@@ -71,7 +71,7 @@ export class JoinTokens {
     this.#wake = wake;
   }
 
-  /** The newest token, or a new one from half of its life. Earlier ones work until they expire. Throws GuestFailure. */
+  /** Returns the newest token, or a new one once half its life is over. Older ones stay valid. Throws GuestFailure. */
   current(guest: GuestScope): Promise<Token> {
     return this.#current(guest).catch((cause: unknown) => {
       throw new GuestFailure('the guest has no bootstrap token', { cause });

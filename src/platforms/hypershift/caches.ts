@@ -104,7 +104,7 @@ export class HyperShiftCaches {
     const clusterKey = keyOf({ namespace: changed.metadata.namespace, name: changed.spec.clusterName });
     if (pool) this.poolsByCluster.add(clusterKey, key);
     else this.poolsByCluster.delete(clusterKey, key);
-    // The status of an ordinary pool changes often, and is nothing to us.
+    // The status of an ordinary NodePool changes often, and does not matter to us.
     const isShim = [pool, previous].some((version) => version?.metadata.annotations[ANNOTATIONS.shim]);
     if (isShim || !sameJson(pool?.spec, previous?.spec)) this.#options.onChange(clusterKey);
   }

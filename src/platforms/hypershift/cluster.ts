@@ -59,7 +59,7 @@ export function describeCluster(
   const record = recordOf(objects);
   const namesake = namesakeOf(objects);
   const hostedCluster = namesake ? undefined : objects.hostedCluster;
-  // A control plane that we hold is still ours to finish when its HostedCluster was removed by force.
+  // If the HostedCluster was removed by force, we must still clean up a control plane that has our record.
   const source = hostedCluster ?? (record && controlPlane);
   if (!source) return undefined;
 
@@ -90,14 +90,14 @@ export function describeCluster(
   };
 }
 
-/** As HyperShift reads it: what does not parse is no pause. */
+/** Follows HyperShift, which treats a value that it cannot parse as no pause. */
 function pauseEnd(pausedUntil: string | undefined, now: number): number | undefined {
   if (pausedUntil === 'true' || pausedUntil === 'True') return Infinity;
   const time = Rfc3339.safeParse(pausedUntil).data;
   return time && Date.parse(time) > now ? Date.parse(time) : undefined;
 }
 
-/** A duplicate with no Karpenter of its own cannot stop one that runs: else any tenant could stop another's. */
+/** A duplicate without a Karpenter cannot stop one that is installed. Otherwise any tenant could stop another's. */
 function duplicateConflict(duplicates: Duplicate[], isInstalled: boolean): ClusterConflict | undefined {
   const duplicate = duplicates.find(({ hasKarpenter }) => hasKarpenter || !isInstalled);
   if (!duplicate) return undefined;

@@ -71,12 +71,12 @@ export class HyperShiftCluster implements ClusterHandle {
     return describeCluster({ ...objects, hostedCluster }, [], this.#context.client.clock.now());
   }
 
-  /** The infraID is enough, and the record has it. */
+  /** The infraID is enough to recognise a HyperShift cluster, and the record already has it. */
   fingerprint(): Promise<object> {
     return Promise.resolve({});
   }
 
-  /** A restored cluster keeps its infraID, and so is never taken for a namesake. */
+  /** A restored cluster keeps its infraID, so it is never mistaken for a new cluster of the same name. */
   isRestored(): Promise<boolean> {
     return Promise.resolve(false);
   }
@@ -84,7 +84,7 @@ export class HyperShiftCluster implements ClusterHandle {
   async guestAccess(): Promise<GuestAccess> {
     const { metadata, status } = this.#controlPlane();
     const isInstalled = metadata.annotations[ANNOTATIONS.record] !== undefined;
-    // Once we are installed, the connection itself tells; the condition can lag or flap.
+    // Once Karpenter is installed we just try to connect, because this condition can lag or flap.
     if (!isInstalled && !isTrue(status?.conditions ?? [], 'KubeAPIServerAvailable')) {
       throw new ConditionError('ControlPlaneNotReady', "the guest's API server is not available yet");
     }

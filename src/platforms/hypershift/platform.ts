@@ -34,7 +34,7 @@ export class HyperShift implements Platform {
   readonly #index: HyperShiftCaches;
   readonly #inPod: boolean;
 
-  /** `inPod`: the operator runs on the management cluster, and can use its Service names. */
+  /** `inPod` is true if the operator runs on the management cluster, and so can use its Service names. */
   constructor(client: KubeClient, options: PlatformOptions, podUsers: PodUsers, inPod: boolean) {
     this.#clock = client.clock;
     this.#podUsers = podUsers;
@@ -123,7 +123,7 @@ export class HyperShift implements Platform {
     ];
   }
 
-  /** Any owner can ask for the native one, so it counts only on a cluster that was there first. */
+  /** Any owner can enable HyperShift's own Karpenter, so that counts only on the older of the two clusters. */
   #hasKarpenter(key: string, since: string): boolean {
     const objects = this.#objects(key);
     const isOlder = (objects.hostedCluster?.metadata.creationTimestamp ?? '') < since;

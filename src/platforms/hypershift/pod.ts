@@ -22,7 +22,7 @@ export function podConventions(
     spec: {
       priorityClassName:
         metadata.annotations[hypershift('control-plane-priority-class')] ?? 'hypershift-control-plane',
-      // On the pod, because OpenShift adds to a ServiceAccount's list and we would fight over it.
+      // This is set on the pod, because OpenShift adds to a ServiceAccount's list and we would fight over it.
       imagePullSecrets: [{ name: 'pull-secret' }],
       nodeSelector: spec.nodeSelector,
       tolerations: [

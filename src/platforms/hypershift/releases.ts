@@ -11,7 +11,7 @@ export function completedReleases(cluster: HostedClusterObject | undefined): Rel
   return (cluster?.status?.version?.history ?? []).filter(({ state }) => state === 'Completed');
 }
 
-/** The release image for nodes, given the pin of their class and that of their cluster. */
+/** Chooses the nodes' release image. A node class's pin wins over the `nodes.release` setting. */
 export function nodeRelease(
   cluster: HostedClusterObject,
   pins: { class?: string; cluster?: string },

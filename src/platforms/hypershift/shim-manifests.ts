@@ -8,7 +8,7 @@ import { HostedClusters, NodePools, type HostedClusterObject } from './objects.t
 export type Architecture = 'amd64' | 'arm64';
 
 export interface ShimPlan {
-  /** The request that it serves. */
+  /** The id of the ShimRequest that this pool serves. */
   id: string;
   name: string;
   architecture: Architecture;
@@ -18,13 +18,13 @@ export interface ShimPlan {
   subnetID: string | undefined;
 }
 
-/** Never launched: it only has to fit the architecture. */
+/** No machine of these types is ever launched. They only have to match the architecture. */
 const INSTANCE_TYPES = { amd64: 'm5.large', arm64: 'm6g.large' };
 
 /** For a pool with a name of just this length, HyperShift gives its copy of the KubeletConfig an invalid name. */
 const UNUSABLE_NAME_LENGTH = 53;
 
-/** The first gives the userdata; a second only resolves its architecture's image. */
+/** The first architecture's pool provides the userdata. A second pool only resolves its own machine image. */
 export function architecturesOf({ status }: HostedClusterObject): Architecture[] {
   if (status?.payloadArch === 'Multi') return ['amd64', 'arm64'];
   return status?.payloadArch === 'ARM64' ? ['arm64'] : ['amd64'];
@@ -61,7 +61,7 @@ export function shimPool(cluster: HostedClusterObject, plan: ShimPlan): Manifest
   );
 }
 
-/** A NodePool's own taints travel through Machines, so ours has to be in the kubelet's configuration. */
+/** HyperShift applies a NodePool's taints through Machines, which our nodes lack. So the kubelet sets our taint. */
 export function kubeletConfigMap(cluster: HostedClusterObject, name: string, kubelet: object): Manifest {
   const config = {
     apiVersion: 'machineconfiguration.openshift.io/v1',

@@ -29,7 +29,7 @@ function problemOf(pool: string, { reason, message = '' }: Condition): Condition
     : pending(pool, `its payload: ${message}`);
 }
 
-/** What HyperShift has made of a shim's current spec. Throws ConditionError until that is complete. */
+/** Reads what HyperShift has generated for a shim's current spec. Throws ConditionError until that is complete. */
 export function shimOutput(
   pool: NodePoolObject,
   namespace: string,

@@ -49,7 +49,7 @@ export class Shims {
 
   async removeAll(): Promise<void> {
     await this.#removeExcept([]);
-    // These are left without a pool where the pool was refused.
+    // If a NodePool was refused, its ConfigMap exists without it and was not found above.
     const { namespace, name } = this.#context.objects().ref;
     for (const architecture of ['amd64', 'arm64'] as const) {
       await this.#context.applier.remove(
@@ -73,7 +73,7 @@ export class Shims {
       if (isMinorDowngrade(cluster, this.#context.caches.NodePool.get(ref)?.status?.version, plan.release)) {
         await this.#context.applier.remove(manifest(NodePools, ref));
       }
-      // A pool that came first would be reported invalid for want of its config.
+      // The ConfigMap comes first, or HyperShift would report the pool as invalid.
       await this.#ensure(kubeletConfigMap(cluster, plan.name, request.kubelet));
       await this.#ensure(shimPool(cluster, plan));
     }

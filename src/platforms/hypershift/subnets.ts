@@ -1,9 +1,9 @@
 import type { Subnet } from '../../contracts/cluster.ts';
 
-/** Past this, HyperShift can no longer update the private link endpoint, for its own NodePools either. */
+/** With more subnets, HyperShift can no longer update the private link endpoint, even for its own NodePools. */
 const MAX_ENDPOINT_SUBNETS = 10;
 
-/** Those of the classes' subnets that fit beside the NodePools'. An endpoint needs one in each zone, so those go first. */
+/** Chooses the node classes' subnets that fit beside the NodePools'. Zones that have no subnet yet come first. */
 export function endpointSubnets(ofClasses: Subnet[], ofPools: string[]): string[] {
   const chosen = new Set(ofPools);
   const sorted = ofClasses.toSorted((a, b) => (a.id < b.id ? -1 : 1));

@@ -15,7 +15,7 @@ export interface Ec2Target {
   region: string;
   infraID: string;
   roleARN: string;
-  /** The role may then lack the right to list instance profiles. */
+  /** In an isolated VPC, the role may lack the right to list instance profiles. */
   isolatedVPC?: boolean | undefined;
 }
 
@@ -26,11 +26,11 @@ const CONCURRENT_CALLS = 4;
 const RENEW_SESSION_BEFORE_MS = 5 * 60_000;
 /** EC2 gives an account 100 reads in a region, and then 20 a second. The approver keeps a budget of its own. */
 export const LIST_RATE = { burst: 20, perSecond: 1 };
-/** One instance can cause these, and EC2 then spares the rest of its batch, or of its zone. */
+/** One instance can cause these errors, and EC2 then terminates none of its batch, or none in its zone. */
 const INSTANCE_ERRORS = ['OperationNotPermitted', 'InvalidInstanceID.NotFound', 'UnauthorizedOperation'];
 /** A read gets these once its session has expired or been revoked. */
 const SESSION_ERRORS = ['AuthFailure', 'ExpiredToken', 'RequestExpired', 'UnauthorizedOperation'];
-/** What differs each time in a refusal: EC2's encoded reason, and the time at which STS saw an expired token. */
+/** Matches what differs in each refusal: EC2's encoded reason, and the time at which STS saw an expired token. */
 const VARYING = /\s?Encoded authorization failure message.*|: current date\/time.*/s;
 
 /** Loads the AWS SDK on first use, since it is large. The provider gives the same one to every cluster. */
@@ -42,7 +42,7 @@ export class SharedSdk {
   }
 }
 
-/** One cluster's instances, seen through its own role. */
+/** Reads and terminates one cluster's EC2 instances, using that cluster's IAM role. */
 export class Ec2Cloud implements Cloud {
   readonly machineID = instanceID;
   readonly idsPerCall = MAX_FILTER_VALUES;
@@ -74,7 +74,7 @@ export class Ec2Cloud implements Cloud {
     await this.#find({ 'instance-id': ['i-00000000000000000'] });
   }
 
-  /** By filter, because one unknown id in InstanceIds fails the whole call. */
+  /** Uses a filter, because one unknown id in InstanceIds fails the whole call. */
   async describe(ids: string[]): Promise<Machine[]> {
     const find = (batch: string[]): Promise<Machine[]> => this.#find({ 'instance-id': batch });
     const batches = await this.#calls.announcing(() =>

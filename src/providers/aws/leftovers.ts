@@ -15,9 +15,9 @@ export type Caller = <T>(action: string, send: Send<T>) => Promise<T>;
 const TEMPLATE_PREFIX = 'karpenter.k8s.aws/';
 const NODE_CLASS_TAG = 'karpenter.k8s.aws/ec2nodeclass';
 const CLUSTER_NAME_TAG = 'eks:eks-cluster-name';
-/** A guest can suggest names, and each costs a call. */
+/** A guest can suggest profile names, and checking each costs a call, so their number is capped. */
 const MAX_KNOWN_PROFILES = 200;
-/** Someone else deleted it first, or a listing still shows what we deleted. */
+/** These errors mean that someone else deleted the object first, or that a listing still showed it. */
 const GONE = ['InvalidLaunchTemplateId.NotFound', 'NoSuchEntityException'];
 
 const Tags = z
@@ -107,7 +107,7 @@ export class Leftovers {
   async #recallProfiles(): Promise<string[]> {
     const noteClass = (nodeClass: unknown): void =>
       this.#noteProfile(ClassWithProfile.safeParse(nodeClass).data?.status.instanceProfile ?? '');
-    // A guest that does not answer must not hold up its own deletion.
+    // An unreachable guest must not delay its own deletion.
     await this.#guest?.listEach(NodeClassResource, {}, noteClass).catch(() => undefined);
     return [...this.#knownProfiles];
   }
@@ -136,7 +136,7 @@ export class Leftovers {
     this.#knownProfiles.delete(name);
   }
 
-  /** What an admin or the platform creates for the cluster can carry its tag too, but names no node class. */
+  /** Objects that an admin or the platform creates can have the cluster's tag too, but not a node class's tag. */
   #isOwned(tags: Map<string, string>): boolean {
     const { infraID } = this.#target;
     return (
@@ -156,7 +156,7 @@ export class Leftovers {
   }
 }
 
-/** Not throttling or a fault of IAM's own, which a later attempt may get past. */
+/** False for throttling and for IAM's own faults, since a later attempt may succeed. */
 function isRefusedOrUnanswered(error: unknown): boolean {
   const status = Answered.safeParse(error).data?.$metadata.httpStatusCode;
   return status === undefined || status === 403;

@@ -55,7 +55,7 @@ export function toMachine(described: unknown, infraID: string): Machine {
     state: STATES[instance.State.Name] ?? 'stopped',
     owned: tags.get(clusterTag(infraID)) === 'owned' && tags.has(NODE_POOL_LABEL),
     launchedAt: instance.LaunchTime.getTime(),
-    // With resource names, the cloud provider also accepts the bare id.
+    // If the host name is the instance id, the cloud controller also accepts the bare id as the Node's name.
     nodeNames: distinct([instance.PrivateDnsName, hostName === instance.InstanceId ? hostName : undefined]),
     dnsNames: distinct([instance.PrivateDnsName, hostName, instance.PublicDnsName]),
     addresses: distinct([

@@ -17,7 +17,7 @@ const CONSTANT_ENV = {
   CLUSTER_ENDPOINT: 'https://unused.invalid',
   CLUSTER_CA_BUNDLE: base64('unused'),
   AWS_SDK_LOAD_CONFIG: 'true',
-  // Never the identity of the management cluster's node.
+  // Karpenter must never fall back on the identity of the management cluster's node.
   AWS_EC2_METADATA_DISABLED: 'true',
 };
 

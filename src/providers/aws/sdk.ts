@@ -152,7 +152,7 @@ function sharedSettings(requestHandler: Pick<NodeHttpHandler, 'handle'>): EC2Cli
 }
 
 function newHandler(proxy: string): NodeHttpHandler {
-  // Unbounded sockets: one tenant's slow calls must not queue another's.
+  // Sockets are not limited, so that one tenant's slow calls do not delay another's.
   const pooling = { keepAlive: true, maxSockets: Infinity, maxFreeSockets: 8 };
   return new NodeHttpHandler({
     connectionTimeout: 5000,

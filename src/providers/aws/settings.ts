@@ -28,7 +28,7 @@ export function completeSettings(cluster: HostedCluster, settings: Settings): Se
     throw new ConditionError('RoleMissing', 'no policy or override sets aws.roleARN');
 
   const aws = { ...settings.aws };
-  // It would count as part of the cluster's identity.
+  // If the platform knows the region, the setting is unused, and must not count as part of the cluster's identity.
   if (cluster.region) delete aws.region;
   for (const field of ['roleARN', 'instanceProfile', 'interruptionQueue'] as const) {
     const template = aws[field];

@@ -17,10 +17,10 @@ import { providerIDPrefix, type Azure } from './settings.ts';
 /** All clusters of a subscription share 300 lists of VMs a minute in a region. */
 export const VM_LIST_RATE = { burst: 20, perSecond: 0.2 };
 const VM_NAME = /^aks-[-.a-z0-9]{1,60}$/;
-/** Entra's refusals hold ids and times that differ with each call. */
+/** Matches the ids and times in Entra's refusals, which differ with each call. */
 const TRACE = /\s{0,8}(Trace ID|Correlation ID|Timestamp):\s*[-\w]+( [\d:]+Z)?|\s{0,8}Current time: \S+/g;
 
-/** The VMs of one cluster's node resource group, seen through its own identity. */
+/** Reads and deletes the VMs in one cluster's node resource group, using that cluster's identity. */
 export class AzureCloud implements Cloud {
   readonly spacingMs = 2000;
   readonly #azure: Azure;
@@ -60,7 +60,7 @@ export class AzureCloud implements Cloud {
     );
   }
 
-  /** Two lists at most, however many machines are joining. */
+  /** Makes at most two list calls, however many machines are joining. */
   describe(ids: string[]): Promise<Machine[]> {
     const wanted = new Set(ids);
     const list = async (arm: Arm): Promise<Machine[]> => {

@@ -12,10 +12,10 @@ import { azureOf, ignitionGuest, providerIDPrefix, type Azure } from './settings
 
 /** A request names no VM, so the VM fills in its own name as it boots. */
 const VM_NAME = '{{ ds.meta_data.local_hostname }}';
-/** For what a request adds: labels, taints and settings. */
+/** Leaves room for the labels, taints and settings that each request adds. */
 const HEADROOM_BYTES = 4096;
 
-/** Throws ConditionError. A template installs the kubelet that it is told to, so that follows the API server unless it is pinned. */
+/** Throws ConditionError. The kubelet's version follows the API server's, unless `clusterAPI.version` pins it. */
 export function joinData(bootstrap: Bootstrap, settings: Settings, serverVersion: string): Joinable {
   const { tokenExpiresAt } = bootstrap;
   const version = settings.clusterAPI?.version?.replace(/^v/, '') ?? serverVersion.replace(/[-+].*/, '');

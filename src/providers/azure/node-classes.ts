@@ -21,10 +21,10 @@ import { BOOTSTRAP_FILE } from './pod.ts';
 
 const AksNodeClasses = resource('karpenter.azure.com/v1beta1', 'AKSNodeClass');
 const DEFAULT_CLASS = 'default';
-/** Only AKS's own scripts install these two. */
+/** Only AKS's own scripts can install GPU drivers and artifact streaming, so both are switched off. */
 const DEFAULT_SPEC = { gpu: { mode: 'None' }, artifactStreaming: { enabled: false } };
 const MAX_CLASSES = 250;
-/** No watch tells of an API server's upgrade. */
+/** No watch reports an upgrade of the API server, so its version is polled. */
 const VERSION_MAX_AGE_MS = 60_000;
 
 const NodeClass = Identified.extend({
@@ -37,7 +37,7 @@ const NodeClass = Identified.extend({
 });
 type NodeClass = z.infer<typeof NodeClass>;
 
-/** An AKSNodeClass holds no userdata, so nothing is injected: the join data goes to the bootstrap server. */
+/** An AKSNodeClass has no userdata. Karpenter asks our sidecar, the bootstrap server, so the userdata goes there. */
 export class AzureNodeClasses implements NodeClasses {
   readonly #scope: NodeClassScope;
   readonly #classes: Cache<NodeClass>;
@@ -86,7 +86,7 @@ export class AzureNodeClasses implements NodeClasses {
     };
   }
 
-  /** What the server answers is no part of Karpenter's drift, so a new token needs no care. */
+  /** Karpenter's drift check ignores what the bootstrap server answers, so a new token can be served at once. */
   isRotating(): boolean {
     return false;
   }
@@ -133,7 +133,7 @@ function fileOf(served: Served): Record<string, string> {
   return { [BOOTSTRAP_FILE]: JSON.stringify(served) };
 }
 
-/** The server would refuse each launch of such a class. */
+/** Reports a class that the bootstrap server would refuse at every launch. */
 function problemOf({ metadata, spec }: NodeClass): ConditionError | undefined {
   const invalid = (setting: string): ConditionError =>
     new ConditionError('NodeClassInvalid', `AKSNodeClass ${metadata.name}: only AKS can apply ${setting}`);

@@ -9,7 +9,7 @@ const SERVER_ADDRESS = '127.0.0.1:8082';
 const CONSTANT_ENV = {
   PROVISION_MODE: 'bootstrappingclient',
   NODEBOOTSTRAPPING_SERVER_URL: SERVER_ADDRESS,
-  // Karpenter demands both, and puts neither into what we serve.
+  // Karpenter requires these two, but neither reaches the userdata that we serve.
   CLUSTER_ENDPOINT: 'https://unused.invalid',
   KUBELET_BOOTSTRAP_TOKEN: 'unused',
   // The guest brings its own network plugin.

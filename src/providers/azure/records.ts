@@ -9,7 +9,7 @@ const CLUSTER_TAG = 'karpenter.azure.com_cluster';
 const POOL_TAG = 'karpenter.sh_nodepool';
 const SECURITY_GROUP_NAME = /^aks-agentpool-\d{8}-nsg$/;
 
-/** Tag names know no case. */
+/** Azure's tag names are case-insensitive. */
 const Tags = StringMap.nullish().transform(
   (tags) => new Map(Object.entries(tags ?? {}).map(([name, value]) => [name.toLowerCase(), value])),
 );
@@ -64,7 +64,7 @@ export interface ResourceGroup {
   securityGroups: SecurityGroup[];
 }
 
-/** Karpenter deletes every VM of the group that has a pool tag and no claim, whichever cluster it is of. */
+/** Karpenter deletes every VM in the group that has a pool tag and no claim, even if it is another cluster's. */
 export function checkResourceGroup(group: ResourceGroup, infraID: string): PreflightFailure | undefined {
   const shared = (cause: string): PreflightFailure => ({
     problem: new ConditionError('ResourceGroupShared', `resource group ${group.name} ${cause}`, {
@@ -79,7 +79,7 @@ export function checkResourceGroup(group: ResourceGroup, infraID: string): Prefl
   }
 
   const candidates = group.securityGroups.filter(({ name }) => SECURITY_GROUP_NAME.test(name));
-  // Two clusters could both start on an empty group. So it has to name its cluster, which it can do for only one.
+  // Two clusters could both start on an empty group, so the group must name the one cluster that it belongs to.
   for (const { name, tags } of candidates) {
     const owner = tags.get(CLUSTER_TAG) ?? infraID;
     if (owner !== infraID) return shared(`is cluster ${JSON.stringify(owner)}'s, by the tag on ${name}`);

@@ -15,9 +15,9 @@ type AddedPolicy = NonNullable<ComputeManagementClientOptionalParams['additional
 const PUBLIC_ARM = 'https://management.azure.com';
 const SIGN_IN_TIMEOUT_MS = 30_000;
 const CALL_TIMEOUT_MS = 60_000;
-/** After a 429 that names no time. */
+/** How long to wait after a 429 without a Retry-After header. */
 const USUAL_WAIT_MS = 5000;
-/** Of both kinds together. No more than two of each are valid at a time. */
+/** Counts federated and access tokens together. At most two of each are valid at a time. */
 const REMEMBERED_TOKENS = 8;
 const RETRIES = { maxRetries: 1 };
 
@@ -32,11 +32,11 @@ export class Arm {
   readonly #group: string;
   readonly #scope: CloudScope;
   readonly #token: () => string;
-  /** One for a whole sign-in, in which the credential asks for it several times. */
+  /** The federated token. It is fixed for a whole sign-in, during which the credential asks for it several times. */
   #assertion = '';
   #accessToken: AccessToken | null = null;
   #signingIn: Promise<void> | undefined;
-  /** The clients go on sending a token that we have replaced, and the credential repeats an earlier refusal. */
+  /** Errors can quote old tokens: the clients go on sending one, and the credential repeats an earlier refusal. */
   #recentTokens: string[] = [];
 
   constructor(azure: Azure, token: () => string, scope: CloudScope) {
@@ -46,7 +46,7 @@ export class Arm {
       () => Promise.resolve(this.#assertion),
       {
         authorityHost: process.env.AZURE_AUTHORITY_HOST,
-        // It would ask the public cloud about any other authority.
+        // Otherwise the SDK would ask Azure's public cloud about any other authority host.
         disableInstanceDiscovery: true,
         retryOptions: RETRIES,
       },
@@ -85,7 +85,7 @@ export class Arm {
     );
   }
 
-  /** A group that is gone holds nothing. */
+  /** A resource group that no longer exists counts as empty. */
   #list(list: (options: { abortSignal: AbortSignal }) => AsyncIterable<unknown>): Promise<unknown[]> {
     return this.#call(async (options) => {
       const items: unknown[] = [];
@@ -106,7 +106,7 @@ export class Arm {
     return redactErrors(() => this.#recentTokens, call);
   }
 
-  /** From the credential's cache, until shortly before the token expires. */
+  /** The credential answers from its cache until shortly before the access token expires. */
   async #signIn(): Promise<void> {
     this.#assertion = this.#token();
     this.#remember(this.#assertion);
@@ -121,9 +121,9 @@ export class Arm {
   }
 }
 
-/** The SDK would sleep through Retry-After inside a pass, and forget it by the next call. */
+/** Fails calls until Retry-After has passed. The SDK would sleep inside a reconcile, and forget it by the next call. */
 function refuseWhileThrottled(clock: Clock): AddedPolicy {
-  // ARM counts reads and deletes apart.
+  // Azure throttles reads and deletes separately, so this is kept by HTTP method.
   const throttledUntil = new Map<string, number>();
   const sendRequest: AddedPolicy['policy']['sendRequest'] = async (request, next) => {
     if (clock.monotonic() >= (throttledUntil.get(request.method) ?? 0)) {

@@ -35,12 +35,12 @@ export function completeSettings(cluster: HostedCluster, settings: Settings): Se
   return { ...settings, azure: { ...result.data, nodeResourceGroup, subnetID } };
 }
 
-/** Of settings that `completeSettings` gave. */
+/** Returns the Azure part of settings that have been through `completeSettings`. */
 export function azureOf(settings: Settings): Azure {
   return Complete.parse(settings.azure);
 }
 
-/** In the spelling of Karpenter's provider ids. */
+/** The resource group's path, spelt as in Karpenter's provider ids. */
 export function groupPath({ subscriptionID, nodeResourceGroup }: Azure): string {
   return `/subscriptions/${subscriptionID}/resourceGroups/${nodeResourceGroup.toLowerCase()}`;
 }

@@ -56,7 +56,7 @@ export const Allocation = AllocationObject.transform((object) => {
     claimName: object.spec.consumerRef.name,
     nodeNames: names,
     dnsNames: names,
-    // The record has none, so no certificate for an address is approved.
+    // An allocation lists no addresses, so no certificate for an address is approved.
     addresses: [],
   };
   return { metadata: { name, resourceVersion }, machine };

@@ -19,7 +19,7 @@ const WATCH = {
   byteLimit: 16 * 1024 * 1024,
   optional: true,
 };
-/** A list costs us the parsing of every allocation. */
+/** Lists are rate-limited, because each one makes us parse every allocation. */
 const LIST_RATE = { burst: 20, perSecond: 1 };
 
 const Discovery = z.object({ resources: z.array(z.object({ name: z.string() })) });
@@ -58,7 +58,7 @@ export class AllocationCloud implements Cloud {
     await this.listOwned();
   }
 
-  /** From a watch, since a joining machine is asked for again and again until it has a name. */
+  /** Reads from a watch, since a joining machine is looked up again and again until it has a name. */
   async describe(ids: string[]): Promise<Machine[]> {
     const watch = (guest: KubeClient): Promise<Cache<Allocation>> =>
       (this.#allocations ??= new Cache(guest, WATCH)).current();
@@ -103,7 +103,7 @@ export class AllocationCloud implements Cloud {
     await this.#lists.take(this.#signal);
     const allocations = await this.#call('unbounded:ListAllocations', async (guest) => {
       const listed = await ignoring([404], guest.list(MachineAllocations, Allocation));
-      // Allocations that we cannot list are still hosts.
+      // If the CRD exists but serves another version, there may be hosts that we cannot see.
       if (!listed && (await guest.get(Crds, { name: `${MachineAllocations.plural}.${GROUP}` }, Identified))) {
         throw new Error(`its CRD does not serve ${MachineAllocations.apiVersion}`);
       }

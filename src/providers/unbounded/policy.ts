@@ -31,7 +31,7 @@ export function allocationPolicy(): Manifest[] {
     ],
     validations: [
       {
-        // Both, so that it can neither take over another's allocation nor give its own away.
+        // Both are checked, so that Karpenter can neither take over another's allocation nor give its own away.
         expression: `${isKarpenters('oldObject')} && ${isKarpenters('object')}`,
         message: `Karpenter may write only the allocation of a NodeClaim, named ${NAME_PREFIX}<its uid>`,
         reason: 'Forbidden',

@@ -23,7 +23,7 @@ interface Scope {
   tag: string;
 }
 
-/** Of a managed policy, not counting white space. */
+/** IAM's limit for a managed policy, not counting white space. */
 export const MAX_POLICY_CHARACTERS = 6144;
 const VERSION = '2012-10-17';
 
@@ -31,7 +31,7 @@ const VERSION = '2012-10-17';
 const ISSUER = /^https:\/\/([-\w.~/]{1,247})$/;
 const ROLE = /^(arn:aws[-a-z]*:iam::\d{12}:role\/)?[-\w+=,.@/]{1,576}$/;
 
-/** By how their regions' names start. Every other region is in `aws`. */
+/** Maps the start of a region's name to its partition. Every other region is in `aws`. */
 const PARTITIONS = {
   'cn-': 'aws-cn',
   'eu-isoe-': 'aws-iso-e',

@@ -19,7 +19,7 @@ const scope = {
       },
     ],
   },
-  // By field manager, because the guest's admins may hold the very same certificate as the operator.
+  // The operator is recognised by its field manager, because the guest's admins may use the very same certificate.
   matchConditions: [
     { name: 'not-the-operator', expression: `request.options.?fieldManager.orValue('') != ${cel(OPERATOR)}` },
   ],
@@ -43,7 +43,7 @@ function unchanged(path: string): string {
   return `object.spec.?${path} == oldObject.spec.?${path}`;
 }
 
-/** Keeps other writers from undoing what we inject, which would replace nodes and start a fight. */
+/** Stops others from changing the fields that we set, which would replace nodes and start an edit war. */
 export function classPolicies(cluster: HostedCluster): Manifest[] {
   const enforcedTags = clusterTags(cluster)
     .filter(({ enforced }) => enforced)

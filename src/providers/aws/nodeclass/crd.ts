@@ -36,7 +36,7 @@ function allowEmptySpec(crd: Manifest): Manifest {
     spec.default = { amiFamily: 'Custom', amiSelectorTerms: PLACEHOLDER_IMAGES };
     spec.properties.amiFamily.default = 'Custom';
     spec.properties.amiSelectorTerms.default = PLACEHOLDER_IMAGES;
-    // The admission policy has what remains of "exactly one of role and instanceProfile".
+    // Upstream requires exactly one of role and instanceProfile. Our admission policy only refuses both.
     spec['x-kubernetes-validations'] = spec['x-kubernetes-validations'].filter(
       ({ rule }) => !rule.includes('instanceProfile'),
     );

@@ -11,7 +11,7 @@ const ROOT_VOLUME = {
   ebs: { volumeSize: '120Gi', volumeType: 'gp3', encrypted: true },
 };
 
-/** What is there stays: following the cluster's NodePools would replace nodes whenever those change. */
+/** Fills in only unset fields. Following the cluster's NodePools would replace nodes whenever those change. */
 export function withDefaults(spec: ClassSpec, { cluster, settings }: ClassInput): ClassSpec {
   const defaults = cluster.nodeNetwork
     ? platformDefaults(spec, cluster, cluster.nodeNetwork)

@@ -5,10 +5,10 @@ import type { NodeClass } from './node-class.ts';
 import { BASE_REQUEST, shimRequest } from './shim-request.ts';
 import { baseSpec } from './spec.ts';
 
-/** Each one makes the platform generate and serve a payload. */
+/** Each shim makes the platform generate and serve a payload, so their number is capped. */
 const MAX_EXTRA_SHIMS = 8;
 
-/** By class name, for the classes that are not being deleted. The oldest get the shims that there are. */
+/** Returns each class's request by name, except for classes being deleted. If shims run out, the oldest classes win. */
 export function requestsOf(
   classes: NodeClass[],
   mayHave: (shim: string) => boolean,
@@ -44,6 +44,6 @@ export function demandOf(classes: NodeClass[], mayHave: (shim: string) => boolea
   );
   const distinct = new Map([BASE_REQUEST, ...granted].map((request) => [request.id, request]));
   const inUse = new Set(classes.flatMap(({ injected }) => injected?.shim ?? []));
-  // Bounded as well, since a tenant can write the annotation.
+  // `inUse` is capped too, since it comes from an annotation that a tenant can write.
   return { requests: [...distinct.values()], inUse: [...inUse].slice(0, MAX_EXTRA_SHIMS + 1) };
 }

@@ -28,7 +28,7 @@ export function fingerprint(spec: ClassSpec): string {
   return digest(normalized(hashedFields(spec), '', 0));
 }
 
-/** Whether a stored fingerprint is this spec's. Earlier operators stored a digest of the spec as it was spelt. */
+/** Whether a stored fingerprint belongs to this spec. Version 0.1.0 stored a digest of the spec as it was spelt. */
 export function hasFingerprint(spec: ClassSpec, stored: string): boolean {
   return stored === fingerprint(spec) || stored === digest(hashedFields(spec));
 }
@@ -67,7 +67,7 @@ function normalized(value: unknown, path: string, depth: number): unknown {
   return path.startsWith(DURATIONS) ? (parseDuration(value) ?? value) : value;
 }
 
-/** As Go prints it, which is what Karpenter hashes: in the largest unit of its kind that leaves a whole number. */
+/** Spells a quantity as Go does, which is what Karpenter hashes: in the largest unit that leaves a whole number. */
 function canonicalQuantity(text: string): string {
   const [, digits, unit = ''] = /^([1-9]\d{0,14})([A-Za-z]{0,2})$/.exec(text) ?? [];
   const { step, units } = unit.endsWith('i') ? BINARY : DECIMAL;

@@ -1,4 +1,4 @@
-// Ends rotations that nobody is going to finish. A claim that stayed shielded would never drift again.
+// Ends token rotations that nobody will finish. A claim left shielded (without its hash) would never drift again.
 import { ANNOTATIONS } from '../../../api/names.ts';
 import type { Claim } from '../../../contracts/claim.ts';
 import { listClaims } from '../../../karpenter/claims.ts';
@@ -24,7 +24,7 @@ export function handOverDeleted(guest: KubeClient): Promise<void> {
 async function endRotations(guest: KubeClient, isDue: (nodeClass: NodeClass) => boolean): Promise<void> {
   for (let attempt = 1; ; attempt += 1) {
     try {
-      // Claims first: a class that is missing from the later list is then really gone.
+      // Claims are listed first, so that a class which is missing from the later list is really gone.
       const claims = await listClaims(guest);
       const listed = (await ignoring([404], guest.list(NodeClassResource, ReadableClass))) ?? [];
       const classes = listed.flatMap((nodeClass) => nodeClass ?? []);

@@ -8,8 +8,8 @@ import { clusterTags } from './tags.ts';
 const LastApplied = jsonText(z.looseObject({ spec: ClassSpec }));
 
 /**
- * kubectl's record of a manifest, less what we overwrite. Otherwise taking those fields
- * out of the manifest, as our refusal asks, would make kubectl delete ours.
+ * Removes the fields that we overwrite from kubectl's last-applied annotation. Otherwise, when a tenant drops those
+ * fields from a manifest, as our admission policy asks, kubectl would delete our values.
  */
 export function lastAppliedWithoutOurs(text: string | undefined, cluster: HostedCluster): string | undefined {
   const applied = LastApplied.safeParse(text).data;

@@ -15,7 +15,7 @@ export const HASH_VERSION = 'karpenter.k8s.aws/ec2nodeclass-hash-version';
 export const LAST_APPLIED = 'kubectl.kubernetes.io/last-applied-configuration';
 
 export const OWNED_FIELDS = ['userData', 'amiFamily', 'amiSelectorTerms'] as const;
-/** No such image exists, so a class is not Ready, and launches nothing, until we have injected it. */
+/** No such image exists, so a class is not Ready, and launches nothing, until we have filled in the real one. */
 export const PLACEHOLDER_IMAGES = [{ id: 'ami-00000000000000000' }];
 
 export const ClassSpec = z.looseObject({
@@ -28,16 +28,16 @@ export const ClassSpec = z.looseObject({
 export type ClassSpec = z.infer<typeof ClassSpec>;
 
 export const Injected = z.object({
-  /** The shim whose userdata the class holds. */
+  /** The id of the shim whose userdata is in the class. */
   shim: z.string(),
   /** A digest of that userdata without its token. */
   content: z.string(),
   tokenExpiresAt: z.number().min(0).max(Date.UTC(9999)),
   /** Keys of the cluster's tags that we added. */
   tags: shortList(z.string()),
-  /** The instance profile is ours, and gives way to a role. */
+  /** True if we filled in the instance profile. We remove it again if the tenant sets a role. */
   filledProfile: z.boolean(),
-  /** On our own `default` class: the spec that an edit is undone to. */
+  /** Set only on our own `default` class. If someone edits that class, we restore this spec. */
   builtIn: ClassSpec.optional(),
 });
 export type Injected = z.infer<typeof Injected>;

@@ -36,10 +36,10 @@ import { ClassWriter } from './writer.ts';
 
 const MAX_CLASSES = 250;
 const MAX_CLASS_BYTES = 8 * 1024 * 1024;
-/** Each new shim has the management cluster build a payload, which a tenant must not be able to keep it at. */
+/** Each new shim makes the management cluster build a payload, so a tenant may ask for new ones only at this rate. */
 const NEW_SHIMS = { burst: 24, perSecond: 1 / 60 };
 const RETRY_MS = 250;
-/** In units of the settle time: how long a rotation waits for a moment with no launch in flight. */
+/** A rotation waits up to this many times `settleMs` for a moment when no machine is being launched. */
 const PATIENCE = 10;
 
 interface Progress {
@@ -51,11 +51,11 @@ interface Stillness {
   state: string;
   since: number;
   swapDueSince?: number;
-  /** The problem that an Event has named. */
+  /** The message of the last Event that we recorded, so that it is not repeated. */
   told?: string;
 }
 
-/** Keeps every EC2NodeClass of one guest injected. */
+/** Keeps current userdata, images and defaults in every EC2NodeClass of one guest. */
 export class Ec2NodeClasses implements NodeClasses {
   readonly #scope: NodeClassScope;
   readonly #classes: Cache<NodeClass>;
@@ -170,7 +170,7 @@ export class Ec2NodeClasses implements NodeClasses {
     const wanted = outcome instanceof ConditionError ? undefined : outcome;
     const bootstrap = wanted && classInput(input, wanted.injected.shim).bootstrap;
     const isDead = bootstrap !== undefined && classTokenExpiry(nodeClass, bootstrap) === undefined;
-    // While no machine can join, the margin is not worth its full wait.
+    // While the class's token is dead no machine can join, so wait only a tenth of the usual time.
     const settleMs = this.#scope.settleMs / (isDead ? 10 : 1);
     const stillMs = this.#clock.now() - stillness.since;
     const step = nextStep({
@@ -206,7 +206,7 @@ export class Ec2NodeClasses implements NodeClasses {
         ),
       };
     }
-    // A tenant's own class is the tenant's to look after.
+    // Only our own `default` class is reported as not ready. Tenants look after their own classes.
     const refusal =
       written && isBuiltIn(written) && input.karpenter !== 'stopped' ? written.refusal : undefined;
     return {
@@ -215,11 +215,11 @@ export class Ec2NodeClasses implements NodeClasses {
     };
   }
 
-  /** Of the tokens that the classes hold now, as far as the platform knows them. */
+  /** When the tokens that are now in the classes expire. Tokens that the platform does not know are left out. */
   async #tokenExpiries(bootstraps: Bootstraps): Promise<number[]> {
     const expiries: number[] = [];
     for (const nodeClass of this.#living()) {
-      // The annotation only says where to look. If it lies, the token is not found.
+      // A tenant can forge this annotation, but it only picks the shim to ask. A wrong shim does not know the token.
       const bootstrap = bootstraps.get(nodeClass.injected?.shim ?? BASE_SHIM);
       if (!bootstrap || bootstrap instanceof ConditionError) continue;
       const expiresAt = await this.#scope.client.paced(() => classTokenExpiry(nodeClass, bootstrap));

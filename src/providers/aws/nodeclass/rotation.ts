@@ -1,4 +1,4 @@
-// Decides how to write a class without replacing nodes for a mere token. Pure; docs/rotation.md has the reasoning.
+// Decides how to write a node class so that a new token replaces no node. Pure. See docs/rotation.md.
 import { ANNOTATIONS } from '../../../api/names.ts';
 import type { Claim } from '../../../contracts/claim.ts';
 import { fingerprint, hasFingerprint } from './fingerprint.ts';
@@ -9,16 +9,16 @@ export interface RotationInput {
   nodeClass: NodeClass;
   wanted: ClassSpec;
   claims: Claim[];
-  /** For how long the class's spec and hash have been as they are. */
+  /** How long the class's spec and hash have been unchanged. */
   stillMs: number;
   settleMs: number;
   karpenter: 'stopped' | 'running' | 'upgrading';
 }
 
 export type RotationStep =
-  /** Write the wanted spec as it is. Whatever that makes drift is meant to. */
+  /** Write the wanted spec. If that makes nodes drift, they should. */
   | { action: 'write'; rotation: Rotation; againInMs?: number }
-  /** Set the claims' hashes aside, then write the wanted spec. */
+  /** Shield the claims (move their hashes to another annotation, so that they cannot drift), then write the spec. */
   | { action: 'swap'; rotation: Rotation }
   /** Leave the spec as it is for now. */
   | { action: 'wait'; rotation: Rotation; againInMs?: number };
@@ -38,7 +38,7 @@ export function nextStep(input: RotationInput): RotationStep {
     rotation: { ...rotation, pending: { from, hashVersion, fingerprint: fingerprint(wanted) } },
   });
   if (fingerprint(spec) !== fingerprint(wanted)) {
-    // Nodes that another Karpenter launched are kept: being taken over is no change to them.
+    // Taking over a class from another Karpenter must not replace the nodes which that one launched.
     const isForeign =
       spec.userData !== undefined && contentDigest(spec.userData) !== nodeClass.injected?.content;
     const adopts =
@@ -58,7 +58,7 @@ export function nextStep(input: RotationInput): RotationStep {
   return swap(hash);
 }
 
-/** Ends a pending rotation: as done, once Karpenter's new hash has held, or as overtaken by a real change. */
+/** Ends a pending rotation, either because Karpenter's new hash has settled or because a real change overtook it. */
 function observe({ nodeClass, wanted, stillMs, settleMs }: RotationInput): {
   rotation: Rotation;
   againInMs?: number;
@@ -77,7 +77,7 @@ function observe({ nodeClass, wanted, stillMs, settleMs }: RotationInput): {
   return { rotation: completed(finished, pending.from, hash) };
 }
 
-/** A fingerprint in an earlier operator's form is replaced at first sight, so that it survives a later respelling. */
+/** Converts a fingerprint that version 0.1.0 stored, so that it still matches if the spec is respelt later. */
 function storedRotation({ rotation, spec }: NodeClass): Rotation {
   const { pending } = rotation;
   if (!pending || !hasFingerprint(spec, pending.fingerprint)) return rotation;
@@ -106,7 +106,7 @@ export function lastStep(nodeClass: NodeClass): { rotation: Rotation; rehash: bo
   return { rotation: completed(finished, pending.from, hash), rehash: false };
 }
 
-/** A launch that straddles the swap is stamped with the old hash, and shows as drifted until we repair it. */
+/** A claim that is launching during a swap gets the old hash, and shows as drifted until we repair it. */
 export function isLaunching(claim: Claim, now: number): boolean {
   return !claim.deleting && claim.providerID === undefined && now - claim.createdAt < LAUNCH_TIMEOUT_MS;
 }

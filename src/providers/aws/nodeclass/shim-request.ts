@@ -5,7 +5,7 @@ import { digest } from '../../../util/digest.ts';
 import { sameJson } from '../../../util/json.ts';
 import { describeIssues } from '../../../util/schemas.ts';
 
-/** OpenShift's limit. Without it Karpenter plans with the far lower one of EKS. */
+/** This is OpenShift's limit. Without it, Karpenter plans with the far lower limit of EKS. */
 export const DEFAULT_KUBELET = { maxPods: 250 };
 export const BASE_REQUEST: ShimRequest = { id: BASE_SHIM, kubelet: DEFAULT_KUBELET };
 
@@ -29,7 +29,7 @@ const KubeletSettings = z.strictObject({
 });
 const MAX_SETTINGS_BYTES = 4096;
 
-/** With a custom image, spec.kubelet only informs Karpenter; a shim is what brings it to the kubelet. */
+/** With a custom image, Karpenter uses spec.kubelet only for scheduling. A shim is needed to configure the kubelet. */
 export function shimRequest(classKubelet: object | undefined, version: string | undefined): ShimRequest {
   const result = KubeletSettings.safeParse({ ...DEFAULT_KUBELET, ...classKubelet });
   if (!result.success)

@@ -1,4 +1,4 @@
-// What a node class should hold. Pure.
+// Computes the spec that a node class should have. Pure.
 import type { Settings } from '../../../api/settings.ts';
 import { withoutToken } from '../../../bootstrap/token.ts';
 import type { Bootstrap } from '../../../contracts/bootstrap.ts';
@@ -23,18 +23,18 @@ export interface ClassContent {
   injected: Injected;
 }
 
-/** Our own `default` class, unless a tenant has taken it over by applying a manifest. */
+/** Whether this is our own `default` class, and no tenant has taken it over by applying a manifest. */
 export function isBuiltIn(nodeClass: NodeClass): boolean {
   return nodeClass.hasOurLabel && !nodeClass.isDeclared;
 }
 
-/** The spec that edits to our `default` class are undone to, or else the class's own. */
+/** The spec to start from. For our `default` class that is the stored one, so that edits are undone. */
 export function baseSpec(nodeClass: NodeClass): ClassSpec {
   return (isBuiltIn(nodeClass) ? nodeClass.injected?.builtIn : undefined) ?? nodeClass.spec;
 }
 
 export function defaultClassContent(input: ClassInput): ClassContent {
-  // Spelt out, because the API server would add it and the spec would look edited.
+  // These defaults are spelt out, because the API server would add them and the spec would look edited.
   const metadataOptions = {
     httpEndpoint: 'enabled',
     httpProtocolIPv6: 'disabled',
@@ -55,12 +55,12 @@ export function classContent(nodeClass: NodeClass, input: ClassInput): ClassCont
     },
   });
   if (userData === wanted.spec.userData) return keepToken();
-  // A new token never rides along with another change: if that change is an undo, no node should drift.
+  // A new token is never written together with another change. If that change is an undo, no node should drift.
   const sameContent = userData !== undefined && contentDigest(userData) === wanted.injected.content;
   return sameContent && !sameJson(keepToken().spec, nodeClass.spec) ? keepToken() : wanted;
 }
 
-/** Under the platform's pause, a class with nodes takes a new token and nothing else. */
+/** While the cluster is paused through its platform, a class with nodes gets a new token and no other change. */
 export function frozenContent({ spec, injected }: NodeClass, { bootstrap }: ClassInput): ClassContent {
   const { userData, tokenExpiresAt } = bootstrap;
   if (contentDigest(userData) !== injected?.content) {

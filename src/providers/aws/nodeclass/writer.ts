@@ -30,7 +30,7 @@ export interface ClassUpdate extends Partial<ClassContent> {
   rotation: Rotation;
 }
 
-/** Every write to node classes and to their claims' hashes. Each is bound to the version that was read. */
+/** Makes the writes to node classes and to their claims' hashes. Each fails if the object changed since it was read. */
 export class ClassWriter {
   readonly #scope: NodeClassScope;
   readonly #classes: Cache<NodeClass>;
@@ -78,8 +78,8 @@ export class ClassWriter {
   }
 
   /**
-   * Sets aside the hash of every claim that the API server has. Resolves to false, with nothing
-   * more shielded, while a launch is in flight and `patient` is set.
+   * Moves each claim's hash to another annotation, so that Karpenter cannot see the claim as drifted. If `patient` is
+   * set and a machine is being launched, it stops and resolves to false.
    */
   async shield(nodeClass: NodeClass, rotation: Rotation, patient: boolean): Promise<boolean> {
     for (let round = 0; round < SHIELD_ROUNDS; round += 1) {
@@ -99,7 +99,7 @@ export class ClassWriter {
     const { rotation, hash, metadata } = nodeClass;
     const due = claims.filter((claim) => claimChange(claim, rotation, hash));
     if (due.length === 0) return;
-    // Giving a hash back on an outdated view of the class would make the whole class drift.
+    // Restoring a hash from a stale copy of the class would make all of its nodes drift.
     if (!rotation.pending) {
       const live = await this.#scope.client.get(NodeClassResource, metadata, Identified);
       if (live?.metadata.resourceVersion !== metadata.resourceVersion)
@@ -113,7 +113,7 @@ export class ClassWriter {
     return annotateClaims(client, claims, (claim) => claimChange(claim, rotation, classHash), cache);
   }
 
-  /** Gives up the fields that we wrote, so that a server-side apply can set them without a conflict. */
+  /** Gives up ownership of the fields that we wrote, so that a server-side apply can set them without a conflict. */
   async #disown(answer: unknown): Promise<void> {
     const { client } = this.#scope;
     this.#classes.accept(answer);
@@ -121,7 +121,7 @@ export class ClassWriter {
     // Karpenter writes to a class as soon as it changes, so a conflict here is usual.
     for (let attempt = 0; live && attempt < 5; attempt += 1) {
       const others = managedFieldsOf(live).filter(({ manager }) => manager !== client.fieldManager);
-      // An empty list means "leave as is", and with no entry at all the next apply makes up an owner.
+      // One entry must remain: an empty list means "leave as is", and without entries the next apply invents an owner.
       const keeper = {
         manager: client.fieldManager,
         operation: 'Update',

@@ -8,7 +8,7 @@ type Taint = NonNullable<Registration['taints']>[number];
 
 const EFFECTS: Taint['effect'][] = ['NoSchedule', 'PreferNoSchedule', 'NoExecute'];
 const KUBERNETES_DOMAIN = /^([^/]*\.)?(kubernetes|k8s)\.io\//;
-/** Given any other label of Kubernetes's domains, a kubelet exits. */
+/** A kubelet may set only these labels in Kubernetes's own domains. Given any other, it exits. */
 const KUBELETS_OWN = [
   /^([^/]*\.)?(node|kubelet)\.kubernetes\.io\//,
   /^kubernetes\.io\/(hostname|arch|os)$/,
@@ -74,7 +74,7 @@ function kubeletConfig({
   };
 }
 
-/** The kubelet exits unless low is below high, so a default of its own (80 and 85) makes way for a lone value. */
+/** The kubelet exits unless low is below high. If only one is set, the other's default (80 or 85) may have to move. */
 function imageThresholds(low: number | undefined, high: number | undefined): object {
   return {
     imageGCLowThresholdPercent: low ?? (high !== undefined && high <= 80 ? high - 1 : undefined),

@@ -21,7 +21,7 @@ export function linuxAdditions({
   }
   const sysctls = sysctlLines(asked.sysctls ?? {});
   const commands = [
-    // Its sysctls exist only once it is loaded.
+    // The conntrack sysctls exist only once this module is loaded.
     ...(sysctls.some((line) => line.includes('nf_conntrack')) ? ['modprobe nf_conntrack'] : []),
     ...(sysctls.length > 0 ? [`sysctl -p ${SYSCTL_FILE}`] : []),
     ...hugePageCommands(asked),
@@ -38,7 +38,7 @@ export function linuxAdditions({
         name: UNIT,
         contents: lines(['[Service]', 'Type=oneshot', 'RemainAfterExit=yes', `ExecStart=/bin/sh ${SCRIPT}`]),
       },
-      // The kubelet pulls it in at each boot, and a node whose settings fail does not join.
+      // The kubelet requires our unit at each boot, so a node whose settings fail does not join.
       {
         name: 'kubelet.service',
         dropins: [

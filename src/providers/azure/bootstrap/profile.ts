@@ -17,7 +17,7 @@ const Flag = z.boolean();
 const Count = z.int32();
 const Texts = z.array(Text);
 
-/** Strict, since a field that a later Karpenter adds is a setting that we would silently drop. */
+/** The object is strict, so that a setting which a later Karpenter adds is refused and not silently dropped. */
 function optionalFields<Shape extends z.ZodRawShape>(
   shape: Shape,
 ): z.ZodObject<{ [Field in keyof Shape]: z.ZodOptional<Shape[Field]> }, z.core.$strict> {

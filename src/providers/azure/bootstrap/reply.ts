@@ -1,4 +1,4 @@
-// From the cluster's join data and one request, to what one VM boots with. Pure.
+// Builds the data that one VM boots with, from the cluster's userdata and Karpenter's request. Pure.
 import * as z from 'zod';
 import { UserDataError } from '../../../bootstrap/errors.ts';
 import { register } from '../../../bootstrap/kubeadm.ts';
@@ -12,14 +12,14 @@ import { checkSupported } from './supported.ts';
 export const MAX_CUSTOM_DATA_BYTES = 65_535;
 export const KubernetesVersion = z.string().regex(/^\d{1,4}\.\d{1,4}\.\d{1,4}[-+.\w]{0,64}$/);
 
-/** For the template's own commands, which have to install this kubelet. */
+/** The commands in the cluster's KubeadmConfigTemplate read this file to know which kubelet to install. */
 const VERSION_FILE = '/etc/autoprovision/kubernetes-version';
-/** Cluster API's data writes it after a join that worked. */
+/** Cluster API's userdata writes this file after a successful join. */
 const JOINED_FILE = '/run/cluster-api/bootstrap-success.complete';
 /** Karpenter gives up on a node after 15 minutes. */
 const JOIN_TIMEOUT_SECONDS = 840;
 
-// A failure here makes Karpenter delete the VM at once. It holds nothing from the request.
+// Azure runs this script on the VM. If it fails, Karpenter deletes the VM at once. No request data goes into it.
 const CSE = [
   `timeout ${JOIN_TIMEOUT_SECONDS} cloud-init status --wait > /dev/null`,
   `test -f ${JOINED_FILE} || { echo "kubeadm join did not succeed: see /var/log/cloud-init-output.log" >&2; exit 1; }`,
@@ -28,7 +28,7 @@ const CSE = [
 
 export interface JoinData {
   userData: UserData;
-  /** Of the kubelet. */
+  /** The kubelet's version. */
   version: string;
 }
 

@@ -1,4 +1,4 @@
-// Each request carries a live ARM token. Of its headers only the content type is read, and its path is never repeated.
+// Each request carries a live Azure token. So we read no header but the content type, and never echo the path.
 import { createServer, type IncomingMessage, type Server, type ServerResponse } from 'node:http';
 import { UserDataError } from '../../../bootstrap/errors.ts';
 import { systemClock } from '../../../util/clock.ts';
@@ -52,7 +52,7 @@ export function bootstrapServer(options: ServerOptions, clock = systemClock): Se
 }
 
 function checkHead({ url = '', method, headers }: IncomingMessage, path: string): void {
-  // ARM's names know no case.
+  // Azure's resource names are case-insensitive.
   if (url.toLowerCase() !== path.toLowerCase()) throw new Refusal(404, `the only path served is ${path}`);
   if (method !== 'GET') throw new Refusal(405, 'the method must be GET, with a JSON body');
   if (!/^application\/json\s*(;|$)/i.test(headers['content-type'] ?? '')) {
@@ -84,7 +84,7 @@ function readProfile(body: string): ProvisionProfile {
   return result.data.provisionProfile;
 }
 
-/** Another library's message could quote the join data. */
+/** Passes on only our own messages, because another library's could quote the userdata. */
 function toRefusal(error: unknown): Refusal {
   if (error instanceof Refusal) return error;
   if (error instanceof UserDataError)

@@ -1,4 +1,4 @@
-// Which requests a kubeadm node can live up to. Pure.
+// Checks that a node which joins with kubeadm can do what a request asks. Pure.
 import { Refusal, type ProvisionProfile } from './profile.ts';
 
 const LINUX = 2;
