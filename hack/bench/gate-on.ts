@@ -5,7 +5,7 @@ import type { KubeClient } from '../../src/kube/client/client.ts';
 import { WholeObject } from '../../src/kube/objects/metadata.ts';
 import * as kinds from '../../src/kube/objects/resources.ts';
 import { NodePools } from '../../src/platforms/hypershift/objects.ts';
-import { NodeClassResource } from '../../src/providers/aws/node-class.ts';
+import { NodeClassResource } from '../../src/providers/aws/nodeclass/node-class.ts';
 import { parseManifests } from '../../src/sandbox/servers/cluster.ts';
 import { MachineDeployments } from '../../src/sandbox/stand-ins/hypershift/api.ts';
 import type { Tenant } from '../../src/sandbox/stand-ins/hypershift/tenant.ts';

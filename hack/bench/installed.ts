@@ -2,7 +2,7 @@ import { isEstablished } from '../../src/karpenter/crds.ts';
 import type { KubeClient } from '../../src/kube/client/client.ts';
 import { Identified } from '../../src/kube/objects/metadata.ts';
 import { Crds, Deployments } from '../../src/kube/objects/resources.ts';
-import { NodeClassResource } from '../../src/providers/aws/node-class.ts';
+import { NodeClassResource } from '../../src/providers/aws/nodeclass/node-class.ts';
 import type { Sandbox } from '../../src/sandbox/sandbox.ts';
 import { waitFor } from '../../src/sandbox/servers/wait.ts';
 import type { Tenant } from '../../src/sandbox/stand-ins/hypershift/tenant.ts';

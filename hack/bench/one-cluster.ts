@@ -5,7 +5,7 @@ import type { KubeClient } from '../../src/kube/client/client.ts';
 import { inlineEndpoint } from '../../src/kube/kubeconfig/inline.ts';
 import { Identity } from '../../src/kube/objects/metadata.ts';
 import { Secrets, type Ref } from '../../src/kube/objects/resources.ts';
-import { NodeClass, NodeClassResource } from '../../src/providers/aws/node-class.ts';
+import { NodeClass, NodeClassResource } from '../../src/providers/aws/nodeclass/node-class.ts';
 import { namedClient } from '../../src/sandbox/servers/clients.ts';
 import type { Tenant } from '../../src/sandbox/stand-ins/hypershift/tenant.ts';
 import { base64, Base64Text } from '../../src/util/schemas.ts';

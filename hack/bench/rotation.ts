@@ -3,7 +3,7 @@ import { ANNOTATIONS } from '../../src/api/names.ts';
 import type { Claim } from '../../src/contracts/claim.ts';
 import { ClaimObject, listClaims, NodeClaims } from '../../src/karpenter/claims.ts';
 import type { KubeClient } from '../../src/kube/client/client.ts';
-import { HASH, NodeClass, NodeClassResource } from '../../src/providers/aws/node-class.ts';
+import { HASH, NodeClass, NodeClassResource } from '../../src/providers/aws/nodeclass/node-class.ts';
 import { condition, withConditions } from '../../src/sandbox/stand-ins/loop.ts';
 import { addClaim, launch } from './machines.ts';
 import { FIRST_HASH } from './objects.ts';

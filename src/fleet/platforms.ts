@@ -6,14 +6,17 @@ import type {
   Platform,
   PlatformOptions,
   RecordState,
+  ReplacedNodes,
+  SettingsChange,
 } from '../contracts/platform.ts';
 import type { KubeClient } from '../kube/client/client.ts';
 import { runsInPod } from '../kube/objects/pod.ts';
 import type { Ref } from '../kube/objects/resources.ts';
 import { ClusterApi } from '../platforms/cluster-api/platform.ts';
 import { HyperShift } from '../platforms/hypershift/platform.ts';
+import { PodUsers } from '../platforms/shared/pod.ts';
 
-/** Every platform as one. Each is idle until its CRDs exist and have been listed, and holds up no other. */
+/** Presents all platforms as one. Each is idle until its CRDs exist and have been listed, and delays no other. */
 export class Platforms implements Platform {
   readonly caches: Platform['caches'];
   readonly shimKinds: string[];
@@ -28,7 +31,11 @@ export class Platforms implements Platform {
         options.onHealth();
       },
     };
-    this.#all = [new HyperShift(client, observed, runsInPod()), new ClusterApi(client, observed)];
+    const podUsers = new PodUsers();
+    this.#all = [
+      new HyperShift(client, observed, podUsers, runsInPod()),
+      new ClusterApi(client, observed, podUsers),
+    ];
     this.caches = Object.fromEntries(this.#all.flatMap(({ caches }) => Object.entries(caches)));
     this.shimKinds = this.#all.flatMap(({ shimKinds }) => shimKinds);
   }
@@ -52,6 +59,10 @@ export class Platforms implements Platform {
     return cluster;
   }
 
+  replacedNodes(change: SettingsChange): ReplacedNodes {
+    return this.#platformOf(change.cluster.key)?.replacedNodes(change) ?? 'none';
+  }
+
   attach(key: string, scope: ClusterScope): ClusterHandle {
     const platform = this.#platformOf(key);
     if (!platform) throw new Error(`there is no hosted cluster ${key}`);
@@ -66,7 +77,7 @@ export class Platforms implements Platform {
     return this.#all.filter((platform) => this.#listed.has(platform));
   }
 
-  /** On half of its lists, a platform would take a record that it has not read for one that is absent. */
+  /** A platform is used only once all its lists are complete. Before that, it would take an unread record for none. */
   #admitListed(options: PlatformOptions): void {
     for (const platform of this.#all) {
       if (this.#listed.has(platform) || errorOf(platform)) continue;

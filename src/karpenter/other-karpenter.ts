@@ -3,7 +3,7 @@ import { Identity } from '../kube/objects/metadata.ts';
 import { keyOf } from '../kube/objects/resources.ts';
 import { withinCalendar } from '../util/text.ts';
 
-/** One that was stopped gives its Lease up. One that only let it lapse is likely restarting. */
+/** A Karpenter that is stopped releases its Lease. One whose Lease merely expired is probably restarting. */
 const GRACE_MS = 30 * 60_000;
 
 export const LeaseObject = z.object({
@@ -18,15 +18,15 @@ export type LeaseObject = z.infer<typeof LeaseObject>;
 
 export interface OtherKarpenter {
   message: string;
-  /** When it no longer counts. */
+  /** When its Lease will have been expired for long enough to be ignored. */
   until: number;
 }
 
 /** Another Karpenter that holds one of these Leases. */
-export function otherKarpenterAmong(leases: LeaseObject[]): OtherKarpenter | undefined {
+export function otherKarpenterAmong(leases: LeaseObject[], now: number): OtherKarpenter | undefined {
   for (const { metadata, spec } of leases) {
     const until = Date.parse(spec.renewTime) + spec.leaseDurationSeconds * 1000 + GRACE_MS;
-    if (!spec.holderIdentity || !(until > Date.now())) continue;
+    if (!spec.holderIdentity || !(until > now)) continue;
     return {
       message: `another Karpenter holds the guest's Lease ${keyOf(metadata)}; stop it, and delete the Lease`,
       until: withinCalendar(until),

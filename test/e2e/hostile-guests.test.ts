@@ -2,7 +2,7 @@ import { readFileSync } from 'node:fs';
 import { afterEach, expect, onTestFinished, test } from 'vitest';
 import { inlineEndpoint } from '../../src/kube/kubeconfig/inline.ts';
 import { Csrs, manifest, Nodes } from '../../src/kube/objects/resources.ts';
-import { NodeClassResource } from '../../src/providers/aws/node-class.ts';
+import { NodeClassResource } from '../../src/providers/aws/nodeclass/node-class.ts';
 import { namedClient } from '../../src/sandbox/servers/clients.ts';
 import { providerIdOf } from '../../src/sandbox/stand-ins/aws/instances.ts';
 import { BOOTSTRAPPER, submitCsr } from '../../src/sandbox/stand-ins/csr.ts';

@@ -13,7 +13,7 @@ import { ignoring } from '../../src/kube/client/errors.ts';
 import { WholeObject } from '../../src/kube/objects/metadata.ts';
 import { Crds, Deployments, manifest, ServiceAccounts } from '../../src/kube/objects/resources.ts';
 import { ControlPlanes, NodePools } from '../../src/platforms/hypershift/objects.ts';
-import { NodeClassResource } from '../../src/providers/aws/node-class.ts';
+import { NodeClassResource } from '../../src/providers/aws/nodeclass/node-class.ts';
 import { ROLE_ARN_TEMPLATE } from '../../src/sandbox/sandbox.ts';
 import { freePort, scratchFolder } from '../../src/sandbox/servers/processes.ts';
 import { waitFor } from '../../src/sandbox/servers/wait.ts';

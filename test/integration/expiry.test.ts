@@ -6,7 +6,7 @@ import { bearerToken } from '../../src/bootstrap/token.ts';
 import { NodeClaims } from '../../src/karpenter/claims.ts';
 import { isTrue, WholeObject } from '../../src/kube/objects/metadata.ts';
 import { manifest, Pods, Secrets } from '../../src/kube/objects/resources.ts';
-import { NodeClassResource } from '../../src/providers/aws/node-class.ts';
+import { NodeClassResource } from '../../src/providers/aws/nodeclass/node-class.ts';
 import { base64 } from '../../src/util/schemas.ts';
 import { timestamp } from '../../src/util/text.ts';
 import { useSandbox } from '../support/sandbox.ts';

@@ -4,7 +4,7 @@ import { ANNOTATIONS } from '../../src/api/names.ts';
 import { NodeClaims } from '../../src/karpenter/claims.ts';
 import { isTrue, WholeObject } from '../../src/kube/objects/metadata.ts';
 import { manifest } from '../../src/kube/objects/resources.ts';
-import { HASH, HASH_VERSION, NodeClassResource } from '../../src/providers/aws/node-class.ts';
+import { HASH, HASH_VERSION, NodeClassResource } from '../../src/providers/aws/nodeclass/node-class.ts';
 import { useSandbox } from '../support/sandbox.ts';
 import { ON, Served, setPolicy } from '../support/served.ts';
 

@@ -3,7 +3,7 @@ import { NodeClaims } from '../../src/karpenter/claims.ts';
 import { admissionPolicy } from '../../src/kube/objects/admission.ts';
 import { isTrue, WholeObject } from '../../src/kube/objects/metadata.ts';
 import * as kinds from '../../src/kube/objects/resources.ts';
-import { HASH, NodeClassResource } from '../../src/providers/aws/node-class.ts';
+import { HASH, NodeClassResource } from '../../src/providers/aws/nodeclass/node-class.ts';
 import { kubeconfigText } from '../../src/sandbox/servers/clients.ts';
 import { NodePools } from '../../src/sandbox/stand-ins/karpenter/api.ts';
 import { base64 } from '../../src/util/schemas.ts';

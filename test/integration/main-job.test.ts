@@ -4,7 +4,7 @@ import { Policies } from '../../src/api/policy.ts';
 import { WholeObject } from '../../src/kube/objects/metadata.ts';
 import * as kinds from '../../src/kube/objects/resources.ts';
 import { NodePools } from '../../src/platforms/hypershift/objects.ts';
-import { NodeClassResource } from '../../src/providers/aws/node-class.ts';
+import { NodeClassResource } from '../../src/providers/aws/nodeclass/node-class.ts';
 import { kubeconfigText } from '../../src/sandbox/servers/clients.ts';
 import { base64 } from '../../src/util/schemas.ts';
 import { useSandbox } from '../support/sandbox.ts';

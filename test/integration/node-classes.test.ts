@@ -5,7 +5,7 @@ import { stringify } from 'yaml';
 import { NodeClaims } from '../../src/karpenter/claims.ts';
 import { isTrue, WholeObject } from '../../src/kube/objects/metadata.ts';
 import { ConfigMaps, Events, manifest } from '../../src/kube/objects/resources.ts';
-import { HASH, NodeClassResource } from '../../src/providers/aws/node-class.ts';
+import { HASH, NodeClassResource } from '../../src/providers/aws/nodeclass/node-class.ts';
 import { Program } from '../../src/sandbox/servers/processes.ts';
 import { ensureTools } from '../../src/sandbox/servers/tools.ts';
 import { NodePools } from '../../src/sandbox/stand-ins/karpenter/api.ts';

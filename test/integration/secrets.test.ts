@@ -8,7 +8,7 @@ import { Policies } from '../../src/api/policy.ts';
 import { bearerToken } from '../../src/bootstrap/token.ts';
 import { WholeObject } from '../../src/kube/objects/metadata.ts';
 import * as kinds from '../../src/kube/objects/resources.ts';
-import { NodeClassResource } from '../../src/providers/aws/node-class.ts';
+import { NodeClassResource } from '../../src/providers/aws/nodeclass/node-class.ts';
 import { kubeconfigText } from '../../src/sandbox/servers/clients.ts';
 import { condition, withConditions } from '../../src/sandbox/stand-ins/loop.ts';
 import { base64 } from '../../src/util/schemas.ts';

@@ -9,7 +9,7 @@ import {
   manifest,
   Secrets,
 } from '../../src/kube/objects/resources.ts';
-import { HASH, NodeClassResource } from '../../src/providers/aws/node-class.ts';
+import { HASH, NodeClassResource } from '../../src/providers/aws/nodeclass/node-class.ts';
 import { idleLauncher } from '../../src/sandbox/stand-ins/workloads.ts';
 import { packagePath } from '../../src/util/package-files.ts';
 import { useSandbox } from '../support/sandbox.ts';

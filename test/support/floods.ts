@@ -5,7 +5,7 @@ import { CLIENT_SIGNER } from '../../src/approval/csr.ts';
 import { NodeClaims } from '../../src/karpenter/claims.ts';
 import type { KubeClient } from '../../src/kube/client/client.ts';
 import { Csrs, manifest, Nodes } from '../../src/kube/objects/resources.ts';
-import { NodeClassResource } from '../../src/providers/aws/node-class.ts';
+import { NodeClassResource } from '../../src/providers/aws/nodeclass/node-class.ts';
 import { buildCsr } from '../../src/sandbox/servers/pki.ts';
 import { base64 } from '../../src/util/schemas.ts';
 

@@ -21,7 +21,7 @@ import {
   type Resource,
 } from '../../src/kube/objects/resources.ts';
 import { ControlPlanes, NodePools } from '../../src/platforms/hypershift/objects.ts';
-import { NodeClassResource } from '../../src/providers/aws/node-class.ts';
+import { NodeClassResource } from '../../src/providers/aws/nodeclass/node-class.ts';
 import { ROLE_ARN_TEMPLATE, type HostedClusterOptions, type Sandbox } from '../../src/sandbox/sandbox.ts';
 import { parseManifests } from '../../src/sandbox/servers/cluster.ts';
 import { nodePool, pod } from '../../src/sandbox/stand-ins/demand.ts';

@@ -5,7 +5,7 @@ import { NodeClaims } from '../../src/karpenter/claims.ts';
 import { ignoring } from '../../src/kube/client/errors.ts';
 import { Identified } from '../../src/kube/objects/metadata.ts';
 import { ClusterRoles, Events, Nodes } from '../../src/kube/objects/resources.ts';
-import { NodeClassResource } from '../../src/providers/aws/node-class.ts';
+import { NodeClassResource } from '../../src/providers/aws/nodeclass/node-class.ts';
 import type { Sandbox } from '../../src/sandbox/sandbox.ts';
 import { Cluster } from '../../src/sandbox/servers/cluster.ts';
 import { startScheduler } from '../../src/sandbox/stand-ins/scheduler.ts';

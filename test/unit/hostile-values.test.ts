@@ -20,11 +20,12 @@ import { Applier } from '../../src/kube/runtime/apply.ts';
 import { Store } from '../../src/kube/runtime/store.ts';
 import { hasFields } from '../../src/kube/runtime/subset.ts';
 import { JoinTokens } from '../../src/platforms/cluster-api/tokens.ts';
-import { demandOf } from '../../src/providers/aws/class-demand.ts';
-import { toProblem } from '../../src/providers/aws/class-problem.ts';
-import { classContent, lastAppliedWithoutOurs } from '../../src/providers/aws/class-spec.ts';
-import { fingerprint } from '../../src/providers/aws/fingerprint.ts';
-import { HASH, LAST_APPLIED, NodeClass } from '../../src/providers/aws/node-class.ts';
+import { demandOf } from '../../src/providers/aws/nodeclass/demand.ts';
+import { fingerprint } from '../../src/providers/aws/nodeclass/fingerprint.ts';
+import { lastAppliedWithoutOurs } from '../../src/providers/aws/nodeclass/last-applied.ts';
+import { HASH, LAST_APPLIED, NodeClass } from '../../src/providers/aws/nodeclass/node-class.ts';
+import { toProblem } from '../../src/providers/aws/nodeclass/problem.ts';
+import { classContent } from '../../src/providers/aws/nodeclass/spec.ts';
 import { Allocation } from '../../src/providers/unbounded/allocation.ts';
 import { buildCsr } from '../../src/sandbox/servers/pki.ts';
 import { digest } from '../../src/util/digest.ts';
@@ -150,7 +151,7 @@ const READERS = {
   'a Lease': {
     schema: LeaseObject,
     sample: { metadata, spec: { holderIdentity: 'a', renewTime: NOW, leaseDurationSeconds: 15 } },
-    use: (lease) => timestamp(otherKarpenterAmong([lease])?.until ?? 0),
+    use: (lease) => timestamp(otherKarpenterAmong([lease], Date.now())?.until ?? 0),
   },
   'an allocation': {
     schema: Allocation,

@@ -5,7 +5,7 @@ import type { Claim } from '../../contracts/claim.ts';
 import type { Cloud } from '../../contracts/cloud.ts';
 import { asConditionError, ConditionError } from '../../contracts/condition-error.ts';
 import { listClaims, NodeClaims, TERMINATION_DEADLINE } from '../../karpenter/claims.ts';
-import { wantedImage } from '../../karpenter/deployment.ts';
+import { wantedImage } from '../../karpenter/images.ts';
 import { ignoring } from '../../kube/client/errors.ts';
 import { timestamp } from '../../util/text.ts';
 import type { Context } from '../context.ts';

@@ -3,7 +3,7 @@ import type { Settings } from '../../api/settings.ts';
 import { ConditionError, orConditionError } from '../../contracts/condition-error.ts';
 import type { Provider } from '../../contracts/provider.ts';
 import { builtInCrds, crdsFrom, type CrdSet } from '../../karpenter/crds.ts';
-import { FILES } from '../../karpenter/deployment.ts';
+import { FILES } from '../../karpenter/pod-files.ts';
 import { checkKarpenterSettings } from '../../karpenter/settings.ts';
 import { Identity } from '../../kube/objects/metadata.ts';
 import type { Cache } from '../../kube/runtime/cache.ts';

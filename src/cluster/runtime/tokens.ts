@@ -1,6 +1,6 @@
 import * as z from 'zod';
 import { ANNOTATIONS, GUEST_ACCOUNT } from '../../api/names.ts';
-import { FILES } from '../../karpenter/deployment.ts';
+import { FILES } from '../../karpenter/pod-files.ts';
 import { guestAccount } from '../../karpenter/rbac.ts';
 import { pathOf, ServiceAccounts, type Ref } from '../../kube/objects/resources.ts';
 import { digest } from '../../util/digest.ts';

@@ -5,7 +5,7 @@ import type { HostedCluster } from '../../contracts/cluster.ts';
 import { ConditionError, orConditionError } from '../../contracts/condition-error.ts';
 import type { Provider } from '../../contracts/provider.ts';
 import { checkStoredVersions, isEstablished } from '../../karpenter/crds.ts';
-import { wantedImages } from '../../karpenter/deployment.ts';
+import { wantedImages } from '../../karpenter/images.ts';
 import { guestRbac } from '../../karpenter/rbac.ts';
 import { Crds, type Manifest } from '../../kube/objects/resources.ts';
 import type { Context } from '../context.ts';

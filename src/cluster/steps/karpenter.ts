@@ -2,7 +2,8 @@
 import type { KarpenterVersion } from '../../api/record.ts';
 import type { Cloud } from '../../contracts/cloud.ts';
 import { ConditionError } from '../../contracts/condition-error.ts';
-import { deployment, POD_PATHS, podAccount } from '../../karpenter/deployment.ts';
+import { deployment, podAccount } from '../../karpenter/deployment.ts';
+import { POD_PATHS } from '../../karpenter/pod-files.ts';
 import type { Context } from '../context.ts';
 import type { Action } from '../decide/phase.ts';
 import { decideReplicas, type ReplicaFacts } from '../decide/replicas.ts';

@@ -1,7 +1,7 @@
 // Karpenter's tokens, and the Secret that brings them and its other files to its pod.
 import { ANNOTATIONS, KARPENTER } from '../../api/names.ts';
 import { ConditionError, orConditionError } from '../../contracts/condition-error.ts';
-import { FILES, POD_PATHS } from '../../karpenter/deployment.ts';
+import { FILES, POD_PATHS } from '../../karpenter/pod-files.ts';
 import { manifest, Secrets } from '../../kube/objects/resources.ts';
 import { base64 } from '../../util/schemas.ts';
 import type { Context } from '../context.ts';

@@ -1,11 +1,12 @@
-// A Cluster as the fleet sees it. Pure.
-import { ANNOTATIONS, FINALIZER } from '../../api/names.ts';
+// Describes a Cluster API Cluster as a HostedCluster. Pure.
+import { ANNOTATIONS } from '../../api/names.ts';
 import type { ClusterRecord } from '../../api/record.ts';
 import type { HostedCluster } from '../../contracts/cluster.ts';
 import { ConditionError } from '../../contracts/condition-error.ts';
 import { keyOf } from '../../kube/objects/resources.ts';
 import { digest } from '../../util/digest.ts';
 import { readRecord } from '../shared/record.ts';
+import { ownerReference } from '../shared/shims.ts';
 import { Clusters, PAUSED_ANNOTATION, type ClusterObject, type OurObject } from './objects.ts';
 
 export interface ClusterRef {
@@ -21,7 +22,7 @@ export interface ClusterObjects {
   pools: OurObject[];
 }
 
-/** By the kind of a Cluster's infrastructure. For any other, a policy names the provider. */
+/** Maps the kind of a Cluster's infrastructure to its cloud. For any other kind, a policy names the provider. */
 const CLOUDS = new Map([
   ['AWSCluster', 'aws'],
   ['AzureCluster', 'azure'],
@@ -36,8 +37,8 @@ export function homeNamespace(ref: ClusterRef): string {
 }
 
 /**
- * Karpenter ends every machine with this tag that it does not know. Names repeat across namespaces and across
- * management clusters, and a uid would not survive a move or a restore; the endpoint does neither.
+ * Karpenter terminates every unknown machine that is tagged with this id, so it must be unique and stable. Names
+ * repeat across management clusters, and a uid changes in a move or a restore. The endpoint does neither.
  */
 export function infraIDOf(ref: ClusterRef, endpoint: ClusterObject['spec']['controlPlaneEndpoint']): string {
   return endpoint?.host && endpoint.port
@@ -54,14 +55,6 @@ export function isHyperShifts({ metadata, spec }: ClusterObject): boolean {
 
 export function isPaused({ metadata, spec }: ClusterObject): boolean {
   return spec.paused === true || PAUSED_ANNOTATION in metadata.annotations;
-}
-
-export function ownerReference({ metadata: { name, uid } }: ClusterObject): object {
-  return { apiVersion: Clusters.apiVersion, kind: Clusters.kind, name, uid };
-}
-
-export function isHolding(pool: OurObject): boolean {
-  return pool.metadata.finalizers.includes(FINALIZER);
 }
 
 export function recordOf({ ref, home }: ClusterObjects): ClusterRecord | undefined {
@@ -87,7 +80,7 @@ export function namesakeOf(objects: ClusterObjects): string | undefined {
   return isLater ? uid : undefined;
 }
 
-/** Whether a namesake is the recorded cluster. Throws ConditionError if it can neither be that nor have machines of its own. */
+/** Whether a newer Cluster of the same name is the recorded one. Throws ConditionError if unknown, or if tags clash. */
 export function isRestored(
   record: ClusterRecord,
   { ref, cluster }: Pick<ClusterObjects, 'ref' | 'cluster'>,
@@ -118,15 +111,15 @@ export function describeCluster(objects: ClusterObjects): HostedCluster | undefi
   const deletedAt = cluster
     ? cluster.metadata.deletionTimestamp
     : home?.metadata.annotations[ANNOTATIONS.deletedAt];
-  // A Cluster that went without a deletion that we saw may have moved elsewhere, with its nodes.
-  const isHeld = cluster ? isPaused(cluster) : !deletedAt;
+  // A Cluster that vanished without a deletion that we saw may have moved elsewhere, with its nodes.
+  const countsAsPaused = cluster ? isPaused(cluster) : !deletedAt;
   return {
     key: keyOf(ref),
     ...ref,
     platform: 'cluster-api',
     uid: cluster?.metadata.uid,
     namesake,
-    ownerReference: cluster && ownerReference(cluster),
+    ownerReference: cluster && ownerReference(Clusters, cluster.metadata),
     labels: cluster?.metadata.labels ?? {},
     infraID: record?.infraID ?? infraIDOf(ref, cluster?.spec.controlPlaneEndpoint),
     cloud: CLOUDS.get(cluster?.spec.infrastructureRef?.kind ?? '') ?? '',
@@ -134,10 +127,12 @@ export function describeCluster(objects: ClusterObjects): HostedCluster | undefi
     version: cluster?.spec.topology?.version?.replace(/^v/, '') ?? '',
     controlPlaneNamespace: homeNamespace(ref),
     deletedAt: deletedAt ? Date.parse(deletedAt) : undefined,
-    pausedUntil: isHeld ? Infinity : undefined,
+    pausedUntil: countsAsPaused ? Infinity : undefined,
     abandoned: !cluster && !deletedAt,
     conflict: undefined,
     record,
+    ignitionRequirement: undefined,
+    nodeNetwork: undefined,
     aws: undefined,
   };
 }

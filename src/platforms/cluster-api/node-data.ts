@@ -1,4 +1,4 @@
-// From Cluster API's worker data to that of a Karpenter node. Pure.
+// Turns the worker userdata that Cluster API generates into userdata for a Karpenter node. Pure.
 import { UserDataError } from '../../bootstrap/errors.ts';
 import { register } from '../../bootstrap/kubeadm.ts';
 import { readUserData } from '../../bootstrap/userdata.ts';
@@ -6,14 +6,14 @@ import type { Bootstrap, ShimRequest } from '../../contracts/bootstrap.ts';
 import { ConditionError } from '../../contracts/condition-error.ts';
 import { digest } from '../../util/digest.ts';
 import { UNREGISTERED_TAINT } from '../shared/shims.ts';
-import { heldToken } from './held-token.ts';
+import { findToken } from './find-token.ts';
 import type { Token } from './tokens.ts';
 
-/** Cluster API takes it off only the nodes of its own Machines. */
+/** Cluster API removes this taint only from the nodes of its own Machines, so ours must not have it. */
 const UNINITIALIZED_TAINT = 'node.cluster.x-k8s.io/uninitialized';
 
 export interface Generated {
-  /** Of the pool, its config and the Secret. */
+  /** The MachinePool, its KubeadmConfig and the data Secret all have this name. */
   name: string;
   data: string;
   version: string;
@@ -44,7 +44,7 @@ export function nodeBootstrap(
       stamp: digest([name, request.kubelet], 32),
       tokenExpiresAt: token.expiresAt,
       renewAt: token.renewAt,
-      expiryOf: (earlier) => heldToken(earlier, token.living())?.expiresAt,
+      expiryOf: (earlier) => findToken(earlier, token.living())?.expiresAt,
       imageIDs: [],
       version: version.replace(/^v/, ''),
       skew: undefined,

@@ -10,6 +10,7 @@ import { asConditionError, ConditionError } from '../../contracts/condition-erro
 import type { ShimOptions } from '../../contracts/platform.ts';
 import { ConfigMaps, manifest, Secrets, type Manifest } from '../../kube/objects/resources.ts';
 import { NamedWatches } from '../../kube/runtime/named-watches.ts';
+import { memoize } from '../../util/memoize.ts';
 import { ensureShimObject } from '../shared/shims.ts';
 import { controlPlaneNamespace } from './cluster.ts';
 import type { ClusterContext } from './context.ts';
@@ -23,6 +24,8 @@ export class Shims {
   readonly #context: ClusterContext;
   readonly #namespace: string;
   readonly #secrets: NamedWatches<SecretObject>;
+  /** Used if a token Secret has no rotation time. It must not move, or each pass would write a new status. */
+  readonly #firstSeen = memoize<SecretObject, number>(() => this.#context.client.clock.now());
 
   constructor(context: ClusterContext) {
     this.#context = context;
@@ -46,7 +49,7 @@ export class Shims {
 
   async removeAll(): Promise<void> {
     await this.#removeExcept([]);
-    // These are left without a pool where the pool was refused.
+    // If a NodePool was refused, its ConfigMap exists without it and was not found above.
     const { namespace, name } = this.#context.objects().ref;
     for (const architecture of ['amd64', 'arm64'] as const) {
       await this.#context.applier.remove(
@@ -70,7 +73,7 @@ export class Shims {
       if (isMinorDowngrade(cluster, this.#context.caches.NodePool.get(ref)?.status?.version, plan.release)) {
         await this.#context.applier.remove(manifest(NodePools, ref));
       }
-      // A pool that came first would be reported invalid for want of its config.
+      // The ConfigMap comes first, or HyperShift would report the pool as invalid.
       await this.#ensure(kubeletConfigMap(cluster, plan.name, request.kubelet));
       await this.#ensure(shimPool(cluster, plan));
     }
@@ -131,23 +134,19 @@ export class Shims {
     if (!userData || !isServed) throw output.payloadProblem ?? pending(pool, 'its user-data');
 
     let record = tokenSecret;
-    if (tokenExpiry(userData, record) === undefined) {
+    const expiryOf = (text: string): number | undefined => tokenExpiry(text, record, this.#firstSeen(record));
+    if (expiryOf(userData) === undefined) {
       // The two Secrets have a watch each, and either can be the first to show a rotation.
       record = (await this.#context.client.get(Secrets, tokenRef, SecretObject)) ?? record;
     }
-    const tokenExpiresAt = tokenExpiry(userData, record);
+    const tokenExpiresAt = expiryOf(userData);
     if (tokenExpiresAt === undefined) {
       throw new ConditionError(
         'TokenStale',
         `the user-data of NodePool ${pool} holds a token that is no longer valid`,
       );
     }
-    return {
-      userData,
-      tokenExpiresAt,
-      overdueAt: tokenExpiresAt - OVERDUE_LIFE_MS,
-      expiryOf: (earlier) => tokenExpiry(earlier, record),
-    };
+    return { userData, tokenExpiresAt, overdueAt: tokenExpiresAt - OVERDUE_LIFE_MS, expiryOf };
   }
 
   async #removeExcept(ids: string[]): Promise<void> {

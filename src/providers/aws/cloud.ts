@@ -9,13 +9,13 @@ import { TokenBucket } from '../../util/token-bucket.ts';
 import { CloudCalls, forEachDespiteErrors } from '../cloud-calls.ts';
 import { Leftovers, type Send } from './leftovers.ts';
 import { clusterTag, instanceID, toMachine } from './machine.ts';
-import type * as sdk from './sdk.ts';
+import type { AwsSdk, Call, Session } from './sdk.ts';
 
 export interface Ec2Target {
   region: string;
   infraID: string;
   roleARN: string;
-  /** The role may then lack the right to list instance profiles. */
+  /** In an isolated VPC, the role may lack the right to list instance profiles. */
   isolatedVPC?: boolean | undefined;
 }
 
@@ -26,14 +26,23 @@ const CONCURRENT_CALLS = 4;
 const RENEW_SESSION_BEFORE_MS = 5 * 60_000;
 /** EC2 gives an account 100 reads in a region, and then 20 a second. The approver keeps a budget of its own. */
 export const LIST_RATE = { burst: 20, perSecond: 1 };
-/** One instance can cause these, and EC2 then spares the rest of its batch, or of its zone. */
+/** One instance can cause these errors, and EC2 then terminates none of its batch, or none in its zone. */
 const INSTANCE_ERRORS = ['OperationNotPermitted', 'InvalidInstanceID.NotFound', 'UnauthorizedOperation'];
 /** A read gets these once its session has expired or been revoked. */
 const SESSION_ERRORS = ['AuthFailure', 'ExpiredToken', 'RequestExpired', 'UnauthorizedOperation'];
-/** What differs each time in a refusal: EC2's encoded reason, and the time at which STS saw an expired token. */
+/** Matches what differs in each refusal: EC2's encoded reason, and the time at which STS saw an expired token. */
 const VARYING = /\s?Encoded authorization failure message.*|: current date\/time.*/s;
 
-/** One cluster's instances, seen through its own role. */
+/** Loads the AWS SDK on first use, since it is large. The provider gives the same one to every cluster. */
+export class SharedSdk {
+  #loading: Promise<AwsSdk> | undefined;
+
+  load(): Promise<AwsSdk> {
+    return (this.#loading ??= import('./sdk.ts').then((sdk) => new sdk.AwsSdk()));
+  }
+}
+
+/** Reads and terminates one cluster's EC2 instances, using that cluster's IAM role. */
 export class Ec2Cloud implements Cloud {
   readonly machineID = instanceID;
   readonly idsPerCall = MAX_FILTER_VALUES;
@@ -41,11 +50,14 @@ export class Ec2Cloud implements Cloud {
   readonly #scope: CloudScope;
   readonly #calls: CloudCalls;
   readonly #leftovers: Leftovers;
-  readonly #lists = new TokenBucket(LIST_RATE);
-  #session: sdk.Session | undefined;
-  #assuming: Promise<sdk.Session> | undefined;
+  readonly #lists: TokenBucket;
+  readonly #sdk: SharedSdk;
+  #session: Session | undefined;
+  #assuming: Promise<Session> | undefined;
 
-  constructor(target: Ec2Target, scope: CloudScope) {
+  constructor(target: Ec2Target, scope: CloudScope, sdk: SharedSdk) {
+    this.#sdk = sdk;
+    this.#lists = new TokenBucket(LIST_RATE, scope.clock);
     this.#target = target;
     this.#scope = scope;
     this.#calls = new CloudCalls(scope, (action, error) => this.#failed(action, error));
@@ -62,7 +74,7 @@ export class Ec2Cloud implements Cloud {
     await this.#find({ 'instance-id': ['i-00000000000000000'] });
   }
 
-  /** By filter, because one unknown id in InstanceIds fails the whole call. */
+  /** Uses a filter, because one unknown id in InstanceIds fails the whole call. */
   async describe(ids: string[]): Promise<Machine[]> {
     const find = (batch: string[]): Promise<Machine[]> => this.#find({ 'instance-id': batch });
     const batches = await this.#calls.announcing(() =>
@@ -91,15 +103,15 @@ export class Ec2Cloud implements Cloud {
   }
 
   useGuest(client: KubeClient | undefined): void {
-    this.#leftovers.guest = client;
+    this.#leftovers.useGuest(client);
   }
 
   /** Halves a batch until the instances that EC2 refuses stand alone. Throttling only gets worse with more calls. */
   async #terminateBatch(ids: string[]): Promise<void> {
     let code = '';
     try {
-      await this.#call(TERMINATE, (aws, call, session) =>
-        aws.terminateInstances(call, session, ids).catch((error: unknown) => {
+      await this.#call(TERMINATE, (aws, call) =>
+        aws.terminateInstances(call, ids).catch((error: unknown) => {
           code = codeOf(error);
           throw error;
         }),
@@ -112,8 +124,8 @@ export class Ec2Cloud implements Cloud {
   }
 
   #find(filters: Record<string, string[]>): Promise<Machine[]> {
-    return this.#call(DESCRIBE, async (aws, call, session) => {
-      const instances = await aws.describeInstances(call, session, filters);
+    return this.#call(DESCRIBE, async (aws, call) => {
+      const instances = await aws.describeInstances(call, filters);
       for (const instance of instances) this.#leftovers.noteInstance(instance);
       return instances.map((instance) => toMachine(instance, this.#target.infraID));
     });
@@ -125,15 +137,21 @@ export class Ec2Cloud implements Cloud {
 
   /** Resolves to a function that makes the call with a current session. */
   async #signedIn<T>(send: Send<T>): Promise<() => Promise<T>> {
-    const aws = await import('./sdk.ts');
+    const aws = await this.#sdk.load();
     const call = { region: this.#target.region, signal: this.#scope.signal };
     const session = await this.#currentSession(aws, call);
     return () =>
-      redactErrors(() => [session.sessionToken, session.secretAccessKey], send(aws, call, session));
+      redactErrors(
+        () => [session.sessionToken, session.secretAccessKey],
+        send(aws, { ...call, credentials: session }),
+      );
   }
 
-  async #currentSession(aws: typeof sdk, call: sdk.Call): Promise<sdk.Session> {
-    if (this.#session && this.#session.expiration.getTime() - Date.now() > RENEW_SESSION_BEFORE_MS)
+  async #currentSession(aws: AwsSdk, call: Call): Promise<Session> {
+    if (
+      this.#session &&
+      this.#session.expiration.getTime() - this.#scope.clock.now() > RENEW_SESSION_BEFORE_MS
+    )
       return this.#session;
     this.#assuming ??= this.#calls
       .prepare('sts:AssumeRoleWithWebIdentity', () => {

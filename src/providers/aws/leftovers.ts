@@ -5,19 +5,19 @@ import type { KubeClient } from '../../kube/client/client.ts';
 import { forEachDespiteErrors } from '../cloud-calls.ts';
 import type { Ec2Target } from './cloud.ts';
 import { clusterTag } from './machine.ts';
-import { NodeClassResource } from './node-class.ts';
-import type * as sdk from './sdk.ts';
+import { NodeClassResource } from './nodeclass/node-class.ts';
+import type { AwsSdk, SignedCall } from './sdk.ts';
 
-export type Send<T> = (aws: typeof sdk, call: sdk.Call, session: sdk.Session) => Promise<T>;
+export type Send<T> = (aws: AwsSdk, call: SignedCall) => Promise<T>;
 /** Makes one call with the cluster's role. A failure is ConditionError. */
 export type Caller = <T>(action: string, send: Send<T>) => Promise<T>;
 
 const TEMPLATE_PREFIX = 'karpenter.k8s.aws/';
 const NODE_CLASS_TAG = 'karpenter.k8s.aws/ec2nodeclass';
 const CLUSTER_NAME_TAG = 'eks:eks-cluster-name';
-/** A guest can suggest names, and each costs a call. */
+/** A guest can suggest profile names, and checking each costs a call, so their number is capped. */
 const MAX_KNOWN_PROFILES = 200;
-/** Someone else deleted it first, or a listing still shows what we deleted. */
+/** These errors mean that someone else deleted the object first, or that a listing still showed it. */
 const GONE = ['InvalidLaunchTemplateId.NotFound', 'NoSuchEntityException'];
 
 const Tags = z
@@ -37,7 +37,7 @@ const Answered = z.object({ $metadata: z.object({ httpStatusCode: z.number() }) 
 
 export class Leftovers {
   /** Undefined while the guest cannot be reached. */
-  guest: KubeClient | undefined;
+  #guest: KubeClient | undefined;
   readonly #target: Ec2Target;
   readonly #call: Caller;
   /** The path under which Karpenter creates this cluster's profiles. IAM is global, so it includes the region. */
@@ -49,6 +49,10 @@ export class Leftovers {
     this.#target = target;
     this.#call = call;
     this.#profilePath = `/karpenter/${target.region}/${target.infraID}/`;
+  }
+
+  useGuest(client: KubeClient | undefined): void {
+    this.#guest = client;
   }
 
   /** Remembers the profile of an instance that EC2 described, since the guest may be dead when we need its name. */
@@ -66,16 +70,16 @@ export class Leftovers {
   async #removeTemplates(): Promise<void> {
     const { infraID } = this.#target;
     const filters = { [`tag:${clusterTag(infraID)}`]: ['owned'], [`tag:${CLUSTER_NAME_TAG}`]: [infraID] };
-    const templates = await this.#call('ec2:DescribeLaunchTemplates', async (aws, call, session) =>
-      z.array(Template).parse(await aws.describeLaunchTemplates(call, session, filters)),
+    const templates = await this.#call('ec2:DescribeLaunchTemplates', async (aws, call) =>
+      z.array(Template).parse(await aws.describeLaunchTemplates(call, filters)),
     );
     const owned = templates.filter(
       ({ LaunchTemplateName, Tags }) =>
         LaunchTemplateName.startsWith(TEMPLATE_PREFIX) && Tags.has(NODE_POOL_LABEL) && this.#isOwned(Tags),
     );
     await forEachDespiteErrors(owned, ({ LaunchTemplateId }) =>
-      this.#unlessGone('ec2:DeleteLaunchTemplate', (aws, call, session) =>
-        aws.deleteLaunchTemplate(call, session, LaunchTemplateId),
+      this.#unlessGone('ec2:DeleteLaunchTemplate', (aws, call) =>
+        aws.deleteLaunchTemplate(call, LaunchTemplateId),
       ),
     );
   }
@@ -87,9 +91,9 @@ export class Leftovers {
 
   /** Undefined in an isolated VPC, if the role may not list profiles or IAM cannot be reached. */
   #listProfiles(): Promise<string[] | undefined> {
-    return this.#call('iam:ListInstanceProfiles', async (aws, call, session) => {
+    return this.#call('iam:ListInstanceProfiles', async (aws, call) => {
       try {
-        const listed = await aws.listInstanceProfiles(call, session, this.#profilePath);
+        const listed = await (await aws.iam(call)).listProfiles(this.#profilePath);
         return listed.map((profile) => Profile.parse(profile).InstanceProfileName);
       } catch (error) {
         if (this.#target.isolatedVPC && !call.signal.aborted && isRefusedOrUnanswered(error))
@@ -103,8 +107,8 @@ export class Leftovers {
   async #recallProfiles(): Promise<string[]> {
     const noteClass = (nodeClass: unknown): void =>
       this.#noteProfile(ClassWithProfile.safeParse(nodeClass).data?.status.instanceProfile ?? '');
-    // A guest that does not answer must not hold up its own deletion.
-    await this.guest?.listEach(NodeClassResource, {}, noteClass).catch(() => undefined);
+    // An unreachable guest must not delay its own deletion.
+    await this.#guest?.listEach(NodeClassResource, {}, noteClass).catch(() => undefined);
     return [...this.#knownProfiles];
   }
 
@@ -116,23 +120,23 @@ export class Leftovers {
 
   async #removeProfile(name: string): Promise<void> {
     // A listing has no tags, and a guest may name any profile. Only IAM's own record says whose it is.
-    const profile = await this.#unlessGone('iam:GetInstanceProfile', async (aws, call, session) =>
-      Profile.parse(await aws.getInstanceProfile(call, session, name)),
+    const profile = await this.#unlessGone('iam:GetInstanceProfile', async (aws, call) =>
+      Profile.parse(await (await aws.iam(call)).getProfile(name)),
     );
     if (profile?.Path.startsWith(this.#profilePath) && this.#isOwned(profile.Tags)) {
       for (const { RoleName } of profile.Roles) {
-        await this.#unlessGone('iam:RemoveRoleFromInstanceProfile', (aws, call, session) =>
-          aws.removeRoleFromInstanceProfile(call, session, name, RoleName),
+        await this.#unlessGone('iam:RemoveRoleFromInstanceProfile', (aws, call) =>
+          aws.iam(call).then((iam) => iam.removeRole(name, RoleName)),
         );
       }
-      await this.#unlessGone('iam:DeleteInstanceProfile', (aws, call, session) =>
-        aws.deleteInstanceProfile(call, session, name),
+      await this.#unlessGone('iam:DeleteInstanceProfile', (aws, call) =>
+        aws.iam(call).then((iam) => iam.deleteProfile(name)),
       );
     }
     this.#knownProfiles.delete(name);
   }
 
-  /** What an admin or the platform creates for the cluster can carry its tag too, but names no node class. */
+  /** Objects that an admin or the platform creates can have the cluster's tag too, but not a node class's tag. */
   #isOwned(tags: Map<string, string>): boolean {
     const { infraID } = this.#target;
     return (
@@ -143,8 +147,8 @@ export class Leftovers {
   }
 
   #unlessGone<T>(action: string, send: Send<T>): Promise<T | undefined> {
-    return this.#call(action, (aws, call, session) =>
-      send(aws, call, session).catch((error: unknown) => {
+    return this.#call(action, (aws, call) =>
+      send(aws, call).catch((error: unknown) => {
         if (error instanceof Error && GONE.includes(error.name)) return undefined;
         throw error;
       }),
@@ -152,7 +156,7 @@ export class Leftovers {
   }
 }
 
-/** Not throttling or a fault of IAM's own, which a later attempt may get past. */
+/** False for throttling and for IAM's own faults, since a later attempt may succeed. */
 function isRefusedOrUnanswered(error: unknown): boolean {
   const status = Answered.safeParse(error).data?.$metadata.httpStatusCode;
   return status === undefined || status === 403;

@@ -1,6 +1,7 @@
-// Each request carries a live ARM token. Of its headers only the content type is read, and its path is never repeated.
+// Each request carries a live Azure token. So we read no header but the content type, and never echo the path.
 import { createServer, type IncomingMessage, type Server, type ServerResponse } from 'node:http';
 import { UserDataError } from '../../../bootstrap/errors.ts';
+import { systemClock } from '../../../util/clock.ts';
 import { log } from '../../../util/log.ts';
 import { describeIssues } from '../../../util/schemas.ts';
 import { oneLine } from '../../../util/text.ts';
@@ -29,7 +30,7 @@ export function bootstrappingPath({
 }
 
 /** Answers Azure Karpenter's node bootstrapping requests for one cluster. */
-export function bootstrapServer(options: ServerOptions): Server {
+export function bootstrapServer(options: ServerOptions, clock = systemClock): Server {
   const source = new Source(options.data);
   const path = bootstrappingPath(options);
 
@@ -37,7 +38,7 @@ export function bootstrapServer(options: ServerOptions): Server {
     try {
       checkHead(request, path);
       const profile = readProfile(await readBody(request));
-      send(response, 200, reply(source.current(), profile));
+      send(response, 200, reply(source.current(clock.now()), profile));
       log.info({ vmSize: oneLine(profile.vmSize, 80) }, 'served bootstrap data');
     } catch (error) {
       const { status, message } = toRefusal(error);
@@ -51,7 +52,7 @@ export function bootstrapServer(options: ServerOptions): Server {
 }
 
 function checkHead({ url = '', method, headers }: IncomingMessage, path: string): void {
-  // ARM's names know no case.
+  // Azure's resource names are case-insensitive.
   if (url.toLowerCase() !== path.toLowerCase()) throw new Refusal(404, `the only path served is ${path}`);
   if (method !== 'GET') throw new Refusal(405, 'the method must be GET, with a JSON body');
   if (!/^application\/json\s*(;|$)/i.test(headers['content-type'] ?? '')) {
@@ -83,7 +84,7 @@ function readProfile(body: string): ProvisionProfile {
   return result.data.provisionProfile;
 }
 
-/** Another library's message could quote the join data. */
+/** Passes on only our own messages, because another library's could quote the userdata. */
 function toRefusal(error: unknown): Refusal {
   if (error instanceof Refusal) return error;
   if (error instanceof UserDataError)

@@ -1,11 +1,11 @@
 // The IAM policies of one cluster's role: what Karpenter calls, and what the operator does in sdk.ts. Pure.
-import type { Settings } from '../../api/settings.ts';
-import type { HostedCluster } from '../../contracts/cluster.ts';
-import type { AccessRequest, CloudAccessPolicies } from '../../contracts/provider.ts';
-import { NODE_POOL_LABEL } from '../../karpenter/claims.ts';
-import { GUEST_USERNAME } from '../../karpenter/rbac.ts';
-import { clusterTag } from './machine.ts';
-import { completeSettings, regionOf, roleOf } from './settings.ts';
+import type { Settings } from '../../../api/settings.ts';
+import type { HostedCluster } from '../../../contracts/cluster.ts';
+import type { AccessRequest, CloudAccessPolicies } from '../../../contracts/provider.ts';
+import { NODE_POOL_LABEL } from '../../../karpenter/claims.ts';
+import { GUEST_USERNAME } from '../../../karpenter/rbac.ts';
+import { clusterTag } from '../machine.ts';
+import { completeSettings, regionOf, roleOf } from '../settings.ts';
 
 export interface Statement {
   Sid: string;
@@ -23,7 +23,7 @@ interface Scope {
   tag: string;
 }
 
-/** Of a managed policy, not counting white space. */
+/** IAM's limit for a managed policy, not counting white space. */
 export const MAX_POLICY_CHARACTERS = 6144;
 const VERSION = '2012-10-17';
 
@@ -31,7 +31,7 @@ const VERSION = '2012-10-17';
 const ISSUER = /^https:\/\/([-\w.~/]{1,247})$/;
 const ROLE = /^(arn:aws[-a-z]*:iam::\d{12}:role\/)?[-\w+=,.@/]{1,576}$/;
 
-/** By how their regions' names start. Every other region is in `aws`. */
+/** Maps the start of a region's name to its partition. Every other region is in `aws`. */
 const PARTITIONS = {
   'cn-': 'aws-cn',
   'eu-isoe-': 'aws-iso-e',

@@ -1,17 +1,18 @@
 import pMap from 'p-map';
-import { ANNOTATIONS, MANAGED, MANAGED_BY_LABEL } from '../../api/names.ts';
-import type { Claim } from '../../contracts/claim.ts';
-import type { HostedCluster } from '../../contracts/cluster.ts';
-import type { NodeClassScope } from '../../contracts/provider.ts';
-import { listClaims, NodeClaims } from '../../karpenter/claims.ts';
-import { ApiError, ignoring } from '../../kube/client/errors.ts';
-import { Identified, WholeObject } from '../../kube/objects/metadata.ts';
-import { manifest } from '../../kube/objects/resources.ts';
-import { managedFieldsOf } from '../../kube/runtime/apply.ts';
-import type { Cache } from '../../kube/runtime/cache.ts';
-import { sameJson } from '../../util/json.ts';
-import { mergePatch } from '../../util/merge-patch.ts';
-import { lastAppliedWithoutOurs, type ClassContent } from './class-spec.ts';
+import { ANNOTATIONS, MANAGED, MANAGED_BY_LABEL } from '../../../api/names.ts';
+import type { Claim } from '../../../contracts/claim.ts';
+import type { HostedCluster } from '../../../contracts/cluster.ts';
+import type { NodeClassScope } from '../../../contracts/provider.ts';
+import { listClaims, NodeClaims } from '../../../karpenter/claims.ts';
+import type { KubeClient } from '../../../kube/client/client.ts';
+import { ApiError, ignoring } from '../../../kube/client/errors.ts';
+import { Identified, WholeObject } from '../../../kube/objects/metadata.ts';
+import { manifest } from '../../../kube/objects/resources.ts';
+import { managedFieldsOf } from '../../../kube/runtime/apply.ts';
+import type { Cache } from '../../../kube/runtime/cache.ts';
+import { sameJson } from '../../../util/json.ts';
+import { mergePatch } from '../../../util/merge-patch.ts';
+import { lastAppliedWithoutOurs } from './last-applied.ts';
 import {
   DEFAULT_CLASS,
   LAST_APPLIED,
@@ -19,16 +20,17 @@ import {
   type NodeClass,
   type Rotation,
 } from './node-class.ts';
-import { claimChange, isLaunching } from './rotation.ts';
+import { claimChange, isLaunching, type HashAnnotations } from './rotation.ts';
+import type { ClassContent } from './spec.ts';
 
-export const CONCURRENT_CLAIM_WRITES = 16;
+const CONCURRENT_CLAIM_WRITES = 16;
 const SHIELD_ROUNDS = 10;
 
 export interface ClassUpdate extends Partial<ClassContent> {
   rotation: Rotation;
 }
 
-/** Every write to node classes and to their claims' hashes. Each is bound to the version that was read. */
+/** Makes the writes to node classes and to their claims' hashes. Each fails if the object changed since it was read. */
 export class ClassWriter {
   readonly #scope: NodeClassScope;
   readonly #classes: Cache<NodeClass>;
@@ -76,15 +78,15 @@ export class ClassWriter {
   }
 
   /**
-   * Sets aside the hash of every claim that the API server has. Resolves to false, with nothing
-   * more shielded, while a launch is in flight and `patient` is set.
+   * Moves each claim's hash to another annotation, so that Karpenter cannot see the claim as drifted. If `patient` is
+   * set and a machine is being launched, it stops and resolves to false.
    */
   async shield(nodeClass: NodeClass, rotation: Rotation, patient: boolean): Promise<boolean> {
     for (let round = 0; round < SHIELD_ROUNDS; round += 1) {
       const claims = (await listClaims(this.#scope.client)).filter(
         ({ className }) => className === nodeClass.metadata.name,
       );
-      if (patient && claims.some((claim) => isLaunching(claim, Date.now()))) return false;
+      if (patient && claims.some((claim) => isLaunching(claim, this.#scope.client.clock.now()))) return false;
       const exposed = claims.filter((claim) => claimChange(claim, rotation, nodeClass.hash));
       if (exposed.length === 0) return true;
       await this.#changeClaims(exposed, rotation, nodeClass.hash);
@@ -97,30 +99,21 @@ export class ClassWriter {
     const { rotation, hash, metadata } = nodeClass;
     const due = claims.filter((claim) => claimChange(claim, rotation, hash));
     if (due.length === 0) return;
-    // Giving a hash back on an outdated view of the class would make the whole class drift.
+    // Restoring a hash from a stale copy of the class would make all of its nodes drift.
     if (!rotation.pending) {
       const live = await this.#scope.client.get(NodeClassResource, metadata, Identified);
       if (live?.metadata.resourceVersion !== metadata.resourceVersion)
         throw new ApiError(409, 'the class has changed');
     }
-    const missed = await this.#changeClaims(due, rotation, hash);
-    if (missed > 0) throw new ApiError(409, 'claims have changed');
+    if (!(await this.#changeClaims(due, rotation, hash))) throw new ApiError(409, 'claims have changed');
   }
 
-  /** Resolves to the number of claims that changed under us. */
-  async #changeClaims(claims: Claim[], rotation: Rotation, classHash: string | undefined): Promise<number> {
-    const change = async (claim: Claim): Promise<boolean> => {
-      const annotations = claimChange(claim, rotation, classHash);
-      const patch = { metadata: { resourceVersion: claim.metadata.resourceVersion, annotations } };
-      const answer = await ignoring([404, 409], this.#scope.client.patch(NodeClaims, claim.metadata, patch));
-      if (answer) this.#scope.claims.accept(answer);
-      return answer !== undefined;
-    };
-    const changed = await pMap(claims, change, { concurrency: CONCURRENT_CLAIM_WRITES });
-    return changed.filter((done) => !done).length;
+  #changeClaims(claims: Claim[], rotation: Rotation, classHash: string | undefined): Promise<boolean> {
+    const { client, claims: cache } = this.#scope;
+    return annotateClaims(client, claims, (claim) => claimChange(claim, rotation, classHash), cache);
   }
 
-  /** Gives up the fields that we wrote, so that a server-side apply can set them without a conflict. */
+  /** Gives up ownership of the fields that we wrote, so that a server-side apply can set them without a conflict. */
   async #disown(answer: unknown): Promise<void> {
     const { client } = this.#scope;
     this.#classes.accept(answer);
@@ -128,7 +121,7 @@ export class ClassWriter {
     // Karpenter writes to a class as soon as it changes, so a conflict here is usual.
     for (let attempt = 0; live && attempt < 5; attempt += 1) {
       const others = managedFieldsOf(live).filter(({ manager }) => manager !== client.fieldManager);
-      // An empty list means "leave as is", and with no entry at all the next apply makes up an owner.
+      // One entry must remain: an empty list means "leave as is", and without entries the next apply invents an owner.
       const keeper = {
         manager: client.fieldManager,
         operation: 'Update',
@@ -145,4 +138,22 @@ export class ClassWriter {
       live = await client.get(NodeClassResource, live.metadata, WholeObject);
     }
   }
+}
+
+/** Resolves to false if a claim has changed or gone since it was read. `cache` is given each patched claim. */
+export async function annotateClaims(
+  guest: KubeClient,
+  claims: Claim[],
+  changeOf: (claim: Claim) => HashAnnotations | undefined,
+  cache?: Cache<Claim>,
+): Promise<boolean> {
+  const annotate = async (claim: Claim): Promise<boolean> => {
+    const annotations = changeOf(claim);
+    if (!annotations) return true;
+    const patch = { metadata: { resourceVersion: claim.metadata.resourceVersion, annotations } };
+    const answer = await ignoring([404, 409], guest.patch(NodeClaims, claim.metadata, patch));
+    if (answer) cache?.accept(answer);
+    return answer !== undefined;
+  };
+  return (await pMap(claims, annotate, { concurrency: CONCURRENT_CLAIM_WRITES })).every(Boolean);
 }

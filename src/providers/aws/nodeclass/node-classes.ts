@@ -1,25 +1,29 @@
-import { ANNOTATIONS } from '../../api/names.ts';
-import { TENANTS_TO_FIX } from '../../api/reasons.ts';
+import { ANNOTATIONS } from '../../../api/names.ts';
+import { TENANTS_TO_FIX } from '../../../api/reasons.ts';
 import {
   BASE_SHIM,
   type Bootstrap,
   type Bootstraps,
   type ShimDemand,
   type ShimRequest,
-} from '../../contracts/bootstrap.ts';
-import type { Claim } from '../../contracts/claim.ts';
-import { ConditionError, orConditionError } from '../../contracts/condition-error.ts';
+} from '../../../contracts/bootstrap.ts';
+import type { Claim } from '../../../contracts/claim.ts';
+import { ConditionError, orConditionError } from '../../../contracts/condition-error.ts';
 import type {
   NodeClasses,
   NodeClassInput,
   NodeClassReport,
   NodeClassScope,
-} from '../../contracts/provider.ts';
-import { Cache } from '../../kube/runtime/cache.ts';
-import { soonest } from '../../util/queue.ts';
-import { TokenBucket } from '../../util/token-bucket.ts';
-import { demandOf, requestsOf } from './class-demand.ts';
-import { toProblem } from './class-problem.ts';
+} from '../../../contracts/provider.ts';
+import { Cache } from '../../../kube/runtime/cache.ts';
+import type { Clock } from '../../../util/clock.ts';
+import { soonest } from '../../../util/queue.ts';
+import { TokenBucket } from '../../../util/token-bucket.ts';
+import { demandOf, requestsOf } from './demand.ts';
+import { handOverDeleted } from './hand-over.ts';
+import { DEFAULT_CLASS, NodeClass, NodeClassResource } from './node-class.ts';
+import { toProblem } from './problem.ts';
+import { claimChange, nextStep } from './rotation.ts';
 import {
   classContent,
   defaultClassContent,
@@ -27,18 +31,15 @@ import {
   isBuiltIn,
   type ClassContent,
   type ClassInput,
-} from './class-spec.ts';
-import { ClassWriter } from './class-writer.ts';
-import { handOverDeleted } from './hand-over.ts';
-import { DEFAULT_CLASS, NodeClass, NodeClassResource } from './node-class.ts';
-import { claimChange, nextStep } from './rotation.ts';
+} from './spec.ts';
+import { ClassWriter } from './writer.ts';
 
 const MAX_CLASSES = 250;
 const MAX_CLASS_BYTES = 8 * 1024 * 1024;
-/** Each new shim has the management cluster build a payload, which a tenant must not be able to keep it at. */
+/** Each new shim makes the management cluster build a payload, so a tenant may ask for new ones only at this rate. */
 const NEW_SHIMS = { burst: 24, perSecond: 1 / 60 };
 const RETRY_MS = 250;
-/** In units of the settle time: how long a rotation waits for a moment with no launch in flight. */
+/** A rotation waits up to this many times `settleMs` for a moment when no machine is being launched. */
 const PATIENCE = 10;
 
 interface Progress {
@@ -50,21 +51,24 @@ interface Stillness {
   state: string;
   since: number;
   swapDueSince?: number;
-  /** The problem that an Event has named. */
+  /** The message of the last Event that we recorded, so that it is not repeated. */
   told?: string;
 }
 
-/** Keeps every EC2NodeClass of one guest injected. */
+/** Keeps current userdata, images and defaults in every EC2NodeClass of one guest. */
 export class Ec2NodeClasses implements NodeClasses {
   readonly #scope: NodeClassScope;
   readonly #classes: Cache<NodeClass>;
   readonly #writer: ClassWriter;
   readonly #stillness = new Map<string, Stillness>();
-  readonly #newShims = new TokenBucket(NEW_SHIMS);
+  readonly #newShims: TokenBucket;
+  readonly #clock: Clock;
   #shims = new Set<string>();
 
   constructor(scope: NodeClassScope) {
     this.#scope = scope;
+    this.#clock = scope.client.clock;
+    this.#newShims = new TokenBucket(NEW_SHIMS, this.#clock);
     this.#classes = new Cache(scope.client, {
       resource: NodeClassResource,
       schema: NodeClass,
@@ -135,7 +139,7 @@ export class Ec2NodeClasses implements NodeClasses {
     );
   }
 
-  holdsRotations(karpenter: NodeClassInput['karpenter']): boolean {
+  defersRotations(karpenter: NodeClassInput['karpenter']): boolean {
     return karpenter === 'upgrading';
   }
 
@@ -165,10 +169,10 @@ export class Ec2NodeClasses implements NodeClasses {
         : orConditionError(() => wantedContent(nodeClass, request, claims, input));
     const wanted = outcome instanceof ConditionError ? undefined : outcome;
     const bootstrap = wanted && classInput(input, wanted.injected.shim).bootstrap;
-    const isDead = bootstrap !== undefined && heldTokenExpiry(nodeClass, bootstrap) === undefined;
-    // While no machine can join, the margin is not worth its full wait.
+    const isDead = bootstrap !== undefined && classTokenExpiry(nodeClass, bootstrap) === undefined;
+    // While the class's token is dead no machine can join, so wait only a tenth of the usual time.
     const settleMs = this.#scope.settleMs / (isDead ? 10 : 1);
-    const stillMs = Date.now() - stillness.since;
+    const stillMs = this.#clock.now() - stillness.since;
     const step = nextStep({
       nodeClass,
       wanted: wanted?.spec ?? nodeClass.spec,
@@ -179,9 +183,9 @@ export class Ec2NodeClasses implements NodeClasses {
     });
 
     if (step.action === 'swap') {
-      stillness.swapDueSince ??= Date.now();
+      stillness.swapDueSince ??= this.#clock.now();
       const patient =
-        input.karpenter === 'running' && Date.now() - stillness.swapDueSince < PATIENCE * settleMs;
+        input.karpenter === 'running' && this.#clock.now() - stillness.swapDueSince < PATIENCE * settleMs;
       if (!(await this.#writer.shield(nodeClass, step.rotation, patient)))
         return { againInMs: Math.max(RETRY_MS, settleMs / 20) };
     }
@@ -202,7 +206,7 @@ export class Ec2NodeClasses implements NodeClasses {
         ),
       };
     }
-    // A tenant's own class is the tenant's to look after.
+    // Only our own `default` class is reported as not ready. Tenants look after their own classes.
     const refusal =
       written && isBuiltIn(written) && input.karpenter !== 'stopped' ? written.refusal : undefined;
     return {
@@ -211,14 +215,14 @@ export class Ec2NodeClasses implements NodeClasses {
     };
   }
 
-  /** Of the tokens that the classes hold now, as far as the platform knows them. */
+  /** When the tokens that are now in the classes expire. Tokens that the platform does not know are left out. */
   async #tokenExpiries(bootstraps: Bootstraps): Promise<number[]> {
     const expiries: number[] = [];
     for (const nodeClass of this.#living()) {
-      // The annotation only says where to look. If it lies, the token is not found.
+      // A tenant can forge this annotation, but it only picks the shim to ask. A wrong shim does not know the token.
       const bootstrap = bootstraps.get(nodeClass.injected?.shim ?? BASE_SHIM);
       if (!bootstrap || bootstrap instanceof ConditionError) continue;
-      const expiresAt = await this.#scope.client.paced(() => heldTokenExpiry(nodeClass, bootstrap));
+      const expiresAt = await this.#scope.client.paced(() => classTokenExpiry(nodeClass, bootstrap));
       if (expiresAt !== undefined) expiries.push(expiresAt);
     }
     return expiries;
@@ -261,7 +265,8 @@ export class Ec2NodeClasses implements NodeClasses {
       nodeClass.hash,
       nodeClass.isObserved,
     ].join();
-    if (this.#stillness.get(name)?.state !== state) this.#stillness.set(name, { state, since: Date.now() });
+    if (this.#stillness.get(name)?.state !== state)
+      this.#stillness.set(name, { state, since: this.#clock.now() });
   }
 
   async #tellTenant(name: string, { reason, message }: ConditionError): Promise<void> {
@@ -281,7 +286,7 @@ function isShielded({ annotations }: Claim): boolean {
   return ANNOTATIONS.shieldedHash in annotations;
 }
 
-function heldTokenExpiry({ spec: { userData = '' } }: NodeClass, bootstrap: Bootstrap): number | undefined {
+function classTokenExpiry({ spec: { userData = '' } }: NodeClass, bootstrap: Bootstrap): number | undefined {
   return userData === bootstrap.userData ? bootstrap.tokenExpiresAt : bootstrap.expiryOf(userData);
 }
 

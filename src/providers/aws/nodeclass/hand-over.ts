@@ -1,13 +1,12 @@
-// Ends rotations that nobody is going to finish. A claim that stayed shielded would never drift again.
-import pMap from 'p-map';
-import { ANNOTATIONS } from '../../api/names.ts';
-import type { Claim } from '../../contracts/claim.ts';
-import { listClaims, NodeClaims } from '../../karpenter/claims.ts';
-import type { KubeClient } from '../../kube/client/client.ts';
-import { ApiError, ignoring, isConflict } from '../../kube/client/errors.ts';
-import { CONCURRENT_CLAIM_WRITES } from './class-writer.ts';
+// Ends token rotations that nobody will finish. A claim left shielded (without its hash) would never drift again.
+import { ANNOTATIONS } from '../../../api/names.ts';
+import type { Claim } from '../../../contracts/claim.ts';
+import { listClaims } from '../../../karpenter/claims.ts';
+import type { KubeClient } from '../../../kube/client/client.ts';
+import { ApiError, ignoring, isConflict } from '../../../kube/client/errors.ts';
 import { HASH_VERSION, NodeClass, NodeClassResource } from './node-class.ts';
 import { claimChange, lastStep, type HashAnnotations } from './rotation.ts';
+import { annotateClaims } from './writer.ts';
 
 const ATTEMPTS = 10;
 const ReadableClass = NodeClass.optional().catch(undefined);
@@ -25,7 +24,7 @@ export function handOverDeleted(guest: KubeClient): Promise<void> {
 async function endRotations(guest: KubeClient, isDue: (nodeClass: NodeClass) => boolean): Promise<void> {
   for (let attempt = 1; ; attempt += 1) {
     try {
-      // Claims first: a class that is missing from the later list is then really gone.
+      // Claims are listed first, so that a class which is missing from the later list is really gone.
       const claims = await listClaims(guest);
       const listed = (await ignoring([404], guest.list(NodeClassResource, ReadableClass))) ?? [];
       const classes = listed.flatMap((nodeClass) => nodeClass ?? []);
@@ -77,12 +76,5 @@ async function annotate(
   claims: Claim[],
   changeOf: (claim: Claim) => HashAnnotations | undefined,
 ): Promise<void> {
-  const isDone = async (claim: Claim): Promise<boolean> => {
-    const annotations = changeOf(claim);
-    if (!annotations) return true;
-    const patch = { metadata: { resourceVersion: claim.metadata.resourceVersion, annotations } };
-    return (await ignoring([404, 409], guest.patch(NodeClaims, claim.metadata, patch))) !== undefined;
-  };
-  const done = await pMap(claims, isDone, { concurrency: CONCURRENT_CLAIM_WRITES });
-  if (done.includes(false)) throw new ApiError(409, 'claims have changed');
+  if (!(await annotateClaims(guest, claims, changeOf))) throw new ApiError(409, 'claims have changed');
 }

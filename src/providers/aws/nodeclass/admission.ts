@@ -1,9 +1,9 @@
-import { ANNOTATIONS, MANAGED_BY_LABEL, OPERATOR } from '../../api/names.ts';
-import type { HostedCluster } from '../../contracts/cluster.ts';
-import { admissionPolicy, cel } from '../../kube/objects/admission.ts';
-import type { Manifest } from '../../kube/objects/resources.ts';
-import { clusterTags } from './class-spec.ts';
+import { ANNOTATIONS, MANAGED_BY_LABEL, OPERATOR } from '../../../api/names.ts';
+import type { HostedCluster } from '../../../contracts/cluster.ts';
+import { admissionPolicy, cel } from '../../../kube/objects/admission.ts';
+import type { Manifest } from '../../../kube/objects/resources.ts';
 import { LAST_APPLIED, OWNED_FIELDS, PLACEHOLDER_IMAGES } from './node-class.ts';
+import { clusterTags } from './tags.ts';
 
 const placeholder = cel(PLACEHOLDER_IMAGES.map(({ id }) => id));
 const OWNED = 'spec.userData, spec.amiFamily and spec.amiSelectorTerms';
@@ -19,7 +19,7 @@ const scope = {
       },
     ],
   },
-  // By field manager, because the guest's admins may hold the very same certificate as the operator.
+  // The operator is recognised by its field manager, because the guest's admins may use the very same certificate.
   matchConditions: [
     { name: 'not-the-operator', expression: `request.options.?fieldManager.orValue('') != ${cel(OPERATOR)}` },
   ],
@@ -43,7 +43,7 @@ function unchanged(path: string): string {
   return `object.spec.?${path} == oldObject.spec.?${path}`;
 }
 
-/** Keeps other writers from undoing what we inject, which would replace nodes and start a fight. */
+/** Stops others from changing the fields that we set, which would replace nodes and start an edit war. */
 export function classPolicies(cluster: HostedCluster): Manifest[] {
   const enforcedTags = clusterTags(cluster)
     .filter(({ enforced }) => enforced)
