@@ -1,7 +1,7 @@
 import * as z from 'zod';
 import { Identity } from '../kube/objects/metadata.ts';
 import { resource } from '../kube/objects/resources.ts';
-import { StatusConditions } from './condition.ts';
+import { DateTime, StatusConditions } from './condition.ts';
 import { ANNOTATIONS, GROUP, VERSION } from './names.ts';
 import { OverrideSpec } from './settings.ts';
 import { readableFields, storedSpec } from './stored.ts';
@@ -41,18 +41,12 @@ export const AutoprovisionerStatus = z.object({
     .string()
     .optional()
     .describe('The release that new nodes get, unless their class pins another.'),
-  tokenExpiresAt: z
-    .string()
-    .meta({ format: 'date-time' })
-    .optional()
-    .describe('When the oldest token in any node class stops letting new nodes join.'),
-  stalledTokenExpiresAt: z
-    .string()
-    .meta({ format: 'date-time' })
-    .optional()
-    .describe(
-      'Set while the platform or the operator gives node classes no new token: when the last one may expire.',
-    ),
+  tokenExpiresAt: DateTime.optional().describe(
+    'When the oldest token in any node class stops letting new nodes join.',
+  ),
+  stalledTokenExpiresAt: DateTime.optional().describe(
+    'Set while the platform or the operator gives node classes no new token: when the last one may expire.',
+  ),
   conditions: StatusConditions.optional(),
 });
 export type AutoprovisionerStatus = z.infer<typeof AutoprovisionerStatus>;

@@ -1,13 +1,15 @@
 import * as z from 'zod';
 import { oneLine, timestamp } from '../util/text.ts';
 
+export const DateTime = z.string().meta({ format: 'date-time' });
+
 export const StatusCondition = z.object({
   type: z.string(),
   status: z.enum(['True', 'False', 'Unknown']),
   reason: z.string(),
   message: z.string(),
   observedGeneration: z.int().optional(),
-  lastTransitionTime: z.string().meta({ format: 'date-time' }),
+  lastTransitionTime: DateTime,
 });
 export type StatusCondition = z.infer<typeof StatusCondition>;
 

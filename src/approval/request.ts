@@ -82,11 +82,8 @@ export function parseRequest(pem: string): RequestedIdentity {
   const der = decode(Buffer.from(body, 'base64').toString('latin1'));
   const { subject, attributes } = read(Request, der, 'it is not a well-formed DER request');
 
-  const [organization, commonName] = read(
-    Subject,
-    subject,
-    'its subject is not one organization and one common name',
-  );
+  const wrongSubject = 'its subject is not one organization and one common name';
+  const [organization, commonName] = read(Subject, subject, wrongSubject);
   const extensions = read(Attributes, attributes, 'it has attributes that a kubelet does not send');
   const list = read(Extensions, extensions, 'it has extensions that a kubelet does not send');
   const names = read(Names, list, 'it has alternative names other than DNS names and IP addresses');

@@ -7,8 +7,14 @@ import { parseAnswer } from '../util/json.ts';
 import { log } from '../util/log.ts';
 import { askWeb, type WebAnswer } from '../util/web.ts';
 import { AUTOPROVISION } from './registry.ts';
-import type { ClusterContext, Evaluator, FlagDefinition } from './unleash-flags.ts';
-import { evaluatorOf, fingerprintOf, pickFlag } from './unleash-flags.ts';
+import {
+  evaluatorOf,
+  fingerprintOf,
+  pickFlag,
+  type ClusterContext,
+  type Evaluator,
+  type FlagDefinition,
+} from './unleash-flags.ts';
 
 export interface UnleashOptions {
   /** The API root, such as https://unleash.example.com/api. */

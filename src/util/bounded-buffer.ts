@@ -1,6 +1,6 @@
 import { LimitExceeded } from './errors.ts';
 
-/** ByteBudget for one server's answers that are still arriving. */
+/** The memory that one server's unfinished answers may use. All of its buffers draw on the same budget. */
 export interface ByteBudget {
   /** The limit for one answer, or for one watch event. */
   readonly eachBytes: number;

@@ -30,7 +30,7 @@ export function jsonText<T>(schema: z.ZodType<T>): z.ZodType<T, string> {
   return z
     .string()
     .transform(tryParseJson)
-    .refine((value) => value !== undefined, { error: 'not JSON', abort: true })
+    .refine((value): boolean => value !== undefined, { error: 'not JSON', abort: true })
     .refine((value) => !isTooDeep(value), { error: TOO_DEEP, abort: true })
     .pipe(schema);
 }

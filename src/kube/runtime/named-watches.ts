@@ -21,7 +21,8 @@ export class NamedWatches<T extends Identified> {
     if (this.#stopped) throw new Error('stopped');
     const key = keyOf(ref);
     this.#readSinceSweep.add(key);
-    const cache = this.#caches.get(key) ?? this.#watch(ref);
+    const selection = { namespace: ref.namespace, fieldSelector: `metadata.name=${ref.name}` };
+    const cache = this.#caches.get(key) ?? new Cache(this.#client, { ...this.#options, ...selection });
     this.#caches.set(key, cache);
     await cache.current();
     const problem = cache.unreadable.get(key);
@@ -43,9 +44,5 @@ export class NamedWatches<T extends Identified> {
     this.#stopped = true;
     this.#readSinceSweep.clear();
     this.sweep();
-  }
-
-  #watch({ namespace, name }: Ref): Cache<T> {
-    return new Cache(this.#client, { ...this.#options, namespace, fieldSelector: `metadata.name=${name}` });
   }
 }
