@@ -4,6 +4,7 @@ import { NODE_POOL_LABEL } from '../../karpenter/claims.ts';
 import type { KubeClient } from '../../kube/client/client.ts';
 import { forEachDespiteErrors } from '../cloud-calls.ts';
 import type { Ec2Target } from './cloud.ts';
+import type { IamCalls } from './iam/calls.ts';
 import { clusterTag } from './machine.ts';
 import { NodeClassResource } from './nodeclass/node-class.ts';
 import type { AwsSdk, SignedCall } from './sdk.ts';
@@ -120,18 +121,14 @@ export class Leftovers {
 
   async #removeProfile(name: string): Promise<void> {
     // A listing has no tags, and a guest may name any profile. Only IAM's own record says whose it is.
-    const profile = await this.#unlessGone('iam:GetInstanceProfile', async (aws, call) =>
-      Profile.parse(await (await aws.iam(call)).getProfile(name)),
+    const profile = await this.#callIam('iam:GetInstanceProfile', async (iam) =>
+      Profile.parse(await iam.getProfile(name)),
     );
     if (profile?.Path.startsWith(this.#profilePath) && this.#isOwned(profile.Tags)) {
       for (const { RoleName } of profile.Roles) {
-        await this.#unlessGone('iam:RemoveRoleFromInstanceProfile', (aws, call) =>
-          aws.iam(call).then((iam) => iam.removeRole(name, RoleName)),
-        );
+        await this.#callIam('iam:RemoveRoleFromInstanceProfile', (iam) => iam.removeRole(name, RoleName));
       }
-      await this.#unlessGone('iam:DeleteInstanceProfile', (aws, call) =>
-        aws.iam(call).then((iam) => iam.deleteProfile(name)),
-      );
+      await this.#callIam('iam:DeleteInstanceProfile', (iam) => iam.deleteProfile(name));
     }
     this.#knownProfiles.delete(name);
   }
@@ -144,6 +141,10 @@ export class Leftovers {
       tags.get(CLUSTER_NAME_TAG) === infraID &&
       tags.has(NODE_CLASS_TAG)
     );
+  }
+
+  #callIam<T>(action: string, send: (iam: IamCalls) => Promise<T>): Promise<T | undefined> {
+    return this.#unlessGone(action, async (aws, call) => send(await aws.iam(call)));
   }
 
   #unlessGone<T>(action: string, send: Send<T>): Promise<T | undefined> {

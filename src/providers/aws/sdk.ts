@@ -1,4 +1,4 @@
-// Every call that we make to AWS. Loaded on first use, since the SDK is large.
+// The operator's calls to AWS, except for those in iam/calls.ts. Loaded on first use, since the SDK is large.
 import { Agent } from 'node:https';
 import {
   DeleteLaunchTemplateCommand,
@@ -15,13 +15,6 @@ import { getProxyForUrl } from 'proxy-from-env';
 import * as z from 'zod';
 import type { IamCalls } from './iam/calls.ts';
 
-export interface Session {
-  accessKeyId: string;
-  secretAccessKey: string;
-  sessionToken: string;
-  expiration: Date;
-}
-
 export interface Call {
   region: string;
   signal: AbortSignal;
@@ -33,12 +26,20 @@ type Filters = Record<string, string[]>;
 const PAGE_SIZE = 1000;
 const TEMPLATE_PAGE_SIZE = 200;
 
-const Assumed = z.object({
-  AccessKeyId: z.string(),
-  SecretAccessKey: z.string(),
-  SessionToken: z.string(),
-  Expiration: z.date(),
-});
+const Session = z
+  .object({
+    AccessKeyId: z.string(),
+    SecretAccessKey: z.string(),
+    SessionToken: z.string(),
+    Expiration: z.date(),
+  })
+  .transform((assumed) => ({
+    accessKeyId: assumed.AccessKeyId,
+    secretAccessKey: assumed.SecretAccessKey,
+    sessionToken: assumed.SessionToken,
+    expiration: assumed.Expiration,
+  }));
+export type Session = z.infer<typeof Session>;
 
 /**
  * An SDK client is cheap and contains a tenant's credentials, so each call makes its own. All clusters share what is
@@ -70,13 +71,7 @@ export class AwsSdk {
       RoleSessionName: 'autoprovision',
       WebIdentityToken: token,
     });
-    const assumed = Assumed.parse((await client.send(command, { abortSignal: signal })).Credentials);
-    return {
-      accessKeyId: assumed.AccessKeyId,
-      secretAccessKey: assumed.SecretAccessKey,
-      sessionToken: assumed.SessionToken,
-      expiration: assumed.Expiration,
-    };
+    return Session.parse((await client.send(command, { abortSignal: signal })).Credentials);
   }
 
   describeInstances(call: SignedCall, filters: Filters): Promise<unknown[]> {

@@ -1,6 +1,7 @@
 import { GUEST_USERNAME } from '../../karpenter/rbac.ts';
 import { admissionPolicy, cel } from '../../kube/objects/admission.ts';
 import type { Manifest } from '../../kube/objects/resources.ts';
+import { matching } from '../admission.ts';
 import { CONSUMER, GROUP, MachineAllocations, NAME_PREFIX } from './allocation.ts';
 
 function isKarpenters(object: string): string {
@@ -16,16 +17,7 @@ function isKarpenters(object: string): string {
 /** RBAC cannot tell Karpenter's allocations from others', and a finalizer is what keeps a host from leaking. */
 export function allocationPolicy(): Manifest[] {
   return admissionPolicy('autoprovision-machine-allocations', 'Deny', {
-    matchConstraints: {
-      resourceRules: [
-        {
-          apiGroups: [GROUP],
-          apiVersions: ['*'],
-          resources: [MachineAllocations.plural],
-          operations: ['CREATE', 'UPDATE', 'DELETE'],
-        },
-      ],
-    },
+    matchConstraints: matching(GROUP, MachineAllocations.plural, ['CREATE', 'UPDATE', 'DELETE']),
     matchConditions: [
       { name: 'karpenter', expression: `request.userInfo.username == ${cel(GUEST_USERNAME)}` },
     ],

@@ -14,8 +14,12 @@ function policies({ cluster = {}, facts = {}, aws = {}, workerRoles = [] as stri
 }
 
 test("allows each of the operator's own calls", () => {
-  const source = readFileSync(new URL('sdk.ts', import.meta.url), 'utf8');
-  const calls = [...source.matchAll(/new (\w+)Command\(/g)].map(([, call]) => call);
+  const source = ['../sdk.ts', 'calls.ts']
+    .map((file) => readFileSync(new URL(file, import.meta.url), 'utf8'))
+    .join('');
+  const calls = [...source.matchAll(/new (\w+)Command\(|paginate(\w+)\(/g)].map(
+    ([, call, paged]) => call ?? paged,
+  );
   const { actions, trustPolicy } = policies();
   expect(calls).toContain('TerminateInstances');
   for (const call of calls) expect(JSON.stringify([actions, trustPolicy])).toContain(`:${call}"`);

@@ -1,4 +1,4 @@
-// The IAM policies of one cluster's role: what Karpenter calls, and what the operator does in sdk.ts. Pure.
+// The IAM policies of one cluster's role: what Karpenter calls, and what the operator itself calls. Pure.
 import type { Settings } from '../../../api/settings.ts';
 import type { HostedCluster } from '../../../contracts/cluster.ts';
 import type { AccessRequest, CloudAccessPolicies } from '../../../contracts/provider.ts';

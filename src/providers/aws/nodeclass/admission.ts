@@ -2,6 +2,7 @@ import { ANNOTATIONS, MANAGED_BY_LABEL, OPERATOR } from '../../../api/names.ts';
 import type { HostedCluster } from '../../../contracts/cluster.ts';
 import { admissionPolicy, cel } from '../../../kube/objects/admission.ts';
 import type { Manifest } from '../../../kube/objects/resources.ts';
+import { matching } from '../../admission.ts';
 import { LAST_APPLIED, OWNED_FIELDS, PLACEHOLDER_IMAGES } from './node-class.ts';
 import { clusterTags } from './tags.ts';
 
@@ -9,16 +10,7 @@ const placeholder = cel(PLACEHOLDER_IMAGES.map(({ id }) => id));
 const OWNED = 'spec.userData, spec.amiFamily and spec.amiSelectorTerms';
 
 const scope = {
-  matchConstraints: {
-    resourceRules: [
-      {
-        apiGroups: ['karpenter.k8s.aws'],
-        apiVersions: ['*'],
-        resources: ['ec2nodeclasses'],
-        operations: ['CREATE', 'UPDATE'],
-      },
-    ],
-  },
+  matchConstraints: matching('karpenter.k8s.aws', 'ec2nodeclasses', ['CREATE', 'UPDATE']),
   // The operator is recognised by its field manager, because the guest's admins may use the very same certificate.
   matchConditions: [
     { name: 'not-the-operator', expression: `request.options.?fieldManager.orValue('') != ${cel(OPERATOR)}` },
