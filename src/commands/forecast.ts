@@ -110,7 +110,7 @@ function asksForMore({ before, after }: ForecastInput, effective: SettingChange[
   return asked.some(({ setting }) => !effective.some((change) => change.setting === setting));
 }
 
-function settledPhase({ decision, problem }: Outlook): Phase {
+function settledPhase({ decision, problem }: Outlook, previous: Phase | undefined): Phase {
   return decision.action === 'run' && !problem ? 'Active' : expectedPhase(decision, previous);
 }
 
