@@ -45,7 +45,7 @@ export const AutoprovisionerStatus = z.object({
     'When the oldest token in any node class stops letting new nodes join.',
   ),
   stalledTokenExpiresAt: DateTime.optional().describe(
-    'Set while the platform or the operator gives node classes no new token: when the last one may expire.',
+    'Set while the platform gives node classes no new token: when the last one may expire.',
   ),
   conditions: StatusConditions.optional(),
 });

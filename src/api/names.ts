@@ -37,7 +37,7 @@ export const ANNOTATIONS = {
   files: `${GROUP}/files`,
   /** Set by an admin on an Autoprovisioner, to let Karpenter start although it will end nodes. */
   acknowledge: `${GROUP}/acknowledge`,
-  /** On an Autoprovisioner: `release` could not reach the guest, so what is left there is left on purpose. */
+  /** On an Autoprovisioner: the `since` of the record that `release` removed, so that nothing puts it back. */
   released: `${GROUP}/released`,
   /** Set by a tenant on a node class, to pin its nodes to a version. */
   version: `${GROUP}/version`,

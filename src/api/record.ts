@@ -26,6 +26,8 @@ export const ClusterRecord = z.object({
   authority: z.string().optional(),
   /** The record was rebuilt for nodes that were found without one, and no source has given an order since. */
   recovered: z.boolean().optional(),
+  /** When the record was made. It tells this installation from a later one on the same cluster. */
+  since: z.string().optional(),
   gate: GateValue,
   /** Sources whose gate value false, or whose whenDisabled: Drain, does not start a drain even when it wins. */
   overruled: z.array(z.string()),

@@ -55,7 +55,7 @@ export class ClusterReconciler {
 
   /** Runs a pass. Resolves to the milliseconds until the next one is due, if no watch brings it sooner. */
   async reconcile(): Promise<number | undefined> {
-    const { platform } = this.#services.view;
+    const { platform, provisioners } = this.#services.view;
     const cluster = orConditionError(() => platform.cluster(this.#key));
     if (!cluster || cluster instanceof ConditionError) {
       if (!cluster) this.#closeRuntime();
@@ -63,7 +63,7 @@ export class ClusterReconciler {
       await this.#status.markNotReady(cluster ?? notFound);
       return undefined;
     }
-    if (await this.#recovery.fromBackup(cluster)) return 0;
+    if (await this.#recovery.fromBackup(cluster, provisioners.get(this.#key))) return 0;
 
     // After a restart, every Ready cluster first gets a short pass, so that nodes can soon join all of them.
     const isShortPass = !this.#sources && this.#status.isReady;

@@ -1,4 +1,5 @@
 import * as z from 'zod';
+import type { Autoprovisioner } from '../api/autoprovisioner.ts';
 import { ANNOTATIONS, KARPENTER } from '../api/names.ts';
 import type { ClusterRecord } from '../api/record.ts';
 import type { Claim } from '../contracts/claim.ts';
@@ -34,6 +35,7 @@ export class Recovery {
   readonly #events: ClusterEvents;
   /** The guest is searched once while the cluster lives, and once more when it is deleted. */
   #searched: { stage: string; againAt: number } | undefined;
+  #hasSeenDeletion = false;
 
   constructor(key: string, client: KubeClient, { view, workloads }: Services, events: ClusterEvents) {
     this.#key = key;
@@ -44,10 +46,10 @@ export class Recovery {
   }
 
   /** Puts back a record that was deleted from a cluster that is still there. Resolves to whether it did. */
-  async fromBackup(cluster: HostedCluster): Promise<boolean> {
+  async fromBackup(cluster: HostedCluster, provisioner: Autoprovisioner | undefined): Promise<boolean> {
     if (cluster.record) {
-      // A finished deletion leaves our objects in the guest, and they are no sign of a lost record.
-      this.#searched = cluster.deletedAt === undefined ? undefined : { stage: 'deleted', againAt: Infinity };
+      this.#searched = undefined;
+      this.#hasSeenDeletion = cluster.deletedAt !== undefined;
       return false;
     }
     const known = this.#backups
@@ -55,6 +57,10 @@ export class Recovery {
       .find(({ record, left }) => record.uid === cluster.uid && !left);
     const backup = known && (await this.#backups.readLive(known));
     if (!backup) return false;
+    if (provisioner?.metadata.annotations[ANNOTATIONS.released] === (backup.record.since ?? '')) {
+      await this.#backups.remove(backup);
+      return false;
+    }
     await this.#withHandle((handle) => handle.saveRecord(backup.record));
     return true;
   }
@@ -67,13 +73,15 @@ export class Recovery {
     if (cluster.record ?? this.#platform.cluster(this.#key)?.record) return undefined;
     const isReleased = provisioner?.metadata.annotations[ANNOTATIONS.released] !== undefined;
     if (isReleased || cluster.conflict || cluster.pausedUntil !== undefined) return undefined;
-    const hasFinalizer = this.#platform.recordState(this.#key) === 'remains';
+    const blocksDeletion =
+      cluster.deletedAt !== undefined && this.#platform.recordState(this.#key) === 'remains';
     const reported = this.#backups.all(cluster.key).find(({ record }) => record.uid === cluster.uid);
-    // Its deletion has run its course.
-    if (reported?.record.deletedAt) return undefined;
+    // A finished deletion leaves our objects in the guest, and they are no sign of a lost record.
+    if (reported?.record.deletedAt ?? (this.#hasSeenDeletion && cluster.deletedAt !== undefined))
+      return undefined;
 
     const claims = reported ? [] : await this.#search(cluster);
-    if (!reported && claims.length === 0 && !hasFinalizer) {
+    if (!reported && claims.length === 0 && !blocksDeletion) {
       const againAt = this.#searched?.againAt ?? Infinity;
       return againAt === Infinity ? undefined : Math.max(0, againAt - this.#client.clock.now());
     }
@@ -87,8 +95,7 @@ export class Recovery {
       const left = { machines: claimedMachines(claims), cause };
       await reportMachinesLeft({ cluster: cluster.key, record }, left, this.#backups, this.#events);
     }
-    if (cluster.deletedAt !== undefined && hasFinalizer)
-      await this.#withHandle((handle) => handle.removeFinalizer());
+    if (blocksDeletion) await this.#withHandle((handle) => handle.removeFinalizer());
     return undefined;
   }
 

@@ -150,7 +150,7 @@ class Release {
         guestError = messageOf(error);
       }
       await this.#withdrawReady();
-      if (!guest) await this.#markReleased();
+      await this.#markReleased(cluster.record);
       if (!damaged) await this.#retryConflicts(() => this.#markRemoving(runtime));
       await this.#retryConflicts(async () => {
         // A running operator joins in. Once it has let go, any record is that of a new installation.
@@ -166,10 +166,10 @@ class Release {
     if (this.#readableCluster()?.record) await runtime.amendRecord({ removing: true });
   }
 
-  /** Otherwise the operator would take what stays in the guest for the sign of a record that was lost. */
-  async #markReleased(): Promise<void> {
-    const patch = { metadata: { annotations: { [ANNOTATIONS.released]: 'true' } } };
-    await ignoring([404], this.#session.client.patch(Autoprovisioners, refOf(this.#key), patch));
+  /** Otherwise the operator could take a backup, or what stays in the guest, for the sign of a record that was lost. */
+  async #markReleased(record: ClusterRecord | undefined): Promise<void> {
+    const patch = { metadata: { annotations: { [ANNOTATIONS.released]: record?.since ?? '' } } };
+    await ignoring([403, 404], this.#session.client.patch(Autoprovisioners, refOf(this.#key), patch));
   }
 
   /** With the operator down, nobody else would take back Ready. One that runs writes its own status over this. */

@@ -164,8 +164,6 @@ export interface NodeClasses {
   sync(input: NodeClassInput): Promise<NodeClassReport>;
   /** Whether a token rotation is under way. An upgrade of Karpenter waits for it to end. */
   isRotating(): boolean;
-  /** Whether all token rotations wait while Karpenter is in this state, regardless of what is in the guest. */
-  defersRotations?(karpenter: NodeClassInput['karpenter']): boolean;
   /** Whether a change to this claim must be reconciled at once, and not at the next routine pass. */
   isUrgent(claim: Claim): boolean;
   stop(): void;

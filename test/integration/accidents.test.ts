@@ -196,6 +196,19 @@ test('a release that could not reach the guest is not mistaken for a restore', a
   expect([await record(served), await backups()]).toEqual([undefined, []]);
 });
 
+test("a release that does not know the operator's namespace is not undone from the backup", async () => {
+  const served = await clusterWithNode('elsewhere');
+  await served.override({ featureGates: { Autoprovision: false } });
+  await served.inPhase('Paused', 'NodesRetained');
+  await operator.stop();
+  expect(await sandbox.cli(['release', served.tenant.key, '--namespace=default'])).toMatchObject({ code: 0 });
+  expect(await backups()).toHaveLength(1);
+
+  await restartOperator();
+  await expect.poll(backups).toEqual([]);
+  expect([await record(served), served.instances().length]).toEqual([undefined, 1]);
+});
+
 test('a machine that stays live after every terminate call is named, and the cluster is let go', async () => {
   const served = await clusterWithNode('undying');
   const undying = sandbox.cloud.launch({ tags: sandbox.cloud.instances.get(served.instances()[0]).tags });

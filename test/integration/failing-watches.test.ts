@@ -98,6 +98,7 @@ test('while Deployments cannot be watched, a broken upgrade keeps its slot, and 
   await served.shows('Ready', 'KarpenterFailed');
   const slots = () => management.get(ConfigMaps, { ...OPERATOR_ACCOUNT, name: UPGRADES_CONFIGMAP }, z.any());
   await expect.poll(async () => (await slots()).data.clusters).toContain('"failed":true');
+  await expectRotation();
 
   await setPolicy(sandbox, 'all', { ...ON, ...image('1'), suspend: true });
   await expect.poll(() => served.replicas()).toBe(0);

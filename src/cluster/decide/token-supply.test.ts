@@ -11,14 +11,13 @@ const healthy = { nodeVersion: '4.21.0' };
 const stalled = { ...healthy, stalledTokenExpiresAt: timestamp(hours(1)) };
 
 test.each([
-  ['a fresh token', tokenSupply(fresh, false, now), healthy, undefined],
-  ['a fresh token after a stall', tokenSupply(fresh, false, now), stalled, undefined],
-  ['an expiry that a guest can write', tokenSupply({ tokenExpiresAt: 1 }, false, now), healthy, undefined],
-  ['a token that the platform has not replaced', tokenSupply(fresh, false, hours(6)), healthy, 11],
-  ['a shim that gives nothing', tokenSupply(blocked, false, now), healthy, 5.5],
-  ['a shim that still gives nothing', tokenSupply(blocked, false, now), stalled, 1],
-  ['a shim that never gave anything', tokenSupply(blocked, false, now), {}, undefined],
-  ['a rotation that the operator holds back', tokenSupply(fresh, true, now), healthy, 5.5],
+  ['a fresh token', tokenSupply(fresh, now), healthy, undefined],
+  ['a fresh token after a stall', tokenSupply(fresh, now), stalled, undefined],
+  ['an expiry that a guest can write', tokenSupply({ tokenExpiresAt: 1 }, now), healthy, undefined],
+  ['a token that the platform has not replaced', tokenSupply(fresh, hours(6)), healthy, 11],
+  ['a shim that gives nothing', tokenSupply(blocked, now), healthy, 5.5],
+  ['a shim that still gives nothing', tokenSupply(blocked, now), stalled, 1],
+  ['a shim that never gave anything', tokenSupply(blocked, now), {}, undefined],
   ['a guest that fails', undefined, healthy, undefined],
   ['a guest that fails during a stall', undefined, stalled, 1],
 ])('the stalled expiry with %s', (_what, supply, previous, left) => {

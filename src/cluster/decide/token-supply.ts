@@ -8,16 +8,15 @@ export type TokenSupply = { stalled: false } | { stalled: true; expiresAt: numbe
 /** Both platforms replace a token while it has at least this long to live. */
 const LEAST_LIFE_MS = 5.5 * 3600_000;
 
-/** `base` is what the platform gave for the base shim. `isHeldBack` means that the operator itself rotates no class. */
+/** `base` is what the platform gave for the base shim. */
 export function tokenSupply(
   base: Pick<Bootstrap, 'overdueAt' | 'tokenExpiresAt'> | ConditionError | undefined,
-  isHeldBack: boolean,
   now: number,
 ): TokenSupply {
   const hasBase = base !== undefined && !(base instanceof Error);
   if (hasBase && now >= (base.overdueAt ?? Infinity))
     return { stalled: true, expiresAt: base.tokenExpiresAt };
-  return hasBase && !isHeldBack ? { stalled: false } : { stalled: true, expiresAt: now + LEAST_LIFE_MS };
+  return hasBase ? { stalled: false } : { stalled: true, expiresAt: now + LEAST_LIFE_MS };
 }
 
 /**

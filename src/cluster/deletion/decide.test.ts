@@ -69,8 +69,13 @@ test.each([
   ],
   [
     'a broken role and no trace of a launch',
-    { machines: refusal, claims: [], karpenter: 'never started' },
+    { machines: refusal, claims: [], karpenter: 'never started', now: MINUTE },
     { action: 'finish' },
+  ],
+  [
+    'but one failed call is not a broken role',
+    { machines: refusal, claims: [], karpenter: 'never started' },
+    { action: 'wait' },
   ],
   [
     'a broken role and an unknown guest',

@@ -7,6 +7,8 @@ import { ConditionError } from '../../contracts/condition-error.ts';
 export const CONFIRM_EMPTY_MS = 3000;
 /** The time that a launch is given to show in the cloud's lists, which are eventually consistent. */
 const SHOWS_WITHIN_MS = 60_000;
+/** A cloud that is only throttling or briefly down answers within this time. */
+const RETRY_CLOUD_MS = 60_000;
 
 export interface DeletionFacts {
   now: number;
@@ -47,7 +49,10 @@ export function decideDeletion(facts: DeletionFacts): DeletionStep {
   const isUnlisted = machines instanceof ConditionError;
   if (!isUnlisted && machines.length === 0) return decideWithNoMachine(facts);
   // A role that never worked must not delay a cluster that shows no trace of a launch.
-  if (isUnlisted && karpenter === 'never started' && claims?.length === 0) return { action: 'finish' };
+  if (isUnlisted && karpenter === 'never started' && claims?.length === 0) {
+    const hasKeptFailing = now >= facts.deletedAt + Math.min(RETRY_CLOUD_MS, timeoutMs);
+    return hasKeptFailing ? { action: 'finish' } : { action: 'wait', cause: 'the cloud to answer' };
+  }
 
   const until = facts.deletedAt + timeoutMs;
   if (now < until && karpenter !== 'removed') {

@@ -7,6 +7,8 @@ import { asConditionError, ConditionError } from '../../contracts/condition-erro
 import { listClaims, NodeClaims, TERMINATION_DEADLINE } from '../../karpenter/claims.ts';
 import { wantedImage } from '../../karpenter/images.ts';
 import { ignoring } from '../../kube/client/errors.ts';
+import { messageOf } from '../../util/errors.ts';
+import { log } from '../../util/log.ts';
 import { timestamp } from '../../util/text.ts';
 import type { Context } from '../context.ts';
 import type { Progress } from '../decide/phase.ts';
@@ -118,17 +120,17 @@ async function deleteClaims(guest: Guest, claims: Claim[], deadline: string): Pr
   await pMap(due, deleteClaim, { concurrency: CONCURRENT_DELETES });
 }
 
-/** The backup outlives the cluster, and the operator goes on trying from there. */
 async function giveUp(context: Context, facts: DeletionFacts, cause: string): Promise<void> {
   const { cluster, runtime } = context;
   const machines =
     facts.machines instanceof ConditionError || facts.sharedTags
       ? claimedMachines(runtime.guest?.claims.values() ?? [])
       : facts.machines.map(({ id }) => id);
-  // Without a time of deletion, nothing is ever ended by these tags.
-  const record = facts.sharedTags ? { ...runtime.record, deletedAt: undefined } : context.runtime.record;
-  const backup = { cluster: cluster.key, record, cloudToken: runtime.cloudToken };
-  await reportMachinesLeft(backup, { machines, cause }, runtime.backups, context.events);
+  const backup = { cluster: cluster.key, record: runtime.record, cloudToken: runtime.cloudToken };
+  // The Event comes first. A backup that cannot be stored costs the alert, and must not block the deletion for ever.
+  await reportMachinesLeft(backup, { machines, cause }, runtime.backups, context.events).catch(
+    (error: unknown) => log.error({ cluster: cluster.key }, messageOf(error)),
+  );
 }
 
 function countOf(machines: DeletionFacts['machines']): number {

@@ -1,6 +1,6 @@
 import type { Claim } from '../../contracts/claim.ts';
-import { oneLine, someOf } from '../../util/text.ts';
-import type { Backup, Backups } from '../runtime/backups.ts';
+import { someOf } from '../../util/text.ts';
+import type { Backup, Backups, MachinesLeft } from '../runtime/backups.ts';
 import type { ClusterEvents } from '../status/events.ts';
 
 /** More would not fit into an Event. */
@@ -10,17 +10,16 @@ const MOST_STORED = 5000;
 
 export const DID_NOT_END = 'they were asked to end, and have not';
 
-/** The machines that claims name, for when the cloud cannot be asked. A guest wrote these, so they are cut short. */
+/** The machines that claims name, for when the cloud cannot be asked. A guest wrote these, so only plain ids count. */
 export function claimedMachines(claims: Claim[]): string[] {
-  return claims.flatMap(({ providerID }) =>
-    providerID ? oneLine(providerID.split('/').at(-1) ?? '', 80) : [],
-  );
+  const ids = claims.map(({ providerID = '' }) => providerID.slice(providerID.lastIndexOf('/') + 1));
+  return ids.filter((id) => /^[-\w.]{1,80}$/.test(id));
 }
 
 /** Names machines that we cannot end: in an Event, and in the cluster's backup, which raises an alert. */
 export async function reportMachinesLeft(
   backup: Backup,
-  { machines, cause }: NonNullable<Backup['left']>,
+  { machines, cause }: MachinesLeft,
   backups: Backups,
   events: ClusterEvents,
 ): Promise<void> {

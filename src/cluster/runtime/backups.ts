@@ -17,6 +17,7 @@ const Backup = z.object({
   left: z.object({ machines: z.array(z.string()), cause: z.string() }).optional(),
 });
 export type Backup = z.infer<typeof Backup>;
+export type MachinesLeft = NonNullable<Backup['left']>;
 export type BackupID = { cluster: string; record: Pick<ClusterRecord, 'infraID'> };
 
 const FILE = 'backup.json';
@@ -75,7 +76,8 @@ export class Backups {
   }
 
   async remove(id: BackupID): Promise<void> {
-    await this.#client.delete(Secrets, this.#ref(id));
+    // With the RBAC of version 0.1.0 there is no backup, and the attempt to delete one would be refused.
+    if (await this.readLive(id)) await this.#client.delete(Secrets, this.#ref(id));
   }
 
   #ref(id: BackupID): Ref {

@@ -8,7 +8,7 @@ import type { Applier } from '../../kube/runtime/apply.ts';
 import { sameJson } from '../../util/json.ts';
 import { Stopwatch } from '../../util/stopwatch.ts';
 import type { Services } from '../context.ts';
-import { backupName, Backups, type Backup } from './backups.ts';
+import { backupName, Backups } from './backups.ts';
 import { CloudAccess } from './cloud-access.ts';
 import { Guest } from './guest.ts';
 import { Karpenter } from './karpenter.ts';
@@ -94,11 +94,8 @@ export class ClusterRuntime {
 
   /** Karpenter's Secret goes with its namespace, and the backup then has the only token. */
   get cloudToken(): string | undefined {
-    return this.tokens.latest?.cloud ?? this.backup?.cloudToken;
-  }
-
-  get backup(): Backup | undefined {
-    return this.backups.named(backupName({ cluster: this.#key, record: { infraID: this.#infraID } }));
+    const name = backupName({ cluster: this.#key, record: { infraID: this.#infraID } });
+    return this.tokens.latest?.cloud ?? this.backups.named(name)?.cloudToken;
   }
 
   /** Copies the stored record, with these changes, and the cloud token to the cluster's backup. */

@@ -20,12 +20,7 @@ export async function keepNodeClasses(context: Context): Promise<ClassFindings |
   }
   const demand = await classes.demand().catch((error: unknown) => report.fail('NodeClassesReady', error));
   if (!demand) return undefined;
-  const shims = await keepShims(
-    context,
-    guest,
-    demand,
-    classes.defersRotations?.(karpenterState(context)) ?? false,
-  );
+  const shims = await keepShims(context, guest, demand);
   if (!shims) return undefined;
 
   const synced = await report.step('NodeClassesReady', async () => {
@@ -54,7 +49,9 @@ export async function keepNodeClasses(context: Context): Promise<ClassFindings |
 
 function karpenterState({ services, cluster, runtime }: Context): NodeClassInput['karpenter'] {
   const { isAtZero, isServing } = runtime.karpenter;
-  if (services.upgrades.of(cluster.key) && !isAtZero) return 'upgrading';
+  const slot = services.upgrades.of(cluster.key);
+  // After a failed upgrade the old version goes on running, and its classes need new tokens.
+  if (slot && !slot.failed && !isAtZero) return 'upgrading';
   return isAtZero && !isServing ? 'stopped' : 'running';
 }
 

@@ -19,8 +19,9 @@ export async function keepRecord(context: Context, settings: Settings): Promise<
     ...(action !== 'delete' && { deletedAt: undefined, terminatingSince: undefined }),
     ...((action === 'run' || action === 'drain') && { recovered: undefined }),
   };
+  const since = new Date(context.clock.now()).toISOString();
   if (cluster.record) await runtime.amendRecord(current);
-  else await runtime.saveRecord({ format: 1, provider: provider.name, settings, ...current });
+  else await runtime.saveRecord({ format: 1, provider: provider.name, settings, since, ...current });
 }
 
 /**

@@ -45,9 +45,10 @@ export async function finishRemoval(context: Context): Promise<Progress> {
   const isDeleted = context.action === 'delete';
   // A deleted cluster's guest is about to go, with all that is in it.
   const guest = isDeleted ? undefined : guestToClean(context);
-  await uninstall(runtime, provider, cluster, guest, {
-    keepBackup: isDeleted && runtime.backup?.left !== undefined,
-  });
+  const backup = isDeleted
+    ? await runtime.backups.readLive({ cluster: cluster.key, record: cluster })
+    : undefined;
+  await uninstall(runtime, provider, cluster, guest, { keepBackup: backup?.left !== undefined });
   await services.upgrades.free(cluster.key);
   if (isDeleted) return {};
   report.againIn(0);

@@ -17,7 +17,6 @@ export async function keepShims(
   { cluster, runtime, provider, report, clock }: Context,
   guest: Guest,
   demand: ShimDemand,
-  defersRotations: boolean,
 ): Promise<ShimFindings | undefined> {
   const { settings } = runtime.record;
   let areSound = true;
@@ -32,7 +31,7 @@ export async function keepShims(
       return await runtime.payloads.deliver(given, provider.delivery, settings);
     } catch (error) {
       if (error instanceof GuestFailure) throw error.cause;
-      report.measure({ tokenSupply: tokenSupply(undefined, false, clock.now()) });
+      report.measure({ tokenSupply: tokenSupply(undefined, clock.now()) });
       throw error;
     }
   });
@@ -41,7 +40,7 @@ export async function keepShims(
   const base = bootstraps.get(BASE_SHIM);
   if (base instanceof ConditionError) onProblem(base);
   else report.measure({ nodeVersion: base?.version });
-  report.measure({ tokenSupply: tokenSupply(base, defersRotations, clock.now()) });
+  report.measure({ tokenSupply: tokenSupply(base, clock.now()) });
   for (const bootstrap of bootstraps.values()) {
     if (bootstrap instanceof ConditionError) continue;
     report.againAt(bootstrap.renewAt ?? bootstrap.overdueAt);

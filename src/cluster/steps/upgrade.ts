@@ -1,6 +1,6 @@
 // The condition KarpenterUpToDate.
 import type { KarpenterVersion } from '../../api/record.ts';
-import { asConditionError, ConditionError } from '../../contracts/condition-error.ts';
+import { ConditionError } from '../../contracts/condition-error.ts';
 import { checkStoredVersions, type CrdSet } from '../../karpenter/crds.ts';
 import { WholeObject } from '../../kube/objects/metadata.ts';
 import { Crds } from '../../kube/objects/resources.ts';
@@ -85,7 +85,7 @@ async function stateOf({ action, runtime }: Context, target: string): Promise<Tr
   if (action !== 'run' || runtime.karpenter.isAtZero) return 'stopped';
   if (digest(runtime.record.karpenter) !== target) return 'not applied';
   // The watch may still show the old version, which is healthy.
-  const problem = await runtime.karpenter.check({ live: true }).catch(asConditionError);
+  const problem = await runtime.karpenter.check({ live: true }).catch((error: unknown) => error);
   if (!problem) return 'ready';
-  return problem.reason === 'KarpenterFailed' ? 'failed' : 'starting';
+  return problem instanceof ConditionError && problem.reason === 'KarpenterFailed' ? 'failed' : 'starting';
 }

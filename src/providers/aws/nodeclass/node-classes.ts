@@ -139,10 +139,6 @@ export class Ec2NodeClasses implements NodeClasses {
     );
   }
 
-  defersRotations(karpenter: NodeClassInput['karpenter']): boolean {
-    return karpenter === 'upgrading';
-  }
-
   isUrgent(claim: Claim): boolean {
     if (this.#isDeleted(claim.className)) return isShielded(claim);
     const nodeClass = this.#classes.get(claim.className);
