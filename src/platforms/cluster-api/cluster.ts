@@ -113,6 +113,7 @@ export function describeCluster(objects: ClusterObjects): HostedCluster | undefi
     : home?.metadata.annotations[ANNOTATIONS.deletedAt];
   // A Cluster that vanished without a deletion that we saw may have moved elsewhere, with its nodes.
   const countsAsPaused = cluster ? isPaused(cluster) : !deletedAt;
+  const { controlPlaneEndpoint, infrastructureRef, topology } = cluster?.spec ?? {};
   return {
     key: keyOf(ref),
     ...ref,
@@ -121,10 +122,10 @@ export function describeCluster(objects: ClusterObjects): HostedCluster | undefi
     namesake,
     ownerReference: cluster && ownerReference(Clusters, cluster.metadata),
     labels: cluster?.metadata.labels ?? {},
-    infraID: record?.infraID ?? infraIDOf(ref, cluster?.spec.controlPlaneEndpoint),
-    cloud: CLOUDS.get(cluster?.spec.infrastructureRef?.kind ?? '') ?? '',
+    infraID: record?.infraID ?? infraIDOf(ref, controlPlaneEndpoint),
+    cloud: CLOUDS.get(infrastructureRef?.kind ?? '') ?? '',
     region: '',
-    version: cluster?.spec.topology?.version?.replace(/^v/, '') ?? '',
+    version: topology?.version?.replace(/^v/, '') ?? '',
     controlPlaneNamespace: homeNamespace(ref),
     deletedAt: deletedAt ? Date.parse(deletedAt) : undefined,
     pausedUntil: countsAsPaused ? Infinity : undefined,

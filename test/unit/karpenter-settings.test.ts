@@ -1,6 +1,6 @@
 import { expect, test } from 'vitest';
-import { PROVIDERS } from '../cluster/providers.ts';
-import { checkKarpenterSettings } from './settings.ts';
+import { PROVIDERS } from '../../src/cluster/providers.ts';
+import { checkKarpenterSettings } from '../../src/karpenter/settings.ts';
 
 const check = (karpenter) => () => checkKarpenterSettings({ karpenter }, PROVIDERS);
 const fullEnv = (letter) =>
