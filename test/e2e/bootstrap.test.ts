@@ -6,6 +6,7 @@ import { JOIN_FILES, register } from '../../src/bootstrap/kubeadm.ts';
 import { pack, sweep } from '../../src/bootstrap/pack.ts';
 import { S3Store } from '../../src/bootstrap/stores/s3.ts';
 import { readUserData } from '../../src/bootstrap/userdata.ts';
+import { systemClock } from '../../src/util/clock.ts';
 import { cloudConfig, ignitionV2, joinConfiguration, noise } from '../support/kubeadm-data.ts';
 import { readCloudInit, runIgnition, unpackReaders, validateIgnition } from './bootstrap/readers.ts';
 import { startS3Server } from './bootstrap/s3-server.ts';
@@ -21,7 +22,14 @@ beforeAll(async () => ([s3] = await Promise.all([startS3Server(), unpackReaders(
 afterAll(() => s3?.stop());
 
 const storeAt = (prefix, options = {}) =>
-  new S3Store({ url: `${s3.origin}/private`, region: 'us-east-1', ...s3.keys, prefix, ...options });
+  new S3Store({
+    url: `${s3.origin}/private`,
+    region: 'us-east-1',
+    clock: systemClock,
+    ...s3.keys,
+    prefix,
+    ...options,
+  });
 
 function compose(text) {
   const change = { labels: { tier: 'on' }, taints: [TAINT], kubelet: { name: 'a', config: { maxPods: 9 } } };

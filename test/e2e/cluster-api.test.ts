@@ -19,6 +19,7 @@ import {
 } from '../../src/sandbox/stand-ins/cluster-api/api.ts';
 import { ClusterApi } from '../../src/sandbox/stand-ins/cluster-api/cluster-api.ts';
 import { CLOUD_INIT_JOIN, IGNITION_JOIN } from '../../src/sandbox/stand-ins/cluster-api/worker-data.ts';
+import { systemClock } from '../../src/util/clock.ts';
 import { base64 } from '../../src/util/schemas.ts';
 import { ClusterAdmin } from '../support/cluster-api.ts';
 import { noise } from '../support/kubeadm-data.ts';
@@ -77,7 +78,13 @@ const reason = async (type = 'Ready') => (await admin.condition(type))?.reason;
 const userData = () => guest.nodeClass()?.spec.userData;
 const bucket = () => `${s3.origin}/private`;
 const payloads = () =>
-  new S3Store({ url: bucket(), region: 'us-east-1', ...s3.keys, prefix: `${tenant.key}/` }).list();
+  new S3Store({
+    url: bucket(),
+    region: 'us-east-1',
+    clock: systemClock,
+    ...s3.keys,
+    prefix: `${tenant.key}/`,
+  }).list();
 const cloudInitJoin = async () =>
   parse((await readCloudInit(userData(), INSTANCE_DATA)).files[CLOUD_INIT_JOIN].content);
 

@@ -5,10 +5,18 @@ import { text } from 'node:stream/consumers';
 import { expect, onTestFinished, test, vi } from 'vitest';
 import { S3Store } from '../../src/bootstrap/stores/s3.ts';
 import { closeServer, listenOnLoopback } from '../../src/sandbox/servers/loopback.ts';
+import { systemClock } from '../../src/util/clock.ts';
 import { askWeb } from '../../src/util/web.ts';
 
 const storeAt = (url) =>
-  new S3Store({ url, region: 'us-east-1', accessKeyID: 'id', secretAccessKey: 'key', prefix: 'ns/demo/' });
+  new S3Store({
+    url,
+    region: 'us-east-1',
+    clock: systemClock,
+    accessKeyID: 'id',
+    secretAccessKey: 'key',
+    prefix: 'ns/demo/',
+  });
 
 /** `respond` gives a status, and perhaps headers and a body. */
 async function bucket(respond) {

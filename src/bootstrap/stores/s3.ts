@@ -1,6 +1,7 @@
 import { AwsV4Signer } from 'aws4fetch';
 import { XMLParser } from 'fast-xml-parser';
 import * as z from 'zod';
+import type { Clock } from '../../util/clock.ts';
 import { digest } from '../../util/digest.ts';
 import { messageOf } from '../../util/errors.ts';
 import { askWeb, type WebAnswer, type WebRequest } from '../../util/web.ts';
@@ -14,6 +15,7 @@ export interface S3Options {
   secretAccessKey: string;
   /** The start of every key, including the final slash. */
   prefix: string;
+  clock: Clock;
   signal?: AbortSignal;
 }
 
@@ -125,7 +127,8 @@ export class S3Store implements PayloadStore {
 
   async #send(request: Pick<WebRequest, 'url' | 'method' | 'headers' | 'body'>): Promise<WebAnswer> {
     try {
-      return await askWeb({ ...request, timeoutMs: TIMEOUT_MS, signal: this.#options.signal });
+      const { signal, clock } = this.#options;
+      return await askWeb({ ...request, timeoutMs: TIMEOUT_MS, signal, clock });
     } catch (error) {
       throw new Error(`cannot reach ${this.#bucket}: ${messageOf(error)}`, { cause: error });
     }

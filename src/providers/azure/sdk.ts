@@ -100,9 +100,7 @@ export class Arm {
 
   #call<T>(send: (options: { abortSignal: AbortSignal }) => Promise<T>): Promise<T> {
     this.#signingIn ??= this.#signIn().finally(() => (this.#signingIn = undefined));
-    const call = this.#signingIn.then(() =>
-      withDeadline(CALL_TIMEOUT_MS, this.#scope.signal, (abortSignal) => send({ abortSignal })),
-    );
+    const call = this.#signingIn.then(() => this.#within(CALL_TIMEOUT_MS, send));
     return redactErrors(() => this.#recentTokens, call);
   }
 
@@ -110,10 +108,19 @@ export class Arm {
   async #signIn(): Promise<void> {
     this.#assertion = this.#token();
     this.#remember(this.#assertion);
-    this.#accessToken = await withDeadline(SIGN_IN_TIMEOUT_MS, this.#scope.signal, (abortSignal) =>
-      this.#entra.getToken(`${this.#endpoint}/.default`, { abortSignal }),
+    this.#accessToken = await this.#within(SIGN_IN_TIMEOUT_MS, (options) =>
+      this.#entra.getToken(`${this.#endpoint}/.default`, options),
     );
     this.#remember(this.#accessToken.token);
+  }
+
+  #within<T>(timeoutMs: number, send: (options: { abortSignal: AbortSignal }) => Promise<T>): Promise<T> {
+    return withDeadline(
+      timeoutMs,
+      this.#scope.signal,
+      (abortSignal) => send({ abortSignal }),
+      this.#scope.clock,
+    );
   }
 
   #remember(token: string): void {
@@ -129,7 +136,7 @@ function refuseWhileThrottled(clock: Clock): AddedPolicy {
     if (clock.monotonic() >= (throttledUntil.get(request.method) ?? 0)) {
       const response = await next(request);
       if (response.status !== 429) return response;
-      const waitMs = retryAfterMs(response.headers.get('retry-after')) ?? USUAL_WAIT_MS;
+      const waitMs = retryAfterMs(response.headers.get('retry-after'), clock.now()) ?? USUAL_WAIT_MS;
       throttledUntil.set(request.method, clock.monotonic() + waitMs);
     }
     throw new Error('Azure is throttling calls; they resume when it allows');

@@ -1,5 +1,4 @@
 // Builds the data that one VM boots with, from the cluster's userdata and Karpenter's request. Pure.
-import * as z from 'zod';
 import { UserDataError } from '../../../bootstrap/errors.ts';
 import { register } from '../../../bootstrap/kubeadm.ts';
 import type { UserData } from '../../../contracts/userdata.ts';
@@ -10,7 +9,6 @@ import { Refusal, type ProvisionProfile } from './profile.ts';
 import { checkSupported } from './supported.ts';
 
 export const MAX_CUSTOM_DATA_BYTES = 65_535;
-export const KubernetesVersion = z.string().regex(/^\d{1,4}\.\d{1,4}\.\d{1,4}[-+.\w]{0,64}$/);
 
 /** The commands in the cluster's KubeadmConfigTemplate read this file to know which kubelet to install. */
 const VERSION_FILE = '/etc/autoprovision/kubernetes-version';

@@ -2,10 +2,11 @@
 import { readFileSync } from 'node:fs';
 import * as z from 'zod';
 import { readUserData } from '../../../bootstrap/userdata.ts';
+import { KubernetesVersion } from '../../../kube/client/version.ts';
 import { jsonText } from '../../../util/schemas.ts';
 import { timestamp } from '../../../util/text.ts';
 import { Refusal } from './profile.ts';
-import { KubernetesVersion, type JoinData } from './reply.ts';
+import type { JoinData } from './reply.ts';
 
 const Joinable = z.object({ userData: z.string(), version: KubernetesVersion, tokenExpiresAt: z.number() });
 export type Joinable = z.infer<typeof Joinable>;
