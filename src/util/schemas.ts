@@ -25,7 +25,7 @@ export function base64(text: string): string {
   return Buffer.from(text).toString('base64');
 }
 
-/** A string that holds JSON of the given shape, as annotations do. */
+/** A string that contains JSON of the given shape, as annotations do. */
 export function jsonText<T>(schema: z.ZodType<T>): z.ZodType<T, string> {
   return z
     .string()

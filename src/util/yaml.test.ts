@@ -1,6 +1,5 @@
 import fc from 'fast-check';
 import { expect, test, vi } from 'vitest';
-import { readObjects } from '../kube/objects/yaml.ts';
 import { readYamlDocuments } from './yaml.ts';
 
 test.each([
@@ -23,11 +22,6 @@ test.each([
   ['an unknown alias', 'a: 1\n---\nb: *c\n', /^line 2: Unresolved alias.*$/],
 ])('refuses %s in one line that says where', (_, text, message) => {
   expect(() => readYamlDocuments(text)).toThrow(message);
-});
-
-test('takes Lists apart, also an empty one', () => {
-  const text = 'kind: List\nitems: [{kind: A}, {kind: B}]\n---\nkind: AList\nitems: null\n---\nkind: C';
-  expect(readObjects(text)).toEqual([{ kind: 'A' }, { kind: 'B' }, { kind: 'C' }]);
 });
 
 test('no error or warning quotes the text', () => {

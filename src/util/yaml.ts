@@ -78,7 +78,7 @@ function* tokensOf(text: string, lineCounter: LineCounter): Generator<CST.Token>
   lineCounter.addNewLine(0);
   for (const lexeme of new Lexer().lex(text)) {
     yield* parser.next(lexeme);
-    // The stack also holds the document and the current scalar.
+    // The stack also contains the document and the current scalar.
     if (parser.stack.length > MAX_DEPTH + 2) {
       throw new Error(`line ${lineCounter.linePos(parser.offset).line}: the document is ${TOO_DEEP}`);
     }
