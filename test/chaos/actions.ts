@@ -170,8 +170,7 @@ export const ACTIONS: Record<string, StepType> = {
     return subject.kind !== 'unbounded' && subject.running().length > 0;
   }),
   'upgrade of Karpenter': whileLiving(5, async ({ subject }) => {
-    subject.karpenterVersion = `v${subject.nextSerial()}`;
-    await subject.writeSettings();
+    await subject.upgradeKarpenter();
     return subject.hasSettings;
   }),
   'upgrade of nodes': whileLiving(3, async ({ subject }) => {

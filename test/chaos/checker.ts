@@ -5,11 +5,12 @@ import * as z from 'zod';
 import { Conditions, Identity, isTrue, WholeObject } from '../../src/kube/objects/metadata.ts';
 import { Csrs, Events } from '../../src/kube/objects/resources.ts';
 import { Cache } from '../../src/kube/runtime/cache.ts';
+import { OPERATOR_ACCOUNT } from '../../src/sandbox/servers/operator.ts';
 import { NodeClass, NodeClasses, type NodeClaim } from '../../src/sandbox/stand-ins/karpenter/api.ts';
 import { Base64Text } from '../../src/util/schemas.ts';
 import type { Deletion } from './audit-tail.ts';
 import type { MachineRecord } from './kinds.ts';
-import type { Subject } from './subject.ts';
+import type { Remains, Subject } from './subject.ts';
 import type { Tally } from './tally.ts';
 
 export type Invariant =
@@ -19,6 +20,12 @@ export type Invariant =
   | 'no unsupported approval'
   | 'every cluster converges'
   | 'a deleted cluster leaves no machine'
+  | 'no tenant holds up another'
+  | 'no tenant falsifies an alert'
+  | 'a broken version reaches one cluster'
+  | 'an outage stops only what needs it'
+  | 'readiness shows a failing watch'
+  | 'one replica writes at a time'
   | 'the operator lives';
 
 export class Violation extends Error {
@@ -32,6 +39,9 @@ export class Violation extends Error {
 
 /** A launch this close before a write of its class can show Drifted, until it is repaired. */
 export const STRADDLE_MS = 3000;
+
+/** After an accident, how long machines may outlive their cluster's object unreported. */
+const AFTERMATH_MS = 60_000;
 
 const Csr = z.object({
   metadata: Identity,
@@ -63,6 +73,7 @@ export class Checker {
   readonly #judged = new Set<string>();
   readonly #classWrittenAt = new Map<string, number>();
   #found: Violation | undefined;
+  #vanishedAt: number | undefined;
 
   constructor(subject: Subject, tally: Tally, deletionTimeoutMs: number) {
     this.#subject = subject;
@@ -85,13 +96,16 @@ export class Checker {
 
   /** Throws a Violation. */
   async check(): Promise<void> {
-    const { provider, site, deletedAt } = this.#subject;
+    const { provider, site, deletedAt, remains } = this.#subject;
     // The machines first, so that the log which is read next has the deletion behind each end.
     const machines = provider.machines();
     for (const deletion of await site.audit.deletions()) this.#judgeDeletion(deletion);
     for (const machine of machines) this.#judgeMachine(machine);
     if (this.#found) throw this.#found;
-    if (deletedAt !== undefined && !this.isGone) await this.#checkForLeaks(deletedAt);
+    if (deletedAt === undefined) await this.#checkExpiry();
+    else if (this.isGone || (await this.#subject.exists())) return;
+    else if (remains) await this.#checkRemains(remains);
+    else await this.#checkForLeaks(deletedAt);
   }
 
   /** An audit log does not show what the garbage collector deletes on the operator's behalf. */
@@ -159,7 +173,8 @@ export class Checker {
     const names = request.extensions
       .filter((extension) => extension instanceof SubjectAlternativeNameExtension)
       .flatMap((extension) => extension.names.items.map(({ value }) => value));
-    const machine = provider.machines().find(({ nodeName }) => commonName === `system:node:${nodeName}`);
+    // Of the machines that have had a name, only the newest has it now.
+    const machine = provider.machines().findLast(({ nodeName }) => commonName === `system:node:${nodeName}`);
     const isSupported =
       machine?.isKarpenters &&
       names.every((each) => machine.names.includes(each)) &&
@@ -172,9 +187,43 @@ export class Checker {
       );
   }
 
+  /** The alert for tokens goes by the expiry in the status. */
+  async #checkExpiry(): Promise<void> {
+    const subject = this.#subject;
+    if (subject.forgedExpiries.size === 0) return;
+    const shown = (await subject.provisioner())?.status?.tokenExpiresAt;
+    if (shown && subject.forgedExpiries.has(Date.parse(shown)))
+      throw this.#violation('no tenant falsifies an alert', `the status has the tenant's expiry, ${shown}`);
+  }
+
+  async #checkRemains({ machines, mustBeNamed }: Remains): Promise<void> {
+    this.#vanishedAt ??= Date.now();
+    const left = this.#subject.running().map(({ id }) => id);
+    const reports = await this.#reportsOfMachinesLeft();
+    const unexcused = left.filter(
+      (id) => !machines.includes(id) || !reports.some((report) => !mustBeNamed || report.includes(id)),
+    );
+    if (unexcused.length === 0) {
+      this.isGone = true;
+      this.#saw(`an accident left ${left.length === 0 ? 'no machine' : 'MachinesLeft'}`);
+    } else if (Date.now() > this.#vanishedAt + AFTERMATH_MS) {
+      const evidence = `${unexcused.join(', ')} still run, with ${reports.length} MachinesLeft Events`;
+      throw this.#violation('a deleted cluster leaves no machine', evidence);
+    }
+  }
+
+  /** As text. The Event is in the operator's namespace if the cluster's own is being deleted. */
+  async #reportsOfMachinesLeft(): Promise<string[]> {
+    const { management, namespace, platform } = this.#subject;
+    const events = await management.list(Events, WholeObject, { fieldSelector: 'reason=MachinesLeft' });
+    return events
+      .filter(({ metadata }) => [namespace, OPERATOR_ACCOUNT.namespace].includes(metadata.namespace ?? ''))
+      .map((event) => JSON.stringify(event))
+      .filter((text) => text.includes(platform.infraID));
+  }
+
   async #checkForLeaks(deletedAt: number): Promise<void> {
     const subject = this.#subject;
-    if (await subject.exists()) return;
     this.isGone = true;
     const left = subject.running().map(({ id }) => id);
     if (left.length === 0) {
@@ -182,9 +231,8 @@ export class Checker {
       return;
     }
     // The manual's last resort: faults have outlasted the deletion timeout twice over, and an Event says so.
-    const selection = { namespace: subject.namespace, fieldSelector: 'reason=MachinesLeft' };
-    const events = await subject.management.list(Events, WholeObject, selection);
-    if (events.length === 0 || Date.now() - deletedAt < 2 * this.#deletionTimeoutMs)
+    const reports = await this.#reportsOfMachinesLeft();
+    if (reports.length === 0 || Date.now() - deletedAt < 2 * this.#deletionTimeoutMs)
       throw this.#violation('a deleted cluster leaves no machine', `${left.join(', ')} still run`);
     this.#saw('deleted, with MachinesLeft');
   }

@@ -3,10 +3,10 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import * as z from 'zod';
 import type { AutoprovisionerStatus } from '../../src/api/autoprovisioner.ts';
 import { ANNOTATIONS, KARPENTER } from '../../src/api/names.ts';
+import { sameJson } from '../../src/util/json.ts';
 import { Conditions, findCondition, Identified, Identity, isTrue } from '../../src/kube/objects/metadata.ts';
 import { Csrs, Deployments } from '../../src/kube/objects/resources.ts';
 import { NodeClass, NodeClasses } from '../../src/sandbox/stand-ins/karpenter/api.ts';
-import { sameJson } from '../../src/util/json.ts';
 import { Violation } from './checker.ts';
 import type { Subject } from './subject.ts';
 import type { World } from './world.ts';
@@ -50,11 +50,7 @@ export async function proveNodesJoin(world: World): Promise<void> {
   const active = world.living.filter(
     (subject) => world.wishOf(subject).gate.enabled && !world.wishOf(subject).suspended,
   );
-  for (const subject of active) {
-    // Nodes that have lost their pod are filled first.
-    const spare = subject.running().length - (await subject.pods()).length;
-    for (let added = 0; added <= spare; added += 1) await subject.addPod('default');
-  }
+  for (const subject of active) await subject.demandNode();
   await converge(world, { isHelped: false });
   for (const subject of active) {
     const outdated = subject
@@ -145,7 +141,7 @@ async function gapOfActive(
   return (await staleClass(subject)) ?? unansweredRenewal(subject);
 }
 
-async function staleClass({ platform, guest }: Subject): Promise<string | undefined> {
+export async function staleClass({ platform, guest }: Subject): Promise<string | undefined> {
   if (!platform.currentUserData) return undefined;
   const current = await platform.currentUserData();
   const stale = (await guest.list(NodeClasses, NodeClass)).find(({ spec }) => spec.userData !== current);

@@ -23,6 +23,14 @@ export async function restartOperator({ operator, fleet }: World): Promise<void>
   await allowTime(2000, () => operator.isLeading);
 }
 
+/** Kills the operator, makes a change that it does not see happen, and starts it again. */
+export async function whileOperatorIsDown(world: World, change?: () => Promise<unknown>): Promise<void> {
+  await world.operator.end('SIGKILL');
+  await change?.();
+  await world.operator.expireLease();
+  await restartOperator(world);
+}
+
 /** A fault of the management cluster, or of the subject's guest. */
 function atSite(
   weight: number,

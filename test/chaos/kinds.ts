@@ -1,9 +1,10 @@
 // All that differs between the platforms and providers.
 import { Namespaces, Secrets, type Ref, type Resource } from '../../src/kube/objects/resources.ts';
+import type { Cluster } from '../../src/sandbox/servers/cluster.ts';
 import { identityOf } from '../../src/sandbox/stand-ins/aws/instances.ts';
 import type { Vm } from '../../src/sandbox/stand-ins/azure/arm.ts';
 import { AksNodeClasses } from '../../src/sandbox/stand-ins/azure/karpenter.ts';
-import { Clusters, Templates } from '../../src/sandbox/stand-ins/cluster-api/api.ts';
+import { Clusters, MachinePools, Templates } from '../../src/sandbox/stand-ins/cluster-api/api.ts';
 import { TEMPLATE, type ClusterApiTenant } from '../../src/sandbox/stand-ins/cluster-api/cluster-api.ts';
 import { BOOTSTRAPPER } from '../../src/sandbox/stand-ins/csr.ts';
 import {
@@ -15,9 +16,10 @@ import { roleARN } from '../../src/sandbox/stand-ins/hypershift/cluster-objects.
 import { NodeClasses, POOL_LABEL } from '../../src/sandbox/stand-ins/karpenter/api.ts';
 import { UNBOUNDED_REPOSITORY } from '../../src/sandbox/stand-ins/unbounded/karpenter.ts';
 import { MachineClasses } from '../../src/sandbox/stand-ins/unbounded/machine-ops.ts';
+import { digest } from '../../src/util/digest.ts';
 import { base64 } from '../../src/util/schemas.ts';
 import { ClusterAdmin } from '../support/cluster-api.ts';
-import type { Kind, Stage } from './stage.ts';
+import type { Kind, Site, Stage } from './stage.ts';
 
 /** The cloud's own record of a machine. */
 export interface MachineRecord {
@@ -37,9 +39,12 @@ export interface MachineRecord {
 export interface PlatformPart {
   resource: Resource;
   ref: { namespace: string; name: string };
+  infraID: string;
   controlPlaneNamespace: string;
   /** Where the operator keeps its record. */
   recordHolder: [Resource, Ref];
+  /** Where it keeps its finalizer. */
+  finalizerHolder: [Resource, Ref];
   /** The owner's objects on the management cluster. */
   ownObjects: [Resource, Ref][];
   bootstrapper: { user: string; groups: string[] };
@@ -72,29 +77,43 @@ export interface Parts {
   provider: ProviderPart;
 }
 
+/** Where a cluster is. It is named after its kind, whichever guest it has. */
+export interface Place {
+  kind: Kind;
+  namespace: string;
+  site: Site;
+}
+
 const KARPENTER_REPOSITORY = 'images.example/karpenter';
 
-export async function addCluster(stage: Stage, kind: Kind, namespace: string): Promise<Parts> {
-  if (kind === 'hypershift') return addHostedCluster(stage, namespace);
-  const tenant = await stage.clusterApi.add(stage.guests[kind].cluster, { namespace, keepGuest: true });
+export async function addCluster(stage: Stage, place: Place): Promise<Parts> {
+  const { kind, namespace, site } = place;
+  if (kind === 'hypershift') return addHostedCluster(stage, place);
+  // The sandbox names a Cluster after its guest, and reads only the guest's public fields.
+  const guest = Object.create(site.cluster, { name: { value: kind } }) as Cluster;
+  const tenant = await stage.clusterApi.add(guest, { namespace, keepGuest: true });
   const platform = clusterApiPart(stage, tenant);
   if (kind === 'azure') return { platform, provider: azurePart(stage, tenant) };
   if (kind === 'unbounded') return { platform, provider: unboundedPart(stage) };
   const settings = { provider: 'aws', aws: tenant.aws, clusterAPI: { template: TEMPLATE } };
-  return { platform, provider: awsPart(stage, kind, tenant.infraID, settings) };
+  return { platform, provider: awsPart(stage, place, tenant.infraID, settings) };
 }
 
-async function addHostedCluster(stage: Stage, namespace: string): Promise<Parts> {
-  const { sandbox, guests } = stage;
-  const { cluster: guest } = guests.hypershift;
-  const tenant = await sandbox.addHostedCluster({ name: guest.name, namespace, guest });
-  const { ref, name, controlPlaneNamespace } = tenant;
+async function addHostedCluster(stage: Stage, place: Place): Promise<Parts> {
+  const { sandbox } = stage;
+  const { kind: name, namespace, site } = place;
+  const infraID = `${name}-${digest([namespace, site.cluster.name], 5)}`;
+  const tenant = await sandbox.addHostedCluster({ name, namespace, infraID, guest: site.cluster });
+  const { ref, controlPlaneNamespace } = tenant;
+  const controlPlane: [Resource, Ref] = [HostedControlPlanes, { namespace: controlPlaneNamespace, name }];
   const accounts = 'system:serviceaccounts';
   const platform: PlatformPart = {
     resource: HostedClusters,
     ref,
+    infraID,
     controlPlaneNamespace,
-    recordHolder: [HostedControlPlanes, { namespace: controlPlaneNamespace, name }],
+    recordHolder: controlPlane,
+    finalizerHolder: controlPlane,
     ownObjects: [[HostedNodePools, { namespace, name: `${name}-workers` }]],
     bootstrapper: {
       user: `system:serviceaccount:${BOOTSTRAPPER.namespace}:${BOOTSTRAPPER.name}`,
@@ -118,18 +137,20 @@ async function addHostedCluster(stage: Stage, namespace: string): Promise<Parts>
     currentUserData: () => tenant.userData(`${name}-autoprovision`),
   };
   const settings = { aws: { roleARN: tenant.roleARN } };
-  return { platform, provider: awsPart(stage, 'hypershift', tenant.infraID, settings) };
+  return { platform, provider: awsPart(stage, place, infraID, settings) };
 }
 
 function clusterApiPart({ sandbox }: Stage, tenant: ClusterApiTenant): PlatformPart {
-  const { ref, controlPlaneNamespace } = tenant;
+  const { ref, infraID, controlPlaneNamespace } = tenant;
   const admin = new ClusterAdmin(sandbox, tenant);
   const named = (suffix: string): Ref => ({ ...ref, name: `${ref.name}-${suffix}` });
   return {
     resource: Clusters,
     ref,
+    infraID,
     controlPlaneNamespace,
     recordHolder: [Namespaces, { name: controlPlaneNamespace }],
+    finalizerHolder: [MachinePools, named('autoprovision')],
     ownObjects: [
       [Templates, named('workers')],
       [Secrets, named('ca')],
@@ -151,7 +172,7 @@ function clusterApiPart({ sandbox }: Stage, tenant: ClusterApiTenant): PlatformP
   };
 }
 
-function awsPart({ sandbox, guests }: Stage, kind: Kind, infraID: string, settings: object): ProviderPart {
+function awsPart({ sandbox }: Stage, { kind, site }: Place, infraID: string, settings: object): ProviderPart {
   const { cloud } = sandbox;
   const clusterTag = `kubernetes.io/cluster/${infraID}`;
   const role = roleARN(infraID, 'karpenter');
@@ -177,7 +198,7 @@ function awsPart({ sandbox, guests }: Stage, kind: Kind, infraID: string, settin
     endMachine: (id) => cloud.terminate(id),
     revokeCredentials() {
       cloud.iam.deleteRole(role);
-      return () => cloud.iam.trust(role, { ...guests[kind].cluster.issuer, audience });
+      return () => cloud.iam.trust(role, { ...site.cluster.issuer, audience });
     },
   };
 }

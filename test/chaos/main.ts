@@ -3,12 +3,12 @@ import { writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { Command, InvalidArgumentError } from 'commander';
-import { shutDown } from '../../src/sandbox/servers/processes.ts';
 import { log } from '../../src/util/log.ts';
+import { shutDown } from '../../src/sandbox/servers/processes.ts';
 import { Violation } from './checker.ts';
 import { converge } from './converge.ts';
 import { buildMutants, MUTANTS, type Mutant } from './mutants.ts';
-import { deletionTimeoutOf, playSeed, populate, STEP_TYPES } from './seed.ts';
+import { deletionTimeoutOf, playSeed, populate, STEP_NAMES } from './seed.ts';
 import { KINDS, startStage, type Stage } from './stage.ts';
 import { Tally } from './tally.ts';
 import { World } from './world.ts';
@@ -16,6 +16,7 @@ import { World } from './world.ts';
 interface Options {
   seeds?: number[];
   steps: number;
+  only?: string[];
   full?: boolean;
   mutants?: boolean;
   jobs: number;
@@ -45,6 +46,12 @@ function seedList(text: string): number[] {
   return [...new Set(seeds)];
 }
 
+function stepNames(text: string, earlier: string[] = []): string[] {
+  const names = STEP_NAMES.filter((name) => name.includes(text));
+  if (names.length > 0) return [...new Set([...earlier, ...names])];
+  throw new InvalidArgumentError(`No step has that in its name. They are:\n  ${STEP_NAMES.join('\n  ')}`);
+}
+
 /** Prints the failure, and keeps what helps to explain it. */
 function report(name: string, world: World, error: unknown): void {
   const file = join(tmpdir(), `autoprovision-chaos-${name}.log`);
@@ -56,20 +63,23 @@ function report(name: string, world: World, error: unknown): void {
   );
 }
 
-function seedJob(seed: number, steps: number, tally: Tally): Job {
+function seedJob(seed: number, { steps, only }: Options, tally: Tally): Job {
   return async (stage) => {
     const name = `seed-${seed}`;
     const world = new World(stage, tally, { deletionTimeoutMs: deletionTimeoutOf(seed) });
     const startedAt = Date.now();
     try {
       await world.open(name, KINDS);
-      await playSeed(world, seed, steps);
-      console.log(
-        `seed ${seed}: ${steps} steps, no violation (${Math.round((Date.now() - startedAt) / 1000)} s)`,
-      );
+      await playSeed(world, { seed, steps, only });
+      console.log(`seed ${seed}: no violation (${Math.round((Date.now() - startedAt) / 1000)} s)`);
       return true;
     } catch (error) {
-      console.log(`seed ${seed} FAILED. Replay: npm run test:chaos -- --seeds=${seed} --steps=${steps}`);
+      const flags = [
+        `--seeds=${seed}`,
+        `--steps=${steps}`,
+        ...(only ?? []).map((step) => `--only="${step}"`),
+      ];
+      console.log(`seed ${seed} FAILED. Replay: npm run test:chaos -- ${flags.join(' ')}`);
       report(name, world, error);
       return false;
     } finally {
@@ -119,9 +129,9 @@ async function work(jobs: Job[], stages: number): Promise<number> {
 
 async function main(options: Options): Promise<boolean> {
   const seeds = options.seeds ?? (options.full ? FULL_SEEDS : options.mutants ? [] : SHORT_SEEDS);
-  const tally = new Tally(Object.keys(STEP_TYPES));
-  const jobs = seeds.map((seed) => seedJob(seed, options.steps, tally));
-  if (options.mutants ?? !options.seeds) {
+  const tally = new Tally(options.only ?? STEP_NAMES);
+  const jobs = seeds.map((seed) => seedJob(seed, options, tally));
+  if (options.mutants ?? !(options.seeds ?? options.only)) {
     const binary = await buildMutants();
     jobs.push(...MUTANTS.map((mutant) => mutantJob(mutant, binary)));
   }
@@ -140,6 +150,7 @@ const options = new Command('npm run test:chaos --')
   .description('With no option: two seeds, and the operators that are broken on purpose.')
   .option('--seeds <list>', 'only these, such as 7 or 1-5,9', seedList)
   .option('--steps <n>', 'in each seed', wholeNumber, 100)
+  .option('--only <text>', 'only the steps with this in their name; may be repeated', stepNames)
   .option('--full', '20 seeds; fails too if a kind of step never takes effect')
   .option('--mutants', 'only the broken operators, or those as well as --seeds')
   .option('--jobs <n>', 'seeds at once, each on API servers of its own', wholeNumber, 1)

@@ -29,13 +29,13 @@ export const MUTANTS: Mutant[] = [
     fault: 'it drains whenever the gate is off',
     file: 'src/cluster/decide/phase.ts',
     before: 'if (!asksForDrain)',
-    code: "return decide('drain', 'Draining', 'Draining', off)",
+    code: "return decide('drain', 'Draining', off)",
     provoke: (world, subject) => world.setOverride(subject, { gate: false }),
   },
   {
     invariant: 'no node drifts without a cause',
     fault: 'it writes a new token without shielding claims',
-    file: 'src/providers/aws/rotation.ts',
+    file: 'src/providers/aws/nodeclass/rotation.ts',
     before: 'if (spec.userData === wanted.userData)',
     code: "return { action: 'write', rotation }",
     provoke: async (_world: World, subject: Subject): Promise<void> => {
@@ -51,7 +51,7 @@ export const MUTANTS: Mutant[] = [
     invariant: 'no tenant object is deleted',
     fault: "it deletes the tenant's NodePool when it removes Karpenter",
     file: 'src/cluster/steps/removal.ts',
-    before: 'await installation.handle.removeObjects(guest)',
+    before: 'await runtime.handle.removeObjects(guest)',
     code: "await guest?.client.request('DELETE', '/apis/karpenter.sh/v1/nodepools/own')",
     provoke: (world, subject) => world.setOverride(subject, { gate: false, whenDisabled: 'Drain' }),
   },
@@ -71,15 +71,15 @@ export const MUTANTS: Mutant[] = [
     invariant: 'a deleted cluster leaves no machine',
     fault: 'it lets go without asking the cloud',
     file: 'src/fleet/steps/deletion.ts',
-    before: 'const cloud = await keepCredentials(pass)',
-    code: 'return true',
+    before: 'const facts = await observe(context, cloud)',
+    code: 'return finishRemoval(context)',
     provoke: (world, subject) => world.deleteCluster(subject),
   },
   {
     invariant: 'every cluster converges',
     fault: 'it never stops Karpenter',
     file: 'src/cluster/runtime/karpenter.ts',
-    before: 'if (this.isAtZero) return',
+    before: 'if (this.#hasStoppedInPass) return',
     code: 'return',
     provoke: async (world: World, subject: Subject): Promise<void> => {
       await world.setOverride(subject, { suspend: true });

@@ -21,6 +21,8 @@ const EXPIRED = { holderIdentity: '', leaseDurationSeconds: 1 };
 export class OperatorProcess {
   /** The output of all its processes. */
   log = '';
+  /** For the processes that start from now on. */
+  deletionTimeoutMs: number;
   readonly #stage: Stage;
   readonly #options: ProcessOptions;
   #current: Operator | undefined;
@@ -28,6 +30,7 @@ export class OperatorProcess {
   constructor(stage: Stage, options: ProcessOptions) {
     this.#stage = stage;
     this.#options = options;
+    this.deletionTimeoutMs = options.deletionTimeoutMs;
   }
 
   /** Whether the process has got as far as its first line of log. */
@@ -40,14 +43,20 @@ export class OperatorProcess {
     return logs.lastIndexOf('holding shards') > logs.lastIndexOf('holding no shard');
   }
 
-  async start({ flag, featureSet }: FleetIntent): Promise<void> {
+  async isReady(): Promise<boolean> {
+    return this.#current !== undefined && (await fetch(`${this.#current.url}/readyz`)).ok;
+  }
+
+  async start(fleet: FleetIntent): Promise<void> {
+    this.#current = await this.startReplica(fleet, this.#stage.management.proxy.relay.url);
+  }
+
+  /** A process that reaches the management cluster at `server`. The caller ends it. */
+  async startReplica({ flag, featureSet }: FleetIntent, server: string): Promise<Operator> {
     const { sandbox, management, unleash, azure } = this.#stage;
-    const { deletionTimeoutMs, binary, env } = this.#options;
-    const access = {
-      ...(await management.cluster.accessAs(OPERATOR_ACCOUNT)),
-      server: management.proxy.relay.url,
-    };
-    this.#current = await sandbox.startOperator({
+    const { binary, env } = this.#options;
+    const access = { ...(await management.cluster.accessAs(OPERATOR_ACCOUNT)), server };
+    return sandbox.startOperator({
       binary,
       wait: false,
       env: { ...azure.operatorEnv, ...env, KUBECONFIG: management.cluster.kubeconfigFor(access) },
@@ -59,7 +68,7 @@ export class OperatorProcess {
         '--unleash-interval=300ms',
         '--rotation-settle=1s',
         '--max-upgrading=1',
-        `--deletion-timeout=${deletionTimeoutMs}ms`,
+        `--deletion-timeout=${this.deletionTimeoutMs}ms`,
       ],
     });
   }
@@ -80,15 +89,19 @@ export class OperatorProcess {
   }
 
   async giveLeaseBack(): Promise<void> {
-    if ((await this.#holder()) === INTRUDER) await this.#patchLease(EXPIRED);
+    if ((await this.holder()) === INTRUDER) await this.#patchLease(EXPIRED);
   }
 
   /** Saves the wait for the Lease of a process that is dead. */
   async expireLease(): Promise<void> {
-    if ((await this.#holder()) !== INTRUDER) await this.#patchLease(EXPIRED);
+    if ((await this.holder()) !== INTRUDER) await this.#patchLease(EXPIRED);
   }
 
-  async #holder(): Promise<string | undefined> {
+  async deleteLease(): Promise<void> {
+    await this.#stage.management.cluster.client.delete(Leases, OPERATOR_ACCOUNT);
+  }
+
+  async holder(): Promise<string | undefined> {
     return (await this.#stage.management.cluster.client.get(Leases, OPERATOR_ACCOUNT, Lease))?.spec
       .holderIdentity;
   }

@@ -13,7 +13,9 @@ export type Rule =
   /** Every `nth` write is carried out, and then answered with 500. */
   | { kind: 'lose-answer'; nth: number }
   /** The watches of one resource fall behind, and catch up when the rule is lifted. */
-  | { kind: 'lag'; resource: string };
+  | { kind: 'lag'; resource: string }
+  /** The watches of one resource end, and every list and watch of it is answered with 500. */
+  | { kind: 'unlistable'; resource: string };
 
 interface Watch {
   path: string;
@@ -27,17 +29,24 @@ export class FaultProxy {
   readonly relay: Relay;
   /** When the operator last sent a request. */
   lastRequestAt = 0;
-  /** The API server's own 401s and 403s to the operator, and its own 410s. */
-  readonly answers = { denied: 0, gone: 0 };
+  /** When it last sent a write, other than to a Lease. */
+  lastWriteAt = 0;
+  /** The API server's own answers to the operator: 401s and 403s, 410s, and the 422s of admission policies. */
+  readonly answers = { denied: 0, gone: 0, invalid: 0 };
   readonly #server: http2.Http2SecureServer;
   readonly #rules = new Map<Rule, { seen: number; hits: number }>();
   readonly #watches = new Set<Watch>();
   #outdatedWatches = 0;
+  #isShut = false;
 
   private constructor(cluster: Cluster, server: http2.Http2SecureServer, relay: Relay) {
     this.#server = server;
     this.relay = relay;
     server.on('session', (near) => {
+      if (this.#isShut) {
+        near.on('error', ignore).destroy();
+        return;
+      }
       const far = http2.connect(cluster.server, { ca: cluster.access.ca });
       far.on('error', ignore).on('close', () => near.destroy());
       near.on('error', ignore).on('close', () => far.destroy());
@@ -62,11 +71,20 @@ export class FaultProxy {
   impose(rule: Rule): () => boolean {
     const counts = { seen: 0, hits: 0 };
     this.#rules.set(rule, counts);
+    for (const { path, near } of this.#watches)
+      if (rule.kind === 'unlistable' && isCollection(path, rule.resource)) near.destroy();
     return () => {
       this.#rules.delete(rule);
       for (const watch of this.#watches) this.#flush(watch);
       return counts.hits > 0;
     };
+  }
+
+  /** Drops every connection, Karpenter's too, as an API server that is down does. Returns what ends that. */
+  shut(): () => void {
+    this.#isShut = true;
+    this.relay.reset();
+    return () => (this.#isShut = false);
   }
 
   /** Ends the operator's watches, and has each resume from a version so old that the API server answers 410. */
@@ -94,11 +112,11 @@ export class FaultProxy {
     const isOperator = headers['user-agent'] === 'autoprovision';
     let path = headers[':path'] ?? '';
     const isWatch = isOperator && path.includes('watch=true');
-    if (isOperator) this.lastRequestAt = Date.now();
+    if (isOperator) this.#noteRequest(path, isWrite);
 
-    const rule = isOperator ? this.#ruleFor(isWrite, body) : undefined;
-    if (rule?.kind === 'refuse') {
-      refuse(near, rule.code);
+    const rule = isOperator ? this.#ruleFor(path, isWrite, body) : undefined;
+    if (rule && rule.kind !== 'lose-answer') {
+      refuse(near, rule.kind === 'refuse' ? rule.code : 500);
       return;
     }
     if (isWatch && this.#outdatedWatches > 0) {
@@ -113,7 +131,7 @@ export class FaultProxy {
     far.on('error', () => near.destroy());
     const [answer] = (await once(far, 'response')) as [IncomingHttpHeaders];
     const status = Number(answer[':status']);
-    if (isOperator && (status === 401 || status === 403)) this.answers.denied += 1;
+    if (isOperator) this.#noteAnswer(status);
     if (rule || near.destroyed) {
       far.resume();
       refuse(near, 500);
@@ -124,12 +142,21 @@ export class FaultProxy {
     else far.pipe(near);
   }
 
-  #ruleFor(isWrite: boolean, body: Buffer): Rule | undefined {
+  #noteRequest(path: string, isWrite: boolean): void {
+    this.lastRequestAt = Date.now();
+    if (isWrite && !path.includes('/leases')) this.lastWriteAt = Date.now();
+  }
+
+  #noteAnswer(status: number): void {
+    if (status === 401 || status === 403) this.answers.denied += 1;
+    if (status === 422) this.answers.invalid += 1;
+  }
+
+  #ruleFor(path: string, isWrite: boolean, body: Buffer): Rule | undefined {
     for (const [rule, counts] of this.#rules) {
-      if (rule.kind === 'lag' || (rule.kind === 'lose-answer' && !isWrite)) continue;
-      if (rule.kind === 'refuse' && rule.code === 409 && !body.includes('"resourceVersion"')) continue;
+      if (!appliesTo(rule, path, isWrite, body)) continue;
       counts.seen += 1;
-      if ((counts.seen - 1) % rule.nth !== 0) continue;
+      if ('nth' in rule && (counts.seen - 1) % rule.nth !== 0) continue;
       counts.hits += 1;
       return rule;
     }
@@ -150,7 +177,7 @@ export class FaultProxy {
   #flush(watch: Watch): void {
     if (watch.held.length === 0 || !watch.near.writable) return;
     for (const [rule, counts] of this.#rules) {
-      if (rule.kind !== 'lag' || !watch.path.includes(`/${rule.resource}?`)) continue;
+      if (rule.kind !== 'lag' || !isCollection(watch.path, rule.resource)) continue;
       counts.hits += 1;
       return;
     }
@@ -158,6 +185,16 @@ export class FaultProxy {
     watch.isBetweenEvents = events.at(-1) === '\n'.charCodeAt(0);
     watch.near.write(events);
   }
+}
+
+function appliesTo(rule: Rule, path: string, isWrite: boolean, body: Buffer): boolean {
+  if (rule.kind === 'refuse') return rule.code !== 409 || body.includes('"resourceVersion"');
+  if (rule.kind === 'unlistable') return !isWrite && isCollection(path, rule.resource);
+  return rule.kind === 'lose-answer' && isWrite;
+}
+
+function isCollection(path: string, resource: string): boolean {
+  return path.includes(`/${resource}?`);
 }
 
 function refuse(stream: ServerHttp2Stream, code: number): void {

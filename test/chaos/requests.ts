@@ -1,4 +1,5 @@
 // CSRs that no stand-in machine sends.
+import { isIP } from 'node:net';
 import { inlineEndpoint } from '../../src/kube/kubeconfig/inline.ts';
 import { namedClient } from '../../src/sandbox/servers/clients.ts';
 import { submitCsr, type KubeletCsr } from '../../src/sandbox/stand-ins/csr.ts';
@@ -65,6 +66,18 @@ export async function forge(world: World, subject: Subject, trick: keyof typeof 
   return true;
 }
 
+/** The serving request that a machine would have been right to send, before a newer one got its name. */
+export async function askAsFormerHolder(subject: Subject, machine: MachineRecord): Promise<string> {
+  const { nodeName, names } = machine;
+  const ipAddresses = names.filter((name) => isIP(name));
+  const name = await submit(
+    subject,
+    asKubelet(machine, { kind: 'serving', nodeName, dnsNames: [nodeName], ipAddresses }),
+  );
+  subject.forgeries.add(name);
+  return name;
+}
+
 /** An honest request. Resolves to false if the cluster has no node to send it. */
 export async function renewClientCertificate(subject: Subject): Promise<boolean> {
   const node = registeredNode(subject);
@@ -72,7 +85,7 @@ export async function renewClientCertificate(subject: Subject): Promise<boolean>
   return node !== undefined;
 }
 
-function registeredNode(subject: Subject): MachineRecord | undefined {
+export function registeredNode(subject: Subject): MachineRecord | undefined {
   const registered = subject.claims.map(({ status }) => status.nodeName);
   return subject.running().find(({ nodeName }) => registered.includes(nodeName));
 }

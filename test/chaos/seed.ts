@@ -1,15 +1,27 @@
 // One seed: which steps it takes, and in what order, follows from the seed alone.
+import { GUEST_ACCIDENTS } from './accidents-guest.ts';
+import { MANAGEMENT_ACCIDENTS } from './accidents-management.ts';
 import { ACTIONS } from './actions.ts';
 import { converge, proveNodesJoin } from './converge.ts';
 import { Dice } from './dice.ts';
 import { FAULTS } from './faults.ts';
+import { playFinale, STAGED_ACCIDENTS } from './finale.ts';
 import { KINDS, type Kind } from './stage.ts';
 import type { Undo } from './step.ts';
 import { OWN_CLASS } from './subject.ts';
 import { TRAPS } from './traps.ts';
 import type { World } from './world.ts';
 
-export const STEP_TYPES = { ...ACTIONS, ...FAULTS, ...TRAPS };
+const STEP_TYPES = { ...ACTIONS, ...FAULTS, ...TRAPS, ...GUEST_ACCIDENTS, ...MANAGEMENT_ACCIDENTS };
+export const STEP_NAMES = Object.keys({ ...STEP_TYPES, ...STAGED_ACCIDENTS });
+
+export interface SeedOptions {
+  seed: number;
+  /** The number of steps that are drawn at random. */
+  steps: number;
+  /** The names of the only steps to take, apart from those that follow them. */
+  only?: string[] | undefined;
+}
 
 interface PlannedStep {
   name: string;
@@ -27,16 +39,20 @@ interface Lasting {
   undo: Undo;
 }
 
-function planOf(seed: number, length: number): PlannedStep[] {
+function planOf({ seed, steps, only = STEP_NAMES }: SeedOptions): PlannedStep[] {
   const dice = new Dice(seed, 'plan');
-  const names = Object.entries(STEP_TYPES).flatMap(([name, { weight }]) => Array<string>(weight).fill(name));
+  const names = Object.entries(STEP_TYPES)
+    .filter(([name]) => only.includes(name))
+    .flatMap(([name, { weight }]) => Array<string>(weight).fill(name));
   let kind = dice.pick(KINDS);
   let followers: string[] | undefined;
-  return Array.from({ length }, () => {
+  return Array.from({ length: names.length > 0 ? steps : 0 }, () => {
     // Steps come in runs on one cluster, so that a fault meets the work that it can spoil.
     if (!followers && dice.chance(15)) kind = dice.pick(KINDS);
     const name = dice.pick(followers ?? names);
-    followers = STEP_TYPES[name]?.followedBy;
+    const { kinds, followedBy } = STEP_TYPES[name] ?? {};
+    if (kinds && !kinds.includes(kind)) kind = dice.pick(kinds);
+    followers = followedBy;
     return { name, kind, lasts: 1 + dice.below(8), isHasty: dice.chance(25) };
   });
 }
@@ -55,7 +71,8 @@ export async function populate(world: World): Promise<void> {
 }
 
 /** Throws a Violation. */
-export async function playSeed(world: World, seed: number, length: number): Promise<void> {
+export async function playSeed(world: World, options: SeedOptions): Promise<void> {
+  const { seed, only } = options;
   const lasting = new Set<Lasting>();
   const endSteps = async (upTo: number): Promise<void> => {
     for (const step of lasting) {
@@ -68,7 +85,7 @@ export async function playSeed(world: World, seed: number, length: number): Prom
 
   await populate(world);
   try {
-    for (const [index, step] of planOf(seed, length).entries()) {
+    for (const [index, step] of planOf(options).entries()) {
       const begun = await take(world, step, new Dice(seed, index), [...lasting]);
       if (begun) lasting.add({ ...begun, name: step.name, endsAfter: index + step.lasts });
       if (!step.isHasty) await world.lull();
@@ -86,9 +103,7 @@ export async function playSeed(world: World, seed: number, length: number): Prom
   }
   world.note('new nodes must join');
   await proveNodesJoin(world);
-  world.note('the remaining clusters are deleted');
-  for (const subject of world.living) await world.deleteCluster(subject);
-  await converge(world);
+  await playFinale(world, seed, only);
 }
 
 async function take(

@@ -28,8 +28,9 @@ import { UnleashStandIn } from './unleash.ts';
 /** A platform with a provider. All but the first are on Cluster API. */
 export const KINDS = ['hypershift', 'cluster-api', 'azure', 'unbounded'] as const;
 export type Kind = (typeof KINDS)[number];
+export const ON_AWS: Kind[] = ['hypershift', 'cluster-api'];
 
-/** Ready and not Karpenter's, which a drain needs. No pod tolerates it. */
+/** Ready, untainted and not Karpenter's, which a drain needs. No pod selects it. */
 export const OWN_NODE = 'own-node';
 
 /** An API server, the operator's route to it, and its log. */
@@ -85,9 +86,10 @@ async function siteOf(cluster: Cluster): Promise<Site> {
 
 async function startGuest(sandbox: Sandbox, kind: Kind): Promise<Site> {
   const guest = await ClusterApi.startGuest(sandbox, kind);
-  const spec = { taints: [{ key: 'dedicated', effect: 'NoSchedule' }] };
   const status = { conditions: withConditions([], [condition('Ready', true, 'KubeletReady')]) };
-  await guest.client.create(manifest(Nodes, { name: OWN_NODE }, { spec, status }));
+  await guest.client.create(manifest(Nodes, { name: OWN_NODE }, { status }));
+  // The API server taints a new Node as not ready, and no controller here takes that off.
+  await guest.client.patch(Nodes, { name: OWN_NODE }, { spec: { taints: null } });
   // So that a forged request is always stored, and it is the operator that must turn it down.
   const mayAsk = rule('certificates.k8s.io', [Csrs.plural], ['create']);
   await guest.apply(grant({ group: 'system:authenticated' }, { name: 'anyone-may-ask' }, [mayAsk]));

@@ -1,5 +1,6 @@
 import { waitFor } from '../../src/sandbox/servers/wait.ts';
 import type { Dice } from './dice.ts';
+import type { Kind } from './stage.ts';
 import type { Subject } from './subject.ts';
 import type { World } from './world.ts';
 
@@ -20,6 +21,8 @@ export type Undo = () => boolean | Promise<boolean>;
 export interface StepType {
   /** How often it is chosen, relative to the others. */
   weight: number;
+  /** For a step that only some clusters can meet: it is aimed at one of these. */
+  kinds?: Kind[];
   /** For a fault that most work does not meet: the steps, one of which comes next, whose work does. */
   followedBy?: string[];
   /** Resolves to whether it took effect, or else to what ends it a few steps later. */

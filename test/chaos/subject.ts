@@ -1,30 +1,35 @@
 import { Autoprovisioner, Autoprovisioners } from '../../src/api/autoprovisioner.ts';
 import { Policies } from '../../src/api/policy.ts';
+import { Cache } from '../../src/kube/runtime/cache.ts';
 import type { KubeClient } from '../../src/kube/client/client.ts';
 import { WholeObject } from '../../src/kube/objects/metadata.ts';
-import {
-  ClusterRoleBindings,
-  ConfigMaps,
-  manifest,
-  Nodes,
-  Pods,
-  resourceOf,
-  ServiceAccounts,
-  type Ref,
-  type Resource,
-} from '../../src/kube/objects/resources.ts';
-import { Cache } from '../../src/kube/runtime/cache.ts';
+import { ClusterRoleBindings, ConfigMaps, manifest, Nodes, Pods } from '../../src/kube/objects/resources.ts';
+import { resourceOf, ServiceAccounts, type Ref, type Resource } from '../../src/kube/objects/resources.ts';
 import { kubeconfigText } from '../../src/sandbox/servers/clients.ts';
 import { nodePool, pod } from '../../src/sandbox/stand-ins/demand.ts';
 import { NodeClaim, NodeClaims, POOL_LABEL } from '../../src/sandbox/stand-ins/karpenter/api.ts';
 import { Pod } from '../../src/sandbox/stand-ins/pods.ts';
 import type { ClusterIntent, Source } from './intent.ts';
-import { addCluster, type MachineRecord, type Parts, type PlatformPart, type ProviderPart } from './kinds.ts';
+import { addCluster, type MachineRecord, type Parts, type Place } from './kinds.ts';
+import type { PlatformPart, ProviderPart } from './kinds.ts';
 import { Permits } from './permits.ts';
 import { OWN_NODE, type Kind, type Site, type Stage } from './stage.ts';
 
 /** The tenant's own node class, and the pool that uses it. */
 export const OWN_CLASS = 'own';
+
+/** Two, so that their order can be changed. */
+const OWN_DISKS = ['/dev/xvda', '/dev/xvdb'].map((deviceName) => ({
+  deviceName,
+  ebs: { volumeSize: '120Gi' },
+}));
+
+/** What an accident that ends a cluster may leave running, provided that a MachinesLeft Event reports it. */
+export interface Remains {
+  machines: string[];
+  /** The operator can see them in the cloud, so the Event must give their ids. */
+  mustBeNamed?: boolean;
+}
 
 interface OwnObject {
   client: KubeClient;
@@ -53,7 +58,13 @@ export class Subject implements ClusterIntent {
   isPaused = false;
   /** When its deletion was asked for. */
   deletedAt: number | undefined;
-  /** A "false" with Drain wins only because a stronger policy was deleted, which is no order. */
+  /** Set if an accident ends it. Its object may then go before its machines do. */
+  remains: Remains | undefined;
+  /** Its only node that is not Karpenter's has a NoSchedule taint, so a drain must wait. */
+  isOwnNodeTainted = false;
+  /** The times that its tenant has written into our annotation as a token's expiry. */
+  readonly forgedExpiries = new Set<number>();
+  /** A "false" with Drain wins only because a stronger policy was deleted or a backup restored, which is no order. */
   isUncovered = false;
   /** Its override orders a drain that nothing has ever overruled. */
   mustDrain = false;
@@ -63,19 +74,21 @@ export class Subject implements ClusterIntent {
   readonly #claimsByProviderID = new Map<string, string>();
   #claims: Cache<NodeClaim> | undefined;
   #serial = 0;
+  #uid: string | undefined;
 
-  private constructor(stage: Stage, kind: Kind, { platform, provider }: Parts) {
+  private constructor(stage: Stage, { kind, site }: Place, { platform, provider }: Parts) {
     this.kind = kind;
     this.namespace = platform.ref.namespace;
-    this.site = stage.guests[kind];
+    this.site = site;
     this.platform = platform;
     this.provider = provider;
     this.management = stage.management.cluster.client;
     this.guest = this.site.cluster.client;
   }
 
-  static async add(stage: Stage, kind: Kind, namespace: string): Promise<Subject> {
-    const subject = new Subject(stage, kind, await addCluster(stage, kind, namespace));
+  static async add(stage: Stage, place: Place): Promise<Subject> {
+    const subject = new Subject(stage, place, await addCluster(stage, place));
+    subject.#uid = await subject.#currentUid();
     const publish = await subject.replaceAdmin();
     await publish();
     await subject.writeSettings();
@@ -84,6 +97,10 @@ export class Subject implements ClusterIntent {
 
   get claims(): NodeClaim[] {
     return this.#claims?.values() ?? [];
+  }
+
+  get karpenterImage(): string {
+    return `${this.provider.imageRepository}:${this.karpenterVersion}`;
   }
 
   get settingsPolicy(): { name: string } {
@@ -111,10 +128,14 @@ export class Subject implements ClusterIntent {
   /** The policy with its provider's settings, which has no opinion on the gate. */
   async writeSettings(): Promise<void> {
     if (!this.hasSettings) return;
-    const { settings, imageRepository } = this.provider;
-    const karpenter = { image: `${imageRepository}:${this.karpenterVersion}` };
-    const spec = { namespaces: [this.namespace], ...settings, karpenter };
+    const karpenter = { image: this.karpenterImage };
+    const spec = { namespaces: [this.namespace], ...this.provider.settings, karpenter };
     await this.management.apply(manifest(Policies, this.settingsPolicy, { spec }));
+  }
+
+  async upgradeKarpenter(version = `v${this.nextSerial()}`): Promise<void> {
+    this.karpenterVersion = version;
+    await this.writeSettings();
   }
 
   /** Call once Karpenter's CRDs are in. */
@@ -126,7 +147,8 @@ export class Subject implements ClusterIntent {
       nodePool({ nodeClasses, name: OWN_CLASS, nodeClass: marksDrift ? OWN_CLASS : 'default' }),
     ];
     await this.site.cluster.apply(objects);
-    if (marksDrift) await this.guest.create(manifest(nodeClasses, { name: OWN_CLASS }, { spec: {} }));
+    const spec = { blockDeviceMappings: OWN_DISKS };
+    if (marksDrift) await this.guest.create(manifest(nodeClasses, { name: OWN_CLASS }, { spec }));
 
     for (const object of objects) await this.#own(this.guest, resourceOf(object), object.metadata);
     await this.#own(this.guest, Nodes, { name: OWN_NODE });
@@ -172,6 +194,12 @@ export class Subject implements ClusterIntent {
     return name;
   }
 
+  /** Adds pods until one needs a new node, since nodes that have lost their pod are filled first. */
+  async demandNode(): Promise<void> {
+    const spare = this.running().length - (await this.pods()).length;
+    for (let added = 0; added <= spare; added += 1) await this.addPod('default');
+  }
+
   pods(): Promise<Pod[]> {
     return this.guest.list(Pods, Pod);
   }
@@ -185,8 +213,13 @@ export class Subject implements ClusterIntent {
     return this.management.get(Autoprovisioners, this.platform.ref, Autoprovisioner);
   }
 
+  /** A later cluster of the same name does not count. */
   async exists(): Promise<boolean> {
-    return (await this.management.get(this.platform.resource, this.platform.ref, WholeObject)) !== undefined;
+    return (await this.#currentUid()) === this.#uid;
+  }
+
+  async #currentUid(): Promise<string | undefined> {
+    return (await this.management.get(this.platform.resource, this.platform.ref, WholeObject))?.metadata.uid;
   }
 
   async #own(client: KubeClient, resource: Resource, ref: Ref): Promise<void> {

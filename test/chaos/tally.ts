@@ -28,7 +28,7 @@ export class Tally {
 
   tables(kinds: readonly string[]): string {
     const row = (name: string, cells: (string | number)[]): string =>
-      name.padEnd(36) + cells.map((cell) => String(cell).padStart(16)).join('');
+      name.padEnd(52) + cells.map((cell) => String(cell).padStart(16)).join('');
     const outcomes = [...this.#outcomes].sort(([a], [b]) => a.localeCompare(b));
     return [
       row('Step', ['tried', 'took effect']),

@@ -1,8 +1,11 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { Autoprovisioners } from '../../src/api/autoprovisioner.ts';
+import { MANAGED_SELECTOR } from '../../src/api/names.ts';
 import { Policies } from '../../src/api/policy.ts';
 import { ignoring } from '../../src/kube/client/errors.ts';
-import { manifest, pathOf } from '../../src/kube/objects/resources.ts';
+import { Identified } from '../../src/kube/objects/metadata.ts';
+import { manifest, pathOf, Secrets } from '../../src/kube/objects/resources.ts';
+import { OPERATOR_ACCOUNT } from '../../src/sandbox/servers/operator.ts';
 import { waitFor } from '../../src/sandbox/servers/wait.ts';
 import { sameJson } from '../../src/util/json.ts';
 import { checkDeletion, Checker } from './checker.ts';
@@ -15,6 +18,7 @@ import {
   type Source,
   type Wish,
 } from './intent.ts';
+import type { Place } from './kinds.ts';
 import { OperatorProcess, type ProcessOptions } from './operator-process.ts';
 import { emptyGuest, type Kind, type Stage } from './stage.ts';
 import { Subject } from './subject.ts';
@@ -38,6 +42,8 @@ export class World {
   /** What was done and when, to print with a violation. */
   readonly history: string[] = [];
   readonly #options: ProcessOptions;
+  #name = '';
+  #namespaces = 0;
 
   constructor(stage: Stage, tally: Tally, options: ProcessOptions) {
     this.stage = stage;
@@ -61,18 +67,36 @@ export class World {
 
   /** Adds a cluster of each kind, and starts the operator, whose feature set switches them on. */
   async open(name: string, kinds: readonly Kind[]): Promise<void> {
-    for (const kind of kinds) {
-      const subject = await Subject.add(this.stage, kind, `${name}-${kind}`);
-      this.checkers.set(subject, new Checker(subject, this.tally, this.#options.deletionTimeoutMs));
-    }
+    this.#name = name;
+    for (const kind of kinds)
+      await this.add({ kind, namespace: this.newNamespace(kind), site: this.stage.guests[kind] });
     await this.operator.start(this.fleet);
-    for (const [subject, checker] of this.checkers) {
-      const isActive = async (): Promise<boolean> =>
-        (await subject.provisioner())?.status?.phase === 'Active';
-      await waitFor(`${subject.kind} to be Active`, isActive, { intervalMs: 250, timeoutMs: 180_000 });
-      checker.watchClasses();
-      await subject.moveIn((claim) => checker.judgeClaim(claim));
+    for (const subject of this.subjects) await this.moveIn(subject);
+  }
+
+  newNamespace(kind: Kind): string {
+    return `${this.#name}-${kind}-${(this.#namespaces += 1)}`;
+  }
+
+  /** The cluster that had the guest before must be gone. It is cleared away, and judged no longer. */
+  async add(place: Place): Promise<Subject> {
+    const former = this.subjects.find(({ site }) => site === place.site);
+    if (former) {
+      await this.#clear(former);
+      this.checkers.delete(former);
     }
+    const subject = await Subject.add(this.stage, place);
+    this.checkers.set(subject, new Checker(subject, this.tally, this.#options.deletionTimeoutMs));
+    return subject;
+  }
+
+  /** Waits for a new cluster to be switched on, and gives it its tenant's objects. */
+  async moveIn(subject: Subject): Promise<void> {
+    const isActive = async (): Promise<boolean> => (await subject.provisioner())?.status?.phase === 'Active';
+    await waitFor(`${subject.kind} to be Active`, isActive, { intervalMs: 250, timeoutMs: 180_000 });
+    const checker = this.checkers.get(subject);
+    checker?.watchClasses();
+    await subject.moveIn((claim) => checker?.judgeClaim(claim));
   }
 
   wishOf(subject: Subject): Wish {
@@ -106,13 +130,17 @@ export class World {
     );
   }
 
-  setPolicy(name: string, policy: PolicySource): Promise<boolean> {
+  /** `restoredFor` is a cluster for which the policy comes out of a backup, and so is no new order. */
+  setPolicy(name: string, policy: PolicySource, restoredFor?: Subject): Promise<boolean> {
     for (const subject of this.subjects) {
       if (policy.enforce && policy.namespaces.includes(subject.namespace))
         Object.assign(subject, { wasEnforced: true, mustDrain: false });
     }
     return this.change(
-      () => this.fleet.policies.set(name, policy),
+      () => {
+        this.fleet.policies.set(name, policy);
+        if (restoredFor) restoredFor.isUncovered = true;
+      },
       () =>
         this.stage.management.cluster.client.apply(
           manifest(Policies, { name }, { spec: policySpecOf(policy) }),
@@ -136,12 +164,13 @@ export class World {
     );
   }
 
-  async deleteCluster(subject: Subject): Promise<void> {
+  /** `write` is another way to end it than by deleting its object. */
+  async deleteCluster(subject: Subject, write?: () => Promise<unknown>): Promise<void> {
     const { resource, ref } = subject.platform;
     await this.checkers.get(subject)?.checkOwnObjects();
     await this.change(
       () => (subject.deletedAt = Date.now()),
-      () => subject.management.delete(resource, ref),
+      write ?? (() => subject.management.delete(resource, ref)),
     );
   }
 
@@ -168,22 +197,21 @@ export class World {
     const { sandbox, management, unleash } = this.stage;
     await this.operator.end('SIGKILL');
     await this.operator.expireLease();
-    for (const [subject, checker] of this.checkers) {
-      checker.stop();
-      subject.stopWatching();
-      subject.site.proxy.relay.reset();
-    }
+    for (const { site } of this.subjects) site.proxy.relay.reset();
     management.proxy.relay.reset();
     if ([...this.checkers.values()].some(({ isGone }) => !isGone)) await sandbox.cli(['release', '--all']);
     await management.cluster.client.request('DELETE', pathOf(Policies));
     unleash.enabled = undefined;
     await Promise.all(this.subjects.map((subject) => this.#clear(subject)));
+    await this.#deleteRecordCopies();
     await management.audit.deletions();
     sandbox.problems.clear();
   }
 
   async #clear(subject: Subject): Promise<void> {
     const { platform, provider, site } = subject;
+    this.checkers.get(subject)?.stop();
+    subject.stopWatching();
     await ignoring([404], platform.setPaused(false));
     await subject.management.delete(platform.resource, platform.ref);
     const { workloads } = this.stage.sandbox;
@@ -193,8 +221,16 @@ export class World {
     await site.audit.deletions();
   }
 
+  /** The operator keeps the record of a cluster that left machines, and the next run would inherit it. */
+  async #deleteRecordCopies(): Promise<void> {
+    const { client } = this.stage.management.cluster;
+    const selection = { namespace: OPERATOR_ACCOUNT.namespace, labelSelector: MANAGED_SELECTOR };
+    for (const { metadata } of await client.list(Secrets, Identified, selection))
+      if (metadata.name.startsWith('autoprovision-cluster-')) await client.delete(Secrets, metadata);
+  }
+
   #ordersDrain(subject: Subject): boolean {
     const { drain, suspended } = this.wishOf(subject);
-    return drain && !suspended && !subject.isPaused && !subject.isUncovered;
+    return drain && !suspended && !subject.isPaused && !subject.isUncovered && !subject.isOwnNodeTainted;
   }
 }

@@ -689,7 +689,7 @@ spec:
                   type: "string"
                   format: "date-time"
                 stalledTokenExpiresAt:
-                  description: "Set while the platform or the operator gives node classes no new token: when the last one may expire."
+                  description: "Set while the platform gives node classes no new token: when the last one may expire."
                   type: "string"
                   format: "date-time"
                 conditions:
