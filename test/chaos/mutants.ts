@@ -70,7 +70,7 @@ export const MUTANTS: Mutant[] = [
   {
     invariant: 'a deleted cluster leaves no machine',
     fault: 'it lets go without asking the cloud',
-    file: 'src/fleet/steps/deletion.ts',
+    file: 'src/cluster/deletion/execute.ts',
     before: 'const facts = await observe(context, cloud)',
     code: 'return finishRemoval(context)',
     provoke: (world, subject) => world.deleteCluster(subject),
