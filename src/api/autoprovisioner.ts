@@ -59,6 +59,7 @@ export const Autoprovisioner = z.object({
       .object({
         [ANNOTATIONS.acknowledge]: z.string().optional(),
         [ANNOTATIONS.released]: z.string().optional(),
+        [ANNOTATIONS.leftInGuest]: z.string().optional(),
       })
       .default({}),
   }),

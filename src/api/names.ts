@@ -39,6 +39,8 @@ export const ANNOTATIONS = {
   acknowledge: `${GROUP}/acknowledge`,
   /** On an Autoprovisioner: the `since` of the record that `release` removed, so that nothing puts it back. */
   released: `${GROUP}/released`,
+  /** On an Autoprovisioner: `release` could not reach the guest, so our objects there are no sign of a lost record. */
+  leftInGuest: `${GROUP}/left-in-guest`,
   /** Set by a tenant on a node class, to pin its nodes to a version. */
   version: `${GROUP}/version`,
   /** On a shim (a pool of zero machines that makes the platform issue userdata): which of the cluster's it is. */

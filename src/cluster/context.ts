@@ -26,6 +26,7 @@ export interface ManagementView {
   readonly platform: Platform;
   readonly provisioners: Cache<Autoprovisioner>;
   readonly files: AdminFiles;
+  readableCluster(key: string): HostedCluster | undefined;
 }
 
 /** What the fleet gives to the reconciler of each cluster. */

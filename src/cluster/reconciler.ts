@@ -11,7 +11,6 @@ import { proposedSettings, providerFor } from './decide/settings.ts';
 import { beginDeletion, finishDeletion } from './deletion/execute.ts';
 import { Recovery } from './recovery.ts';
 import type { Guest } from './runtime/guest.ts';
-import { readableCluster } from './runtime/one-off.ts';
 import { LONGEST_PASS_MS, RunningPass } from './runtime/running-pass.ts';
 import { ClusterRuntime } from './runtime/runtime.ts';
 import { ClusterEvents } from './status/events.ts';
@@ -147,6 +146,8 @@ export class ClusterReconciler {
   /** The steps of a cluster that has a record. One that fails does not stop those that can do without it. */
   async #runSteps(context: Context, isShortPass: boolean): Promise<Progress> {
     const { action, runtime, report } = context;
+    // A cluster on its way out may wait long, and must not keep others from upgrading meanwhile.
+    if (action === 'remove' || action === 'delete') await settleUpgrade(context);
     if (runtime.record.removing) return resumeRemoval(context);
     if (action === 'delete') await beginDeletion(context);
 
@@ -165,7 +166,7 @@ export class ClusterReconciler {
     const karpenter = await keepKarpenter(context, { cloud, hasSecret, version, classes });
     if (action === 'drain' && karpenter.isDeployed) await drainBatch(context);
 
-    await settleUpgrade(context, tokens !== undefined && version !== undefined);
+    await settleUpgrade(context, { ...karpenter, isGuestReady: Boolean(tokens && version) });
     await runtime.backUp().catch((error: unknown) => report.fail('CloudReady', error));
     return { wasKarpenterStopped: karpenter.wasStopped };
   }
@@ -190,7 +191,7 @@ export class ClusterReconciler {
   /** Cuts a running pass short if the cluster has since been suspended or deleted, or is being released. */
   preemptIfUrgent(): void {
     const running = this.#running;
-    const cluster = running && readableCluster(this.#services.view.platform, this.#key);
+    const cluster = running && this.#services.view.readableCluster(this.#key);
     if (!running || !cluster) return;
     const isReleased = cluster.record?.removing === true && this.#runtime?.isRemoving === false;
     if (!isReleased && !running.isOutdatedBy(cluster, this.#services.resolve(cluster).resolution)) return;

@@ -12,6 +12,7 @@ import type { KubeClient } from '../kube/client/client.ts';
 import { ignoring } from '../kube/client/errors.ts';
 import { Identified } from '../kube/objects/metadata.ts';
 import { ClusterRoles, pathOf } from '../kube/objects/resources.ts';
+import { timestamp } from '../util/text.ts';
 import type { Inputs, Services } from './context.ts';
 import { recoveredGateRecord } from './decide/drain-orders.ts';
 import { identityOf, proposedSettings, providerFor } from './decide/settings.ts';
@@ -71,7 +72,7 @@ export class Recovery {
    */
   async fromGuest({ cluster, provisioner, resolution }: Inputs): Promise<number | undefined> {
     if (cluster.record ?? this.#platform.cluster(this.#key)?.record) return undefined;
-    const isReleased = provisioner?.metadata.annotations[ANNOTATIONS.released] !== undefined;
+    const isReleased = provisioner?.metadata.annotations[ANNOTATIONS.leftInGuest] !== undefined;
     if (isReleased || cluster.conflict || cluster.pausedUntil !== undefined) return undefined;
     const blocksDeletion =
       cluster.deletedAt !== undefined && this.#platform.recordState(this.#key) === 'remains';
@@ -87,7 +88,9 @@ export class Recovery {
     }
     const { record, problem } = recoveredRecord(cluster, resolution);
     if (!problem) {
-      await this.#withHandle((handle) => handle.saveRecord(record));
+      await this.#withHandle((handle) =>
+        handle.saveRecord({ ...record, since: timestamp(this.#client.clock.now()) }),
+      );
       return 0;
     }
     if (!reported) {

@@ -150,7 +150,7 @@ class Release {
         guestError = messageOf(error);
       }
       await this.#withdrawReady();
-      await this.#markReleased(cluster.record);
+      await this.#markReleased(cluster.record, guest === undefined);
       if (!damaged) await this.#retryConflicts(() => this.#markRemoving(runtime));
       await this.#retryConflicts(async () => {
         // A running operator joins in. Once it has let go, any record is that of a new installation.
@@ -167,8 +167,12 @@ class Release {
   }
 
   /** Otherwise the operator could take a backup, or what stays in the guest, for the sign of a record that was lost. */
-  async #markReleased(record: ClusterRecord | undefined): Promise<void> {
-    const patch = { metadata: { annotations: { [ANNOTATIONS.released]: record?.since ?? '' } } };
+  async #markReleased(record: ClusterRecord | undefined, isGuestLeft: boolean): Promise<void> {
+    const annotations = {
+      [ANNOTATIONS.released]: record?.since ?? '',
+      [ANNOTATIONS.leftInGuest]: isGuestLeft ? 'true' : null,
+    };
+    const patch = { metadata: { annotations } };
     await ignoring([403, 404], this.#session.client.patch(Autoprovisioners, refOf(this.#key), patch));
   }
 

@@ -33,7 +33,7 @@ export interface FleetOptions {
   settleMs: number;
 }
 
-/** Without a limit, a start would have every guest's answers in memory at once. A slow pass stops counting. */
+/** Without a limit, a start would have every guest's answers in memory at once. A slow pass frees its place. */
 const PASSES = { concurrency: 16, slowAfterMs: 250 };
 const POLICY_STATUS = 'policy status';
 /** A rollout changes many clusters; their policy's counts follow in a few writes. */

@@ -80,12 +80,12 @@ export function registerFleetMetrics(observe: () => Observed): void {
         const { cluster, record, left } = backup;
         if (!left || !ownership?.owns(cluster)) return [];
         const machines = someOf(left.machines, 10) || 'unknown';
-        return [
-          [
-            1,
-            { hosted_cluster: cluster, infra_id: record.infraID ?? '', machines, secret: backupName(backup) },
-          ],
-        ];
+        const labels = {
+          hosted_cluster: cluster,
+          infra_id: record.infraID ?? '',
+          secret: backupName(backup),
+        };
+        return [[1, { ...labels, machines }]];
       }),
   );
   clusterGauge(
@@ -141,7 +141,7 @@ export function registerFleetMetrics(observe: () => Observed): void {
       ? now.fleet.view.layers.map(({ name, problem }) => [!problem, { policy: name }])
       : [],
   );
-  gauge('autoprovision_queue_depth', 'Clusters that are waiting for a context.', [], ({ fleet }) => [
+  gauge('autoprovision_queue_depth', 'Clusters that are waiting for a pass.', [], ({ fleet }) => [
     [fleet.queueDepth],
   ]);
   gauge('autoprovision_shards', 'The value of --shards.', [], ({ shards }) => [[shards]]);

@@ -4,7 +4,6 @@ import { CLOUD_POLL_MS } from '../cluster/deletion/execute.ts';
 import { DID_NOT_END, reportMachinesLeft } from '../cluster/deletion/machines-left.ts';
 import { PROVIDERS } from '../cluster/providers.ts';
 import { Backups, type Backup, type MachinesLeft } from '../cluster/runtime/backups.ts';
-import { readableCluster } from '../cluster/runtime/one-off.ts';
 import { ClusterEvents } from '../cluster/status/events.ts';
 import type { Cloud } from '../contracts/cloud.ts';
 import { asConditionError, ConditionError, orConditionError } from '../contracts/condition-error.ts';
@@ -78,7 +77,7 @@ export class Orphans {
     if (outcome === 'done') await backups.remove(backup);
     else if (outcome !== 'waiting' && !backup.left)
       await reportMachinesLeft(backup, outcome, backups, new ClusterEvents(backup.cluster, client, view));
-    return backup.left ? REPORTED_POLL_MS : CLOUD_POLL_MS;
+    return outcome !== 'waiting' ? REPORTED_POLL_MS : CLOUD_POLL_MS;
   }
 
   async #endMachines(
@@ -92,18 +91,18 @@ export class Orphans {
     const machines = await cloud.listOwned().catch(asConditionError);
     const ids = machines instanceof ConditionError ? [] : machines.map(({ id }) => id);
     const isEmpty = !(machines instanceof ConditionError) && ids.length === 0;
-    // Machines that were reported are the admin's, who may since have restored their cluster elsewhere.
-    if (deletedAt === undefined || backup.left)
-      return isEmpty ? 'done' : { machines: ids, cause: NOT_DELETED };
+    if (deletedAt === undefined) return isEmpty ? 'done' : { machines: ids, cause: NOT_DELETED };
+    // Machines that were reported are the admin's, who may since have restored tsharer cluster elsewhere.
+    if (backup.left && !isEmpty) return backup.left;
 
-    const heir = this.#clusterWithTagsOf(backup);
+    const sharer = this.#clusterWithTagsOf(backup);
     const step = decideDeletion({
       now,
       deletedAt: Date.parse(deletedAt),
       timeoutMs: this.#services.deletionTimeoutMs,
       terminatingSince: orphan.since,
       emptySince: emptyCloud.startedAt,
-      sharedTags: heir && !isEmpty ? `hosted cluster ${heir} has the same infraID` : undefined,
+      sharedTags: sharer && !isEmpty ? `hosted cluster ${sharer} has the same infraID` : undefined,
       machines,
       claims: undefined,
       karpenter: 'removed',
@@ -116,7 +115,7 @@ export class Orphans {
       if (step.isLastAttempt) return { machines: ids, cause: failure?.message ?? DID_NOT_END };
     }
     if (step.action !== 'finish') return 'waiting';
-    const failure = heir ? undefined : await cloud.removeLeftovers?.().catch(asConditionError);
+    const failure = sharer ? undefined : await cloud.removeLeftovers?.().catch(asConditionError);
     if (failure) log.warn({ cluster: backup.cluster }, failure.message);
     return 'done';
   }
@@ -135,9 +134,9 @@ export class Orphans {
   }
 
   #clusterWithTagsOf({ record }: Backup): string | undefined {
-    const { platform } = this.#services.view;
-    return platform.keys().find((key) => {
-      const cluster = readableCluster(platform, key);
+    const { view } = this.#services;
+    return view.platform.keys().find((key) => {
+      const cluster = view.readableCluster(key);
       return cluster?.infraID === record.infraID && cluster?.uid !== record.uid;
     });
   }

@@ -5,8 +5,8 @@ import type { OverrideSpec } from '../api/settings.ts';
 import type { Stored } from '../api/stored.ts';
 import type { ManagementView } from '../cluster/context.ts';
 import { AdminFiles, ConfigMapObject } from '../cluster/runtime/admin-files.ts';
-import { readableCluster } from '../cluster/runtime/one-off.ts';
 import type { HostedCluster } from '../contracts/cluster.ts';
+import { ConditionError, orConditionError } from '../contracts/condition-error.ts';
 import type { Platform } from '../contracts/platform.ts';
 import { overrideLayer, policyLayers, type PolicyLayer } from '../gates/layers.ts';
 import { AUTOPROVISION, type Registry } from '../gates/registry.ts';
@@ -108,7 +108,8 @@ export class FleetView implements ManagementView {
 
   /** Undefined for a cluster that does not exist, or cannot be read. */
   readableCluster(key: string): HostedCluster | undefined {
-    return readableCluster(this.platform, key);
+    const cluster = orConditionError(() => this.platform.cluster(key));
+    return cluster instanceof ConditionError ? undefined : cluster;
   }
 
   /** Weakest first. */

@@ -50,14 +50,14 @@ export function gateRecord(
   };
 }
 
-/** For a record that was lost. The sources may be as old as a restored backup, so none of them is an order. */
+/** For a record that was lost. Restored policies may be out of date, so none of them may start a drain. */
 export function recoveredGateRecord({ labels }: HostedCluster, resolution: Resolution): GateRecord {
   const overruling = { ...resolution, gate: { ...resolution.gate, enabled: true } };
   return { ...gateRecord({ labels, record: undefined }, overruling, undefined), gate: resolution.gate };
 }
 
 /** The source whose "false" or "Drain" wins only by accident, if there is one. */
-export function uncoveredSource(
+export function accidentalWinner(
   { gate, overruled, overruledDrains = [] }: GateRecord,
   { origins }: Resolution,
 ): string | undefined {

@@ -3,7 +3,7 @@ import type { Phase } from '../../api/autoprovisioner.ts';
 import type { Reason } from '../../api/reasons.ts';
 import type { HostedCluster } from '../../contracts/cluster.ts';
 import type { Resolution } from '../../gates/resolve.ts';
-import { gateRecord, uncoveredSource } from './drain-orders.ts';
+import { gateRecord, accidentalWinner } from './drain-orders.ts';
 
 /** Whether the guest has NodeClaims. */
 export type HasClaims = 'yes' | 'no' | 'unknown';
@@ -83,9 +83,9 @@ function decideSwitchedOff({ cluster, resolution, claims, previous }: Situation)
   const isSetToFalse = source === 'override' || source.startsWith('policy/');
   const asksForDrain = isSetToFalse && resolution.settings.whenDisabled === 'Drain' && !resolution.invalid;
   if (!asksForDrain) return decide('pause', 'NodesRetained', `${off}; the nodes are kept`);
-  const uncovered = uncoveredSource(gateRecord(cluster, resolution, previous), resolution);
-  if (uncovered) {
-    const cause = `${uncovered} wins only because a label changed or a stronger source went away`;
+  const accidental = accidentalWinner(gateRecord(cluster, resolution, previous), resolution);
+  if (accidental) {
+    const cause = `${accidental} wins only because a label changed or a stronger source went away`;
     return decide('pause', 'NodesRetained', `${off}; the nodes are kept, since ${cause}`);
   }
   return decide('drain', 'Draining', `${off}; the nodes are being drained`);

@@ -34,7 +34,7 @@ export function decideReplicas(facts: ReplicaFacts): number | undefined {
   if (action === 'run' && classes?.mustStop) return 0;
   if (!isStopped) return configured;
 
-  // What is left only keeps Karpenter from starting. One that is merely to end nodes needs nothing for launching.
+  // The checks below block a start, but never stop a running Karpenter. A drain or deletion skips those about launching.
   if (action !== 'run') return isUnchecked ? undefined : configured;
   // On classes that we have not injected yet, Karpenter would find their nodes drifted.
   return preflight || !classes?.areInjected ? undefined : configured;

@@ -69,13 +69,13 @@ test.each([
   ],
   [
     'a broken role and no trace of a launch',
-    { machines: refusal, claims: [], karpenter: 'never started', now: MINUTE },
+    { machines: refusal, claims: [], karpenter: 'never started', now: MINUTE, emptySince: 0 },
     { action: 'finish' },
   ],
   [
     'but one failed call is not a broken role',
-    { machines: refusal, claims: [], karpenter: 'never started' },
-    { action: 'wait' },
+    { machines: refusal, claims: [], karpenter: 'never started', now: TIMEOUT },
+    { action: 'confirm' },
   ],
   [
     'a broken role and an unknown guest',

@@ -16,7 +16,7 @@ export interface DeletionFacts {
   timeoutMs: number;
   /** When the operator first asked the cloud to end machines. */
   terminatingSince: number | undefined;
-  /** Since when the cloud has shown no machine, with Karpenter stopped. */
+  /** Since when every step has been `confirm`: nothing has shown a machine, and Karpenter is stopped. */
   emptySince: number | undefined;
   /** Set if another cluster's machines carry the same tags. It says which cluster that is. */
   sharedTags: string | undefined;
@@ -24,7 +24,7 @@ export interface DeletionFacts {
   machines: Machine[] | ConditionError;
   /** Undefined if the guest cannot be read. */
   claims: Claim[] | undefined;
-  /** `never started` by this record. `removed` has no Deployment and no guest to come back to. */
+  /** `never started`: the record shows no deployment. `removed`: the cluster is gone, and its Karpenter with it. */
   karpenter: 'running' | 'stopped' | 'never started' | 'removed';
   machineID(providerID: string): string | undefined;
 }
@@ -50,8 +50,8 @@ export function decideDeletion(facts: DeletionFacts): DeletionStep {
   if (!isUnlisted && machines.length === 0) return decideWithNoMachine(facts);
   // A role that never worked must not delay a cluster that shows no trace of a launch.
   if (isUnlisted && karpenter === 'never started' && claims?.length === 0) {
-    const hasKeptFailing = now >= facts.deletedAt + Math.min(RETRY_CLOUD_MS, timeoutMs);
-    return hasKeptFailing ? { action: 'finish' } : { action: 'wait', cause: 'the cloud to answer' };
+    const failingMs = now - (facts.emptySince ?? now);
+    return { action: failingMs >= Math.min(RETRY_CLOUD_MS, timeoutMs) ? 'finish' : 'confirm' };
   }
 
   const until = facts.deletedAt + timeoutMs;

@@ -7,8 +7,6 @@ import { asConditionError, ConditionError } from '../../contracts/condition-erro
 import { listClaims, NodeClaims, TERMINATION_DEADLINE } from '../../karpenter/claims.ts';
 import { wantedImage } from '../../karpenter/images.ts';
 import { ignoring } from '../../kube/client/errors.ts';
-import { messageOf } from '../../util/errors.ts';
-import { log } from '../../util/log.ts';
 import { timestamp } from '../../util/text.ts';
 import type { Context } from '../context.ts';
 import type { Progress } from '../decide/phase.ts';
@@ -41,8 +39,7 @@ export async function finishDeletion(context: Context, cloud: Cloud, hasSecret: 
   runtime.emptyCloud.update(step.action === 'confirm' || step.action === 'finish', now);
 
   const endsMachines = step.action === 'drain' && !cluster.conflict;
-  if (guest && endsMachines) await grantRights(context, guest);
-  const version = guest && endsMachines ? versionToDrainWith(context) : undefined;
+  const version = guest && endsMachines ? await prepareDrain(context, guest) : undefined;
   const { isDeployed } = await keepKarpenter(context, { cloud, hasSecret, version, endsMachines });
   const waitFor = (what: string, pollMs: number): ConditionError => {
     report.againIn(pollMs);
@@ -80,7 +77,7 @@ export async function finishDeletion(context: Context, cloud: Cloud, hasSecret: 
   return finishRemoval(context);
 }
 
-/** In this order, a launch that slips past one reading shows in the next. */
+/** Reads Karpenter's pods, then the NodeClaims, then the cloud, so that a launch in between is still seen. */
 async function observe(context: Context, cloud: Cloud): Promise<DeletionFacts> {
   const { cluster, guest, runtime } = context;
   const { record } = runtime;
@@ -103,8 +100,16 @@ async function observe(context: Context, cloud: Cloud): Promise<DeletionFacts> {
   };
 }
 
-function versionToDrainWith({ provider, runtime: { record } }: Context): KarpenterVersion {
-  return record.karpenter ?? { image: wantedImage(provider, record.settings), crds: '' };
+/** Takes away Karpenter's right to launch. Resolves to the version to run, unless the guest refuses that. */
+async function prepareDrain(context: Context, guest: Guest): Promise<KarpenterVersion | undefined> {
+  const { record } = context.runtime;
+  try {
+    await grantRights(context, guest);
+    return record.karpenter ?? { image: wantedImage(context.provider, record.settings), crds: '' };
+  } catch (error) {
+    context.report.fail('Ready', error);
+    return undefined;
+  }
 }
 
 /** The deadline is in the past, so that Karpenter does not wait for PodDisruptionBudgets. */
@@ -127,10 +132,8 @@ async function giveUp(context: Context, facts: DeletionFacts, cause: string): Pr
       ? claimedMachines(runtime.guest?.claims.values() ?? [])
       : facts.machines.map(({ id }) => id);
   const backup = { cluster: cluster.key, record: runtime.record, cloudToken: runtime.cloudToken };
-  // The Event comes first. A backup that cannot be stored costs the alert, and must not block the deletion for ever.
-  await reportMachinesLeft(backup, { machines, cause }, runtime.backups, context.events).catch(
-    (error: unknown) => log.error({ cluster: cluster.key }, messageOf(error)),
-  );
+  // The RBAC of version 0.1.0 allows no backup. That costs the alert, but must not block the deletion for ever.
+  await ignoring([403], reportMachinesLeft(backup, { machines, cause }, runtime.backups, context.events));
 }
 
 function countOf(machines: DeletionFacts['machines']): number {

@@ -43,9 +43,9 @@ export class CloudAccess {
       await cloud.probe();
       Object.assign(entry, { proven: true, failingSince: undefined });
     } catch (error) {
-      entry.failingSince ??= this.#scope.clock.now();
-      entry.nextProbeAt =
-        this.#scope.clock.now() + backoffAfter(this.#scope.clock.now() - entry.failingSince) / 2;
+      const now = this.#scope.clock.now();
+      entry.failingSince ??= now;
+      entry.nextProbeAt = now + backoffAfter(now - entry.failingSince) / 2;
       throw error;
     }
   }

@@ -43,6 +43,7 @@ const CPU_MS = [
 ];
 /** Counts in the status follow claims at most this often. */
 const COUNT_INTERVAL_MS = 500;
+
 /** The connection to one guest cluster, and the approver and node classes that work through it. */
 export class Guest {
   readonly access: GuestAccess;

@@ -18,6 +18,7 @@ export class Karpenter {
   /** The last live read, which stands in for the watch while that fails. */
   #read: { deployment: DeploymentObject | undefined } | undefined;
   #hasStoppedInPass = false;
+  #hadStoppedInLastPass = false;
 
   constructor(client: KubeClient, deployments: Cache<DeploymentObject>, ref: Ref) {
     this.#client = client;
@@ -26,6 +27,7 @@ export class Karpenter {
   }
 
   async beginPass(): Promise<void> {
+    this.#hadStoppedInLastPass = this.#hasStoppedInPass;
     this.#hasStoppedInPass = false;
     await this.#observe();
   }
@@ -65,15 +67,18 @@ export class Karpenter {
   /** One write that needs neither the guest nor the cloud, so that the kill switch works when they do not. */
   async stop(): Promise<void> {
     if (this.#hasStoppedInPass) return;
+    // A watch that is behind can show a Deployment at zero although an earlier pass has started it.
+    const isStopped =
+      this.isAtZero && (this.#hadStoppedInLastPass || !(await this.#readLive())?.spec.replicas);
+    if (!isStopped) {
+      const answer = await ignoring(
+        [404],
+        this.#client.patch(Deployments, this.#ref, { spec: { replicas: 0 } }),
+      );
+      if (answer) this.#deployments.accept(answer);
+      await this.#observe();
+    }
     this.#hasStoppedInPass = true;
-    // A watch that is behind can still show a Deployment at zero that has since been started.
-    if (this.isAtZero && !(await this.#readLive())?.spec.replicas) return;
-    const answer = await ignoring(
-      [404],
-      this.#client.patch(Deployments, this.#ref, { spec: { replicas: 0 } }),
-    );
-    if (answer) this.#deployments.accept(answer);
-    await this.#observe();
   }
 
   /** A pod that is terminating no longer counts in the Deployment's status, and can still launch a machine. */

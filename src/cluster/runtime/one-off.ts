@@ -1,6 +1,4 @@
 // Ways to reach a cluster for a few requests, without the watches that an installed cluster keeps.
-import type { HostedCluster } from '../../contracts/cluster.ts';
-import { ConditionError, orConditionError } from '../../contracts/condition-error.ts';
 import type { ClusterHandle, Platform } from '../../contracts/platform.ts';
 import { KubeClient } from '../../kube/client/client.ts';
 import { inlineEndpoint } from '../../kube/kubeconfig/inline.ts';
@@ -30,10 +28,4 @@ export async function withGuest<T>(
   const { operator } = await handle.guestAccess();
   const guest = new KubeClient(inlineEndpoint(operator), { timeoutMs, clock });
   return work(guest).finally(() => guest.close());
-}
-
-/** Undefined for a cluster that does not exist, or cannot be read. */
-export function readableCluster(platform: Platform, key: string): HostedCluster | undefined {
-  const cluster = orConditionError(() => platform.cluster(key));
-  return cluster instanceof ConditionError ? undefined : cluster;
 }

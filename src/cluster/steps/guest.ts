@@ -45,15 +45,15 @@ export function countNodes({ guest, report }: Context): void {
 /** Installs CRDs, RBAC and admission policies. Resolves to the version of Karpenter that can now run, if one can. */
 export async function installInGuest(context: Context): Promise<KarpenterVersion | undefined> {
   const { guest, cluster, runtime, report } = context;
-  // What a guest shows is enough to delay its deletion, but it takes an order to install anything for it.
+  // A record that was rebuilt from the guest's claims only protects deletion, until the gate is on or a drain is asked for.
   if (!guest || runtime.record.recovered) return undefined;
   return report.step('GuestReady', () =>
-    cluster.conflict ? standDown(context, guest) : install(context, guest),
+    cluster.conflict ? handOver(context, guest) : install(context, guest),
   );
 }
 
 /** The guest's node classes belong to another Karpenter now, whose writes our admission policies would refuse. */
-async function standDown({ provider, cluster }: Context, guest: Guest): Promise<undefined> {
+async function handOver({ provider, cluster }: Context, guest: Guest): Promise<undefined> {
   for (const policy of provider.admissionPolicies(cluster)) await guest.applier.remove(policy);
   const isShielded = guest.claims.values().some((claim) => ANNOTATIONS.shieldedHash in claim.annotations);
   if (isShielded) await provider.handOver?.(guest.client);

@@ -31,7 +31,8 @@ export async function keepKarpenter(
 ): Promise<{ isDeployed: boolean; wasStopped: boolean }> {
   const { action, guest, runtime, report } = context;
   const { version } = found;
-  const isWanted = action === 'run' || (version !== undefined && (action === 'drain' || found.endsMachines));
+  const isWanted =
+    action === 'run' || found.endsMachines === true || (action === 'drain' && version !== undefined);
   const preflight = guest && isWanted ? await runPreflight(context) : undefined;
   const isStopped = runtime.karpenter.isAtZero;
   const configured = version && configuredReplicas(context);
@@ -44,15 +45,19 @@ export async function keepKarpenter(
   }
   // A drain or a deletion is never Ready, so there it is the Ready condition that shows what keeps it from going on.
   const type = action === 'run' ? 'KarpenterReady' : 'Ready';
+  let isDeployed = false;
   try {
     if (isStopped) await checkStart(context, guest, found);
+    // A first start is recorded before it can launch anything. An upgrade is recorded once it has been applied.
+    if (!runtime.record.karpenter) await runtime.amendRecord({ karpenter: version });
     await deploy(context, guest, version, replicas);
+    isDeployed = true;
+    await runtime.amendRecord({ karpenter: version });
     if (action === 'run') await report.step(type, () => runtime.karpenter.check());
-    return { isDeployed: true, wasStopped: isStopped };
   } catch (error) {
     report.fail(type, error);
-    return { isDeployed: false, wasStopped: isStopped };
   }
+  return { isDeployed, wasStopped: isStopped };
 }
 
 function configuredReplicas({ provider, cluster, runtime }: Context): number {
@@ -79,8 +84,6 @@ async function deploy(
   replicas: number,
 ): Promise<void> {
   const { cluster, provider, runtime } = context;
-  // A first start is recorded before it can launch anything. An upgrade is recorded once it has been applied.
-  if (!runtime.record.karpenter) await runtime.amendRecord({ karpenter: version });
   const { settings } = runtime.record;
   const namespace = cluster.controlPlaneNamespace;
   await runtime.applier.ensure(podAccount(namespace));
@@ -96,5 +99,4 @@ async function deploy(
       files: startupFiles(context, guest),
     }),
   );
-  await runtime.amendRecord({ karpenter: version });
 }

@@ -7,7 +7,8 @@ import { uninstall } from './removal.ts';
 
 /**
  * For a record whose cluster has gone, while another object has taken its name. If that is the same cluster,
- * restored, it takes over the record. Otherwise the record makes way, and its backup accounts for the machines.
+ * restored, it takes over the record. Otherwise we uninstall, and keep the backup, from which
+ * fleet/orphans.ts ends or reports the old machines.
  */
 export async function meetNamesake(cluster: HostedCluster, runtime: ClusterRuntime): Promise<void> {
   const { record, namesake, deletedAt, pausedUntil } = cluster;

@@ -44,7 +44,7 @@ export async function keepNodeClasses(context: Context): Promise<ClassFindings |
   if (nodeVersion) report.measure({ nodeVersion });
   if (tokenExpiresAt !== undefined) reportExpiry(context, tokenExpiresAt);
   const isWaiting = problems.some(({ reason }) => reason === 'ShimPending' || reason === 'Reconciling');
-  return { areInjected: shims.areSound && !blocksLaunches && !isWaiting, mustStop };
+  return { areInjected: shims.areHealthy && !blocksLaunches && !isWaiting, mustStop };
 }
 
 function karpenterState({ services, cluster, runtime }: Context): NodeClassInput['karpenter'] {

@@ -9,7 +9,7 @@ import type { Guest } from '../runtime/guest.ts';
 export interface ShimFindings {
   bootstraps: Bootstraps;
   /** False if anything is wrong with the shims, even where earlier userdata is still given. */
-  areSound: boolean;
+  areHealthy: boolean;
 }
 
 /** Keeps the shims that the node classes ask for. Resolves to undefined if they give nothing at all. */
@@ -19,9 +19,9 @@ export async function keepShims(
   demand: ShimDemand,
 ): Promise<ShimFindings | undefined> {
   const { settings } = runtime.record;
-  let areSound = true;
+  let areHealthy = true;
   const onProblem = (problem: ConditionError): void => {
-    areSound = false;
+    areHealthy = false;
     report.fail('ShimReady', problem);
   };
   const bootstraps = await report.step('ShimReady', async () => {
@@ -48,5 +48,5 @@ export async function keepShims(
       report.fail('NodeVersionSupported', new ConditionError('VersionSkew', bootstrap.skew));
     else report.succeed('NodeVersionSupported');
   }
-  return { bootstraps, areSound };
+  return { bootstraps, areHealthy };
 }

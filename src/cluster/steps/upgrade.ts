@@ -7,7 +7,7 @@ import { Crds } from '../../kube/objects/resources.ts';
 import { digest } from '../../util/digest.ts';
 import { sameJson } from '../../util/json.ts';
 import type { Context } from '../context.ts';
-import { judgeUpgrade, UPGRADE_DEADLINE_MS, type Trial } from '../decide/upgrade.ts';
+import { judgeUpgrade, UPGRADE_DEADLINE_MS, type UpgradeFacts } from '../decide/upgrade.ts';
 import type { Guest } from '../runtime/guest.ts';
 
 /** A guest that keeps refusing the new version's objects must not keep the slots busy. */
@@ -63,13 +63,16 @@ export async function versionToRun(
 }
 
 /** Frees the cluster's slot, or halts the rollout. It runs however the other steps went, or the fleet would wait. */
-export async function settleUpgrade(context: Context, isGuestSound: boolean): Promise<void> {
+export async function settleUpgrade(
+  context: Context,
+  { isGuestReady = false, isDeployed = false } = {},
+): Promise<void> {
   const { cluster, report, runtime, clock } = context;
   const { upgrades } = context.services;
   const slot = upgrades.of(cluster.key);
   if (!slot) return;
-  const karpenter = await stateOf(context, slot.target);
-  const verdict = judgeUpgrade({ slot, karpenter, isGuestSound, now: clock.now() });
+  const karpenter = await stateOf(context, slot.target, isDeployed);
+  const verdict = judgeUpgrade({ slot, karpenter, isGuestReady, now: clock.now() });
   if (verdict === 'halt') await upgrades.markFailed(cluster.key);
   if (verdict !== 'free') {
     report.againAt(slot.since + UPGRADE_DEADLINE_MS);
@@ -81,9 +84,13 @@ export async function settleUpgrade(context: Context, isGuestSound: boolean): Pr
   report.againIn(0);
 }
 
-async function stateOf({ action, runtime }: Context, target: string): Promise<Trial['karpenter']> {
+async function stateOf(
+  { action, runtime }: Context,
+  target: string,
+  isDeployed: boolean,
+): Promise<UpgradeFacts['karpenter']> {
   if (action !== 'run' || runtime.karpenter.isAtZero) return 'stopped';
-  if (digest(runtime.record.karpenter) !== target) return 'not applied';
+  if (digest(runtime.record.karpenter) !== target && !isDeployed) return 'not applied';
   // The watch may still show the old version, which is healthy.
   const problem = await runtime.karpenter.check({ live: true }).catch((error: unknown) => error);
   if (!problem) return 'ready';
