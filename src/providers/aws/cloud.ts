@@ -5,8 +5,7 @@ import { NODE_POOL_LABEL } from '../../karpenter/claims.ts';
 import type { KubeClient } from '../../kube/client/client.ts';
 import { messageOf } from '../../util/errors.ts';
 import { redactErrors } from '../../util/redact.ts';
-import { TokenBucket } from '../../util/token-bucket.ts';
-import { CloudCalls, forEachDespiteErrors } from '../cloud-calls.ts';
+import { BaseCloud, forEachDespiteErrors } from '../base-cloud.ts';
 import { Leftovers, type Send } from './leftovers.ts';
 import { clusterTag, instanceID, toMachine } from './machine.ts';
 import type { AwsSdk, Call, Session } from './sdk.ts';
@@ -43,31 +42,22 @@ export class SharedSdk {
 }
 
 /** Reads and terminates one cluster's EC2 instances, using that cluster's IAM role. */
-export class Ec2Cloud implements Cloud {
+export class Ec2Cloud extends BaseCloud implements Cloud {
   readonly machineID = instanceID;
   readonly idsPerCall = MAX_FILTER_VALUES;
   readonly #target: Ec2Target;
-  readonly #scope: CloudScope;
-  readonly #calls: CloudCalls;
   readonly #leftovers: Leftovers;
-  readonly #lists: TokenBucket;
   readonly #sdk: SharedSdk;
   #session: Session | undefined;
   #assuming: Promise<Session> | undefined;
 
   constructor(target: Ec2Target, scope: CloudScope, sdk: SharedSdk) {
-    this.#sdk = sdk;
-    this.#lists = new TokenBucket(LIST_RATE, scope.clock);
+    super(scope, LIST_RATE);
     this.#target = target;
-    this.#scope = scope;
-    this.#calls = new CloudCalls(scope, (action, error) => this.#failed(action, error));
+    this.#sdk = sdk;
     this.#leftovers = new Leftovers(target, async (action, send) =>
-      this.#calls.makeIndependent(action, await this.#signedIn(send)),
+      this.makeIndependentCall(action, await this.#signedIn(send)),
     );
-  }
-
-  get failure(): Error | undefined {
-    return this.#calls.failure;
   }
 
   async probe(): Promise<void> {
@@ -77,14 +67,14 @@ export class Ec2Cloud implements Cloud {
   /** Uses a filter, because one unknown id in InstanceIds fails the whole call. */
   async describe(ids: string[]): Promise<Machine[]> {
     const find = (batch: string[]): Promise<Machine[]> => this.#find({ 'instance-id': batch });
-    const batches = await this.#calls.announcing(() =>
+    const batches = await this.announcing(() =>
       pMap(batchesOf(ids), find, { concurrency: CONCURRENT_CALLS }),
     );
     return batches.flat();
   }
 
   async listOwned(): Promise<Machine[]> {
-    await this.#lists.take(this.#scope.signal);
+    await this.listBudget.take(this.scope.signal);
     const machines = await this.#find({
       [`tag:${clusterTag(this.#target.infraID)}`]: ['owned'],
       'tag-key': [NODE_POOL_LABEL],
@@ -132,13 +122,13 @@ export class Ec2Cloud implements Cloud {
   }
 
   async #call<T>(action: string, send: Send<T>): Promise<T> {
-    return this.#calls.make(action, await this.#signedIn(send));
+    return this.makeCall(action, await this.#signedIn(send));
   }
 
   /** Resolves to a function that makes the call with a current session. */
   async #signedIn<T>(send: Send<T>): Promise<() => Promise<T>> {
     const aws = await this.#sdk.load();
-    const call = { region: this.#target.region, signal: this.#scope.signal };
+    const call = { region: this.#target.region, signal: this.scope.signal };
     const session = await this.#currentSession(aws, call);
     return () =>
       redactErrors(
@@ -150,21 +140,19 @@ export class Ec2Cloud implements Cloud {
   async #currentSession(aws: AwsSdk, call: Call): Promise<Session> {
     if (
       this.#session &&
-      this.#session.expiration.getTime() - this.#scope.clock.now() > RENEW_SESSION_BEFORE_MS
+      this.#session.expiration.getTime() - this.scope.clock.now() > RENEW_SESSION_BEFORE_MS
     )
       return this.#session;
-    this.#assuming ??= this.#calls
-      .prepare('sts:AssumeRoleWithWebIdentity', () => {
-        const token = this.#scope.token();
-        if (!token) throw new Error('the guest has issued no web identity token');
-        return redactErrors(() => [token], aws.assumeRole(call, this.#target.roleARN, token));
-      })
-      .finally(() => (this.#assuming = undefined));
+    this.#assuming ??= this.prepareCall('sts:AssumeRoleWithWebIdentity', () => {
+      const token = this.scope.token();
+      if (!token) throw new Error('the guest has issued no web identity token');
+      return redactErrors(() => [token], aws.assumeRole(call, this.#target.roleARN, token));
+    }).finally(() => (this.#assuming = undefined));
     this.#session = await this.#assuming;
     return this.#session;
   }
 
-  #failed(action: string, error: unknown): string {
+  protected explain(action: string, error: unknown): string {
     const code = codeOf(error);
     if (action === DESCRIBE && SESSION_ERRORS.includes(code)) this.#session = undefined;
     const cause = messageOf(error).replace(VARYING, '');

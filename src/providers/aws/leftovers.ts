@@ -2,7 +2,7 @@
 import * as z from 'zod';
 import { NODE_POOL_LABEL } from '../../karpenter/claims.ts';
 import type { KubeClient } from '../../kube/client/client.ts';
-import { forEachDespiteErrors } from '../cloud-calls.ts';
+import { forEachDespiteErrors } from '../base-cloud.ts';
 import type { Ec2Target } from './cloud.ts';
 import type { IamCalls } from './iam/calls.ts';
 import { clusterTag } from './machine.ts';

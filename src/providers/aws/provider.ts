@@ -81,12 +81,10 @@ export const aws: Provider = {
   },
 
   cloud(cluster, settings, scope) {
-    const target = {
-      region: regionOf(cluster, settings),
-      infraID: cluster.infraID,
-      roleARN: roleOf(settings),
-    };
-    return new Ec2Cloud({ ...target, isolatedVPC: settings.aws?.isolatedVPC }, scope, sdk);
+    const { infraID } = cluster;
+    const region = regionOf(cluster, settings);
+    const target = { region, infraID, roleARN: roleOf(settings), isolatedVPC: settings.aws?.isolatedVPC };
+    return new Ec2Cloud(target, scope, sdk);
   },
 
   nodeClasses: (scope) => new Ec2NodeClasses(scope),

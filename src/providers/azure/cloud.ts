@@ -2,8 +2,7 @@ import * as z from 'zod';
 import type { Cloud, Machine, PreflightFailure } from '../../contracts/cloud.ts';
 import type { CloudScope } from '../../contracts/provider.ts';
 import { messageOf } from '../../util/errors.ts';
-import { TokenBucket } from '../../util/token-bucket.ts';
-import { CloudCalls, forEachDespiteErrors } from '../cloud-calls.ts';
+import { BaseCloud, forEachDespiteErrors } from '../base-cloud.ts';
 import {
   checkResourceGroup,
   NetworkInterface,
@@ -21,29 +20,16 @@ const VM_NAME = /^aks-[-.a-z0-9]{1,60}$/;
 const TRACE = /\s{0,8}(Trace ID|Correlation ID|Timestamp):\s*[-\w]+( [\d:]+Z)?|\s{0,8}Current time: \S+/g;
 
 /** Reads and deletes the VMs in one cluster's node resource group, using that cluster's identity. */
-export class AzureCloud implements Cloud {
+export class AzureCloud extends BaseCloud implements Cloud {
   readonly spacingMs = 2000;
   readonly #azure: Azure;
   readonly #infraID: string;
-  readonly #scope: CloudScope;
-  readonly #calls: CloudCalls;
-  readonly #vmLists: TokenBucket;
   #arm: Promise<Arm> | undefined;
 
   constructor(azure: Azure, infraID: string, scope: CloudScope) {
+    super(scope, VM_LIST_RATE);
     this.#azure = azure;
     this.#infraID = infraID;
-    this.#scope = scope;
-    this.#vmLists = new TokenBucket(VM_LIST_RATE, scope.clock);
-    this.#calls = new CloudCalls(
-      scope,
-      (action, error) =>
-        `${action} as client ${azure.clientID} failed: ${messageOf(error).replace(TRACE, '')}`,
-    );
-  }
-
-  get failure(): Error | undefined {
-    return this.#calls.failure;
   }
 
   /** Names repeat across resource groups, so one of another group is not ours to look up. */
@@ -68,7 +54,7 @@ export class AzureCloud implements Cloud {
       if (vms.length === 0) return [];
       return toMachines(vms, z.array(NetworkInterface).parse(await arm.networkInterfaces()), this.#infraID);
     };
-    return this.#calls.announcing(() => this.#call('azure:ListMachines', list));
+    return this.announcing(() => this.#call('azure:ListMachines', list));
   }
 
   async listOwned(): Promise<Machine[]> {
@@ -91,20 +77,17 @@ export class AzureCloud implements Cloud {
     });
   }
 
+  protected explain(action: string, error: unknown): string {
+    return `${action} as client ${this.#azure.clientID} failed: ${messageOf(error).replace(TRACE, '')}`;
+  }
+
   async #listVms(arm: Arm): Promise<VirtualMachine[]> {
-    await this.#vmLists.take(this.#scope.signal);
+    await this.listBudget.take(this.scope.signal);
     return z.array(VirtualMachine).parse(await arm.virtualMachines());
   }
 
   #call<T>(action: string, send: (arm: Arm) => Promise<T>): Promise<T> {
-    const token = (): string => {
-      const current = this.#scope.token();
-      if (!current) throw new Error('the guest has issued no federated token');
-      return current;
-    };
-    const arm = (this.#arm ??= import('./sdk.ts').then(
-      (sdk) => new sdk.Arm(this.#azure, token, this.#scope),
-    ));
-    return this.#calls.make(action, async () => send(await arm));
+    const arm = (this.#arm ??= import('./sdk.ts').then((sdk) => new sdk.Arm(this.#azure, this.scope)));
+    return this.makeCall(action, async () => send(await arm));
   }
 }

@@ -31,7 +31,6 @@ export class Arm {
   readonly #network: NetworkManagementClient;
   readonly #group: string;
   readonly #scope: CloudScope;
-  readonly #token: () => string;
   /** The federated token. It is fixed for a whole sign-in, during which the credential asks for it several times. */
   #assertion = '';
   #accessToken: AccessToken | null = null;
@@ -39,7 +38,7 @@ export class Arm {
   /** Errors can quote old tokens: the clients go on sending one, and the credential repeats an earlier refusal. */
   #recentTokens: string[] = [];
 
-  constructor(azure: Azure, token: () => string, scope: CloudScope) {
+  constructor(azure: Azure, scope: CloudScope) {
     this.#entra = new ClientAssertionCredential(
       azure.tenantID,
       azure.clientID,
@@ -63,7 +62,6 @@ export class Arm {
     this.#network = new NetworkManagementClient(credential, azure.subscriptionID, options);
     this.#group = azure.nodeResourceGroup;
     this.#scope = scope;
-    this.#token = token;
   }
 
   virtualMachines(): Promise<unknown[]> {
@@ -106,8 +104,10 @@ export class Arm {
 
   /** The credential answers from its cache until shortly before the access token expires. */
   async #signIn(): Promise<void> {
-    this.#assertion = this.#token();
-    this.#remember(this.#assertion);
+    const assertion = this.#scope.token();
+    if (!assertion) throw new Error('the guest has issued no federated token');
+    this.#assertion = assertion;
+    this.#remember(assertion);
     this.#accessToken = await this.#within(SIGN_IN_TIMEOUT_MS, (options) =>
       this.#entra.getToken(`${this.#endpoint}/.default`, options),
     );
@@ -115,12 +115,8 @@ export class Arm {
   }
 
   #within<T>(timeoutMs: number, send: (options: { abortSignal: AbortSignal }) => Promise<T>): Promise<T> {
-    return withDeadline(
-      timeoutMs,
-      this.#scope.signal,
-      (abortSignal) => send({ abortSignal }),
-      this.#scope.clock,
-    );
+    const { signal, clock } = this.#scope;
+    return withDeadline(timeoutMs, signal, (abortSignal) => send({ abortSignal }), clock);
   }
 
   #remember(token: string): void {

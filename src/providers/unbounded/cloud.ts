@@ -8,8 +8,7 @@ import { Identified } from '../../kube/objects/metadata.ts';
 import { Crds } from '../../kube/objects/resources.ts';
 import { Cache } from '../../kube/runtime/cache.ts';
 import { messageOf } from '../../util/errors.ts';
-import { TokenBucket } from '../../util/token-bucket.ts';
-import { CloudCalls, forEachDespiteErrors } from '../cloud-calls.ts';
+import { BaseCloud, forEachDespiteErrors } from '../base-cloud.ts';
 import { Allocation, allocationUID, GROUP, MachineAllocations, MachineClasses } from './allocation.ts';
 
 const WATCH = {
@@ -25,26 +24,14 @@ const LIST_RATE = { burst: 20, perSecond: 1 };
 const Discovery = z.object({ resources: z.array(z.object({ name: z.string() })) });
 
 /** Unbounded's record of its machines is in the guest. Karpenter cannot write the status that we read. */
-export class AllocationCloud implements Cloud {
+export class AllocationCloud extends BaseCloud implements Cloud {
   readonly machineID = allocationUID;
-  readonly #calls: CloudCalls;
-  readonly #signal: AbortSignal;
-  readonly #lists: TokenBucket;
   #guest: KubeClient | undefined;
   #allocations: Cache<Allocation> | undefined;
 
   constructor(scope: CloudScope) {
-    this.#signal = scope.signal;
-    this.#lists = new TokenBucket(LIST_RATE, scope.clock);
-    this.#calls = new CloudCalls(
-      scope,
-      (action, error) => `${action} in the guest failed: ${messageOf(error)}`,
-    );
+    super(scope, LIST_RATE);
     scope.signal.addEventListener('abort', () => this.useGuest(undefined));
-  }
-
-  get failure(): Error | undefined {
-    return this.#calls.failure;
   }
 
   useGuest(client: KubeClient | undefined): void {
@@ -62,7 +49,7 @@ export class AllocationCloud implements Cloud {
   async describe(ids: string[]): Promise<Machine[]> {
     const watch = (guest: KubeClient): Promise<Cache<Allocation>> =>
       (this.#allocations ??= new Cache(guest, WATCH)).current();
-    const allocations = await this.#calls.announcing(() => this.#call('unbounded:WatchAllocations', watch));
+    const allocations = await this.announcing(() => this.#call('unbounded:WatchAllocations', watch));
     const wanted = new Set(ids);
     return allocations.values().flatMap(({ machine }) => (wanted.has(machine.id) ? machine : []));
   }
@@ -99,8 +86,12 @@ export class AllocationCloud implements Cloud {
     });
   }
 
+  protected explain(action: string, error: unknown): string {
+    return `${action} in the guest failed: ${messageOf(error)}`;
+  }
+
   async #owned(): Promise<Allocation[]> {
-    await this.#lists.take(this.#signal);
+    await this.listBudget.take(this.scope.signal);
     const allocations = await this.#call('unbounded:ListAllocations', async (guest) => {
       const listed = await ignoring([404], guest.list(MachineAllocations, Allocation));
       // If the CRD exists but serves another version, there may be hosts that we cannot see.
@@ -113,7 +104,7 @@ export class AllocationCloud implements Cloud {
   }
 
   #call<T>(action: string, send: (guest: KubeClient) => Promise<T>): Promise<T> {
-    return this.#calls.make(action, () => {
+    return this.makeCall(action, () => {
       if (!this.#guest) throw new Error('its API server cannot be reached');
       return send(this.#guest);
     });

@@ -9,27 +9,27 @@ import { clusterTags } from './tags.ts';
 const placeholder = cel(PLACEHOLDER_IMAGES.map(({ id }) => id));
 const OWNED = 'spec.userData, spec.amiFamily and spec.amiSelectorTerms';
 
-const scope = {
+/** What both policies share. */
+const common = {
   matchConstraints: matching('karpenter.k8s.aws', 'ec2nodeclasses', ['CREATE', 'UPDATE']),
   // The operator is recognised by its field manager, because the guest's admins may use the very same certificate.
   matchConditions: [
     { name: 'not-the-operator', expression: `request.options.?fieldManager.orValue('') != ${cel(OPERATOR)}` },
   ],
-};
-
-const variables = [
-  {
-    name: 'declared',
-    expression: `${cel(LAST_APPLIED)} in object.metadata.?annotations.orValue({}) ||
+  variables: [
+    {
+      name: 'declared',
+      expression: `${cel(LAST_APPLIED)} in object.metadata.?annotations.orValue({}) ||
       object.metadata.?managedFields.orValue([]).exists(entry, entry.operation == 'Apply')`,
-  },
-  {
-    // The first manifest applied over our own `default` class counts as a new class.
-    name: 'isNew',
-    expression: `oldObject == null || !(${cel(ANNOTATIONS.injected)} in oldObject.metadata.?annotations.orValue({})) ||
+    },
+    {
+      // The first manifest applied over our own `default` class counts as a new class.
+      name: 'isNew',
+      expression: `oldObject == null || !(${cel(ANNOTATIONS.injected)} in oldObject.metadata.?annotations.orValue({})) ||
       (variables.declared && oldObject.metadata.?labels[?${cel(MANAGED_BY_LABEL)}].orValue('') == ${cel(OPERATOR)})`,
-  },
-];
+    },
+  ],
+};
 
 function unchanged(path: string): string {
   return `object.spec.?${path} == oldObject.spec.?${path}`;
@@ -62,11 +62,7 @@ export function classPolicies(cluster: HostedCluster): Manifest[] {
     message: `autoprovision overwrites ${OWNED}: remove them from your manifest, or the next apply is refused`,
   };
   return [
-    ...admissionPolicy('autoprovision-node-classes', 'Deny', { ...scope, variables, validations: refusals }),
-    ...admissionPolicy('autoprovision-new-node-classes', 'Warn', {
-      ...scope,
-      variables,
-      validations: [warning],
-    }),
+    ...admissionPolicy('autoprovision-node-classes', 'Deny', { ...common, validations: refusals }),
+    ...admissionPolicy('autoprovision-new-node-classes', 'Warn', { ...common, validations: [warning] }),
   ];
 }

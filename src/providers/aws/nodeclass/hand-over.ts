@@ -3,7 +3,7 @@ import { ANNOTATIONS } from '../../../api/names.ts';
 import type { Claim } from '../../../contracts/claim.ts';
 import { listClaims } from '../../../karpenter/claims.ts';
 import type { KubeClient } from '../../../kube/client/client.ts';
-import { ApiError, ignoring, isConflict } from '../../../kube/client/errors.ts';
+import { ignoring, isConflict } from '../../../kube/client/errors.ts';
 import { HASH_VERSION, NodeClass, NodeClassResource } from './node-class.ts';
 import { claimChange, lastStep, type HashAnnotations } from './rotation.ts';
 import { annotateClaims } from './writer.ts';
@@ -34,7 +34,7 @@ async function endRotations(guest: KubeClient, isDue: (nodeClass: NodeClass) => 
       }
       const names = new Set(classes.map(({ metadata }) => metadata.name));
       const orphans = claims.filter(({ className }) => !names.has(className));
-      await annotate(guest, orphans, (claim) => claimChange(claim, { equivalents: [] }, undefined));
+      await annotateClaims(guest, orphans, (claim) => claimChange(claim, { equivalents: [] }, undefined));
       return;
     } catch (error) {
       if (!isConflict(error) || attempt === ATTEMPTS) throw error;
@@ -59,22 +59,14 @@ async function endRotation(guest: KubeClient, nodeClass: NodeClass, claims: Clai
       const annotations = { ...claim.annotations, ...claimChange(claim, nodeClass.rotation, hash) };
       return annotations[ANNOTATIONS.shieldedHash] === nodeClass.rotation.pending?.from;
     };
-    await annotate(guest, claims.filter(isCovered), () => ({ [HASH_VERSION]: null }));
+    await annotateClaims(guest, claims.filter(isCovered), () => ({ [HASH_VERSION]: null }));
     await storeRotation({ [HASH_VERSION]: null });
     // A Karpenter that runs is now writing to these claims.
     const current = (await listClaims(guest)).filter(({ className }) => className === metadata.name);
-    await annotate(guest, current, (claim) => claimChange(claim, rotation, hash));
+    await annotateClaims(guest, current, (claim) => claimChange(claim, rotation, hash));
     return;
   }
-  await annotate(guest, claims, (claim) => claimChange(claim, rotation, hash));
+  await annotateClaims(guest, claims, (claim) => claimChange(claim, rotation, hash));
   // Another Karpenter's admission policy may refuse this. The claims no longer depend on it.
   if (nodeClass.rotation.pending) await ignoring([400, 403, 404, 422], storeRotation());
-}
-
-async function annotate(
-  guest: KubeClient,
-  claims: Claim[],
-  changeOf: (claim: Claim) => HashAnnotations | undefined,
-): Promise<void> {
-  if (!(await annotateClaims(guest, claims, changeOf))) throw new ApiError(409, 'claims have changed');
 }

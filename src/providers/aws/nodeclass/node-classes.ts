@@ -159,10 +159,7 @@ export class Ec2NodeClasses implements NodeClasses {
     const stillness = this.#stillness.get(name);
     if (!nodeClass || !stillness) return {};
     // A class with a problem keeps its spec, but a rotation that it has begun is still finished.
-    const outcome =
-      request instanceof ConditionError
-        ? request
-        : orConditionError(() => wantedContent(nodeClass, request, claims, input));
+    const outcome = orConditionError(() => wantedContent(nodeClass, request, claims, input));
     const wanted = outcome instanceof ConditionError ? undefined : outcome;
     const bootstrap = wanted && classInput(input, wanted.injected.shim).bootstrap;
     const isDead = bootstrap !== undefined && classTokenExpiry(nodeClass, bootstrap) === undefined;
@@ -186,29 +183,21 @@ export class Ec2NodeClasses implements NodeClasses {
         return { againInMs: Math.max(RETRY_MS, settleMs / 20) };
     }
     const content = step.action === 'wait' ? undefined : wanted;
-    await this.#writer.update(nodeClass, { ...content, rotation: step.rotation }, input.cluster);
+    await this.#writer.update(nodeClass, step.rotation, input.cluster, content);
 
     const written = this.#classes.get(name);
     const currentClaims = claims.flatMap(({ metadata }) => this.#scope.claims.get(metadata.name) ?? []);
     if (written) await this.#writer.alignClaims(written, currentClaims);
-    const againInMs = step.action === 'swap' ? undefined : step.againInMs;
+    const { againInMs } = step;
     if (outcome instanceof ConditionError) return { againInMs, problem: outcome };
     if (isDead && step.action === 'wait') {
-      return {
-        againInMs,
-        problem: new ConditionError(
-          'TokenExpired',
-          'its token is no longer valid, and has yet to be replaced',
-        ),
-      };
+      const message = 'its token is no longer valid, and has yet to be replaced';
+      return { againInMs, problem: new ConditionError('TokenExpired', message) };
     }
     // Only our own `default` class is reported as not ready. Tenants look after their own classes.
-    const refusal =
-      written && isBuiltIn(written) && input.karpenter !== 'stopped' ? written.refusal : undefined;
-    return {
-      againInMs,
-      problem: refusal === undefined ? undefined : new ConditionError('NodeClassNotReady', refusal),
-    };
+    if (written?.refusal && isBuiltIn(written) && input.karpenter !== 'stopped')
+      return { againInMs, problem: new ConditionError('NodeClassNotReady', written.refusal) };
+    return { againInMs };
   }
 
   /** When the tokens that are now in the classes expire. Tokens that the platform does not know are left out. */
@@ -255,12 +244,8 @@ export class Ec2NodeClasses implements NodeClasses {
       this.#stillness.delete(name);
       return;
     }
-    const state = [
-      nodeClass.metadata.uid,
-      nodeClass.metadata.generation,
-      nodeClass.hash,
-      nodeClass.isObserved,
-    ].join();
+    const { metadata, hash, isObserved } = nodeClass;
+    const state = [metadata.uid, metadata.generation, hash, isObserved].join();
     if (this.#stillness.get(name)?.state !== state)
       this.#stillness.set(name, { state, since: this.#clock.now() });
   }
@@ -294,10 +279,11 @@ function classInput({ cluster, settings, bootstraps }: NodeClassInput, shim: str
 
 function wantedContent(
   nodeClass: NodeClass,
-  request: ShimRequest,
+  request: ShimRequest | ConditionError,
   claims: Claim[],
   input: NodeClassInput,
 ): ClassContent {
+  if (request instanceof ConditionError) throw request;
   const wanted = classInput(input, request.id);
   return input.frozen && claims.length > 0
     ? frozenContent(nodeClass, wanted)

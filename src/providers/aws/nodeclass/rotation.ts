@@ -15,13 +15,16 @@ export interface RotationInput {
   karpenter: 'stopped' | 'running' | 'upgrading';
 }
 
-export type RotationStep =
-  /** Write the wanted spec. If that makes nodes drift, they should. */
-  | { action: 'write'; rotation: Rotation; againInMs?: number }
-  /** Shield the claims (move their hashes to another annotation, so that they cannot drift), then write the spec. */
-  | { action: 'swap'; rotation: Rotation }
-  /** Leave the spec as it is for now. */
-  | { action: 'wait'; rotation: Rotation; againInMs?: number };
+export interface RotationStep {
+  /**
+   * `write`: write the wanted spec. If that makes nodes drift, they should.
+   * `swap`: shield the claims (move their hashes to another annotation, so that they cannot drift), then write.
+   * `wait`: leave the spec as it is for now.
+   */
+  action: 'write' | 'swap' | 'wait';
+  rotation: Rotation;
+  againInMs?: number;
+}
 
 const KEPT_EQUIVALENTS = 8;
 /** Karpenter gives up on a launch after this. */
@@ -30,7 +33,8 @@ const LAUNCH_TIMEOUT_MS = 5 * 60_000;
 export function nextStep(input: RotationInput): RotationStep {
   const { nodeClass, wanted, claims, stillMs, settleMs, karpenter } = input;
   const { hash, hashVersion, spec } = nodeClass;
-  const { rotation, againInMs } = observe(input);
+  // Karpenter's own cache must have the new hash before any claim does.
+  const { rotation, againInMs } = observe(nodeClass, wanted, settleMs / 2 - stillMs);
   if (spec.userData === wanted.userData) return { action: 'write', rotation, againInMs };
 
   const swap = (from: string): RotationStep => ({
@@ -59,10 +63,7 @@ export function nextStep(input: RotationInput): RotationStep {
 }
 
 /** Ends a pending rotation, either because Karpenter's new hash has settled or because a real change overtook it. */
-function observe({ nodeClass, wanted, stillMs, settleMs }: RotationInput): {
-  rotation: Rotation;
-  againInMs?: number;
-} {
+function observe(nodeClass: NodeClass, wanted: ClassSpec, settlesInMs: number): Omit<RotationStep, 'action'> {
   const { hash, hashVersion } = nodeClass;
   const rotation = storedRotation(nodeClass);
   const { pending, ...finished } = rotation;
@@ -72,8 +73,7 @@ function observe({ nodeClass, wanted, stillMs, settleMs }: RotationInput): {
 
   const isCurrent = fingerprint(nodeClass.spec) === pending.fingerprint && nodeClass.isObserved;
   if (hash === undefined || hash === pending.from || !isCurrent) return { rotation };
-  // Karpenter's own cache must have the new hash before any claim does.
-  if (stillMs < settleMs / 2) return { rotation, againInMs: settleMs / 2 - stillMs };
+  if (settlesInMs > 0) return { rotation, againInMs: settlesInMs };
   return { rotation: completed(finished, pending.from, hash) };
 }
 
@@ -97,13 +97,8 @@ function completed(before: Rotation, from: string, hash: string): Rotation {
  * the token has changed but the new hash is not known yet, so that Karpenter itself must give it to the claims.
  */
 export function lastStep(nodeClass: NodeClass): { rotation: Rotation; rehash: boolean } {
-  const { spec, hash, hashVersion, isObserved } = nodeClass;
-  const { pending, ...finished } = nodeClass.rotation;
-  if (!pending || !hasFingerprint(spec, pending.fingerprint) || hashVersion !== pending.hashVersion) {
-    return { rotation: finished, rehash: false };
-  }
-  if (hash === undefined || hash === pending.from || !isObserved) return { rotation: finished, rehash: true };
-  return { rotation: completed(finished, pending.from, hash), rehash: false };
+  const { pending, ...rotation } = observe(nodeClass, nodeClass.spec, 0).rotation;
+  return { rotation, rehash: pending !== undefined };
 }
 
 /** A claim that is launching during a swap gets the old hash, and shows as drifted until we repair it. */

@@ -79,7 +79,7 @@ function render(
   builtIn: boolean,
   input: ClassInput,
 ): ClassContent {
-  const { userData, tokenExpiresAt } = input.bootstrap;
+  const { userData, tokenExpiresAt, imageIDs } = input.bootstrap;
   const size = Buffer.byteLength(userData);
   if (size > MAX_USER_DATA_BYTES) {
     throw new ConditionError(
@@ -101,10 +101,7 @@ function render(
       tags,
       userData,
       amiFamily: 'Custom',
-      amiSelectorTerms: byID(
-        'imageIDs',
-        input.bootstrap.imageIDs.length > 0 ? input.bootstrap.imageIDs : input.settings.aws?.imageIDs,
-      ),
+      amiSelectorTerms: byID('imageIDs', imageIDs.length > 0 ? imageIDs : input.settings.aws?.imageIDs),
     },
     injected: {
       shim: input.shim,

@@ -26,10 +26,6 @@ import type { ClassContent } from './spec.ts';
 const CONCURRENT_CLAIM_WRITES = 16;
 const SHIELD_ROUNDS = 10;
 
-export interface ClassUpdate extends Partial<ClassContent> {
-  rotation: Rotation;
-}
-
 /** Makes the writes to node classes and to their claims' hashes. Each fails if the object changed since it was read. */
 export class ClassWriter {
   readonly #scope: NodeClassScope;
@@ -51,16 +47,21 @@ export class ClassWriter {
   }
 
   /** Spec and rotation state change in one write, or not at all if they are as wanted. */
-  async update(nodeClass: NodeClass, update: ClassUpdate, cluster: HostedCluster): Promise<void> {
-    const { spec = nodeClass.spec, injected = nodeClass.injected, rotation } = update;
+  async update(
+    nodeClass: NodeClass,
+    rotation: Rotation,
+    cluster: HostedCluster,
+    content?: ClassContent,
+  ): Promise<void> {
+    const { spec, injected } = content ?? nodeClass;
     const annotations: Record<string, string | undefined> = {};
     if (!sameJson(injected, nodeClass.injected)) annotations[ANNOTATIONS.injected] = JSON.stringify(injected);
     if (!sameJson(rotation, nodeClass.rotation)) annotations[ANNOTATIONS.rotation] = JSON.stringify(rotation);
-    const lastApplied = update.spec
+    const lastApplied = content
       ? lastAppliedWithoutOurs(nodeClass.lastApplied, cluster)
       : nodeClass.lastApplied;
     if (lastApplied !== nodeClass.lastApplied) annotations[LAST_APPLIED] = lastApplied;
-    const isTakenOver = update.spec !== undefined && nodeClass.hasOurLabel && nodeClass.isDeclared;
+    const isTakenOver = content !== undefined && nodeClass.hasOurLabel && nodeClass.isDeclared;
     if (sameJson(spec, nodeClass.spec) && Object.keys(annotations).length === 0 && !isTakenOver) return;
 
     const { resourceVersion } = nodeClass.metadata;
@@ -89,7 +90,7 @@ export class ClassWriter {
       if (patient && claims.some((claim) => isLaunching(claim, this.#scope.client.clock.now()))) return false;
       const exposed = claims.filter((claim) => claimChange(claim, rotation, nodeClass.hash));
       if (exposed.length === 0) return true;
-      await this.#changeClaims(exposed, rotation, nodeClass.hash);
+      await ignoring([409], this.#changeClaims(exposed, rotation, nodeClass.hash));
     }
     return false;
   }
@@ -105,10 +106,10 @@ export class ClassWriter {
       if (live?.metadata.resourceVersion !== metadata.resourceVersion)
         throw new ApiError(409, 'the class has changed');
     }
-    if (!(await this.#changeClaims(due, rotation, hash))) throw new ApiError(409, 'claims have changed');
+    await this.#changeClaims(due, rotation, hash);
   }
 
-  #changeClaims(claims: Claim[], rotation: Rotation, classHash: string | undefined): Promise<boolean> {
+  #changeClaims(claims: Claim[], rotation: Rotation, classHash: string | undefined): Promise<void> {
     const { client, claims: cache } = this.#scope;
     return annotateClaims(client, claims, (claim) => claimChange(claim, rotation, classHash), cache);
   }
@@ -140,13 +141,13 @@ export class ClassWriter {
   }
 }
 
-/** Resolves to false if a claim has changed or gone since it was read. `cache` is given each patched claim. */
+/** Tries every claim, then throws a conflict if any had changed or gone. `cache` is given each patched claim. */
 export async function annotateClaims(
   guest: KubeClient,
   claims: Claim[],
   changeOf: (claim: Claim) => HashAnnotations | undefined,
   cache?: Cache<Claim>,
-): Promise<boolean> {
+): Promise<void> {
   const annotate = async (claim: Claim): Promise<boolean> => {
     const annotations = changeOf(claim);
     if (!annotations) return true;
@@ -155,5 +156,6 @@ export async function annotateClaims(
     if (answer) cache?.accept(answer);
     return answer !== undefined;
   };
-  return (await pMap(claims, annotate, { concurrency: CONCURRENT_CLAIM_WRITES })).every(Boolean);
+  const written = await pMap(claims, annotate, { concurrency: CONCURRENT_CLAIM_WRITES });
+  if (written.includes(false)) throw new ApiError(409, 'claims have changed');
 }

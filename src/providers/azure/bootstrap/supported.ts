@@ -13,41 +13,36 @@ export function unsupported(field: string, cause: string): Refusal {
 /** Throws for what only AKS's own node scripts can do. Values that we apply are checked where we apply them. */
 export function checkSupported(profile: ProvisionProfile): void {
   const { customKubeletConfig: kubelet = {}, customLinuxOSConfig: linux = {} } = profile;
-  const leaveOut = 'only AKS applies it; leave it out';
   const inClass = (setting: string): string => `only AKS applies it; set ${setting} in the AKSNodeClass`;
-  const limits: [field: string, isAskedFor: unknown, cause: string][] = [
-    ['osType', profile.osType !== LINUX, 'only Linux (2) is served'],
-    [
-      'osSku',
-      ![UBUNTU, AZURE_LINUX].includes(profile.osSku),
-      'only Ubuntu (1) and Azure Linux (7) are served',
-    ],
-    ['architecture', !['x64', 'Arm64'].includes(profile.architecture), 'only x64 and Arm64 are served'],
-    ['maxPods', profile.maxPods < 1, 'it must be above zero'],
-    ['enableFIPS', profile.enableFIPS && !/fips/i.test(profile.distro), 'distro is no FIPS image'],
-    ['gpuProfile.installGPUDriver', profile.gpuProfile?.installGPUDriver, inClass('gpu.mode: None')],
-    [
-      'artifactStreamingProfile.enabled',
-      profile.artifactStreamingProfile?.enabled,
-      inClass('artifactStreaming.enabled: false'),
-    ],
-    [
-      'localDNSProfile.mode',
-      profile.localDNSProfile?.mode === 'Required',
-      inClass('localDNS.mode: Disabled'),
-    ],
-    ['securityProfile.sshAccess', profile.securityProfile?.sshAccess, leaveOut],
-    ['kubeletDiskType', profile.kubeletDiskType, leaveOut],
-    ['gpuInstanceProfile', profile.gpuInstanceProfile, leaveOut],
-    ['workloadRuntime', profile.workloadRuntime, leaveOut],
-    ['messageOfTheDay', profile.messageOfTheDay, leaveOut],
-    ['agentPoolWindowsProfile', profile.agentPoolWindowsProfile, leaveOut],
-    ['customKubeletConfig.cpuReserved', kubelet.cpuReserved, leaveOut],
-    ['customKubeletConfig.memoryReserved', kubelet.memoryReserved, leaveOut],
-    ['customLinuxOSConfig.ulimits', linux.ulimits?.noFile ?? linux.ulimits?.maxLockedMemory, leaveOut],
-  ];
-  const unmet = limits.find(([, isAskedFor]) => isAskedFor);
-  if (unmet) throw unsupported(unmet[0], unmet[2]);
+  if (profile.osType !== LINUX) throw unsupported('osType', 'only Linux (2) is served');
+  if (![UBUNTU, AZURE_LINUX].includes(profile.osSku))
+    throw unsupported('osSku', 'only Ubuntu (1) and Azure Linux (7) are served');
+  if (!['x64', 'Arm64'].includes(profile.architecture))
+    throw unsupported('architecture', 'only x64 and Arm64 are served');
+  if (profile.maxPods < 1) throw unsupported('maxPods', 'it must be above zero');
+  if (profile.enableFIPS && !/fips/i.test(profile.distro))
+    throw unsupported('enableFIPS', 'distro is no FIPS image');
+  if (profile.gpuProfile?.installGPUDriver)
+    throw unsupported('gpuProfile.installGPUDriver', inClass('gpu.mode: None'));
+  if (profile.artifactStreamingProfile?.enabled)
+    throw unsupported('artifactStreamingProfile.enabled', inClass('artifactStreaming.enabled: false'));
+  if (profile.localDNSProfile?.mode === 'Required')
+    throw unsupported('localDNSProfile.mode', inClass('localDNS.mode: Disabled'));
+
+  const aksOnly = {
+    'securityProfile.sshAccess': profile.securityProfile?.sshAccess,
+    kubeletDiskType: profile.kubeletDiskType,
+    gpuInstanceProfile: profile.gpuInstanceProfile,
+    workloadRuntime: profile.workloadRuntime,
+    messageOfTheDay: profile.messageOfTheDay,
+    agentPoolWindowsProfile: profile.agentPoolWindowsProfile,
+    'customKubeletConfig.cpuReserved': kubelet.cpuReserved,
+    'customKubeletConfig.memoryReserved': kubelet.memoryReserved,
+    'customLinuxOSConfig.ulimits': linux.ulimits?.noFile ?? linux.ulimits?.maxLockedMemory,
+  };
+  for (const [field, value] of Object.entries(aksOnly)) {
+    if (value) throw unsupported(field, 'only AKS applies it; leave it out');
+  }
 }
 
 export function oneOf(field: string, value: string | undefined, choices: string[]): string | undefined {
