@@ -9,7 +9,8 @@ import { readableFields, storedSpec } from './stored.ts';
 
 export const Policies = resource(`${GROUP}/${VERSION}`, 'AutoprovisionPolicy');
 
-export const PolicySpec = z.object({
+/** Which clusters a policy applies to, and how it ranks there. */
+const Reach = z.object({
   namespaces: z
     .array(z.string().max(63))
     .max(1000)
@@ -26,9 +27,9 @@ export const PolicySpec = z.object({
     .describe('The share of the matching clusters, by a stable hash. Raising it only adds clusters.'),
   priority: z.int32().optional().describe('Higher wins; ties go to the name that sorts first. Default: 0.'),
   enforce: z.boolean().optional().describe('Beats overrides, and every policy that is not enforced.'),
-  ...OverrideSpec.shape,
-  ...Settings.shape,
 });
+
+export const PolicySpec = Reach.extend({ ...OverrideSpec.shape, ...Settings.shape });
 export type PolicySpec = z.infer<typeof PolicySpec>;
 
 export const PolicyStatus = z.object({
@@ -41,13 +42,6 @@ export const PolicyStatus = z.object({
 });
 export type PolicyStatus = z.infer<typeof PolicyStatus>;
 
-const Reach = PolicySpec.pick({
-  namespaces: true,
-  selector: true,
-  percent: true,
-  priority: true,
-  enforce: true,
-});
 /**
  * What is kept of an invalid policy. If one of its matching fields is unreadable too, it may match more clusters than
  * was meant. It then freezes their settings, but its `suspend` is dropped so that their Karpenters keep running.

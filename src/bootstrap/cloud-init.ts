@@ -1,9 +1,8 @@
 import { isScalar, parseDocument } from 'yaml';
 import * as z from 'zod';
-import type { Additions, File, Unit, UserData } from '../contracts/userdata.ts';
+import { Additions, type File, type Unit, type UserData } from '../contracts/userdata.ts';
 import { base64 } from '../util/schemas.ts';
-import { checkAdditions } from './additions.ts';
-import { checkYamlSize, UserDataError } from './errors.ts';
+import { checked, checkYamlSize, UserDataError } from './errors.ts';
 import { DETECTED, writeParts, type Part } from './mime.ts';
 import { STAMP_HEADER } from './stamp.ts';
 
@@ -41,7 +40,7 @@ export class CloudInit implements UserData {
 
   /** The additions go into a part of their own, which is not a jinja template, so nothing in them is evaluated. */
   add(additions: Additions): CloudInit {
-    const { files = [], units = [] } = checkAdditions(additions);
+    const { files = [], units = [] } = checked('additions', Additions, additions);
     if (files.length + units.length === 0) return this;
     const written = [...files, ...units.flatMap(unitFiles)].map(({ path, content, mode }) => ({
       path,

@@ -1,7 +1,7 @@
 import * as z from 'zod';
-import type { Additions, File, Unit, UserData } from '../contracts/userdata.ts';
-import { checkAdditions, lastByKey } from './additions.ts';
+import { Additions, type File, type Unit, type UserData } from '../contracts/userdata.ts';
 import { dataUrl, gunzip, gzip, readDataUrl, sha512 } from './encoding.ts';
+import { checked } from './errors.ts';
 import { STAMP_FILE } from './stamp.ts';
 
 /** We write this version when we can choose, because Fedora CoreOS, RHCOS and Flatcar all accept it. */
@@ -43,7 +43,7 @@ export class Ignition implements UserData {
   }
 
   add(additions: Additions): Ignition {
-    const { files = [], units = [] } = checkAdditions(additions);
+    const { files = [], units = [] } = checked('additions', Additions, additions);
     if (files.length + units.length === 0) return this;
     const base = this.#mergeable();
     const { version, config } = base.ignition;
@@ -144,4 +144,9 @@ function withUnits(config: Config, added: Unit[]): Config {
     });
   }
   return { ...config, systemd: { ...config.systemd, units: [...units.values()] } };
+}
+
+/** Later items replace earlier ones of the same key, in the earlier one's place. */
+export function lastByKey<T>(items: T[], keyOf: (item: T) => string): T[] {
+  return [...new Map(items.map((item) => [keyOf(item), item])).values()];
 }

@@ -1,8 +1,7 @@
 import { posix } from 'node:path';
-import { lastByKey } from './additions.ts';
 import { dataUrl } from './encoding.ts';
 import { checked, UserDataError } from './errors.ts';
-import { Config, IGNITION_VERSION } from './ignition-config.ts';
+import { Config, IGNITION_VERSION, lastByKey } from './ignition-config.ts';
 import { ConfigV2 } from './ignition-v2.ts';
 
 type Storage = ConfigV2['storage'];

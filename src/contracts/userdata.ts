@@ -1,21 +1,30 @@
-export interface File {
-  path: string;
-  content: string;
-  mode: number;
-}
+import * as z from 'zod';
 
-export interface Unit {
-  name: string;
+const Path = z
+  .string()
+  .max(4096)
+  .regex(/^(\/(?!\.\.?(\/|$))[^/\p{C}\p{Zl}\p{Zp}]+)+$/u, 'must be an absolute path in its shortest form');
+const UnitName = z
+  .string()
+  .regex(/^\w[-\w:.@\\]*\.(service|socket|timer|path|mount|target|slice)$/, 'must be a systemd unit name');
+
+const File = z.strictObject({ path: Path, content: z.string(), mode: z.int().min(0).max(0o777) });
+export type File = z.infer<typeof File>;
+
+const Unit = z.strictObject({
+  name: UnitName,
   /** Leave this out to keep the unit that the image or the userdata already has. */
-  contents?: string;
-  enabled?: true;
-  dropins?: { name: string; contents: string }[];
-}
+  contents: z.string().min(1).optional(),
+  enabled: z.literal(true).optional(),
+  dropins: z
+    .array(z.strictObject({ name: z.string().regex(/^\w[-\w.]*\.conf$/), contents: z.string().min(1) }))
+    .optional(),
+});
+export type Unit = z.infer<typeof Unit>;
 
-export interface Additions {
-  files?: File[];
-  units?: Unit[];
-}
+/** What can be added to userdata of either format. */
+export const Additions = z.strictObject({ files: z.array(File).optional(), units: z.array(Unit).optional() });
+export type Additions = z.infer<typeof Additions>;
 
 /** Userdata in one format. It is immutable: a method that changes it returns a new value. */
 export interface UserData {

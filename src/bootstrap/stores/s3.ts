@@ -68,14 +68,12 @@ export class S3Store implements PayloadStore {
     for (;;) {
       const answer = await this.#signed('GET', `${this.#bucket}?${query.toString()}`);
       const { Contents, NextContinuationToken } = Listing.parse(xml.parse(answer)).ListBucketResult;
-      objects.push(...Contents.filter(({ Key }) => Key.startsWith(prefix)));
-      if (!NextContinuationToken) break;
+      for (const { Key, LastModified } of Contents.filter(({ Key }) => Key.startsWith(prefix))) {
+        objects.push({ name: Key.slice(prefix.length), storedAt: Date.parse(LastModified) });
+      }
+      if (!NextContinuationToken) return objects;
       query.set('continuation-token', NextContinuationToken);
     }
-    return objects.map(({ Key, LastModified }) => ({
-      name: Key.slice(prefix.length),
-      storedAt: Date.parse(LastModified),
-    }));
   }
 
   async delete(name: string): Promise<void> {

@@ -3,19 +3,14 @@ import { ANNOTATIONS } from '../../api/names.ts';
 import type { ClusterRecord } from '../../api/record.ts';
 import type { HostedCluster } from '../../contracts/cluster.ts';
 import { ConditionError } from '../../contracts/condition-error.ts';
-import { keyOf } from '../../kube/objects/resources.ts';
+import { keyOf, type Ref } from '../../kube/objects/resources.ts';
 import { digest } from '../../util/digest.ts';
 import { readRecord } from '../shared/record.ts';
 import { ownerReference } from '../shared/shims.ts';
 import { Clusters, PAUSED_ANNOTATION, type ClusterObject, type OurObject } from './objects.ts';
 
-export interface ClusterRef {
-  namespace: string;
-  name: string;
-}
-
 export interface ClusterObjects {
-  ref: ClusterRef;
+  ref: Ref & { namespace: string };
   cluster: ClusterObject | undefined;
   /** The namespace where its Karpenter runs. */
   home: OurObject | undefined;
@@ -32,7 +27,7 @@ const CLOUDS = new Map([
  * Clusters share namespaces, and their owners can write there. So Karpenter and the record, which
  * decides what image runs, get a namespace of their own.
  */
-export function homeNamespace(ref: ClusterRef): string {
+export function homeNamespace(ref: Ref): string {
   return `autoprovision-${ref.name.replaceAll('.', '-').slice(0, 30)}-${digest(keyOf(ref), 16)}`;
 }
 
@@ -40,7 +35,7 @@ export function homeNamespace(ref: ClusterRef): string {
  * Karpenter terminates every unknown machine that is tagged with this id, so it must be unique and stable. Names
  * repeat across management clusters, and a uid changes in a move or a restore. The endpoint does neither.
  */
-export function infraIDOf(ref: ClusterRef, endpoint: ClusterObject['spec']['controlPlaneEndpoint']): string {
+export function infraIDOf(ref: Ref, endpoint: ClusterObject['spec']['controlPlaneEndpoint']): string {
   return endpoint?.host && endpoint.port
     ? `${ref.name}-${digest([keyOf(ref), endpoint.host, endpoint.port], 8)}`
     : '';

@@ -20,7 +20,7 @@ import type { ClusterContext } from './context.ts';
 import { ClusterObject, Clusters, SecretObject } from './objects.ts';
 import { removeFinalizer, saveRecord } from './record.ts';
 import { Shims } from './shims.ts';
-import { BOOTSTRAPPER, JoinTokens } from './tokens.ts';
+import { BOOTSTRAPPER } from './tokens.ts';
 
 const guestKubeconfig = kubeconfigReader('value');
 
@@ -29,15 +29,12 @@ export class ClusterApiCluster implements ClusterHandle {
   readonly bootstrapper = BOOTSTRAPPER;
   readonly #context: ClusterContext;
   readonly #kubeconfigs: NamedWatches<SecretObject>;
-  readonly #tokens: JoinTokens;
   readonly #shims: Shims;
 
   constructor(context: ClusterContext) {
-    const wake = (): void => context.wake();
     this.#context = context;
-    this.#kubeconfigs = new NamedWatches(context.client, Secrets, SecretObject, wake);
-    this.#tokens = new JoinTokens(wake);
-    this.#shims = new Shims(context, this.#tokens);
+    this.#kubeconfigs = new NamedWatches(context.client, Secrets, SecretObject, () => context.wake());
+    this.#shims = new Shims(context);
   }
 
   async readLive(): Promise<HostedCluster | undefined> {
@@ -110,15 +107,12 @@ export class ClusterApiCluster implements ClusterHandle {
     return Promise.resolve();
   }
 
-  async removeObjects(guest: GuestScope | undefined): Promise<void> {
-    // The KubeadmConfig is removed first, or Cluster API would replace the revoked token.
-    await this.#shims.removeAll();
-    if (guest) await this.#tokens.revoke(guest);
+  removeObjects(guest: GuestScope | undefined): Promise<void> {
+    return this.#shims.removeAll(guest);
   }
 
   stop(): void {
     this.#kubeconfigs.stop();
-    this.#tokens.stop();
     this.#shims.stop();
   }
 

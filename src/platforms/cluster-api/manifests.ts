@@ -102,23 +102,16 @@ function pool(cluster: ClusterObject, metadata: Manifest['metadata'], machine: o
   const { name } = metadata;
   const clusterName = cluster.metadata.name;
   const infrastructureRef = { apiGroup: SHIM_GROUP, kind: ShimMachinePools.kind, name };
+  const common = metadataOf(cluster, name);
+  const ownerReferences = [ownerReference(Clusters, cluster.metadata)];
+  const spec = {
+    clusterName,
+    replicas: 0,
+    template: { spec: { clusterName, infrastructureRef, ...machine } },
+  };
   return {
-    pool: manifest(
-      MachinePools,
-      {
-        ...metadataOf(cluster, name),
-        ...metadata,
-        ownerReferences: [ownerReference(Clusters, cluster.metadata)],
-      },
-      {
-        spec: {
-          clusterName,
-          replicas: 0,
-          template: { spec: { clusterName, infrastructureRef, ...machine } },
-        },
-      },
-    ),
-    infrastructure: manifest(ShimMachinePools, metadataOf(cluster, name), { spec: {} }),
+    pool: manifest(MachinePools, { ...common, ...metadata, ownerReferences }, { spec }),
+    infrastructure: manifest(ShimMachinePools, common, { spec: {} }),
   };
 }
 

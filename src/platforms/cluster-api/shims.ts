@@ -2,7 +2,7 @@ import { ANNOTATIONS } from '../../api/names.ts';
 import { ShimMachinePools } from '../../api/shim-pool.ts';
 import type { Bootstraps, ShimDemand } from '../../contracts/bootstrap.ts';
 import { asConditionError, ConditionError, orConditionError } from '../../contracts/condition-error.ts';
-import type { ShimOptions } from '../../contracts/platform.ts';
+import type { GuestScope, ShimOptions } from '../../contracts/platform.ts';
 import type { KubeClient } from '../../kube/client/client.ts';
 import { serverVersion } from '../../kube/client/version.ts';
 import { findCondition } from '../../kube/objects/metadata.ts';
@@ -22,9 +22,9 @@ import {
   type ClusterObject,
   type OurObject,
 } from './objects.ts';
-import type { JoinTokens, Token } from './tokens.ts';
+import { JoinTokens, type Token } from './tokens.ts';
 
-/** One cluster's zero-replica MachinePool, and the data that Cluster API generates for it. */
+/** One cluster's zero-replica MachinePool, its join tokens, and the data that Cluster API generates for it. */
 export class Shims {
   readonly #context: ClusterContext;
   readonly #tokens: JoinTokens;
@@ -32,10 +32,10 @@ export class Shims {
   readonly #templates: NamedWatches<TemplateObject>;
   #composed: { from: Generated; token: string; bootstraps: Bootstraps } | undefined;
 
-  constructor(context: ClusterContext, tokens: JoinTokens) {
+  constructor(context: ClusterContext) {
     const wake = (): void => context.wake();
     this.#context = context;
-    this.#tokens = tokens;
+    this.#tokens = new JoinTokens(wake);
     this.#secrets = new NamedWatches(context.client, Secrets, SecretObject, wake);
     this.#templates = new NamedWatches(context.client, KubeadmConfigTemplates, TemplateObject, wake);
   }
@@ -54,11 +54,14 @@ export class Shims {
     return this.#compose(generated, token, demand);
   }
 
-  removeAll(): Promise<void> {
-    return this.#removeExcept([]);
+  async removeAll(guest: GuestScope | undefined): Promise<void> {
+    // The KubeadmConfig is removed first, or Cluster API would replace the revoked token.
+    await this.#removeExcept([]);
+    if (guest) await this.#tokens.revoke(guest);
   }
 
   stop(): void {
+    this.#tokens.stop();
     this.#secrets.stop();
     this.#templates.stop();
   }

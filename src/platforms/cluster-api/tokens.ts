@@ -60,6 +60,7 @@ const TokenSecret = Identified.extend({
   expiresAt: Date.parse(data.expiration),
 }));
 type TokenSecret = z.infer<typeof TokenSecret>;
+const WATCH = { ...SELECTION, resource: Secrets, schema: TokenSecret, limit: MAX_TOKENS };
 
 /** The guest's Secrets are the only state, so a restart rotates nothing. */
 export class JoinTokens {
@@ -122,15 +123,8 @@ export class JoinTokens {
   #secretsOf(client: KubeClient): Cache<TokenSecret> {
     if (this.#watch?.client !== client) {
       this.stop();
-      const wake = this.#wake;
-      const options = {
-        resource: Secrets,
-        schema: TokenSecret,
-        limit: MAX_TOKENS,
-        onChange: wake,
-        onHealth: wake,
-      };
-      this.#watch = { client, secrets: new Cache(client, { ...SELECTION, ...options }) };
+      const options = { ...WATCH, onChange: this.#wake, onHealth: this.#wake };
+      this.#watch = { client, secrets: new Cache(client, options) };
     }
     return this.#watch.secrets;
   }

@@ -15,7 +15,6 @@ export interface ShimPlan {
   release: string;
   /** Names of ConfigMaps, the shim's own first. */
   config: string[];
-  subnetID: string | undefined;
 }
 
 /** No machine of these types is ever launched. They only have to match the architecture. */
@@ -37,6 +36,7 @@ export function shimName(cluster: string, id: string, architecture: Architecture
 
 export function shimPool(cluster: HostedClusterObject, plan: ShimPlan): Manifest {
   const { namespace, name: clusterName } = cluster.metadata;
+  const subnetID = cluster.spec.platform.aws?.cloudProviderConfig?.subnet?.id;
   const clusterSubnets = [{ name: `tag:kubernetes.io/cluster/${cluster.spec.infraID}`, values: ['*'] }];
   return manifest(
     NodePools,
@@ -53,7 +53,7 @@ export function shimPool(cluster: HostedClusterObject, plan: ShimPlan): Manifest
           type: 'AWS',
           aws: {
             instanceType: INSTANCE_TYPES[plan.architecture],
-            subnet: plan.subnetID ? { id: plan.subnetID } : { filters: clusterSubnets },
+            subnet: subnetID ? { id: subnetID } : { filters: clusterSubnets },
           },
         },
       },

@@ -9,6 +9,7 @@ const ROTATION_PERIOD_MS = 5.5 * 3600_000;
 export const OVERDUE_LIFE_MS = ROTATION_PERIOD_MS - 1800_000;
 
 export interface ShimOutput {
+  pool: string;
   userDataSecret: string;
   tokenSecret: string;
   imageID: string;
@@ -71,6 +72,7 @@ export function shimOutput(
 
   const skew = findCondition(conditions, 'SupportedVersionSkew');
   return {
+    pool: name,
     userDataSecret,
     tokenSecret: userDataSecret.replace(/^user-data-/, 'token-'),
     imageID,

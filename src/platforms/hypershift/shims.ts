@@ -8,7 +8,7 @@ import {
 } from '../../contracts/bootstrap.ts';
 import { asConditionError, ConditionError } from '../../contracts/condition-error.ts';
 import type { ShimOptions } from '../../contracts/platform.ts';
-import { ConfigMaps, manifest, Secrets, type Manifest } from '../../kube/objects/resources.ts';
+import { ConfigMaps, manifest, Secrets } from '../../kube/objects/resources.ts';
 import { NamedWatches } from '../../kube/runtime/named-watches.ts';
 import { memoize } from '../../util/memoize.ts';
 import { ensureShimObject } from '../shared/shims.ts';
@@ -67,25 +67,27 @@ export class Shims {
     request: ShimRequest,
     options: ShimOptions,
   ): Promise<Bootstrap> {
+    const { applier, caches } = this.#context;
     const plans = this.#plan(cluster, request, options);
     for (const plan of plans) {
       const ref = { namespace: cluster.metadata.namespace, name: plan.name };
-      if (isMinorDowngrade(cluster, this.#context.caches.NodePool.get(ref)?.status?.version, plan.release)) {
-        await this.#context.applier.remove(manifest(NodePools, ref));
+      if (isMinorDowngrade(cluster, caches.NodePool.get(ref)?.status?.version, plan.release)) {
+        await applier.remove(manifest(NodePools, ref));
       }
       // The ConfigMap comes first, or HyperShift would report the pool as invalid.
-      await this.#ensure(kubeletConfigMap(cluster, plan.name, request.kubelet));
-      await this.#ensure(shimPool(cluster, plan));
+      for (const object of [kubeletConfigMap(cluster, plan.name, request.kubelet), shimPool(cluster, plan)]) {
+        await ensureShimObject(applier, object, { exclusive: true });
+      }
     }
     const outputs = plans.map(({ name }) => {
-      const pool = this.#context.caches.NodePool.get({ namespace: cluster.metadata.namespace, name });
+      const pool = caches.NodePool.get({ namespace: cluster.metadata.namespace, name });
       if (!pool || pool.metadata.deletionTimestamp) throw pending(name, 'its deletion to finish');
-      return { name, ...shimOutput(pool, this.#namespace, this.#context.caches) };
+      return shimOutput(pool, this.#namespace, caches);
     });
     const [first] = outputs;
     const behind = outputs.find(({ version }) => version !== first?.version);
-    if (!first || behind) throw pending(behind?.name ?? '', 'the same release as its twin');
-    const userData = await this.#userData(first.name, first);
+    if (!first || behind) throw pending(behind?.pool ?? '', 'the same release as its twin');
+    const userData = await this.#userData(first);
     for (const { payloadProblem } of outputs) if (payloadProblem) options.onProblem(payloadProblem);
     return {
       ...userData,
@@ -109,17 +111,11 @@ export class Shims {
         release:
           kept?.release.image ?? nodeRelease(cluster, { class: request.version, cluster: nodes?.release }),
         config: config.flatMap((reference) => reference.name ?? []),
-        subnetID: cluster.spec.platform.aws?.cloudProviderConfig?.subnet?.id,
       };
     });
   }
 
-  #ensure(object: Manifest): Promise<void> {
-    return ensureShimObject(this.#context.applier, object, { exclusive: true });
-  }
-
   async #userData(
-    pool: string,
     output: ShimOutput,
   ): Promise<Pick<Bootstrap, 'userData' | 'tokenExpiresAt' | 'overdueAt' | 'expiryOf'>> {
     const tokenRef = { namespace: this.#namespace, name: output.tokenSecret };
@@ -131,7 +127,7 @@ export class Shims {
     // The pool's condition can still describe the payload before this one. And one replica's failure to build it
     // again must not stop tokens: only a payload that is being served has its token rotated.
     const isServed = tokenSecret?.data.reason === 'AsExpected' || tokenSecret?.data.old_token !== undefined;
-    if (!userData || !isServed) throw output.payloadProblem ?? pending(pool, 'its user-data');
+    if (!userData || !isServed) throw output.payloadProblem ?? pending(output.pool, 'its user-data');
 
     let record = tokenSecret;
     const expiryOf = (text: string): number | undefined => tokenExpiry(text, record, this.#firstSeen(record));
@@ -143,7 +139,7 @@ export class Shims {
     if (tokenExpiresAt === undefined) {
       throw new ConditionError(
         'TokenStale',
-        `the user-data of NodePool ${pool} holds a token that is no longer valid`,
+        `the user-data of NodePool ${output.pool} holds a token that is no longer valid`,
       );
     }
     return { userData, tokenExpiresAt, overdueAt: tokenExpiresAt - OVERDUE_LIFE_MS, expiryOf };
