@@ -94,24 +94,27 @@ export interface ShimOptions {
 /** What a platform does for one cluster. Methods throw ConditionError when they have to wait for something. */
 export interface ClusterHandle {
   readonly bootstrapper: Bootstrapper;
-  /** The audience that the cloud expects in this cluster's tokens. Undefined means `Provider.tokenAudience`. */
-  readonly cloudAudience: string | undefined;
+  /** The audience that the cloud expects in this cluster's tokens. The default is `Provider.tokenAudience`. */
+  readonly cloudAudience?: string;
   /** Reads the cluster's object from the API server, for decisions that must not rely on a stale cache. */
   readLive(): Promise<HostedCluster | undefined>;
-  /** The values by which the record recognises the cluster after a restore. Unreadable ones are left out. */
-  fingerprint(): Promise<Pick<ClusterRecord, 'endpoint' | 'authority'>>;
+  /**
+   * The values by which the record recognises the cluster after a restore. Unreadable ones are left out.
+   * A platform needs neither this method nor the next if a restored cluster keeps its infraID, as on HyperShift.
+   */
+  fingerprint?(): Promise<Pick<ClusterRecord, 'endpoint' | 'authority'>>;
   /** Whether `HostedCluster.namesake` is the recorded cluster, restored. Throws ConditionError if that is unclear. */
-  isRestored(record: ClusterRecord): Promise<boolean>;
+  isRestored?(record: ClusterRecord): Promise<boolean>;
   guestAccess(): Promise<GuestAccess>;
   podConventions(): Promise<PodConventions>;
   /** Describes each object that the platform's own Karpenter left in the guest and that blocks ours, with its fix. */
-  nativeKarpenterRemains(guest: KubeClient): Promise<string[]>;
+  nativeKarpenterRemains?(guest: KubeClient): Promise<string[]>;
   /** Stores the record, and adds a finalizer that keeps the guest's API server until we have cleaned up. */
   saveRecord(record: ClusterRecord): Promise<void>;
   removeFinalizer(): Promise<void>;
   syncShims(demand: ShimDemand, options: ShimOptions): Promise<Bootstraps>;
-  /** Tells the platform where nodes run, so that it can make the API server reachable from there. */
-  publishSubnets(subnets: Subnet[]): Promise<void>;
+  /** Tells the platform where nodes run, if it is the one that makes the API server reachable from there. */
+  publishSubnets?(subnets: Subnet[]): Promise<void>;
   /** Removes the shims and all else that the methods above created. Without `guest`, objects in the guest stay. */
   removeObjects(guest: GuestScope | undefined): Promise<void>;
   stop(): void;

@@ -25,7 +25,6 @@ import { BOOTSTRAPPER } from './tokens.ts';
 const guestKubeconfig = kubeconfigReader('value');
 
 export class ClusterApiCluster implements ClusterHandle {
-  readonly cloudAudience = undefined;
   readonly bootstrapper = BOOTSTRAPPER;
   readonly #context: ClusterContext;
   readonly #kubeconfigs: NamedWatches<SecretObject>;
@@ -85,11 +84,6 @@ export class ClusterApiCluster implements ClusterHandle {
     return { labels: {}, annotations: {}, spec: {}, runAsUser };
   }
 
-  /** Cluster API has no Karpenter of its own. */
-  nativeKarpenterRemains(): Promise<string[]> {
-    return Promise.resolve([]);
-  }
-
   saveRecord(record: ClusterRecord): Promise<void> {
     return saveRecord(this.#context, record);
   }
@@ -100,11 +94,6 @@ export class ClusterApiCluster implements ClusterHandle {
 
   syncShims(demand: ShimDemand, options: ShimOptions): Promise<Bootstraps> {
     return this.#shims.sync(demand, options);
-  }
-
-  /** There is nothing to do: on Cluster API, the control plane provider makes the API server reachable. */
-  publishSubnets(): Promise<void> {
-    return Promise.resolve();
   }
 
   removeObjects(guest: GuestScope | undefined): Promise<void> {

@@ -71,16 +71,6 @@ export class HyperShiftCluster implements ClusterHandle {
     return describeCluster({ ...objects, hostedCluster }, [], this.#context.client.clock.now());
   }
 
-  /** The infraID is enough to recognise a HyperShift cluster, and the record already has it. */
-  fingerprint(): Promise<object> {
-    return Promise.resolve({});
-  }
-
-  /** A restored cluster keeps its infraID, so it is never mistaken for a new cluster of the same name. */
-  isRestored(): Promise<boolean> {
-    return Promise.resolve(false);
-  }
-
   async guestAccess(): Promise<GuestAccess> {
     const { metadata, status } = this.#controlPlane();
     const isInstalled = metadata.annotations[ANNOTATIONS.record] !== undefined;
