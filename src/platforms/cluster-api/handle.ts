@@ -20,24 +20,20 @@ import type { ClusterContext } from './context.ts';
 import { ClusterObject, Clusters, SecretObject } from './objects.ts';
 import { removeFinalizer, saveRecord } from './record.ts';
 import { Shims } from './shims.ts';
-import { BOOTSTRAPPER, JoinTokens } from './tokens.ts';
+import { BOOTSTRAPPER } from './tokens.ts';
 
 const guestKubeconfig = kubeconfigReader('value');
 
 export class ClusterApiCluster implements ClusterHandle {
-  readonly cloudAudience = undefined;
   readonly bootstrapper = BOOTSTRAPPER;
   readonly #context: ClusterContext;
   readonly #kubeconfigs: NamedWatches<SecretObject>;
-  readonly #tokens: JoinTokens;
   readonly #shims: Shims;
 
   constructor(context: ClusterContext) {
-    const wake = (): void => context.wake();
     this.#context = context;
-    this.#kubeconfigs = new NamedWatches(context.client, Secrets, SecretObject, wake);
-    this.#tokens = new JoinTokens(wake);
-    this.#shims = new Shims(context, this.#tokens);
+    this.#kubeconfigs = new NamedWatches(context.client, Secrets, SecretObject, () => context.wake());
+    this.#shims = new Shims(context);
   }
 
   async readLive(): Promise<HostedCluster | undefined> {
@@ -88,11 +84,6 @@ export class ClusterApiCluster implements ClusterHandle {
     return { labels: {}, annotations: {}, spec: {}, runAsUser };
   }
 
-  /** Cluster API has no Karpenter of its own. */
-  nativeKarpenterRemains(): Promise<string[]> {
-    return Promise.resolve([]);
-  }
-
   saveRecord(record: ClusterRecord): Promise<void> {
     return saveRecord(this.#context, record);
   }
@@ -105,20 +96,12 @@ export class ClusterApiCluster implements ClusterHandle {
     return this.#shims.sync(demand, options);
   }
 
-  /** There is nothing to do: on Cluster API, the control plane provider makes the API server reachable. */
-  publishSubnets(): Promise<void> {
-    return Promise.resolve();
-  }
-
-  async removeObjects(guest: GuestScope | undefined): Promise<void> {
-    // The KubeadmConfig is removed first, or Cluster API would replace the revoked token.
-    await this.#shims.removeAll();
-    if (guest) await this.#tokens.revoke(guest);
+  removeObjects(guest: GuestScope | undefined): Promise<void> {
+    return this.#shims.removeAll(guest);
   }
 
   stop(): void {
     this.#kubeconfigs.stop();
-    this.#tokens.stop();
     this.#shims.stop();
   }
 
