@@ -3,7 +3,7 @@ import { overrideLayer, policyLayers } from '../../gates/layers.ts';
 import { Registry } from '../../gates/registry.ts';
 import { resolve } from '../../gates/resolve.ts';
 import { gateRecord } from './drain-orders.ts';
-import { decidePhase } from './phase.ts';
+import { decideAction, expectedPhase } from './phase.ts';
 
 const registry = Registry.load();
 const on = { featureGates: { Autoprovision: true } };
@@ -37,7 +37,8 @@ function phaseAfter(...changes) {
     // The operator passes over a cluster many times between two changes.
     for (let pass = 0; pass < 2; pass += 1) {
       const next = gateRecord({ labels, record }, resolution, phase);
-      phase = decidePhase({ cluster: { labels, record }, resolution, claims: 'yes', previous: phase }).phase;
+      const situation = { cluster: { labels, record }, resolution, claims: 'yes', previous: phase };
+      phase = expectedPhase(decideAction(situation), phase);
       record = next;
     }
   }

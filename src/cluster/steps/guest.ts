@@ -63,7 +63,7 @@ async function handOver({ provider, cluster }: Context, guest: Guest): Promise<u
 async function install(context: Context, guest: Guest): Promise<KarpenterVersion> {
   const { provider, cluster, runtime } = context;
   if (runtime.karpenter.isAtZero) {
-    const remains = await runtime.handle.nativeKarpenterRemains(guest.client);
+    const remains = (await runtime.handle.nativeKarpenterRemains?.(guest.client)) ?? [];
     if (remains.length > 0) throw new ConditionError('Conflict', remains.join('; '), { retry: true });
   }
   const [version] = await Promise.all([

@@ -16,7 +16,7 @@ export async function meetNamesake(cluster: HostedCluster, runtime: ClusterRunti
   if (!record || (await handle.readLive())?.namesake !== namesake) throw watchIsBehind();
   const isDeleted = deletedAt !== undefined && pausedUntil === undefined;
   if (!record.removing) {
-    if (!isDeleted && (await handle.isRestored(record))) {
+    if (!isDeleted && (await handle.isRestored?.(record))) {
       await runtime.amendRecord({ uid: namesake });
       return;
     }

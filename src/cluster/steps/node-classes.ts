@@ -31,7 +31,7 @@ export async function keepNodeClasses(context: Context): Promise<ClassFindings |
       frozen: cluster.pausedUntil !== undefined,
       karpenter: karpenterState(context),
     });
-    await runtime.handle.publishSubnets(result.subnets);
+    await runtime.handle.publishSubnets?.(result.subnets);
     const tokens = runtime.tokens.latest;
     if (result.files && tokens) await storeSecret(context, guest, tokens, result.files);
     return result;

@@ -14,7 +14,7 @@ export async function keepRecord(context: Context, settings: Settings): Promise<
   const current = {
     ...gateRecord(cluster, resolution, provisioner?.status?.phase),
     ...identityOf(cluster),
-    ...(await runtime.handle.fingerprint()),
+    ...(await runtime.handle.fingerprint?.()),
     // A pause can call off a deletion, and a restored cluster is not being deleted.
     ...(action !== 'delete' && { deletedAt: undefined, terminatingSince: undefined }),
     ...((action === 'run' || action === 'drain') && { recovered: undefined }),
