@@ -1,6 +1,7 @@
 // The operator behind a proxy that holds back one watch, or one connection.
 import { afterAll, afterEach, expect, test } from 'vitest';
 import { ANNOTATIONS, GUEST_STATUS } from '../../src/api/names.ts';
+import { Policies } from '../../src/api/policy.ts';
 import { LONGEST_PASS_MS } from '../../src/cluster/runtime/running-pass.ts';
 import { ConfigMaps, manifest, Nodes, Secrets } from '../../src/kube/objects/resources.ts';
 import { kubeconfigText } from '../../src/sandbox/servers/clients.ts';
@@ -93,6 +94,11 @@ test('a Drain that was retracted drains nothing, though its watch is behind', as
   await expect
     .poll(async () => (await served.controlPlane()).metadata.annotations[ANNOTATIONS.record])
     .toContain('"whenDisabled":"Drain"');
+  // The answer to a status write would show the operator the retraction.
+  await waitFor("the policy's status", async () => {
+    const { metadata, status } = await read(management.client, Policies, { name: 'all' });
+    return status.observedGeneration === metadata.generation && status.ready === 1;
+  });
 
   lag('autoprovisionpolicies');
   await setPolicy(sandbox, 'all', ON);
