@@ -45,6 +45,15 @@ test('a cluster that is paused, whose policy is gone and whose PDB never allows,
   expect(sandbox.cloud.callCount('TerminateInstances')).toBe(0);
 });
 
+test('a machine that has no claim, and that the cloud shows only seconds later, is ended too', async () => {
+  await restartOperator(IMPATIENT);
+  const served = await clusterWithNodes('relaunched');
+  const { tags, account } = sandbox.cloud.instances.get(served.instances()[0]);
+  sandbox.cloud.launch({ tags, account, visibleAt: Date.now() + 8000 });
+  await served.tenant.delete();
+  await expectDeletedWithoutLeak(served);
+});
+
 test("deletion under the platform's pause ends nothing until the pause does", async () => {
   const served = await clusterWithNodes('migrating');
   await served.tenant.patch({ spec: { pausedUntil: 'true' } });

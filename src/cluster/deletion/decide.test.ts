@@ -97,7 +97,8 @@ test.each([
     { action: 'confirm' },
   ],
   ['one empty list is not enough', empty, { action: 'confirm' }],
-  ['a list that stays empty is', { ...empty, now: 4000, emptySince: 1000 }, { action: 'finish' }],
+  ['nor are a few seconds of them', { ...empty, now: 9000, emptySince: 1000 }, { action: 'confirm' }],
+  ['a list that stays empty is', { ...empty, now: 11_000, emptySince: 1000 }, { action: 'finish' }],
 ])('%s', (_title, facts, step) => {
   expect(decideDeletion({ ...usual, ...facts })).toMatchObject(step);
 });

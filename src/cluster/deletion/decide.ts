@@ -3,8 +3,8 @@ import type { Claim } from '../../contracts/claim.ts';
 import type { Machine } from '../../contracts/cloud.ts';
 import { ConditionError } from '../../contracts/condition-error.ts';
 
-/** A machine launched just before Karpenter stopped may not show at once. */
-export const CONFIRM_EMPTY_MS = 3000;
+/** A Karpenter that restarts during a launch launches again. The first machine has no claim, and may not show at once. */
+export const CONFIRM_EMPTY_MS = 10_000;
 /** The time that a launch is given to show in the cloud's lists, which are eventually consistent. */
 const SHOWS_WITHIN_MS = 60_000;
 /** A cloud that is only throttling or briefly down answers within this time. */
