@@ -7,6 +7,7 @@ import type { ConditionError } from '../contracts/condition-error.ts';
 import type { Platform } from '../contracts/platform.ts';
 import type { Provider } from '../contracts/provider.ts';
 import type { Resolution } from '../gates/resolve.ts';
+import type { PodUsers } from '../karpenter/pod-users.ts';
 import type { KubeClient } from '../kube/client/client.ts';
 import type { Cache } from '../kube/runtime/cache.ts';
 import type { Clock } from '../util/clock.ts';
@@ -35,6 +36,7 @@ export interface Services {
   view: ManagementView;
   workloads: Workloads;
   upgrades: UpgradeSlots;
+  podUsers: PodUsers;
   /** The values of `--rotation-settle` and `--deletion-timeout`. */
   settleMs: number;
   deletionTimeoutMs: number;

@@ -19,7 +19,7 @@ import { StatusWriter } from './status/writer.ts';
 import { approveCertificates } from './steps/approval.ts';
 import { connectCloud } from './steps/cloud.ts';
 import { drainBatch } from './steps/drain.ts';
-import { connectGuest, countNodes, installInGuest, withOtherKarpenter } from './steps/guest.ts';
+import { countNodes, installInGuest, withOtherKarpenter } from './steps/guest.ts';
 import { keepKarpenter, stopIfDecided } from './steps/karpenter.ts';
 import { meetNamesake } from './steps/namesake.ts';
 import { keepNodeClasses } from './steps/node-classes.ts';
@@ -123,7 +123,7 @@ export class ClusterReconciler {
       else if (decision.action !== 'run' || !sameJson(proposed, settings)) await this.#status.withdrawReady();
 
       // Only the guest can tell whether there are nodes, and whether another Karpenter runs there.
-      const guest = await connectGuest(runtime, provider, report);
+      const guest = await report.step('GuestReady', () => runtime.connect(provider.upstreamLease));
       cluster = withOtherKarpenter(cluster, guest, report);
       decision = decideAction({ cluster, resolution, previous, claims: guest?.hasClaims ?? 'unknown' });
       const { action } = decision;

@@ -88,9 +88,8 @@ export class Recovery {
     }
     const { record, problem } = recoveredRecord(cluster, resolution);
     if (!problem) {
-      await this.#withHandle((handle) =>
-        handle.saveRecord({ ...record, since: timestamp(this.#client.clock.now()) }),
-      );
+      const since = timestamp(this.#client.clock.now());
+      await this.#withHandle((handle) => handle.saveRecord({ ...record, since }));
       return 0;
     }
     if (!reported) {
@@ -104,7 +103,7 @@ export class Recovery {
 
   /** The guest's claims, if a Karpenter of ours has been installed there and a search is due. */
   async #search(cluster: HostedCluster): Promise<Claim[]> {
-    const stage = stageOf(cluster);
+    const stage = cluster.deletedAt === undefined ? 'living' : 'deleted';
     if (this.#searched?.stage === stage && this.#client.clock.now() < this.#searched.againAt) return [];
     try {
       const claims = await this.#withHandle((handle) =>
@@ -122,10 +121,6 @@ export class Recovery {
   #withHandle<T>(work: (handle: ClusterHandle) => Promise<T>): Promise<T> {
     return withHandle(this.#platform, this.#key, this.#client, work);
   }
-}
-
-function stageOf({ deletedAt }: HostedCluster): keyof typeof LOOK_AGAIN_MS {
-  return deletedAt === undefined ? 'living' : 'deleted';
 }
 
 async function ourClaims(guest: KubeClient): Promise<Claim[]> {

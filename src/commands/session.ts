@@ -2,13 +2,14 @@ import { Autoprovisioners, type OperatorAnswers } from '../api/autoprovisioner.t
 import { withGuest, withHandle } from '../cluster/runtime/one-off.ts';
 import type { HostedCluster } from '../contracts/cluster.ts';
 import type { ClusterHandle } from '../contracts/platform.ts';
-import { FleetView, type Supposing, type WatchHealth } from '../fleet/view.ts';
+import { FleetView, type Supposing } from '../fleet/view.ts';
 import { Registry } from '../gates/registry.ts';
 import type { Resolution } from '../gates/resolve.ts';
 import { KubeClient } from '../kube/client/client.ts';
 import type { Endpoint } from '../kube/client/connections.ts';
 import { ignoring } from '../kube/client/errors.ts';
 import { keyOf } from '../kube/objects/resources.ts';
+import type { Watch } from '../kube/runtime/cache.ts';
 import { messageOf } from '../util/errors.ts';
 import { someOf } from '../util/text.ts';
 
@@ -46,7 +47,7 @@ export class Session {
   }
 
   /** Throws unless all of the caches follow the server. */
-  async read(caches: WatchHealth[]): Promise<void> {
+  async read(caches: Watch[]): Promise<void> {
     await Promise.all(caches.map((cache) => cache.attempted));
     const error = caches.find((cache) => cache.error)?.error;
     if (error) throw this.#unreadable(error);

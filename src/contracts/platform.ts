@@ -4,6 +4,7 @@ import type { KubeClient } from '../kube/client/client.ts';
 import type { InlineKubeconfig } from '../kube/kubeconfig/inline.ts';
 import type { Ref } from '../kube/objects/resources.ts';
 import type { Applier, Watched } from '../kube/runtime/apply.ts';
+import type { Watch } from '../kube/runtime/cache.ts';
 import type { Bootstraps, ShimDemand } from './bootstrap.ts';
 import type { HostedCluster, Subnet } from './cluster.ts';
 import type { ConditionError } from './condition-error.ts';
@@ -36,7 +37,7 @@ export type ReplacedNodes = 'none' | 'unpinned' | 'all';
 /** A system that creates hosted clusters, such as HyperShift. A key is a cluster's `namespace/name`. */
 export interface Platform {
   /** The platform's watch caches by kind. They are used for health checks, and to skip writes that change nothing. */
-  readonly caches: Record<string, Watched & { attempted: Promise<void> }>;
+  readonly caches: Record<string, Watched & Watch>;
   /** The kinds in `caches` that only shims need. Clusters are reconciled even while these cannot be listed. */
   readonly shimKinds: string[];
   keys(): string[];
@@ -48,7 +49,6 @@ export interface Platform {
   /** Which nodes Karpenter would replace after the change. `autoprovision plan` asks this. */
   replacedNodes(change: SettingsChange): ReplacedNodes;
   attach(key: string, scope: ClusterScope): ClusterHandle;
-  stop(): void;
 }
 
 /** What a platform uses to read and write the management cluster on behalf of one hosted cluster. */
@@ -106,7 +106,7 @@ export interface ClusterHandle {
   /** Whether `HostedCluster.namesake` is the recorded cluster, restored. Throws ConditionError if that is unclear. */
   isRestored?(record: ClusterRecord): Promise<boolean>;
   guestAccess(): Promise<GuestAccess>;
-  podConventions(): Promise<PodConventions>;
+  podConventions?(): PodConventions;
   /** Describes each object that the platform's own Karpenter left in the guest and that blocks ours, with its fix. */
   nativeKarpenterRemains?(guest: KubeClient): Promise<string[]>;
   /** Stores the record, and adds a finalizer that keeps the guest's API server until we have cleaned up. */

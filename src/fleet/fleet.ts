@@ -9,9 +9,11 @@ import { orConditionError } from '../contracts/condition-error.ts';
 import type { Ownership } from '../election/ownership.ts';
 import { AUTOPROVISION, type GateValues, type Registry } from '../gates/registry.ts';
 import type { UnleashSource } from '../gates/unleash.ts';
+import { PodUsers } from '../karpenter/pod-users.ts';
 import type { KubeClient } from '../kube/client/client.ts';
 import { isConflict } from '../kube/client/errors.ts';
 import { keyOf, type Ref } from '../kube/objects/resources.ts';
+import type { Watch } from '../kube/runtime/cache.ts';
 import { messageOf } from '../util/errors.ts';
 import { sameJson } from '../util/json.ts';
 import { log } from '../util/log.ts';
@@ -19,7 +21,7 @@ import { WorkQueue } from '../util/queue.ts';
 import { Orphans } from './orphans.ts';
 import { writePolicyStatuses } from './policy-status.ts';
 import { StoredUpgradeSlots } from './upgrade-slots.ts';
-import { FleetView, type WatchHealth } from './view.ts';
+import { FleetView } from './view.ts';
 
 export interface FleetOptions {
   client: KubeClient;
@@ -83,6 +85,7 @@ export class Fleet {
       view: this.view,
       workloads: this.#workloads,
       upgrades: this.#upgrades,
+      podUsers: new PodUsers(),
       resolve: (cluster, override) => {
         const operatorAnswers = this.#operatorAnswers(cluster);
         return { operatorAnswers, resolution: this.view.resolve(cluster, operatorAnswers, { override }) };
@@ -94,7 +97,7 @@ export class Fleet {
     this.#orphans = new Orphans(this.#services);
   }
 
-  get caches(): WatchHealth[] {
+  get caches(): Watch[] {
     return [...this.view.caches, ...Object.values(this.#workloads)];
   }
 
@@ -156,8 +159,7 @@ export class Fleet {
     this.#queue.stop();
     this.#orphans.stop();
     for (const reconciler of this.#reconcilers.values()) reconciler.close();
-    this.view.stop();
-    for (const cache of Object.values(this.#workloads)) cache.stop();
+    for (const cache of this.caches) cache.stop();
   }
 
   #wake(key: string): void {

@@ -54,10 +54,8 @@ export function registerFleetMetrics(observe: () => Observed): void {
       return [...fleet.reconcilers].flatMap(([key, reconciler]) => {
         const status = fleet.view.provisioners.get(key)?.status;
         if (!status || !clusters.has(key)) return [];
-        return read(status, reconciler).map(([value, labels]): Sample => [
-          value,
-          { hosted_cluster: key, ...labels },
-        ]);
+        const samples = read(status, reconciler);
+        return samples.map(([value, labels]): Sample => [value, { hosted_cluster: key, ...labels }]);
       });
     });
   }
@@ -80,12 +78,8 @@ export function registerFleetMetrics(observe: () => Observed): void {
         const { cluster, record, left } = backup;
         if (!left || !ownership?.owns(cluster)) return [];
         const machines = someOf(left.machines, 10) || 'unknown';
-        const labels = {
-          hosted_cluster: cluster,
-          infra_id: record.infraID ?? '',
-          secret: backupName(backup),
-        };
-        return [[1, { ...labels, machines }]];
+        const labels = { hosted_cluster: cluster, infra_id: record.infraID ?? '', machines };
+        return [[1, { ...labels, secret: backupName(backup) }]];
       }),
   );
   clusterGauge(

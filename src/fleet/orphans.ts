@@ -11,6 +11,7 @@ import { messageOf } from '../util/errors.ts';
 import { log } from '../util/log.ts';
 import { WorkQueue } from '../util/queue.ts';
 import { Stopwatch } from '../util/stopwatch.ts';
+import { errorOf } from './platforms.ts';
 
 /** Once machines have been reported, the cloud is asked only to learn when the alert can end. */
 const REPORTED_POLL_MS = 5 * 60_000;
@@ -92,7 +93,7 @@ export class Orphans {
     const ids = machines instanceof ConditionError ? [] : machines.map(({ id }) => id);
     const isEmpty = !(machines instanceof ConditionError) && ids.length === 0;
     if (deletedAt === undefined) return isEmpty ? 'done' : { machines: ids, cause: NOT_DELETED };
-    // Machines that were reported are the admin's, who may since have restored tsharer cluster elsewhere.
+    // Machines that were reported are the admin's, who may since have restored their cluster elsewhere.
     if (backup.left && !isEmpty) return backup.left;
 
     const sharer = this.#clusterWithTagsOf(backup);
@@ -126,10 +127,8 @@ export class Orphans {
     const cluster = platform.cluster(key);
     if (cluster?.record) return cluster.infraID !== record.infraID;
     if (cluster && cluster.uid === record.uid && !left) return false;
-    const failing = Object.entries(platform.caches).find(
-      ([kind, { error }]) => error && !platform.shimKinds.includes(kind),
-    );
-    if (failing) throw new ConditionError('ClusterUnreadable', `${failing[0]} objects cannot be watched`);
+    const error = errorOf(platform);
+    if (error) throw new ConditionError('ClusterUnreadable', error);
     return true;
   }
 

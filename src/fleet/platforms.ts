@@ -10,11 +10,9 @@ import type {
   SettingsChange,
 } from '../contracts/platform.ts';
 import type { KubeClient } from '../kube/client/client.ts';
-import { runsInPod } from '../kube/objects/pod.ts';
 import type { Ref } from '../kube/objects/resources.ts';
 import { ClusterApi } from '../platforms/cluster-api/platform.ts';
 import { HyperShift } from '../platforms/hypershift/platform.ts';
-import { PodUsers } from '../platforms/shared/pod.ts';
 
 /** Presents all platforms as one. Each is idle until its CRDs exist and have been listed, and delays no other. */
 export class Platforms implements Platform {
@@ -31,11 +29,7 @@ export class Platforms implements Platform {
         options.onHealth();
       },
     };
-    const podUsers = new PodUsers();
-    this.#all = [
-      new HyperShift(client, observed, podUsers, runsInPod()),
-      new ClusterApi(client, observed, podUsers),
-    ];
+    this.#all = [new HyperShift(client, observed), new ClusterApi(client, observed)];
     this.caches = Object.fromEntries(this.#all.flatMap(({ caches }) => Object.entries(caches)));
     this.shimKinds = this.#all.flatMap(({ shimKinds }) => shimKinds);
   }
@@ -69,10 +63,6 @@ export class Platforms implements Platform {
     return platform.attach(key, scope);
   }
 
-  stop(): void {
-    for (const platform of this.#all) platform.stop();
-  }
-
   get #ready(): Platform[] {
     return this.#all.filter((platform) => this.#listed.has(platform));
   }
@@ -95,7 +85,8 @@ export class Platforms implements Platform {
   }
 }
 
-function errorOf({ caches, shimKinds }: Platform): string | undefined {
+/** Why one of the watches that tell which clusters exist is failing, if one is. */
+export function errorOf({ caches, shimKinds }: Platform): string | undefined {
   const needed = Object.entries(caches).filter(([kind]) => !shimKinds.includes(kind));
   return needed.find(([, cache]) => cache.error)?.[1].error;
 }

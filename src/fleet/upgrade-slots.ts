@@ -76,10 +76,8 @@ export class StoredUpgradeSlots implements UpgradeSlots {
       throw new ConditionError('UpgradeHalted', `the upgrade of ${someOf(failed)} failed`);
     // The message names no cluster. Otherwise every waiting cluster's status would change with each slot.
     if (keys.length >= this.#most) {
-      throw new ConditionError(
-        'UpgradeQueued',
-        `${this.#most} clusters may upgrade at once; ConfigMap ${UPGRADES_CONFIGMAP} names them`,
-      );
+      const message = `${this.#most} clusters may upgrade at once; ConfigMap ${UPGRADES_CONFIGMAP} names them`;
+      throw new ConditionError('UpgradeQueued', message);
     }
   }
 

@@ -13,7 +13,7 @@ import { AUTOPROVISION, type Registry } from '../gates/registry.ts';
 import { resolve, type Resolution } from '../gates/resolve.ts';
 import type { KubeClient } from '../kube/client/client.ts';
 import { ConfigMaps, refOf } from '../kube/objects/resources.ts';
-import { Cache } from '../kube/runtime/cache.ts';
+import { Cache, type Watch } from '../kube/runtime/cache.ts';
 import { sameJson } from '../util/json.ts';
 import { Platforms } from './platforms.ts';
 
@@ -27,11 +27,6 @@ export interface ViewOptions {
   /** A ConfigMap in the operator's namespace changed. */
   onConfigMap?(name: string): void;
   onHealth?(): void;
-}
-
-export interface WatchHealth {
-  readonly error: string | undefined;
-  readonly attempted: Promise<void>;
 }
 
 /** Other policies, or another override, than those in the cluster. */
@@ -102,7 +97,7 @@ export class FleetView implements ManagementView {
     this.files = new AdminFiles(this.configMaps, namespace);
   }
 
-  get caches(): WatchHealth[] {
+  get caches(): Watch[] {
     return [this.provisioners, this.policies, this.configMaps, ...Object.values(this.platform.caches)];
   }
 
@@ -152,7 +147,6 @@ export class FleetView implements ManagementView {
   }
 
   stop(): void {
-    this.platform.stop();
-    for (const cache of [this.provisioners, this.policies, this.configMaps]) cache.stop();
+    for (const cache of this.caches) cache.stop();
   }
 }

@@ -1,5 +1,5 @@
-import type { KubeClient } from '../../kube/client/client.ts';
-import { ignoring } from '../../kube/client/errors.ts';
+import type { KubeClient } from '../kube/client/client.ts';
+import { ignoring } from '../kube/client/errors.ts';
 
 /** Karpenter's image runs as this user. */
 const IMAGE_USER = 65532;

@@ -49,10 +49,12 @@ export async function finishDeletion(context: Context, cloud: Cloud, hasSecret: 
   };
 
   switch (step.action) {
-    case 'drain':
+    case 'drain': {
+      const count = machines instanceof ConditionError ? 0 : machines.length;
       report.againAt(step.until);
       if (guest && isDeployed) await deleteClaims(guest, step.claims, timestamp(facts.deletedAt));
-      throw waitFor(`${countOf(machines)} machines to end, until ${timestamp(step.until)}`, CLOUD_POLL_MS);
+      throw waitFor(`${count} machines to end, until ${timestamp(step.until)}`, CLOUD_POLL_MS);
+    }
     case 'wait':
       throw waitFor(step.cause, STOP_POLL_MS);
     case 'confirm':
@@ -61,10 +63,8 @@ export async function finishDeletion(context: Context, cloud: Cloud, hasSecret: 
       await runtime.amendRecord({ terminatingSince: new Date(terminatingSince).toISOString() });
       const failure = await cloud.terminate(step.machines).catch(asConditionError);
       report.againAt(terminatingSince + facts.timeoutMs);
-      if (!step.isLastAttempt)
-        throw (
-          failure ?? waitFor('machines that the operator is ending itself, past the timeout', CLOUD_POLL_MS)
-        );
+      const ending = 'machines that the operator is ending itself, past the timeout';
+      if (!step.isLastAttempt) throw failure ?? waitFor(ending, CLOUD_POLL_MS);
       await giveUp(context, facts, failure?.message ?? DID_NOT_END);
       break;
     }
@@ -134,8 +134,4 @@ async function giveUp(context: Context, facts: DeletionFacts, cause: string): Pr
   const backup = { cluster: cluster.key, record: runtime.record, cloudToken: runtime.cloudToken };
   // The RBAC of version 0.1.0 allows no backup. That costs the alert, but must not block the deletion for ever.
   await ignoring([403], reportMachinesLeft(backup, { machines, cause }, runtime.backups, context.events));
-}
-
-function countOf(machines: DeletionFacts['machines']): number {
-  return machines instanceof ConditionError ? 0 : machines.length;
 }

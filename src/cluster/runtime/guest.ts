@@ -10,7 +10,7 @@ import { KubeClient } from '../../kube/client/client.ts';
 import { inlineEndpoint } from '../../kube/kubeconfig/inline.ts';
 import { Crds } from '../../kube/objects/resources.ts';
 import type { Applier } from '../../kube/runtime/apply.ts';
-import { firstFailure, type Cache } from '../../kube/runtime/cache.ts';
+import { firstFailure, type Cache, type Watch } from '../../kube/runtime/cache.ts';
 import { EventRecorder } from '../../kube/runtime/events.ts';
 import type { Clock } from '../../util/clock.ts';
 import { CpuShare } from '../../util/cpu-share.ts';
@@ -56,6 +56,7 @@ export class Guest {
   readonly #options: GuestOptions;
   readonly #upstreamLeases: GuestWatches['upstreamLeases'];
   readonly #passes: PassLimiter;
+  readonly #askForPass = (): void => this.#passes.ask();
   #approval: { approver: Approver; cloud: Cloud } | undefined;
   #classes: NodeClasses | undefined;
 
@@ -72,7 +73,7 @@ export class Guest {
       upstreamLease: options.upstreamLease,
       onClaim: (claim, previous) => this.#claimChanged(claim, previous),
       onLease: () => this.#passes.ask(COUNT_INTERVAL_MS),
-      onOwned: () => this.#passes.ask(),
+      onOwned: this.#askForPass,
       onHealth: () => {
         this.#approval?.approver.lookAgain();
         this.#passes.ask();
@@ -106,10 +107,8 @@ export class Guest {
     this.#passes.beginPass();
     const failure = await firstFailure(this.#caches);
     if (!failure) return this;
-    throw new ConditionError(
-      failure instanceof LimitExceeded ? 'LimitExceeded' : 'GuestUnreachable',
-      failure.message,
-    );
+    const reason = failure instanceof LimitExceeded ? 'LimitExceeded' : 'GuestUnreachable';
+    throw new ConditionError(reason, failure.message);
   }
 
   otherKarpenter(): OtherKarpenter | undefined {
@@ -121,11 +120,9 @@ export class Guest {
       this.#approval?.approver.stop();
       const { cluster, bootstrapper } = this.#options;
       const { client, claims, events } = this;
-      const onHealth = (): void => this.#passes.ask();
-      this.#approval = {
-        cloud,
-        approver: new Approver({ cluster, client, claims, cloud, bootstrapper, events, onHealth }),
-      };
+      const onHealth = this.#askForPass;
+      const approver = new Approver({ cluster, client, claims, cloud, bootstrapper, events, onHealth });
+      this.#approval = { cloud, approver };
     }
     return this.#approval.approver;
   }
@@ -133,14 +130,8 @@ export class Guest {
   /** Call once the CRDs are established. */
   nodeClasses(provider: Provider): NodeClasses | undefined {
     const { client, claims, events } = this;
-    const wake = (): void => this.#passes.ask();
-    this.#classes ??= provider.nodeClasses?.({
-      client,
-      claims,
-      events,
-      settleMs: this.#options.settleMs,
-      wake,
-    });
+    const { settleMs } = this.#options;
+    this.#classes ??= provider.nodeClasses?.({ client, claims, events, settleMs, wake: this.#askForPass });
     return this.#classes;
   }
 
@@ -152,7 +143,7 @@ export class Guest {
     this.client.close();
   }
 
-  get #caches(): Pick<Cache<never>, 'attempted' | 'failure' | 'stop'>[] {
+  get #caches(): Watch[] {
     return [this.claims, this.#upstreamLeases, ...Object.values(this.owned)];
   }
 

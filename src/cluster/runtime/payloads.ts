@@ -61,20 +61,17 @@ export class Payloads {
     );
     if (!delivery || stamped.length === 0) return bootstraps;
 
+    const { clock } = this.#options.client;
     const store = await this.#store(settings).catch(toConditionError);
     const storeID = store instanceof ConditionError ? store.message : store?.id;
     const delivered = new Map(bootstraps);
     const current: string[] = [];
     for (const { id, bootstrap, stamp } of stamped) {
       let known = this.#packed.get(bootstrap);
-      if (!known || known.store !== storeID || known.until <= this.#options.client.clock.now()) {
+      if (!known || known.store !== storeID || known.until <= clock.now()) {
         const result = await fit(bootstrap, stamp, delivery, store).catch(toConditionError);
         const isPassing = result instanceof ConditionError && result.retry;
-        known = {
-          store: storeID,
-          result,
-          until: isPassing ? this.#options.client.clock.now() + STORE_REST_MS : Infinity,
-        };
+        known = { store: storeID, result, until: isPassing ? clock.now() + STORE_REST_MS : Infinity };
         this.#packed.set(bootstrap, known);
       }
       const { result } = known;
@@ -86,9 +83,7 @@ export class Payloads {
     const state = [storeID, stamped[0]?.bootstrap.tokenExpiresAt, ...current].join();
     if (store && !(store instanceof ConditionError) && state !== this.#swept) {
       this.#swept = state;
-      await sweep(store, current, this.#options.client.clock.now()).catch((error: unknown) =>
-        this.#warn(error),
-      );
+      await sweep(store, current, clock.now()).catch((error: unknown) => this.#warn(error));
     }
     return delivered;
   }
@@ -117,15 +112,8 @@ export class Payloads {
       throw new Error(`Secret ${namespace}/${secret} must hold accessKeyID and secretAccessKey`);
     }
     const { S3Store } = await import('../../bootstrap/stores/s3.ts');
-    return new S3Store({
-      url,
-      region,
-      accessKeyID,
-      secretAccessKey,
-      prefix: `${cluster}/`,
-      signal,
-      clock: client.clock,
-    });
+    const credentials = { accessKeyID, secretAccessKey };
+    return new S3Store({ url, region, ...credentials, prefix: `${cluster}/`, signal, clock: client.clock });
   }
 
   #warn(error: unknown): void {

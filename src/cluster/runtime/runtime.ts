@@ -2,6 +2,7 @@ import { KARPENTER } from '../../api/names.ts';
 import type { ClusterRecord } from '../../api/record.ts';
 import type { HostedCluster } from '../../contracts/cluster.ts';
 import type { ClusterHandle } from '../../contracts/platform.ts';
+import type { Provider } from '../../contracts/provider.ts';
 import { ApiError } from '../../kube/client/errors.ts';
 import type { Ref } from '../../kube/objects/resources.ts';
 import type { Applier } from '../../kube/runtime/apply.ts';
@@ -27,7 +28,6 @@ export class ClusterRuntime {
   readonly applier: Applier;
   readonly karpenter: Karpenter;
   readonly tokens: Tokens;
-  readonly clouds: CloudAccess;
   readonly payloads: Payloads;
   readonly backups: Backups;
   /** Runs while the cloud shows no machine of a deleted cluster. */
@@ -39,6 +39,8 @@ export class ClusterRuntime {
   readonly #ref: Ref;
   readonly #options: ClusterRuntimeOptions;
   readonly #abort = new AbortController();
+  /** By principal: the role that is in use, and a new one that is being tried. */
+  readonly #clouds = new Map<string, CloudAccess>();
   #guest: Guest | undefined;
   #record: ClusterRecord | undefined;
   #isRemoving: boolean;
@@ -59,12 +61,6 @@ export class ClusterRuntime {
     this.payloads = new Payloads({ cluster: cluster.key, client, namespace: view.namespace, signal, wake });
     this.tokens = new Tokens(workloads.Secret, ref);
     this.backups = new Backups(client, workloads.Secret, view.namespace);
-    this.clouds = new CloudAccess({
-      clock: client.clock,
-      token: () => this.cloudToken,
-      onHealth: wake,
-      signal,
-    });
   }
 
   /** False once a new cluster has taken the name, or once all that was installed has been removed. */
@@ -96,6 +92,26 @@ export class ClusterRuntime {
   get cloudToken(): string | undefined {
     const name = backupName({ cluster: this.#key, record: { infraID: this.#infraID } });
     return this.tokens.latest?.cloud ?? this.backups.named(name)?.cloudToken;
+  }
+
+  cloudAccess(provider: Provider, cluster: HostedCluster, settings = this.record.settings): CloudAccess {
+    const { principal } = provider.identity(settings);
+    const { clock } = this.#options.client;
+    const scope = {
+      clock,
+      token: () => this.cloudToken,
+      onHealth: this.#options.wake,
+      signal: this.#abort.signal,
+    };
+    const access =
+      this.#clouds.get(principal) ?? new CloudAccess(provider.cloud(cluster, settings, scope), clock);
+    this.#clouds.set(principal, access);
+    return access;
+  }
+
+  forgetRolesExcept(principals: string[]): void {
+    for (const principal of this.#clouds.keys())
+      if (!principals.includes(principal)) this.#clouds.delete(principal);
   }
 
   /** Copies the stored record, with these changes, and the cloud token to the cluster's backup. */

@@ -58,12 +58,8 @@ export function notReadyStatus(
   now: number,
 ): AutoprovisionerStatus {
   const conditions = status?.conditions ?? [];
-  const ready = toConditions(
-    [toFinding('Ready', { ok: false, reason, message })],
-    now,
-    conditions,
-    metadata.generation,
-  );
+  const notReady = toFinding('Ready', { ok: false, reason, message });
+  const ready = toConditions([notReady], now, conditions, metadata.generation);
   return {
     ...status,
     phase: status?.phase ?? 'Pending',
@@ -73,12 +69,8 @@ export function notReadyStatus(
 }
 
 /** The status for the guest's own ConfigMap. It has no message that could name something on the management cluster. */
-export function guestStatus({
-  phase,
-  conditions = [],
-  nodeVersion,
-  tokenExpiresAt,
-}: AutoprovisionerStatus): Record<string, string> {
+export function guestStatus(status: AutoprovisionerStatus): Record<string, string> {
+  const { phase, conditions = [], nodeVersion, tokenExpiresAt } = status;
   const classes = findCondition(conditions, 'NodeClassesReady');
   const isTenantsToFix = TENANTS_TO_FIX.includes(classes?.reason ?? '');
   return {

@@ -12,6 +12,7 @@ import type { KubeClient } from '../../kube/client/client.ts';
 import { isConflict } from '../../kube/client/errors.ts';
 import { findCondition, isTrue } from '../../kube/objects/metadata.ts';
 import { ConfigMaps, manifest } from '../../kube/objects/resources.ts';
+import type { Notice } from '../../kube/runtime/events.ts';
 import { writeStatus } from '../../kube/runtime/status.ts';
 import { backoffAfter } from '../../util/backoff.ts';
 import { messageOf } from '../../util/errors.ts';
@@ -110,13 +111,8 @@ export class StatusWriter {
     const status = buildStatus({ ...inputs, provisioner, result, findings, record, now });
     await this.#write(status);
 
-    if (
-      !record ||
-      record.removing ||
-      inputs.cluster.conflict ||
-      findings.outcomes.get('GuestReady')?.ok === false
-    )
-      return;
+    const isGuestBroken = findings.outcomes.get('GuestReady')?.ok === false;
+    if (!record || record.removing || inputs.cluster.conflict || isGuestBroken) return;
     const copy = manifest(ConfigMaps, GUEST_STATUS, { data: guestStatus(status) });
     await guest?.applier.ensure(copy).catch((error: unknown) => {
       log.debug({ cluster: this.#key }, `cannot write the status into the guest: ${messageOf(error)}`);
@@ -152,20 +148,13 @@ export class StatusWriter {
   ): void {
     const ready = findCondition(conditions, 'Ready');
     if (!ready) return;
-    const occurrence = metadata.resourceVersion;
     const { reason, message } = ready;
-    if (phase && phase !== (previous?.phase ?? 'Disabled')) {
-      void this.#events.record({
-        type: 'Normal',
-        reason: phase,
-        message: `${phase}: ${message}`,
-        occurrence,
-      });
-    }
+    const record = (type: Notice['type'], reason: string, message: string): void =>
+      void this.#events.record({ type, reason, message, occurrence: metadata.resourceVersion });
+    if (phase && phase !== (previous?.phase ?? 'Disabled')) record('Normal', phase, `${phase}: ${message}`);
     // After a deletion, the Autoprovisioner outlives its cluster for a moment.
     const isRoutine = ROUTINE.includes(reason) || (reason === 'ClusterNotFound' && phase === 'Deleting');
-    if (!isRoutine && reason !== findCondition(previous?.conditions ?? [], 'Ready')?.reason) {
-      void this.#events.record({ type: 'Warning', reason, message, occurrence });
-    }
+    const isNew = reason !== findCondition(previous?.conditions ?? [], 'Ready')?.reason;
+    if (isNew && !isRoutine) record('Warning', reason, message);
   }
 }

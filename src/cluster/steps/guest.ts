@@ -3,24 +3,14 @@ import { ANNOTATIONS } from '../../api/names.ts';
 import type { KarpenterVersion } from '../../api/record.ts';
 import type { HostedCluster } from '../../contracts/cluster.ts';
 import { ConditionError, orConditionError } from '../../contracts/condition-error.ts';
-import type { Provider } from '../../contracts/provider.ts';
 import { checkStoredVersions, isEstablished } from '../../karpenter/crds.ts';
 import { wantedImages } from '../../karpenter/images.ts';
 import { guestRbac } from '../../karpenter/rbac.ts';
 import { Crds, type Manifest } from '../../kube/objects/resources.ts';
 import type { Context } from '../context.ts';
 import type { Guest } from '../runtime/guest.ts';
-import type { ClusterRuntime } from '../runtime/runtime.ts';
 import type { Reporter } from '../status/report.ts';
 import { versionToRun } from './upgrade.ts';
-
-export function connectGuest(
-  runtime: ClusterRuntime,
-  provider: Provider,
-  report: Reporter,
-): Promise<Guest | undefined> {
-  return report.step('GuestReady', () => runtime.connect(provider.upstreamLease));
-}
 
 /** The cluster, with a conflict if another Karpenter runs in its guest. */
 export function withOtherKarpenter(

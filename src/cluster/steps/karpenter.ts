@@ -83,9 +83,11 @@ async function deploy(
   version: KarpenterVersion,
   replicas: number,
 ): Promise<void> {
-  const { cluster, provider, runtime } = context;
+  const { cluster, provider, runtime, services } = context;
   const { settings } = runtime.record;
   const namespace = cluster.controlPlaneNamespace;
+  const conventions = runtime.handle.podConventions?.();
+  const runAsUser = await services.podUsers.choose(services.client, conventions?.runAsUser);
   await runtime.applier.ensure(podAccount(namespace));
   await runtime.applier.ensure(
     deployment({
@@ -95,7 +97,7 @@ async function deploy(
       image: version.image,
       sidecarImage: version.sidecarImage,
       settings: settings.karpenter,
-      conventions: await runtime.handle.podConventions(),
+      conventions: { labels: {}, annotations: {}, spec: {}, ...conventions, runAsUser },
       files: startupFiles(context, guest),
     }),
   );

@@ -8,12 +8,8 @@ import type { Context } from '../context.ts';
 import type { Guest } from '../runtime/guest.ts';
 import type { TokenPair } from '../runtime/tokens.ts';
 
-export async function renewTokens({
-  runtime,
-  provider,
-  guest,
-  report,
-}: Context): Promise<TokenPair | undefined> {
+export async function renewTokens(context: Context): Promise<TokenPair | undefined> {
+  const { runtime, provider, guest, report } = context;
   const audience = runtime.handle.cloudAudience ?? provider.tokenAudience;
   const tokens = guest && (await report.step('GuestReady', () => runtime.tokens.renewIfDue(guest, audience)));
   report.againAt(tokens?.renewal.renewAt);

@@ -35,10 +35,8 @@ export async function versionToRun(
     runtime.unusedSlot.update(clock.now() < retryAt, clock.now());
     if (clock.now() < retryAt) {
       report.againAt(retryAt);
-      throw new ConditionError(
-        'UpgradeQueued',
-        'the new version could not be installed, and is tried again shortly',
-      );
+      const message = 'the new version could not be installed, and is tried again shortly';
+      throw new ConditionError('UpgradeQueued', message);
     }
     for (const crd of current.crds === set.digest ? [] : set.crds) {
       const live = await guest.client.get(Crds, crd.metadata, WholeObject);

@@ -305,10 +305,11 @@ export class Cache<T extends Identified> {
   }
 }
 
+/** A cache of any kind of object. */
+export type Watch = Pick<Cache<never>, 'attempted' | 'failure' | 'error' | 'stop'>;
+
 /** Waits for the first lists. Resolves to why one of the caches does not follow its server, if any. */
-export async function firstFailure(
-  caches: Pick<Cache<never>, 'attempted' | 'failure'>[],
-): Promise<Error | undefined> {
+export async function firstFailure(caches: Watch[]): Promise<Error | undefined> {
   await Promise.all(caches.map((cache) => cache.attempted));
   return caches.find((cache) => cache.failure)?.failure;
 }

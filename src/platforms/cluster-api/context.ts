@@ -1,6 +1,5 @@
 import type { ClusterScope } from '../../contracts/platform.ts';
 import type { Cache } from '../../kube/runtime/cache.ts';
-import type { PodUsers } from '../shared/pod.ts';
 import type { ClusterObjects } from './cluster.ts';
 import type { ClusterObject, OurObject } from './objects.ts';
 
@@ -12,6 +11,5 @@ export type Caches = { Cluster: Cache<ClusterObject> } & Record<
 /** What the code for one Cluster reads and writes through. */
 export interface ClusterContext extends ClusterScope {
   caches: Caches;
-  podUsers: PodUsers;
   objects(): ClusterObjects;
 }

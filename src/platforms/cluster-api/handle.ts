@@ -2,13 +2,7 @@ import type { ClusterRecord } from '../../api/record.ts';
 import type { Bootstraps, ShimDemand } from '../../contracts/bootstrap.ts';
 import type { HostedCluster } from '../../contracts/cluster.ts';
 import { asConditionError, ConditionError } from '../../contracts/condition-error.ts';
-import type {
-  ClusterHandle,
-  GuestAccess,
-  GuestScope,
-  PodConventions,
-  ShimOptions,
-} from '../../contracts/platform.ts';
+import type { ClusterHandle, GuestAccess, GuestScope, ShimOptions } from '../../contracts/platform.ts';
 import type { InlineKubeconfig } from '../../kube/kubeconfig/inline.ts';
 import { isTrue } from '../../kube/objects/metadata.ts';
 import { Secrets } from '../../kube/objects/resources.ts';
@@ -77,11 +71,6 @@ export class ClusterApiCluster implements ClusterHandle {
       );
     }
     return { operator, fromPod: { server: operator.server, ca: operator.ca } };
-  }
-
-  async podConventions(): Promise<PodConventions> {
-    const runAsUser = await this.#context.podUsers.choose(this.#context.client);
-    return { labels: {}, annotations: {}, spec: {}, runAsUser };
   }
 
   saveRecord(record: ClusterRecord): Promise<void> {

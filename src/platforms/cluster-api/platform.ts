@@ -14,7 +14,6 @@ import { keyOf, Namespaces, refOf, type Ref, type Resource } from '../../kube/ob
 import { Cache } from '../../kube/runtime/cache.ts';
 import { sameJson } from '../../util/json.ts';
 import { MultiMap } from '../../util/multimap.ts';
-import type { PodUsers } from '../shared/pod.ts';
 import { hasFinalizer, recordStateOf } from '../shared/record.ts';
 import { describeCluster, homeNamespace, isHyperShifts, recordOf, type ClusterObjects } from './cluster.ts';
 import type { Caches } from './context.ts';
@@ -33,11 +32,9 @@ export class ClusterApi implements Platform {
   readonly caches: Caches;
   readonly shimKinds = ['KubeadmConfig', 'ShimMachinePool'];
   readonly replacedNodes = replacedNodes;
-  readonly #podUsers: PodUsers;
   readonly #poolsByCluster = new MultiMap();
 
-  constructor(client: KubeClient, options: PlatformOptions, podUsers: PodUsers) {
-    this.#podUsers = podUsers;
+  constructor(client: KubeClient, options: PlatformOptions) {
     const common = { optional: true, onHealth: () => options.onHealth() };
     const watchOurs = (resource: Resource, index?: MultiMap): Cache<OurObject> =>
       new Cache(client, {
@@ -109,11 +106,7 @@ export class ClusterApi implements Platform {
 
   attach(key: string, scope: ClusterScope): ClusterHandle {
     const objects = (): ClusterObjects => this.#objects(key);
-    return new ClusterApiCluster({ ...scope, caches: this.caches, podUsers: this.#podUsers, objects });
-  }
-
-  stop(): void {
-    for (const cache of Object.values(this.caches)) cache.stop();
+    return new ClusterApiCluster({ ...scope, caches: this.caches, objects });
   }
 
   #objects(key: string): ClusterObjects {

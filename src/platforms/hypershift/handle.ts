@@ -9,6 +9,7 @@ import type { KubeClient } from '../../kube/client/client.ts';
 import { ignoring } from '../../kube/client/errors.ts';
 import type { InlineKubeconfig } from '../../kube/kubeconfig/inline.ts';
 import { Identified, isTrue } from '../../kube/objects/metadata.ts';
+import { runsInPod } from '../../kube/objects/pod.ts';
 import { usernameOf } from '../../kube/objects/rbac.ts';
 import {
   AdmissionPolicyBindings,
@@ -39,6 +40,7 @@ const BOOTSTRAPPER_NAMESPACE = 'openshift-machine-config-operator';
 const NATIVE_POLICY_BINDING = 'karpenter-binding.ec2nodeclass.hypershift.io';
 const NATIVE_POLICY = 'karpenter.ec2nodeclass.hypershift.io';
 const guestKubeconfig = kubeconfigReader('kubeconfig');
+const PodUser = z.coerce.number().int().positive();
 const AnyJson = jsonText(z.unknown());
 
 export class HyperShiftCluster implements ClusterHandle {
@@ -52,14 +54,12 @@ export class HyperShiftCluster implements ClusterHandle {
     ],
   };
   readonly #context: ClusterContext;
-  readonly #inPod: boolean;
   readonly #namespace: string;
   readonly #kubeconfigs: NamedWatches<SecretObject>;
   readonly #shims: Shims;
 
-  constructor(context: ClusterContext, inPod: boolean) {
+  constructor(context: ClusterContext) {
     this.#context = context;
-    this.#inPod = inPod;
     this.#namespace = controlPlaneNamespace(context.objects().ref);
     this.#kubeconfigs = new NamedWatches(context.client, Secrets, SecretObject, () => context.wake());
     this.#shims = new Shims(context);
@@ -80,20 +80,18 @@ export class HyperShiftCluster implements ClusterHandle {
     }
     const internal = await this.#kubeconfig('service-network-admin-kubeconfig');
     const fromPod = { server: internal.server, ca: internal.ca };
-    if (!this.#inPod) return { fromPod, operator: await this.#kubeconfig('admin-kubeconfig') };
+    // Service names work only on the management cluster itself.
+    if (!runsInPod()) return { fromPod, operator: await this.#kubeconfig('admin-kubeconfig') };
 
     const server = new URL(internal.server);
     server.hostname = `kube-apiserver.${this.#namespace}.svc`;
     return { fromPod, operator: { ...internal, server: server.origin } };
   }
 
-  async podConventions(): Promise<PodConventions> {
-    const { client, caches, podUsers } = this.#context;
-    const uid = caches.Namespace.get(this.#namespace)?.metadata.annotations[
-      hypershift('default-security-context-uid')
-    ];
-    const runAsUser = z.coerce.number().int().positive().safeParse(uid).data;
-    return podConventions(this.#controlPlane(), await podUsers.choose(client, runAsUser));
+  podConventions(): PodConventions {
+    const { annotations = {} } = this.#context.caches.Namespace.get(this.#namespace)?.metadata ?? {};
+    const uid = PodUser.safeParse(annotations[hypershift('default-security-context-uid')]).data;
+    return podConventions(this.#controlPlane(), uid);
   }
 
   async nativeKarpenterRemains(guest: KubeClient): Promise<string[]> {

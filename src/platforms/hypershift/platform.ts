@@ -11,7 +11,6 @@ import type {
 import type { KubeClient } from '../../kube/client/client.ts';
 import { keyOf, refOf, type Ref } from '../../kube/objects/resources.ts';
 import type { Clock } from '../../util/clock.ts';
-import type { PodUsers } from '../shared/pod.ts';
 import { hasFinalizer, recordStateOf } from '../shared/record.ts';
 import { HyperShiftCaches } from './caches.ts';
 import {
@@ -30,16 +29,11 @@ export class HyperShift implements Platform {
   readonly shimKinds = ['NodePool', 'MachineDeployment', 'AWSMachineTemplate'];
   readonly replacedNodes = replacedNodes;
   readonly #clock: Clock;
-  readonly #podUsers: PodUsers;
   readonly #index: HyperShiftCaches;
-  readonly #inPod: boolean;
 
-  /** `inPod` is true if the operator runs on the management cluster, and so can use its Service names. */
-  constructor(client: KubeClient, options: PlatformOptions, podUsers: PodUsers, inPod: boolean) {
+  constructor(client: KubeClient, options: PlatformOptions) {
     this.#clock = client.clock;
-    this.#podUsers = podUsers;
     this.#index = new HyperShiftCaches(client, options);
-    this.#inPod = inPod;
   }
 
   get caches(): HyperShiftCaches['byKind'] {
@@ -80,14 +74,7 @@ export class HyperShift implements Platform {
   }
 
   attach(key: string, scope: ClusterScope): ClusterHandle {
-    return new HyperShiftCluster(
-      { ...scope, caches: this.caches, podUsers: this.#podUsers, objects: () => this.#objects(key) },
-      this.#inPod,
-    );
-  }
-
-  stop(): void {
-    for (const cache of Object.values(this.caches)) cache.stop();
+    return new HyperShiftCluster({ ...scope, caches: this.caches, objects: () => this.#objects(key) });
   }
 
   #objects(key: string): ClusterObjects {
