@@ -3,11 +3,8 @@ import { bootstrapServer, type ServerOptions } from '../providers/azure/bootstra
 import { log } from '../util/log.ts';
 import { hostAndPort } from './flags.ts';
 
-export interface BootstrapServerFlags extends ServerOptions {
-  listen: string;
-}
-
-export async function serveBootstrap({ listen, ...options }: BootstrapServerFlags): Promise<void> {
+export async function serveBootstrap(flags: ServerOptions & { listen: string }): Promise<void> {
+  const { listen, ...options } = flags;
   const { host, port } = hostAndPort(listen);
   if (host !== '127.0.0.1' && host !== '::1') {
     throw new Error('--listen must be on 127.0.0.1 or [::1]: requests and replies hold tokens in clear text');

@@ -2,7 +2,7 @@ import { explainGate, knownGates, type GateExplanation, type KnownGates } from '
 import { Registry } from '../gates/registry.ts';
 import type { ReportFlags } from './flags.ts';
 import { onOff, paragraphs, render, settingText, table, yesNo } from './output.ts';
-import { withFleet } from './session.ts';
+import { withFleet } from '../commands/session.ts';
 
 export async function gates(key: string | undefined, flags: ReportFlags): Promise<void> {
   if (key === undefined) {

@@ -2,13 +2,9 @@ import { accessPolicies } from '../commands/iam.ts';
 import { oneLine } from '../util/text.ts';
 import type { ReportFlags } from './flags.ts';
 import { render } from './output.ts';
-import { withFleet } from './session.ts';
+import { withFleet } from '../commands/session.ts';
 
-export interface IamFlags extends ReportFlags {
-  workerRole?: string[];
-}
-
-export async function iam(key: string, flags: IamFlags): Promise<void> {
+export async function iam(key: string, flags: ReportFlags & { workerRole?: string[] }): Promise<void> {
   const { notes, ...policies } = await withFleet(flags, (session) =>
     accessPolicies(session, key, flags.workerRole ?? []),
   );

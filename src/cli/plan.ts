@@ -6,13 +6,9 @@ import { messageOf } from '../util/errors.ts';
 import { utf8 } from '../util/yaml.ts';
 import { MAX_PLAN_FILE_MIB, type ReportFlags } from './flags.ts';
 import { counted, onOff, paint, paragraphs, render, settingText } from './output.ts';
-import { withFleet } from './session.ts';
+import { withFleet } from '../commands/session.ts';
 
-export interface PlanFlags extends ReportFlags {
-  filename: string[];
-}
-
-export async function plan(flags: PlanFlags): Promise<void> {
+export async function plan(flags: ReportFlags & { filename: string[] }): Promise<void> {
   if (flags.filename.filter((path) => path === '-').length > 1)
     throw new Error('-f - may be given only once');
   const proposal = readProposal(await Promise.all(flags.filename.map(readFile)));

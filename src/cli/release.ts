@@ -1,7 +1,7 @@
 import { release as releaseClusters, type ClusterRelease } from '../commands/release.ts';
 import type { ReportFlags } from './flags.ts';
 import { counted, paint, render } from './output.ts';
-import { withSession } from './session.ts';
+import { withSession } from '../commands/session.ts';
 
 export interface ReleaseFlags extends ReportFlags {
   all: boolean;

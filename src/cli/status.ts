@@ -2,12 +2,8 @@ import type { JoinRequest, MachineProgress, RequestState } from '../commands/joi
 import { clusterStatus, fleetStatus, type ClusterStatus, type ClusterSummary } from '../commands/status.ts';
 import type { ReportFlags } from './flags.ts';
 import { onOff, paint, paragraphs, render, table, yesNo, type Cell, type Colour } from './output.ts';
-import { withFleet } from './session.ts';
+import { withFleet } from '../commands/session.ts';
 import { watch } from './watch.ts';
-
-export interface StatusFlags extends ReportFlags {
-  watch: boolean;
-}
 
 /** The fleet is read from a cache. One cluster's machines are listed from its API server, and so less often. */
 const REFRESH_MS = { fleet: 250, cluster: 2000 };
@@ -18,7 +14,7 @@ const STATE_COLOURS: Partial<Record<RequestState, Colour>> = {
   denied: 'red',
 };
 
-export function status(key: string | undefined, flags: StatusFlags): Promise<void> {
+export function status(key: string | undefined, flags: ReportFlags & { watch: boolean }): Promise<void> {
   return withFleet(flags, async (session) => {
     const frame = async (): Promise<string> =>
       key === undefined
@@ -30,37 +26,26 @@ export function status(key: string | undefined, flags: StatusFlags): Promise<voi
 }
 
 function fleetLines({ clusters }: { clusters: ClusterSummary[] }): string[] {
-  if (clusters.length === 0) return ['There is no hosted cluster.'];
-  const headings = [
-    'CLUSTER',
-    'PHASE',
-    'READY',
-    'GATE',
-    'SOURCE',
-    'NODES',
-    'VCPUS',
-    'KARPENTER',
-    'RELEASE',
-    'REASON',
-  ];
-  return table(headings, clusters.map(summaryRow));
+  const rows = clusters.map(summaryRow);
+  if (!rows[0]) return ['There is no hosted cluster.'];
+  return table(Object.keys(rows[0]), rows.map(Object.values<Cell>));
 }
 
-function summaryRow(summary: ClusterSummary): Cell[] {
-  const { cluster, phase, ready, gate, nodes, vCPUs, karpenterVersion, nodeVersion, reason } = summary;
+/** One cluster's cells, by the heading of their column. */
+function summaryRow({ ready, gate, reason, ...summary }: ClusterSummary): Record<string, Cell> {
   const notReadyColour = reason === 'GateDisabled' ? undefined : 'yellow';
-  return [
-    cluster,
-    phase,
-    { text: yesNo(ready), colour: ready ? 'green' : notReadyColour },
-    gate && onOff(gate.enabled),
-    gate?.source,
-    nodes,
-    vCPUs,
-    karpenterVersion,
-    nodeVersion,
-    ready ? undefined : reason,
-  ];
+  return {
+    CLUSTER: summary.cluster,
+    PHASE: summary.phase,
+    READY: { text: yesNo(ready), colour: ready ? 'green' : notReadyColour },
+    GATE: gate && onOff(gate.enabled),
+    SOURCE: gate?.source,
+    NODES: summary.nodes,
+    VCPUS: summary.vCPUs,
+    KARPENTER: summary.karpenterVersion,
+    RELEASE: summary.nodeVersion,
+    REASON: ready ? undefined : reason,
+  };
 }
 
 function clusterLines(report: ClusterStatus): string[] {

@@ -18,7 +18,7 @@ export async function watch(
   let isStale = false;
   for (;;) {
     try {
-      await session.read(session.view.caches);
+      await session.waitForSync();
     } catch (error) {
       if (!isStale) console.error(`warning: ${oneLine(messageOf(error))}; trying again`);
       isStale = true;

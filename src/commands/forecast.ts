@@ -1,4 +1,4 @@
-// Predicts what the operator would do to one cluster if policies or overrides changed. Pure.
+// Predicts what the operator would do to one cluster if policies or overrides changed. It does no I/O.
 import type { AutoprovisionerStatus, GateValue, Phase } from '../api/autoprovisioner.ts';
 import type { Settings } from '../api/settings.ts';
 import { decideAction, expectedPhase, type Decision, type HasClaims } from '../cluster/decide/phase.ts';
@@ -23,7 +23,7 @@ export interface ForecastInput {
 
 export interface NodeEffect {
   effect: 'drained' | 'replaced';
-  /** Nodes of a class that pins its own release stay. */
+  /** True if nodes are spared when their node class pins a release of its own. */
   exceptPinned: boolean;
 }
 
@@ -36,6 +36,7 @@ export interface Forecast {
   notes: string[];
 }
 
+/** What the operator would do under one set of policies and overrides. */
 interface Outlook {
   decision: Decision;
   /** The settings that are in force once the operator has acted. */
@@ -50,7 +51,7 @@ export function forecast(input: ForecastInput): Forecast | undefined {
   const then = outlook(input, after);
   const settings = changedSettings(now.settings, then.settings, after.origins);
   const isDeferred =
-    cluster.record !== undefined && then.decision.action !== 'run' && asksForMore(input, settings);
+    cluster.record !== undefined && then.decision.action !== 'run' && hasDeferredSettings(input, settings);
   const isSameCourse =
     sameJson(now.decision, then.decision) && now.problem?.message === then.problem?.message;
   if (isSameCourse && sameJson(before.gate, after.gate) && settings.length === 0 && !isDeferred)
@@ -78,7 +79,7 @@ export function forecast(input: ForecastInput): Forecast | undefined {
 
 function outlook(input: ForecastInput, resolution: Resolution): Outlook {
   const { cluster, status } = input;
-  // The cluster carries its stored record, whose `overruled` list decides whether an old "false" drains.
+  // The operator's own function decides, so that a forecast also honours the cluster's stored record.
   const decision = decideAction({ cluster, resolution, claims: hasClaims(input), previous: status.phase });
   if (decision.action === 'none') return { decision, settings: {}, problem: undefined };
   const proposed = orConditionError(() => adoptedSettings(input, resolution));
@@ -104,8 +105,8 @@ function hasClaims({ cluster, status }: ForecastInput): HasClaims {
   return status.nodeClaims > 0 ? 'yes' : 'no';
 }
 
-/** Whether the sources change a setting that does not take effect. */
-function asksForMore({ before, after }: ForecastInput, effective: SettingChange[]): boolean {
+/** Whether the proposal changes a setting that would not take effect, and so is missing from `effective`. */
+function hasDeferredSettings({ before, after }: ForecastInput, effective: SettingChange[]): boolean {
   const asked = changedSettings(before.settings, after.settings, after.origins);
   return asked.some(({ setting }) => !effective.some((change) => change.setting === setting));
 }

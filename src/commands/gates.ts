@@ -10,7 +10,7 @@ export interface KnownGates {
 export interface GateExplanation extends GateValue {
   cluster: string;
   gate: string;
-  /** Weakest first. `enabled` is null for no opinion. */
+  /** What each source says, lowest precedence first. `enabled` is null if the source does not set the gate. */
   answers: { source: string; enabled: boolean | null; won: boolean }[];
   settings: SettingValue[];
   notes: string[];
@@ -29,7 +29,7 @@ export function knownGates(registry: Registry): KnownGates {
 
 export function explainGate(session: Session, key: string): GateExplanation {
   const { gate, answers, settings, origins, suspendedBy, invalid } = session.resolve(session.cluster(key));
-  const operator = session.operatorAnswers(key);
+  const operator = session.status(key).operatorAnswers;
   const notes = [
     !operator && `No operator has reported on this cluster: ${NO_OPERATOR_ANSWERS}.`,
     operator?.unleash === 'silent' &&

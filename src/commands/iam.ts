@@ -3,7 +3,7 @@ import { ConditionError, orConditionError } from '../contracts/condition-error.t
 import type { CloudAccessPolicies } from '../contracts/provider.ts';
 import type { Session } from './session.ts';
 
-/** The policies for the settings that the sources ask for, so that they can be in place before the gate opens. */
+/** The cloud policies that a cluster needs. This works while its gate is off, so the role can be created first. */
 export function accessPolicies(
   session: Session,
   key: string,
@@ -14,11 +14,10 @@ export function accessPolicies(
   const { invalid } = resolution;
   if (invalid) throw new Error(`${invalid.source} is invalid: ${invalid.message}`);
   const provider = providerFor(cluster, resolution);
-  // A cluster whose policy is gone runs on with its last settings.
-  const isComplete = !(
-    orConditionError(() => provider.completeSettings(cluster, resolution.settings)) instanceof ConditionError
-  );
-  const settings = isComplete ? resolution.settings : (cluster.record?.settings ?? resolution.settings);
+  // If required settings are missing, as after a policy is deleted, the operator keeps using the recorded ones.
+  const completed = orConditionError(() => provider.completeSettings(cluster, resolution.settings));
+  const recorded = completed instanceof ConditionError ? cluster.record?.settings : undefined;
+  const settings = recorded ?? resolution.settings;
 
   return session.withHandle(key, ({ cloudAudience: audience = provider.tokenAudience }) => {
     if (!provider.accessPolicies) throw new Error(`the ${provider.name} provider needs no cloud policies`);

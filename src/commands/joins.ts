@@ -1,4 +1,4 @@
-// How far each machine has got with joining, from what its guest shows.
+// Works out how far each machine has got with joining, from the guest cluster's NodeClaims, CSRs and Events.
 import * as z from 'zod';
 import { OPERATOR } from '../api/names.ts';
 import { approvalMessage, CLIENT_SIGNER, Csr, isPendingKubeletCsr, SERVING_SIGNER } from '../approval/csr.ts';
@@ -10,10 +10,9 @@ import type { KubeClient } from '../kube/client/client.ts';
 import { ignoring } from '../kube/client/errors.ts';
 import { Conditions, findCondition } from '../kube/objects/metadata.ts';
 import { Csrs, Events } from '../kube/objects/resources.ts';
-import { MultiMap } from '../util/multimap.ts';
 import { listReadable } from './list-readable.ts';
 
-/** `none`: not asked for yet, or cleaned up, as Kubernetes does an hour after approval. */
+/** `none` means that there is no CSR: none was sent yet, or Kubernetes deleted it an hour after its approval. */
 export type RequestState = 'none' | 'pending' | 'refused' | 'denied' | 'approved';
 
 export interface JoinRequest {
@@ -35,13 +34,13 @@ export interface MachineProgress {
   clientCSR: RequestState;
   registered: boolean;
   servingCSR: RequestState;
-  /** Why it gets no further: the reason for which its request is refused, or why its launch failed. */
+  /** Why the machine is stuck: the reason that its CSR was refused or denied, or why its launch failed. */
   problem: string | undefined;
 }
 
 export interface Joins {
   machines: MachineProgress[];
-  /** Kubelet requests that are not approved, with or without a claim. */
+  /** The kubelet CSRs that are not approved, including those that match no NodeClaim. */
   requests: JoinRequest[];
 }
 
@@ -79,24 +78,17 @@ export async function readJoins(guest: KubeClient, bootstrapper: Bootstrapper): 
 
 export function traceJoins(records: GuestRecords, bootstrapper: Bootstrapper): Joins {
   const requests = describeRequests(records, bootstrapper);
-  const byName = new Map(requests.map((request) => [request.name, request]));
-  const namesByClaim = new MultiMap();
-  for (const { claim, name } of requests) {
-    if (claim) namesByClaim.add(claim, name);
-  }
-  const requestsOf = ({ metadata }: Claim): JoinRequest[] =>
-    namesByClaim.get(metadata.name).flatMap((name) => byName.get(name) ?? []);
+  const byClaim = new Map<unknown, JoinRequest[]>(records.claims.map(({ metadata }) => [metadata.name, []]));
+  for (const request of requests) byClaim.get(request.claim)?.push(request);
   return {
-    machines: records.claims.map((claim) => progressOf(claim, requestsOf(claim))),
+    machines: records.claims.map((claim) => progressOf(claim, byClaim.get(claim.metadata.name) ?? [])),
     requests: requests.filter(({ state }) => state !== 'approved'),
   };
 }
 
-/** Oldest first. */
-function describeRequests(
-  { claims, csrs, refusals }: GuestRecords,
-  bootstrapper: Bootstrapper,
-): JoinRequest[] {
+/** Describes every kubelet CSR, oldest first. */
+function describeRequests(records: GuestRecords, bootstrapper: Bootstrapper): JoinRequest[] {
+  const { claims, csrs, refusals } = records;
   const names = claims.map(({ metadata }) => metadata.name);
   const claimByApproval = new Map<unknown, string>(names.map((name) => [approvalMessage(name), name]));
   const claimByNode = new Map(claims.map(({ nodeName, metadata }) => [nodeName, metadata.name]));
@@ -137,7 +129,7 @@ function stateOf(found: Record<'denial' | 'approval' | 'refusal', object | undef
 }
 
 function progressOf(claim: GuestRecords['claims'][number], requests: JoinRequest[]): MachineProgress {
-  // Anyone may send a further request in a machine's name; that does not undo a step.
+  // Anyone can send another CSR in a machine's name, so an approved CSR counts for more than a later one.
   const decisive = (kind: JoinRequest['kind']): JoinRequest | undefined => {
     const ofKind = requests.filter((request) => request.kind === kind);
     return ofKind.find(({ state }) => state === 'approved') ?? ofKind.at(-1);

@@ -5,7 +5,7 @@ import { isTooDeep } from '../util/json.ts';
 
 const MAX_OBJECTS = 50_000;
 
-/** One odd object must not hide the others. */
+/** Lists objects, and skips those that do not fit the schema, so that one bad object does not hide the rest. */
 export async function listReadable<T>(
   guest: KubeClient,
   resource: Resource,

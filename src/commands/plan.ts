@@ -1,6 +1,7 @@
 import pMap from 'p-map';
 import { Autoprovisioners } from '../api/autoprovisioner.ts';
 import { Policies } from '../api/policy.ts';
+import type { HostedCluster } from '../contracts/cluster.ts';
 import { ConditionError, orConditionError } from '../contracts/condition-error.ts';
 import type { Provider } from '../contracts/provider.ts';
 import type { FleetView } from '../fleet/view.ts';
@@ -18,9 +19,9 @@ import type { Session } from './session.ts';
 
 export interface AffectedNodes {
   effect: NodeEffect['effect'];
-  /** If the guest could not be read, `names` is missing and this is an upper bound from the last status. */
+  /** If the guest cluster could not be read, `names` is missing and this is an upper bound from the status. */
   count: number | undefined;
-  /** The name of each node, or of its claim until it registers. */
+  /** The name of each node, or of its NodeClaim if the node has not registered yet. */
   names?: string[];
   guestError?: string;
 }
@@ -37,7 +38,7 @@ export interface Plan {
 
 const CONCURRENT_GUESTS = 32;
 
-/** What applying the proposal would change. It only reads. */
+/** Works out what applying the proposed policies and overrides would change. It writes nothing. */
 export async function plan(session: Session, proposal: Proposal): Promise<Plan> {
   const { view } = session;
   const policies = proposedLayers(view, proposal);
@@ -61,25 +62,20 @@ export async function plan(session: Session, proposal: Proposal): Promise<Plan> 
     if (!clusters.some((cluster) => applies(policy, cluster)))
       warnings.push(`${policy.source} matches no cluster`);
   }
-  const unseen = keys.filter((key) => !session.operatorAnswers(key));
+  const unseen = keys.filter((key) => !session.status(key).operatorAnswers);
   if (unseen.length > 0)
     warnings.push(`no operator has reported on ${someOf(unseen)}: ${NO_OPERATOR_ANSWERS}`);
 
   const forecasts = clusters.flatMap((cluster) => {
-    const status = view.provisioners.get(cluster.key)?.status ?? {};
+    const status = session.status(cluster.key);
+    const before = session.resolve(cluster);
     const after = session.resolve(cluster, { policies, override: proposal.overrides.get(cluster.key) });
-    const change = forecast({
-      platform: view.platform,
-      cluster,
-      status,
-      before: session.resolve(cluster),
-      after,
-    });
-    return change ? { change, provider: recordedProvider(cluster) } : [];
+    const change = forecast({ platform: view.platform, cluster, status, before, after });
+    return change ? { cluster, change } : [];
   });
-  const withNodes = async ({ change, provider }: (typeof forecasts)[number]): Promise<ClusterPlan> => ({
+  const withNodes = async ({ cluster, change }: (typeof forecasts)[number]): Promise<ClusterPlan> => ({
     ...change,
-    nodes: change.nodes && (await affectedNodes(session, change.cluster, change.nodes, provider)),
+    nodes: change.nodes && (await affectedNodes(session, cluster, change.nodes)),
   });
   return {
     clusters: await pMap(forecasts, withNodes, { concurrency: CONCURRENT_GUESTS }),
@@ -96,22 +92,16 @@ function proposedLayers(view: FleetView, proposal: Proposal): PolicyLayer[] {
 
 async function affectedNodes(
   session: Session,
-  key: string,
+  cluster: HostedCluster,
   nodes: NodeEffect,
-  provider: Provider | undefined,
 ): Promise<AffectedNodes> {
-  const { effect } = nodes;
+  const { effect, exceptPinned } = nodes;
+  const pins = exceptPinned ? recordedProvider(cluster)?.classPins : undefined;
   try {
-    const names = await session.withGuest(key, (guest) =>
-      nodeNames(guest, nodes.exceptPinned ? provider?.classPins : undefined),
-    );
+    const names = await session.withGuest(cluster.key, (guest) => nodeNames(guest, pins));
     return { effect, count: names.length, names };
   } catch (error) {
-    return {
-      effect,
-      count: session.view.provisioners.get(key)?.status?.nodeClaims,
-      guestError: messageOf(error),
-    };
+    return { effect, count: session.status(cluster.key).nodeClaims, guestError: messageOf(error) };
   }
 }
 

@@ -5,10 +5,10 @@ import { Policies, PolicySpec } from '../api/policy.ts';
 import { ObjectName, OverrideSpec } from '../api/settings.ts';
 import { keyOf } from '../kube/objects/resources.ts';
 import { readObjects, withoutNulls } from '../kube/objects/yaml.ts';
-import { messageOf } from '../util/errors.ts';
+import { prefixErrors } from '../util/errors.ts';
 import { someOf } from '../util/text.ts';
 
-/** Specs by policy name, and by cluster. As with kubectl, the last for a name wins. */
+/** Policy specs by name, and override specs by cluster. If a name is repeated, the last wins, as with kubectl. */
 export interface Proposal {
   policies: Map<string, PolicySpec>;
   overrides: Map<string, OverrideSpec>;
@@ -54,11 +54,9 @@ const Heading = z.object(
 export function readProposal(files: ProposalFile[]): Proposal {
   const proposal: Proposal = { policies: new Map(), overrides: new Map() };
   for (const { name, text } of files) {
-    try {
+    prefixErrors(name, () => {
       for (const object of readObjects(text)) add(proposal, withoutNulls(object));
-    } catch (error) {
-      throw new Error(`${name}: ${messageOf(error)}`, { cause: error });
-    }
+    });
   }
   if (proposal.policies.size + proposal.overrides.size === 0) {
     const names = someOf(files.map(({ name }) => name));
@@ -69,7 +67,7 @@ export function readProposal(files: ProposalFile[]): Proposal {
 
 function add({ policies, overrides }: Proposal, object: unknown): void {
   const heading = Heading.parse(object);
-  try {
+  prefixErrors(`${heading.kind} ${heading.metadata.name}`, () => {
     if (heading.kind === Policies.kind) {
       const { metadata, spec } = parseExactly(PolicyDocument, object);
       policies.set(metadata.name, spec);
@@ -79,12 +77,10 @@ function add({ policies, overrides }: Proposal, object: unknown): void {
     } else {
       throw new Error(`only an ${Policies.kind} or an ${Autoprovisioners.kind} can be planned`);
     }
-  } catch (error) {
-    throw new Error(`${heading.kind} ${heading.metadata.name}: ${messageOf(error)}`, { cause: error });
-  }
+  });
 }
 
-/** A misspelt `selector` that was dropped would match the whole fleet. */
+/** Refuses unknown fields. If a misspelt `selector` were ignored, the policy would match every cluster. */
 function parseExactly<T>(schema: z.ZodType<T>, object: unknown): T {
   const parsed = schema.parse(object);
   const unknown = droppedFields(object, parsed);

@@ -9,25 +9,25 @@ import { ClusterRuntime } from '../cluster/runtime/runtime.ts';
 import { watchWorkloads, type Workloads } from '../cluster/runtime/workloads.ts';
 import { notReadyStatus } from '../cluster/status/build.ts';
 import { uninstall } from '../cluster/steps/removal.ts';
-import type { HostedCluster } from '../contracts/cluster.ts';
 import { listClaims } from '../karpenter/claims.ts';
 import { ignoring, isConflict } from '../kube/client/errors.ts';
 import { refOf } from '../kube/objects/resources.ts';
 import { writeStatus } from '../kube/runtime/status.ts';
 import { backoffMs } from '../util/backoff.ts';
+import type { Clock } from '../util/clock.ts';
 import { messageOf } from '../util/errors.ts';
 import type { Session } from './session.ts';
 
 export interface ClusterRelease {
   cluster: string;
   result: 'released' | 'would be released' | 'not installed' | 'failed';
-  /** NodeClaims, whose machines run on. From the last status if the guest is unreachable. */
+  /** The number of NodeClaims, whose machines keep running. Taken from the status if the guest is unreachable. */
   unmanagedNodes?: number | undefined;
-  /** Why what we added to the guest stays there. */
+  /** Why the guest cluster could not be reached. The objects that the operator created there then stay. */
   guestError?: string | undefined;
-  /** The source that has a running operator install again. */
+  /** The source, such as a policy, that still turns the gate on, so that a running operator will install again. */
   reinstalledBy?: string | undefined;
-  /** The hosted cluster is being deleted, and nothing will end its machines now. */
+  /** The hosted cluster is being deleted, and after the release nothing will terminate its machines. */
   deleting?: boolean;
   error?: string;
 }
@@ -35,7 +35,7 @@ export interface ClusterRelease {
 const CONCURRENT_CLUSTERS = 16;
 const CONFLICT_ATTEMPTS = 6;
 
-/** Stands in for a record that is lost, and lets the operator finish a release that was cut short. */
+/** Replaces a missing or unreadable record, so that the operator can finish a release that is interrupted. */
 const LOST_RECORD: ClusterRecord = {
   format: 1,
   provider: PROVIDERS[0]?.name ?? '',
@@ -45,7 +45,7 @@ const LOST_RECORD: ClusterRecord = {
   removing: true,
 };
 
-/** Uninstalls from one cluster, or from all. One that fails does not stop the others. */
+/** Uninstalls from one cluster, or from all if `key` is undefined. A failure in one does not stop the others. */
 export async function release(
   session: Session,
   key: string | undefined,
@@ -57,158 +57,136 @@ export async function release(
   try {
     // Our CRDs may be gone already, and the finalizers must still be removable.
     const fleet = (await session.hasOurCrds()) ? view.caches : Object.values(view.platform.caches);
-    await session.read([...fleet, ...Object.values(workloads)]);
+    await session.waitForSync([...fleet, ...Object.values(workloads)]);
     const known = view.platform.keys().sort();
     if (key !== undefined && !known.includes(key)) throw session.notFound(key);
 
-    const releases = (key === undefined ? known : [key]).map((each) => new Release(session, workloads, each));
-    const due = releases.filter((each) => key !== undefined || each.isInstalled);
-    return await pMap(due, (each) => each.run(dryRun), { concurrency: CONCURRENT_CLUSTERS });
+    const keys = key === undefined ? known.filter((each) => isInstalled(session, workloads, each)) : [key];
+    const releaseOne = (each: string): Promise<ClusterRelease> =>
+      releaseCluster(session, workloads, each, dryRun);
+    return await pMap(keys, releaseOne, { concurrency: CONCURRENT_CLUSTERS });
   } finally {
     for (const cache of Object.values(workloads)) cache.stop();
   }
 }
 
-class Release {
-  readonly #session: Session;
-  readonly #workloads: Workloads;
-  readonly #key: string;
+function isInstalled({ view }: Session, workloads: Workloads, key: string): boolean {
+  if (view.platform.recordState(key) !== 'nothing') return true;
+  // Somebody may have removed both the finalizer and the record, and left Karpenter's Deployment behind.
+  const namespace = view.readableCluster(key)?.controlPlaneNamespace;
+  return workloads.Deployment.get({ namespace, name: KARPENTER }) !== undefined;
+}
 
-  constructor(session: Session, workloads: Workloads, key: string) {
-    this.#session = session;
-    this.#workloads = workloads;
-    this.#key = key;
+async function releaseCluster(
+  session: Session,
+  workloads: Workloads,
+  cluster: string,
+  dryRun: boolean,
+): Promise<ClusterRelease> {
+  if (!isInstalled(session, workloads, cluster)) return { cluster, result: 'not installed' };
+  try {
+    const found = { ...(await countNodes(session, cluster)), ...outlookAfterRelease(session, cluster) };
+    if (dryRun) return { cluster, result: 'would be released', ...found };
+    const outcome = await removeInstallation(session, workloads, cluster, found.guestError);
+    return { cluster, result: 'released', ...found, ...outcome };
+  } catch (error) {
+    return { cluster, result: 'failed', error: messageOf(error) };
   }
+}
 
-  get isInstalled(): boolean {
-    if (this.#session.view.platform.recordState(this.#key) !== 'nothing') return true;
-    // Somebody may have taken off both the finalizer and the record.
-    const namespace = this.#readableCluster()?.controlPlaneNamespace;
-    return this.#workloads.Deployment.get({ namespace, name: KARPENTER }) !== undefined;
+async function countNodes(session: Session, key: string): Promise<Partial<ClusterRelease>> {
+  try {
+    return { unmanagedNodes: (await session.withGuest(key, listClaims)).length };
+  } catch (error) {
+    return { unmanagedNodes: session.status(key).nodeClaims, guestError: messageOf(error) };
   }
+}
 
-  async run(dryRun: boolean): Promise<ClusterRelease> {
-    const cluster = this.#key;
-    if (!this.isInstalled) return { cluster, result: 'not installed' };
-    try {
-      const { guestError, unmanagedNodes } = await this.#countNodes();
-      const outlook = this.#outlook();
-      const found = { unmanagedNodes, guestError, ...outlook };
-      if (dryRun) return { cluster, result: 'would be released', ...found };
-      return { cluster, result: 'released', ...found, ...(await this.#uninstall(guestError)) };
-    } catch (error) {
-      return { cluster, result: 'failed', error: messageOf(error) };
-    }
+/** Predicts what a running operator will do with the cluster once its record is gone. */
+function outlookAfterRelease(session: Session, key: string): Partial<ClusterRelease> {
+  const readable = session.view.readableCluster(key);
+  if (!readable) {
+    const { gate } = session.status(key);
+    return { reinstalledBy: gate?.enabled ? gate.source : undefined };
   }
+  const cluster = { ...readable, record: undefined };
+  const resolution = session.resolve(cluster);
+  const { action } = decideAction({ cluster, resolution, claims: 'unknown', previous: undefined });
+  return {
+    reinstalledBy: action === 'run' ? resolution.gate.source : undefined,
+    deleting: cluster.deletedAt !== undefined,
+  };
+}
 
-  async #countNodes(): Promise<Pick<ClusterRelease, 'unmanagedNodes' | 'guestError'>> {
-    try {
-      return { unmanagedNodes: (await this.#session.withGuest(this.#key, listClaims)).length };
-    } catch (error) {
-      const { nodeClaims } = this.#session.view.provisioners.get(this.#key)?.status ?? {};
-      return { unmanagedNodes: nodeClaims, guestError: messageOf(error) };
-    }
-  }
-
-  /** What the operator makes of the cluster once its record is gone. */
-  #outlook(): Pick<ClusterRelease, 'reinstalledBy' | 'deleting'> {
-    const readable = this.#readableCluster();
-    if (!readable) {
-      const { gate } = this.#session.view.provisioners.get(this.#key)?.status ?? {};
-      return { reinstalledBy: gate?.enabled ? gate.source : undefined };
-    }
-    const cluster = { ...readable, record: undefined };
-    const resolution = this.#session.resolve(cluster);
-    const { action } = decideAction({ cluster, resolution, claims: 'unknown', previous: undefined });
-    return {
-      reinstalledBy: action === 'run' ? resolution.gate.source : undefined,
-      deleting: cluster.deletedAt !== undefined,
-    };
-  }
-
-  async #uninstall(knownGuestError: string | undefined): Promise<Partial<ClusterRelease>> {
-    const { client, view } = this.#session;
-    const damaged = view.platform.recordState(this.#key) !== 'record';
-    if (damaged) {
-      await this.#session.withHandle(this.#key, (handle) =>
-        this.#retryConflicts(() => handle.saveRecord(LOST_RECORD)),
-      );
-      // A running operator can have finished already.
-      if (!this.#readableCluster() && view.platform.recordState(this.#key) === 'nothing') return {};
-    }
-    const cluster = this.#session.cluster(this.#key);
-    const outlook = this.#outlook();
-    const provider = providerNamed(cluster.record?.provider ?? cluster.cloud);
-    const options = { client, view, workloads: this.#workloads, settleMs: 0, wake: () => undefined };
-    const runtime = new ClusterRuntime(cluster, options);
-    let guestError = knownGuestError;
-    try {
-      let guest: Guest | undefined;
-      try {
-        if (guestError === undefined) guest = await runtime.connect();
-      } catch (error) {
-        guestError = messageOf(error);
-      }
-      await this.#withdrawReady();
-      await this.#markReleased(cluster.record, guest === undefined);
-      if (!damaged) await this.#retryConflicts(() => this.#markRemoving(runtime));
-      await this.#retryConflicts(async () => {
-        // A running operator joins in. Once it has let go, any record is that of a new installation.
-        if (this.#readableCluster()?.record?.removing) await uninstall(runtime, provider, cluster, guest);
-      });
-    } finally {
-      runtime.close();
-    }
-    return { ...outlook, guestError };
-  }
-
-  async #markRemoving(runtime: ClusterRuntime): Promise<void> {
-    if (this.#readableCluster()?.record) await runtime.amendRecord({ removing: true });
-  }
-
-  /** Otherwise the operator could take a backup, or what stays in the guest, for the sign of a record that was lost. */
-  async #markReleased(record: ClusterRecord | undefined, isGuestLeft: boolean): Promise<void> {
-    const annotations = {
-      [ANNOTATIONS.released]: record?.since ?? '',
-      [ANNOTATIONS.leftInGuest]: isGuestLeft ? 'true' : null,
-    };
-    const patch = { metadata: { annotations } };
-    await ignoring([403, 404], this.#session.client.patch(Autoprovisioners, refOf(this.#key), patch));
-  }
-
-  /** With the operator down, nobody else would take back Ready. One that runs writes its own status over this. */
-  async #withdrawReady(): Promise<void> {
-    const { client, view } = this.#session;
-    const provisioner = view.provisioners.get(this.#key);
-    if (!provisioner?.status) return;
-    const { observedGeneration, conditions = [] } = notReadyStatus(
-      provisioner,
-      {
-        reason: 'Removing',
-        message: 'released with `autoprovision release`',
-      },
-      client.clock.now(),
+/** The guest cluster is left alone if `guestError` says that it could not be reached. */
+async function removeInstallation(
+  session: Session,
+  workloads: Workloads,
+  key: string,
+  guestError: string | undefined,
+): Promise<Partial<ClusterRelease>> {
+  const { client, view } = session;
+  const isRecordLost = view.platform.recordState(key) !== 'record';
+  if (isRecordLost) {
+    await session.withHandle(key, (handle) =>
+      retryConflicts(client.clock, () => handle.saveRecord(LOST_RECORD)),
     );
-    const { gate, operatorAnswers } = provisioner.status;
-    const ready = conditions.filter(({ type }) => type === 'Ready');
-    const status = { observedGeneration, phase: 'Disabled', gate, operatorAnswers, conditions: ready };
-    await writeStatus(client, { resource: Autoprovisioners, cache: view.provisioners }, provisioner, status);
+    // A running operator may have seen that record, and finished the removal already.
+    if (!view.readableCluster(key) && view.platform.recordState(key) === 'nothing') return {};
   }
-
-  #readableCluster(): HostedCluster | undefined {
-    return this.#session.view.readableCluster(this.#key);
+  const cluster = session.cluster(key);
+  const outlook = outlookAfterRelease(session, key);
+  const provider = providerNamed(cluster.record?.provider ?? cluster.cloud);
+  const options = { client, view, workloads, settleMs: 0, wake: () => undefined };
+  const runtime = new ClusterRuntime(cluster, options);
+  let guest: Guest | undefined;
+  try {
+    if (guestError === undefined) guest = await runtime.connect();
+  } catch (error) {
+    guestError = messageOf(error);
   }
+  try {
+    await markNotReady(session, key);
+    // Without these annotations, the operator could take a backup, or leftovers in the guest, to mean a lost record.
+    const annotations = {
+      [ANNOTATIONS.released]: cluster.record?.since ?? '',
+      [ANNOTATIONS.leftInGuest]: guest ? null : 'true',
+    };
+    await ignoring([403, 404], client.patch(Autoprovisioners, refOf(key), { metadata: { annotations } }));
+    await retryConflicts(client.clock, async () => {
+      if (!isRecordLost && view.readableCluster(key)?.record) await runtime.amendRecord({ removing: true });
+    });
+    await retryConflicts(client.clock, async () => {
+      // A running operator uninstalls too. If it finished first, a record without `removing` is a new installation.
+      if (view.readableCluster(key)?.record?.removing) await uninstall(runtime, provider, cluster, guest);
+    });
+  } finally {
+    runtime.close();
+  }
+  return { ...outlook, guestError };
+}
 
-  /** The wait lets the watch bring the version that won. */
-  async #retryConflicts(work: () => Promise<void>): Promise<void> {
-    for (let attempt = 1; ; attempt += 1) {
-      try {
-        await work();
-        return;
-      } catch (error) {
-        if (!isConflict(error) || attempt === CONFLICT_ATTEMPTS) throw error;
-        await this.#session.client.clock.sleep(backoffMs(attempt));
-      }
+/** If the operator is down, nothing else would set Ready to false. If it is running, it overwrites this status. */
+async function markNotReady({ client, view }: Session, key: string): Promise<void> {
+  const provisioner = view.provisioners.get(key);
+  if (!provisioner?.status) return;
+  const cause = { reason: 'Removing', message: 'released with `autoprovision release`' } as const;
+  const { observedGeneration, conditions = [] } = notReadyStatus(provisioner, cause, client.clock.now());
+  const { gate, operatorAnswers } = provisioner.status;
+  const ready = conditions.filter(({ type }) => type === 'Ready');
+  const status = { observedGeneration, phase: 'Disabled', gate, operatorAnswers, conditions: ready };
+  await writeStatus(client, { resource: Autoprovisioners, cache: view.provisioners }, provisioner, status);
+}
+
+/** Waits between attempts, so that the cache can receive the write that caused the conflict. */
+async function retryConflicts(clock: Clock, work: () => Promise<void>): Promise<void> {
+  for (let attempt = 1; ; attempt += 1) {
+    try {
+      await work();
+      return;
+    } catch (error) {
+      if (!isConflict(error) || attempt === CONFLICT_ATTEMPTS) throw error;
+      await clock.sleep(backoffMs(attempt));
     }
   }
 }

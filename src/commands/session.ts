@@ -1,4 +1,4 @@
-import { Autoprovisioners, type OperatorAnswers } from '../api/autoprovisioner.ts';
+import { Autoprovisioners, type AutoprovisionerStatus } from '../api/autoprovisioner.ts';
 import { withGuest, withHandle } from '../cluster/runtime/one-off.ts';
 import type { HostedCluster } from '../contracts/cluster.ts';
 import type { ClusterHandle } from '../contracts/platform.ts';
@@ -6,26 +6,54 @@ import { FleetView, type Supposing } from '../fleet/view.ts';
 import { Registry } from '../gates/registry.ts';
 import type { Resolution } from '../gates/resolve.ts';
 import { KubeClient } from '../kube/client/client.ts';
-import type { Endpoint } from '../kube/client/connections.ts';
 import { ignoring } from '../kube/client/errors.ts';
-import { keyOf } from '../kube/objects/resources.ts';
-import type { Watch } from '../kube/runtime/cache.ts';
+import { loadEndpoint, type KubeconfigChoice } from '../kube/kubeconfig/load.ts';
 import { messageOf } from '../util/errors.ts';
 import { someOf } from '../util/text.ts';
 
-/** Somebody is waiting, and a command can go on without the guest. */
+/** Short, because a user is waiting, and every command can still report something without the guest cluster. */
 const GUEST_TIMEOUT_MS = 5000;
 
-/** One command's look at the fleet, through the operator's own view. */
+type SessionOptions = KubeconfigChoice & { namespace: string };
+
+/** Connects to the management cluster for the duration of `work`. The caches may still be empty. */
+export async function withSession<T>(
+  options: SessionOptions,
+  work: (session: Session) => Promise<T>,
+): Promise<T> {
+  const session = new Session(options);
+  return work(session).finally(() => {
+    session.view.stop();
+    session.client.close();
+  });
+}
+
+/** Like `withSession`, but starts the work only once all hosted clusters, policies and overrides are cached. */
+export function withFleet<T>(
+  options: SessionOptions,
+  work: (session: Session) => T | Promise<T>,
+): Promise<T> {
+  return withSession(options, async (session) => {
+    if (!(await session.hasOurCrds())) {
+      const fix = 'choose the management cluster, or apply `autoprovision manifests`';
+      throw new Error(`the cluster at ${session.server} does not have autoprovision's CRDs: ${fix}`);
+    }
+    await session.waitForSync();
+    return work(session);
+  });
+}
+
+/** One command's connection to the management cluster, with the same caches that the operator decides from. */
 export class Session {
   readonly client: KubeClient;
   readonly view: FleetView;
-  readonly #server: string;
+  readonly server: string;
 
-  constructor(endpoint: Endpoint, namespace: string) {
-    this.#server = endpoint.server;
+  constructor(options: SessionOptions) {
+    const endpoint = loadEndpoint(options);
+    this.server = endpoint.server;
     this.client = new KubeClient(endpoint);
-    this.view = new FleetView(this.client, namespace, Registry.load());
+    this.view = new FleetView(this.client, options.namespace, Registry.load());
   }
 
   async hasOurCrds(): Promise<boolean> {
@@ -37,26 +65,11 @@ export class Session {
     }
   }
 
-  /** Waits until the whole view has been read. */
-  async ready(): Promise<void> {
-    if (!(await this.hasOurCrds())) {
-      const fix = 'choose the management cluster, or apply `autoprovision manifests`';
-      throw new Error(`the cluster at ${this.#server} does not have autoprovision's CRDs: ${fix}`);
-    }
-    await this.read(this.view.caches);
-  }
-
-  /** Throws unless all of the caches follow the server. */
-  async read(caches: Watch[]): Promise<void> {
+  /** Waits for the first list of each cache, and throws if a list or a watch is failing. */
+  async waitForSync(caches = this.view.caches): Promise<void> {
     await Promise.all(caches.map((cache) => cache.attempted));
     const error = caches.find((cache) => cache.error)?.error;
     if (error) throw this.#unreadable(error);
-  }
-
-  /** Hosted clusters, and Autoprovisioners that wait for theirs. */
-  keys(): string[] {
-    const provisioners = this.view.provisioners.values().map(({ metadata }) => keyOf(metadata));
-    return [...new Set([...this.view.platform.keys(), ...provisioners])].sort();
   }
 
   cluster(key: string): HostedCluster {
@@ -72,32 +85,28 @@ export class Session {
     return new Error(`there is no hosted cluster ${key}; there is: ${hint}`);
   }
 
-  /** Undefined until an operator has seen the cluster. */
-  operatorAnswers(key: string): OperatorAnswers | undefined {
-    return this.view.provisioners.get(key)?.status?.operatorAnswers;
+  /** The status of the cluster's Autoprovisioner. It is empty until an operator has seen the cluster. */
+  status(key: string): AutoprovisionerStatus {
+    return this.view.provisioners.get(key)?.status ?? {};
   }
 
+  /** A command cannot see the operator's flags or its Unleash, so it takes their answers from the status. */
   resolve(cluster: HostedCluster, supposing?: Supposing): Resolution {
-    return this.view.resolve(cluster, this.operatorAnswers(cluster.key) ?? {}, supposing);
+    return this.view.resolve(cluster, this.status(cluster.key).operatorAnswers ?? {}, supposing);
   }
 
   withHandle<T>(key: string, work: (handle: ClusterHandle) => T | Promise<T>): Promise<T> {
     return withHandle(this.view.platform, key, this.client, work);
   }
 
-  /** For a few reads, without the watches that the operator keeps. */
+  /** Connects to the guest cluster for a few reads. It starts no watch there. */
   withGuest<T>(key: string, work: (guest: KubeClient, handle: ClusterHandle) => Promise<T>): Promise<T> {
     return this.withHandle(key, (handle) =>
       withGuest(handle, GUEST_TIMEOUT_MS, this.client.clock, (guest) => work(guest, handle)),
     );
   }
 
-  close(): void {
-    this.view.stop();
-    this.client.close();
-  }
-
   #unreadable(cause: string): Error {
-    return new Error(`cannot read the cluster at ${this.#server}: ${cause}`);
+    return new Error(`cannot read the cluster at ${this.server}: ${cause}`);
   }
 }

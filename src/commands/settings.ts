@@ -15,7 +15,7 @@ export interface SettingValue {
   source: string | undefined;
 }
 
-/** Its values may be credentials, such as a proxy's. */
+/** The values of this setting are never printed, because they may be credentials, such as a proxy's password. */
 const ENV = 'karpenter.env';
 
 export function listSettings(settings: Settings, origins: Record<string, string>): SettingValue[] {
@@ -31,8 +31,8 @@ export function changedSettings(
   after: Settings,
   origins: Record<string, string>,
 ): SettingChange[] {
-  const from = flatten(before);
-  const to = flatten(after);
+  const from = new Map(flatten(before));
+  const to = new Map(flatten(after));
   const changed = [...new Set([...from.keys(), ...to.keys()])].filter(
     (setting) => !sameJson(from.get(setting), to.get(setting)),
   );
@@ -51,13 +51,10 @@ function hiddenEnv({ karpenter }: Settings, earlier: Settings = {}): object[] | 
   });
 }
 
-/** By dotted path, as a resolution's `origins` are. A list is one value. */
-function flatten(settings: object, prefix = ''): Map<string, unknown> {
-  const entries = Object.entries(settings).flatMap(
-    ([name, value]: [string, unknown]): [string, unknown][] => {
-      if (isRecord(value)) return [...flatten(value, `${prefix}${name}.`)];
-      return value === undefined ? [] : [[`${prefix}${name}`, value]];
-    },
-  );
-  return new Map(entries);
+/** Yields each setting with its dotted path, such as `aws.roleARN`. A list counts as one value. */
+function* flatten(settings: object, prefix = ''): Generator<[string, unknown]> {
+  for (const [name, value] of Object.entries(settings)) {
+    if (isRecord(value)) yield* flatten(value, `${prefix}${name}.`);
+    else if (value !== undefined) yield [`${prefix}${name}`, value];
+  }
 }

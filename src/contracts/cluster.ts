@@ -48,14 +48,14 @@ export interface HostedCluster {
   abandoned?: boolean;
   /** The uid of a newer object with this cluster's name. It may be a different cluster, or this one restored. */
   namesake?: string | undefined;
-  conflict: ClusterConflict | undefined;
+  conflict?: ClusterConflict | undefined;
   /** What the operator has stored about the cluster. It is written before anything is installed, and removed last. */
   record: ClusterRecord | undefined;
   /** Set if the platform's nodes can boot only with Ignition. It is a sentence that says so, for a condition. */
-  ignitionRequirement: string | undefined;
+  ignitionRequirement?: string | undefined;
   /** Set if the platform knows the network of the cluster's other nodes. Otherwise the settings must name one. */
-  nodeNetwork: NodeNetwork | undefined;
-  aws: AwsFacts | undefined;
+  nodeNetwork?: NodeNetwork | undefined;
+  aws?: AwsFacts | undefined;
 }
 
 /** Enough to find a cluster's machines, together with its settings. */

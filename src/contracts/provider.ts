@@ -163,8 +163,8 @@ export interface NodeClasses {
   demand(): Promise<ShimDemand>;
   sync(input: NodeClassInput): Promise<NodeClassReport>;
   /** Whether a token rotation is under way. An upgrade of Karpenter waits for it to end. */
-  isRotating(): boolean;
+  isRotating?(): boolean;
   /** Whether a change to this claim must be reconciled at once, and not at the next routine pass. */
-  isUrgent(claim: Claim): boolean;
+  isUrgent?(claim: Claim): boolean;
   stop(): void;
 }

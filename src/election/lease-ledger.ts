@@ -1,4 +1,5 @@
 import * as z from 'zod';
+import { MANAGED } from '../api/names.ts';
 import type { KubeClient } from '../kube/client/client.ts';
 import { ignoring } from '../kube/client/errors.ts';
 import { Identified } from '../kube/objects/metadata.ts';
@@ -6,6 +7,7 @@ import { ConfigMaps, manifest, type Ref } from '../kube/objects/resources.ts';
 import { sameJson } from '../util/json.ts';
 import { mergePatch } from '../util/merge-patch.ts';
 import { StringMap } from '../util/schemas.ts';
+import { LEASE_LEDGER } from './shards.ts';
 
 const Ledger = Identified.extend({ data: StringMap.default({}) });
 
@@ -14,11 +16,11 @@ const Ledger = Identified.extend({ data: StringMap.default({}) });
  * start from a Lease that was just deleted, whose holder may still be at work.
  */
 export class LeaseLedger {
-  readonly #metadata: Ref & { labels: Record<string, string> };
+  readonly #ref: Ref;
   #stored: z.infer<typeof Ledger> | undefined;
 
-  constructor(ref: Ref, labels: Record<string, string>) {
-    this.#metadata = { ...ref, labels };
+  constructor(namespace: string) {
+    this.#ref = { namespace, name: LEASE_LEDGER };
   }
 
   /** By Lease name, a value that changes whenever that Lease is created again. */
@@ -27,7 +29,7 @@ export class LeaseLedger {
   }
 
   async read(client: KubeClient): Promise<void> {
-    this.#stored = await client.get(ConfigMaps, this.#metadata, Ledger);
+    this.#stored = await client.get(ConfigMaps, this.#ref, Ledger);
   }
 
   /** Resolves to false if someone else has written since the last `read`. */
@@ -35,9 +37,10 @@ export class LeaseLedger {
     if (sameJson(entries, this.entries)) return true;
     const resourceVersion = this.#stored?.metadata.resourceVersion;
     const patch = { metadata: { resourceVersion }, data: mergePatch(this.entries, entries) };
+    const fresh = manifest(ConfigMaps, { ...this.#ref, labels: MANAGED }, { data: entries });
     const answer = this.#stored
-      ? await ignoring([404, 409], client.patch(ConfigMaps, this.#metadata, patch))
-      : await ignoring([409], client.create(manifest(ConfigMaps, { ...this.#metadata }, { data: entries })));
+      ? await ignoring([404, 409], client.patch(ConfigMaps, this.#ref, patch))
+      : await ignoring([409], client.create(fresh));
     if (answer !== undefined) this.#stored = Ledger.parse(answer);
     return answer !== undefined;
   }

@@ -1,5 +1,6 @@
 import { randomBytes, randomUUID } from 'node:crypto';
 import * as z from 'zod';
+import { MANAGED } from '../api/names.ts';
 import type { KubeClient } from '../kube/client/client.ts';
 import { ignoring } from '../kube/client/errors.ts';
 import { Metadata } from '../kube/objects/metadata.ts';
@@ -35,9 +36,6 @@ export interface LeaseTableOptions {
   identity: string;
   /** How long a Lease must go unchanged before another process may take it. At least 2. */
   durationSeconds: number;
-  labels?: Record<string, string>;
-  /** The name of the ConfigMap that lists the Leases taken with `acquire`. */
-  ledger: string;
   /** Called at once when `holds` turns false, and before a Lease is given up. */
   onLoss: () => void;
 }
@@ -86,11 +84,10 @@ export class LeaseTable {
   #absentFreeAt = Infinity;
 
   constructor(options: LeaseTableOptions) {
-    const { client, namespace, ledger, labels = {} } = options;
     this.#options = options;
-    this.#clock = client.clock;
+    this.#clock = options.client.clock;
     this.#durationMs = options.durationSeconds * 1000;
-    this.#ledger = new LeaseLedger({ namespace, name: ledger }, labels);
+    this.#ledger = new LeaseLedger(options.namespace);
     this.holder = `${options.identity}_${randomBytes(4).toString('hex')}`;
   }
 
@@ -175,7 +172,7 @@ export class LeaseTable {
   }
 
   async #take(name: string, sentAt: number, annotations: Record<string, string>): Promise<void> {
-    const { namespace, labels = {}, durationSeconds } = this.#options;
+    const { namespace, durationSeconds } = this.#options;
     const existing = this.#existing(name);
     const now = microTime(this.#clock.now());
     const spec = {
@@ -185,7 +182,7 @@ export class LeaseTable {
       renewTime: now,
       leaseTransitions: existing ? existing.spec.leaseTransitions + 1 : 0,
     };
-    const fresh = manifest(Leases, { name, namespace, labels, annotations }, { spec });
+    const fresh = manifest(Leases, { name, namespace, labels: MANAGED, annotations }, { spec });
     const written = existing
       ? await this.#patch(existing, spec, annotations)
       : await this.#tryWrite(this.#client().create(fresh));

@@ -1,5 +1,4 @@
 import { randomBytes } from 'node:crypto';
-import { MANAGED } from '../api/names.ts';
 import type { KubeClient } from '../kube/client/client.ts';
 import { Leases } from '../kube/objects/resources.ts';
 import { Cache } from '../kube/runtime/cache.ts';
@@ -13,7 +12,6 @@ import {
   isReplicaLease,
   isShardLease,
   LEADER_LEASE,
-  LEASE_LEDGER,
   leaseOfShard,
   MAX_SHARDS,
   REPLICA_PREFIX,
@@ -88,8 +86,6 @@ class Election implements Ownership {
       namespace,
       identity,
       durationSeconds: leaseSeconds,
-      labels: MANAGED,
-      ledger: LEASE_LEDGER,
       onLoss: () => this.#announce(this.#started.count, this.heldShards()),
     });
     this.#queue = new WorkQueue({

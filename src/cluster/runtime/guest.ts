@@ -151,7 +151,7 @@ export class Guest {
     this.#approval?.approver.claimChanged(claim, previous);
     const counted = (of?: Claim): string =>
       of ? [of.nodeName, of.providerID, of.deleting, of.vCPUs].join() : '';
-    if (claim && this.#classes?.isUrgent(claim)) this.#passes.ask();
+    if (claim && this.#classes?.isUrgent?.(claim)) this.#passes.ask();
     else if (!claim || counted(claim) !== counted(previous)) this.#passes.ask(COUNT_INTERVAL_MS);
   }
 }

@@ -46,7 +46,7 @@ export async function versionToRun(
     if (runtime.karpenter.isServing) {
       const classes = guest.nodeClasses(context.provider);
       await classes?.demand();
-      if (classes?.isRotating())
+      if (classes?.isRotating?.())
         throw new ConditionError('UpgradeQueued', 'a token rotation is finishing', { retry: true });
     }
     if (current.crds !== set.digest && !upgrades.of(cluster.key)) {

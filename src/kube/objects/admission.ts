@@ -12,3 +12,8 @@ export function admissionPolicy(name: string, action: 'Deny' | 'Warn', spec: obj
 export function cel(value: string | string[] | Record<string, string>): string {
   return JSON.stringify(value);
 }
+
+/** The `matchConstraints` of an admission policy for every version of one resource. */
+export function matching(group: string, resource: string, operations: string[]): object {
+  return { resourceRules: [{ apiGroups: [group], apiVersions: ['*'], resources: [resource], operations }] };
+}

@@ -125,10 +125,6 @@ export function describeCluster(objects: ClusterObjects): HostedCluster | undefi
     deletedAt: deletedAt ? Date.parse(deletedAt) : undefined,
     pausedUntil: countsAsPaused ? Infinity : undefined,
     abandoned: !cluster && !deletedAt,
-    conflict: undefined,
     record,
-    ignitionRequirement: undefined,
-    nodeNetwork: undefined,
-    aws: undefined,
   };
 }

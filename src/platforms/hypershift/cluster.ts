@@ -120,14 +120,11 @@ function nativeConflict(objects: ClusterObjects): ClusterConflict | undefined {
   return { message, sharesMachines: false };
 }
 
-function awsFacts({
-  hostedCluster,
-  controlPlane,
-  pools,
-}: ClusterObjects): Pick<HostedCluster, 'aws' | 'nodeNetwork'> {
+function awsFacts(objects: ClusterObjects): Pick<HostedCluster, 'aws' | 'nodeNetwork'> {
+  const { hostedCluster, controlPlane, pools } = objects;
   const spec = (hostedCluster ?? controlPlane)?.spec;
   const aws = spec?.platform.aws;
-  if (!aws) return { aws: undefined, nodeNetwork: undefined };
+  if (!aws) return {};
   const workers = pools
     .filter((pool) => !pool.metadata.annotations[ANNOTATIONS.shim])
     .map((pool) => pool.spec.platform.aws);

@@ -61,6 +61,7 @@ export class AzureNodeClasses implements NodeClasses {
     return Promise.resolve({ requests: [{ id: BASE_SHIM, kubelet: {} }], inUse: [] });
   }
 
+  /** Karpenter's drift check ignores what the bootstrap server answers, so a new token can be served at once. */
   async sync({ bootstraps, settings }: NodeClassInput): Promise<NodeClassReport> {
     await this.#ensureDefault();
     const report = {
@@ -86,15 +87,6 @@ export class AzureNodeClasses implements NodeClasses {
     };
   }
 
-  /** Karpenter's drift check ignores what the bootstrap server answers, so a new token can be served at once. */
-  isRotating(): boolean {
-    return false;
-  }
-
-  isUrgent(): boolean {
-    return false;
-  }
-
   stop(): void {
     this.#classes.stop();
   }
@@ -102,11 +94,8 @@ export class AzureNodeClasses implements NodeClasses {
   async #ensureDefault(): Promise<void> {
     const classes = await this.#classes.current();
     if (classes.get(DEFAULT_CLASS) || classes.unreadable.has(DEFAULT_CLASS)) return;
-    const nodeClass = manifest(
-      AksNodeClasses,
-      { name: DEFAULT_CLASS, labels: MANAGED },
-      { spec: DEFAULT_SPEC },
-    );
+    const metadata = { name: DEFAULT_CLASS, labels: MANAGED };
+    const nodeClass = manifest(AksNodeClasses, metadata, { spec: DEFAULT_SPEC });
     const created = await ignoring([409], this.#scope.client.create(nodeClass));
     if (created) classes.accept(created);
   }

@@ -1,7 +1,6 @@
 import { GUEST_USERNAME } from '../../karpenter/rbac.ts';
-import { admissionPolicy, cel } from '../../kube/objects/admission.ts';
+import { admissionPolicy, cel, matching } from '../../kube/objects/admission.ts';
 import type { Manifest } from '../../kube/objects/resources.ts';
-import { matching } from '../admission.ts';
 import { CONSUMER, GROUP, MachineAllocations, NAME_PREFIX } from './allocation.ts';
 
 function isKarpenters(object: string): string {

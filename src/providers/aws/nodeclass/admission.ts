@@ -1,8 +1,7 @@
 import { ANNOTATIONS, MANAGED_BY_LABEL, OPERATOR } from '../../../api/names.ts';
 import type { HostedCluster } from '../../../contracts/cluster.ts';
-import { admissionPolicy, cel } from '../../../kube/objects/admission.ts';
+import { admissionPolicy, cel, matching } from '../../../kube/objects/admission.ts';
 import type { Manifest } from '../../../kube/objects/resources.ts';
-import { matching } from '../../admission.ts';
 import { LAST_APPLIED, OWNED_FIELDS, PLACEHOLDER_IMAGES } from './node-class.ts';
 import { clusterTags } from './tags.ts';
 

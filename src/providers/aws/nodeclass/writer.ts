@@ -38,11 +38,8 @@ export class ClassWriter {
 
   async createDefault({ spec, injected }: ClassContent): Promise<void> {
     const annotations = { [ANNOTATIONS.injected]: JSON.stringify(injected) };
-    const nodeClass = manifest(
-      NodeClassResource,
-      { name: DEFAULT_CLASS, labels: MANAGED, annotations },
-      { spec },
-    );
+    const metadata = { name: DEFAULT_CLASS, labels: MANAGED, annotations };
+    const nodeClass = manifest(NodeClassResource, metadata, { spec });
     await this.#disown(await this.#scope.client.create(nodeClass));
   }
 
