@@ -3,7 +3,7 @@ import { existsSync, mkdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { dirname } from 'node:path';
 import { parseArgs } from 'node:util';
 import { alertRules } from '../src/install/alerts.ts';
-import { chartFiles } from '../src/install/chart.ts';
+import { chartFiles } from './chart.ts';
 import { yamlStream } from '../src/install/yaml.ts';
 import type { Manifest } from '../src/kube/objects/resources.ts';
 import { packagePath } from '../src/util/package-files.ts';

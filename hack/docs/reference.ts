@@ -6,7 +6,7 @@ import { PolicySpec, PolicyStatus } from '../../src/api/policy.ts';
 import { OverrideSpec } from '../../src/api/settings.ts';
 import { buildProgram } from '../../src/cli/program.ts';
 import { Registry } from '../../src/gates/registry.ts';
-import { ChartValues } from '../../src/install/chart.ts';
+import { ChartValues } from '../chart.ts';
 import { code, page, prose, table } from './markdown.ts';
 import { exportedMetrics } from './metrics.ts';
 

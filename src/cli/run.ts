@@ -5,7 +5,7 @@ import { setFlagsFromString } from 'node:v8';
 import { electOwnership, soleOwnership, type Ownership } from '../election/ownership.ts';
 import { Fleet } from '../fleet/fleet.ts';
 import { registerFleetMetrics } from '../fleet/metrics.ts';
-import { UnleashSource, type UnleashOptions } from '../gates/unleash.ts';
+import type { UnleashOptions, UnleashSource } from '../gates/unleash.ts';
 import { KubeClient } from '../kube/client/client.ts';
 import { loadEndpoint, type KubeconfigChoice } from '../kube/kubeconfig/load.ts';
 import type { Clock } from '../util/clock.ts';

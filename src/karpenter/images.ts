@@ -7,10 +7,8 @@ import { POD_PATHS } from './pod-files.ts';
 export function wantedImage(provider: Provider, { karpenter }: Settings): string {
   const image = karpenter?.image ?? provider.defaultImage;
   if (image) return image;
-  throw new ConditionError(
-    'SettingMissing',
-    `no policy sets karpenter.image, and the ${provider.name} provider has no default`,
-  );
+  const message = `no policy sets karpenter.image, and the ${provider.name} provider has no default`;
+  throw new ConditionError('SettingMissing', message);
 }
 
 /** Returns every image of the pod, because a change to any of them counts as an upgrade and waits for its turn. */

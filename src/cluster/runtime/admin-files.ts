@@ -70,9 +70,7 @@ export class AdminFiles {
   }
 
   #invalid(field: string, name: string, cause: string): ConditionError {
-    return new ConditionError(
-      'InvalidConfigMap',
-      `karpenter.${field}: ConfigMap ${this.#namespace}/${name} ${cause}`,
-    );
+    const message = `karpenter.${field}: ConfigMap ${this.#namespace}/${name} ${cause}`;
+    return new ConditionError('InvalidConfigMap', message);
   }
 }

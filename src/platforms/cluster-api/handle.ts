@@ -65,10 +65,8 @@ export class ClusterApiCluster implements ClusterHandle {
     const objects = this.#context.objects();
     const isGone = !objects.cluster || namesakeOf(objects) !== undefined;
     if (isGone && authorityOf(operator) !== recordOf(objects)?.authority) {
-      throw new ConditionError(
-        'ClusterNotFound',
-        'the Cluster is gone, and the kubeconfig may be that of another',
-      );
+      const message = 'the Cluster is gone, and the kubeconfig may be that of another';
+      throw new ConditionError('ClusterNotFound', message);
     }
     return { operator, fromPod: { server: operator.server, ca: operator.ca } };
   }

@@ -58,10 +58,8 @@ export function configSpec(
   const { controlPlane, discovery } = spec.joinConfiguration ?? {};
   if (controlPlane !== undefined || discovery?.file !== undefined) {
     const field = `joinConfiguration.${controlPlane === undefined ? 'discovery.file' : 'controlPlane'}`;
-    throw new ConditionError(
-      'ShimInvalid',
-      `KubeadmConfigTemplate ${template.metadata.name} must not set ${field}`,
-    );
+    const message = `KubeadmConfigTemplate ${template.metadata.name} must not set ${field}`;
+    throw new ConditionError('ShimInvalid', message);
   }
   const { host, port } = cluster.spec.controlPlaneEndpoint ?? {};
   if (!host || !port)

@@ -25,10 +25,8 @@ export function nodeBootstrap(
   token: Token,
 ): Bootstrap {
   if (request.version !== undefined) {
-    throw new ConditionError(
-      'UnknownRelease',
-      "on Cluster API a node's version is that of its image, and cannot be pinned",
-    );
+    const message = "on Cluster API a node's version is that of its image, and cannot be pinned";
+    throw new ConditionError('UnknownRelease', message);
   }
   try {
     const userData = register(readUserData(data), {

@@ -147,10 +147,8 @@ export class Shims {
     if (data) return { name, data, version };
     const conditions = this.#context.caches.KubeadmConfig.get(ref)?.status.conditions ?? [];
     const cause = findCondition(conditions, 'Ready')?.message;
-    throw new ConditionError(
-      'ShimPending',
-      `KubeadmConfig ${name} has no data yet${cause ? `: ${cause}` : ''}`,
-    );
+    const message = `KubeadmConfig ${name} has no data yet${cause ? `: ${cause}` : ''}`;
+    throw new ConditionError('ShimPending', message);
   }
 
   async #template(name: string | undefined): Promise<TemplateObject> {

@@ -44,10 +44,8 @@ function imageOf(cluster: HostedClusterObject, version: string): string {
   const release = completed.find((entry) => entry.version === version);
   if (release) return release.image;
   const known = someOf(completed.map((entry) => entry.version)) || 'none';
-  throw new ConditionError(
-    'UnknownRelease',
-    `the cluster has not completed version ${version}; it has completed: ${known}`,
-  );
+  const message = `the cluster has not completed version ${version}; it has completed: ${known}`;
+  throw new ConditionError('UnknownRelease', message);
 }
 
 /** New machine config replaces every node. A new release spares the node classes that pin their own. */

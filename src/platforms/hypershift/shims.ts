@@ -137,10 +137,8 @@ export class Shims {
     }
     const tokenExpiresAt = expiryOf(userData);
     if (tokenExpiresAt === undefined) {
-      throw new ConditionError(
-        'TokenStale',
-        `the user-data of NodePool ${output.pool} holds a token that is no longer valid`,
-      );
+      const message = `the user-data of NodePool ${output.pool} holds a token that is no longer valid`;
+      throw new ConditionError('TokenStale', message);
     }
     return { userData, tokenExpiresAt, overdueAt: tokenExpiresAt - OVERDUE_LIFE_MS, expiryOf };
   }

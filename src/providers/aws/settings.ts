@@ -53,8 +53,6 @@ export function regionOf(cluster: CloudLocation, settings: Settings): string {
 }
 
 function invalid(what: string, value: string, rule = ''): ConditionError {
-  return new ConditionError(
-    'InvalidSettings',
-    `${what} is ${JSON.stringify(value)}, which AWS does not allow${rule}`,
-  );
+  const message = `${what} is ${JSON.stringify(value)}, which AWS does not allow${rule}`;
+  return new ConditionError('InvalidSettings', message);
 }

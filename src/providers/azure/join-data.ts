@@ -22,18 +22,14 @@ export function joinData(bootstrap: Bootstrap, settings: Settings, serverVersion
   const userData = identified(bootstrap.userData, azureOf(settings));
   if (version !== serverVersion) {
     const cause = `new nodes would get kubelet ${version}, and the API server is ${serverVersion}`;
-    throw new ConditionError(
-      'KubeletVersionMismatch',
-      `${cause}: Karpenter would replace each of them, without end`,
-    );
+    const message = `${cause}: Karpenter would replace each of them, without end`;
+    throw new ConditionError('KubeletVersionMismatch', message);
   }
   const size = Buffer.byteLength(userData.compressed('azure'));
   const limit = MAX_CUSTOM_DATA_BYTES - HEADROOM_BYTES;
   if (Math.min(size, Buffer.byteLength(userData.text())) > limit) {
-    throw new ConditionError(
-      'UserDataTooLarge',
-      `the userdata is ${size} bytes when compressed; Azure leaves it ${limit}`,
-    );
+    const message = `the userdata is ${size} bytes when compressed; Azure leaves it ${limit}`;
+    throw new ConditionError('UserDataTooLarge', message);
   }
   return { userData: userData.text(), version, tokenExpiresAt };
 }

@@ -25,10 +25,8 @@ export function completeSettings(cluster: HostedCluster, settings: Settings): Se
   const filled = (field: 'nodeResourceGroup' | 'subnetID', allowed: RegExp): string => {
     const value = fillIn(result.data[field], cluster);
     if (allowed.test(value)) return value;
-    throw new ConditionError(
-      'InvalidSettings',
-      `azure.${field} is ${JSON.stringify(value)}, which Azure does not allow`,
-    );
+    const message = `azure.${field} is ${JSON.stringify(value)}, which Azure does not allow`;
+    throw new ConditionError('InvalidSettings', message);
   };
   const nodeResourceGroup = filled('nodeResourceGroup', GROUP_NAME);
   const subnetID = filled('subnetID', SUBNET_NAMES);
@@ -50,8 +48,6 @@ export function providerIDPrefix(azure: Azure): string {
 }
 
 export function ignitionGuest(cause: string): ConditionError {
-  return new ConditionError(
-    'IgnitionUnsupported',
-    `${cause}, and Azure's Karpenter boots only AKS images, with cloud-init`,
-  );
+  const message = `${cause}, and Azure's Karpenter boots only AKS images, with cloud-init`;
+  return new ConditionError('IgnitionUnsupported', message);
 }

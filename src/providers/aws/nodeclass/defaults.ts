@@ -60,10 +60,8 @@ export function identityOf(
   if (instanceProfile) return { identity: {}, filledProfile };
   const profile = settings.aws?.instanceProfile ?? cluster.aws?.instanceProfile;
   if (!profile) {
-    throw new ConditionError(
-      'InstanceProfileMissing',
-      'aws.instanceProfile is not set, and the cluster has no NodePool to take it from',
-    );
+    const message = 'aws.instanceProfile is not set, and the cluster has no NodePool to take it from';
+    throw new ConditionError('InstanceProfileMissing', message);
   }
   return { identity: { instanceProfile: profile }, filledProfile: true };
 }

@@ -17,10 +17,8 @@ export function requestsOf(
   const requestOf = (nodeClass: NodeClass): ShimRequest => {
     const request = shimRequest(baseSpec(nodeClass).kubelet, nodeClass.pinnedVersion);
     if (!granted.has(request.id) && granted.size > MAX_EXTRA_SHIMS) {
-      throw new ConditionError(
-        'TooManyShims',
-        `at most ${MAX_EXTRA_SHIMS} combinations of spec.kubelet and version are served`,
-      );
+      const message = `at most ${MAX_EXTRA_SHIMS} combinations of spec.kubelet and version are served`;
+      throw new ConditionError('TooManyShims', message);
     }
     if (!granted.has(request.id) && !mayHave(request.id)) {
       const message =

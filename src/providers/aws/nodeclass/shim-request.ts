@@ -36,10 +36,8 @@ export function shimRequest(classKubelet: object | undefined, version: string | 
     throw new ConditionError('NodeClassInvalid', `spec.kubelet: ${describeIssues(result.error)}`);
   const kubelet = result.data;
   if (JSON.stringify([kubelet, version]).length > MAX_SETTINGS_BYTES) {
-    throw new ConditionError(
-      'NodeClassInvalid',
-      `spec.kubelet and the version pin exceed ${MAX_SETTINGS_BYTES} bytes`,
-    );
+    const message = `spec.kubelet and the version pin exceed ${MAX_SETTINGS_BYTES} bytes`;
+    throw new ConditionError('NodeClassInvalid', message);
   }
   if (version === undefined && sameJson(kubelet, DEFAULT_KUBELET)) return BASE_REQUEST;
   return { id: digest({ kubelet, version }, 12), kubelet, version };

@@ -64,10 +64,8 @@ export function classContent(nodeClass: NodeClass, input: ClassInput): ClassCont
 export function frozenContent({ spec, injected }: NodeClass, { bootstrap }: ClassInput): ClassContent {
   const { userData, tokenExpiresAt } = bootstrap;
   if (contentDigest(userData) !== injected?.content) {
-    throw new ConditionError(
-      'PlatformPaused',
-      'its new userdata would replace nodes, and waits for the pause to end',
-    );
+    const message = 'its new userdata would replace nodes, and waits for the pause to end';
+    throw new ConditionError('PlatformPaused', message);
   }
   if (userData === spec.userData) return { spec, injected };
   return { spec: { ...spec, userData }, injected: { ...injected, tokenExpiresAt } };
@@ -82,10 +80,8 @@ function render(
   const { userData, tokenExpiresAt, imageIDs } = input.bootstrap;
   const size = Buffer.byteLength(userData);
   if (size > MAX_USER_DATA_BYTES) {
-    throw new ConditionError(
-      'UserDataTooLarge',
-      `the userdata is ${size} bytes, and EC2 allows ${MAX_USER_DATA_BYTES}`,
-    );
+    const message = `the userdata is ${size} bytes, and EC2 allows ${MAX_USER_DATA_BYTES}`;
+    throw new ConditionError('UserDataTooLarge', message);
   }
   const { identity, filledProfile } = identityOf(base, previous, input);
   const {

@@ -1,12 +1,12 @@
 // The Helm chart: the installation, built with markers where values go, and the markers turned into template actions.
 import * as z from 'zod';
-import pkg from '../../package.json' with { type: 'json' };
-import { OPERATOR } from '../api/names.ts';
-import { Deployments, Namespaces, type Manifest } from '../kube/objects/resources.ts';
-import { DEFAULT_PORT, OPERATOR_RESOURCES, operatorDeployment, REPLICAS } from './deployment.ts';
-import { installation, type InstallationOptions } from './installation.ts';
-import { monitoring } from './monitoring.ts';
-import { yamlStream } from './yaml.ts';
+import pkg from '../package.json' with { type: 'json' };
+import { OPERATOR } from '../src/api/names.ts';
+import { Deployments, Namespaces, type Manifest } from '../src/kube/objects/resources.ts';
+import { DEFAULT_PORT, OPERATOR_RESOURCES, operatorDeployment, REPLICAS } from '../src/install/deployment.ts';
+import { installation, type InstallationOptions } from '../src/install/installation.ts';
+import { monitoring } from '../src/install/monitoring.ts';
+import { yamlStream } from '../src/install/yaml.ts';
 
 const Fields = z.record(z.string(), z.unknown());
 
