@@ -230,6 +230,7 @@ test('deletion leaves nothing', async () => {
     ...parseManifests(installation).map(({ kind, metadata }) => objectKey(kind, metadata)),
     ...['hypershift', 'capi'].map((name) => objectKey(Policies.kind, { name })),
     objectKey('ConfigMap', { ...OPERATOR_ACCOUNT, name: 'autoprovision-upgrades' }),
+    objectKey('ConfigMap', { ...OPERATOR_ACCOUNT, name: 'autoprovision-leases' }),
   ];
   const left = async () =>
     Object.keys(await readStored(client, MANAGEMENT_KINDS)).filter((key) => !fleetWide.includes(key));
