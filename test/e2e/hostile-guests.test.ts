@@ -67,6 +67,15 @@ async function budget(count, burst, perSecond) {
   };
 }
 
+/** The neighbour's machines are looked up too, within a budget of its own. */
+function hostileLookups() {
+  const neighbours = new Set(neighbour.instances());
+  return sandbox.cloud.calls.filter(
+    ({ action, parameters }) =>
+      action === 'DescribeInstances' && !Object.values(parameters).some((value) => neighbours.has(value)),
+  ).length;
+}
+
 const writesOf = (cluster, resource) => async () =>
   (await cluster.writes({ userAgent: 'autoprovision' })).filter((write) => write.resource === resource)
     .length;
@@ -134,7 +143,7 @@ test('5,000 nodes meet no limit', async () => {
 });
 
 test('among 10,000 claims a machine still joins, and the cloud is asked at a bounded rate', async () => {
-  const expectFewCalls = await budget(() => sandbox.cloud.callCount('DescribeInstances'), 60 + 5, 1);
+  const expectFewCalls = await budget(hostileLookups, 60 + 5, 1);
   await floodWithClaims(hostile.guest, 5000);
   expect(await hostile.shows('WithinLimits', 'LimitExceeded')).toContain(
     'NodeClaims: there are more than 7500',
@@ -145,7 +154,7 @@ test('among 10,000 claims a machine still joins, and the cloud is asked at a bou
 
 test('among 10,000 junk CSRs a machine still joins, and Events are written at a bounded rate', async () => {
   const expectFewEvents = await budget(writesOf(hostile.tenant.guest, 'events'), 50, 0.5);
-  const expectFewCalls = await budget(() => sandbox.cloud.callCount('DescribeInstances'), 60 + 5, 1);
+  const expectFewCalls = await budget(hostileLookups, 60 + 5, 1);
   await floodWithCsrs(hostile.bootstrapper, 10_000);
   await expect
     .poll(() => hostile.shows('WithinLimits', 'LimitExceeded'))
