@@ -70,7 +70,10 @@ test('a token past its time is TokenExpired, until the platform rotates it', asy
 
   expect(await demo.shows('Ready', 'TokenExpired')).toContain(timestamp(issuedAt + 11 * 3600_000));
   await rotate();
-  expect(Date.parse((await demo.status()).tokenExpiresAt)).toBeGreaterThan(Date.now() + 10 * 3600_000);
+  // The old token gets a second life with the rotation, so the cluster can be Ready before its class has the new one.
+  await expect
+    .poll(async () => Date.parse((await demo.status()).tokenExpiresAt))
+    .toBeGreaterThan(Date.now() + 10 * 3600_000);
   expect(await demo.status()).not.toHaveProperty('stalledTokenExpiresAt');
 });
 
