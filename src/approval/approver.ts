@@ -1,3 +1,4 @@
+import * as z from 'zod';
 import type { Claim } from '../contracts/claim.ts';
 import type { Cloud } from '../contracts/cloud.ts';
 import { ConditionError } from '../contracts/condition-error.ts';
@@ -5,7 +6,7 @@ import type { Bootstrapper } from '../contracts/platform.ts';
 import { NodeClaims } from '../karpenter/claims.ts';
 import type { KubeClient } from '../kube/client/client.ts';
 import { ignoring } from '../kube/client/errors.ts';
-import { Identified } from '../kube/objects/metadata.ts';
+import { Identity } from '../kube/objects/metadata.ts';
 import { Csrs, Nodes } from '../kube/objects/resources.ts';
 import { Cache } from '../kube/runtime/cache.ts';
 import type { EventRecorder } from '../kube/runtime/events.ts';
@@ -41,6 +42,9 @@ interface Pending {
   reported?: Refusal['reason'] | undefined;
 }
 
+const NodeObject = z.object({ metadata: Identity.extend({ deletionTimestamp: z.string().optional() }) });
+type NodeObject = z.infer<typeof NodeObject>;
+
 const MAX_NODES = 25_000;
 const CONCURRENT_APPROVALS = 64;
 /** A machine that Karpenter did not launch has no NodeClaim. Its own approver gets this long before we report it. */
@@ -60,7 +64,7 @@ const RECORD_DEPENDENT: Refusal['reason'][] = [
 export class Approver {
   readonly #options: ApproverOptions;
   readonly #backlog: Backlog;
-  readonly #nodes: Cache<Identified>;
+  readonly #nodes: Cache<NodeObject>;
   readonly #inventory: Inventory;
   readonly #queue: WorkQueue;
   readonly #pending = new Map<string, Pending>();
@@ -94,7 +98,7 @@ export class Approver {
     for (const claim of claims.values()) this.claimChanged(claim, undefined);
     this.#nodes = new Cache(client, {
       resource: Nodes,
-      schema: Identified,
+      schema: NodeObject,
       metadataOnly: true,
       limit: MAX_NODES,
       onChange: (node, _previous, name) => {
@@ -122,6 +126,13 @@ export class Approver {
       'nodeName' in shape && this.#inventory.knows(shape.nodeName) ? shape.createdAt : [],
     );
     return times.length > 0 ? Math.min(...times) : undefined;
+  }
+
+  /** Whether the Node exists and is not being deleted. Undefined while the list of Nodes may be out of date. */
+  hasNode(name: string): boolean | undefined {
+    if (this.#nodes.error) return undefined;
+    const node = this.#nodes.get(name);
+    return node !== undefined && node.metadata.deletionTimestamp === undefined;
   }
 
   claimChanged(claim: Claim | undefined, previous: Claim | undefined): void {

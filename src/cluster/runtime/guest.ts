@@ -111,6 +111,11 @@ export class Guest {
     throw new ConditionError(reason, failure.message);
   }
 
+  /** Whether the Node exists and is not being deleted. Undefined until the approver has a current list of Nodes. */
+  hasNode(name: string): boolean | undefined {
+    return this.#approval?.approver.hasNode(name);
+  }
+
   otherKarpenter(): OtherKarpenter | undefined {
     return otherKarpenterAmong(this.#upstreamLeases.values(), this.client.clock.now());
   }

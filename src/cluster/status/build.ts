@@ -1,10 +1,9 @@
 // Turns a pass's findings into status. Pure.
 import type { Autoprovisioner, AutoprovisionerStatus } from '../../api/autoprovisioner.ts';
 import { toConditions, type Finding } from '../../api/condition.ts';
-import { ADVISORIES, STEPS, TENANTS_TO_FIX, type ConditionType } from '../../api/reasons.ts';
+import { ADVISORIES, STEPS, type ConditionType } from '../../api/reasons.ts';
 import type { ClusterRecord } from '../../api/record.ts';
 import type { Resolution } from '../../gates/resolve.ts';
-import { findCondition } from '../../kube/objects/metadata.ts';
 import type { Sources } from '../context.ts';
 import { decidePhase, type Decision, type PassResult } from '../decide/phase.ts';
 import { stalledTokenExpiry } from '../decide/token-supply.ts';
@@ -65,21 +64,6 @@ export function notReadyStatus(
     phase: status?.phase ?? 'Pending',
     observedGeneration: metadata.generation,
     conditions: [...ready, ...conditions.filter(({ type }) => type !== 'Ready')],
-  };
-}
-
-/** The status for the guest's own ConfigMap. It has no message that could name something on the management cluster. */
-export function guestStatus(status: AutoprovisionerStatus): Record<string, string> {
-  const { phase, conditions = [], nodeVersion, tokenExpiresAt } = status;
-  const classes = findCondition(conditions, 'NodeClassesReady');
-  const isTenantsToFix = TENANTS_TO_FIX.includes(classes?.reason ?? '');
-  return {
-    phase: phase ?? '',
-    ready: findCondition(conditions, 'Ready')?.status ?? 'Unknown',
-    conditions: conditions.map(({ type, status, reason }) => `${type}=${status} (${reason})\n`).join(''),
-    ...(nodeVersion && { nodeVersion }),
-    ...(tokenExpiresAt && { tokenExpiresAt }),
-    ...(isTenantsToFix && { message: classes?.message }),
   };
 }
 

@@ -20,8 +20,9 @@ import { log } from '../../util/log.ts';
 import type { Inputs, ManagementView } from '../context.ts';
 import type { PassResult } from '../decide/phase.ts';
 import type { Guest } from '../runtime/guest.ts';
-import { buildStatus, guestStatus, notReadyStatus } from './build.ts';
+import { buildStatus, notReadyStatus } from './build.ts';
 import type { ClusterEvents } from './events.ts';
+import { guestStatus } from './guest-status.ts';
 import type { Outcome, Report } from './report.ts';
 
 /** Reasons that every healthy cluster passes through. */
