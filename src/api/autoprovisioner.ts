@@ -5,6 +5,7 @@ import { DateTime, StatusConditions } from './condition.ts';
 import { ANNOTATIONS, GROUP, VERSION } from './names.ts';
 import { OverrideSpec } from './settings.ts';
 import { readableFields, storedSpec } from './stored.ts';
+import { NodeClassStatus } from './node-class-status.ts';
 
 export const Autoprovisioners = resource(`${GROUP}/${VERSION}`, 'Autoprovisioner');
 
@@ -47,6 +48,7 @@ export const AutoprovisionerStatus = z.object({
   stalledTokenExpiresAt: DateTime.optional().describe(
     'Set while the platform gives node classes no new token: when the last one may expire.',
   ),
+  nodeClasses: z.array(NodeClassStatus).optional().describe('Whether each node class may launch machines.'),
   conditions: StatusConditions.optional(),
 });
 export type AutoprovisionerStatus = z.infer<typeof AutoprovisionerStatus>;

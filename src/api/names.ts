@@ -51,4 +51,6 @@ export const ANNOTATIONS = {
   rotation: `${GROUP}/rotation`,
   /** On a NodeClaim: its node class hash, saved here during a token rotation so that the node does not drift. */
   shieldedHash: `${GROUP}/shielded-hash`,
+  /** On a NodeClaim: Karpenter may not end this node for its age yet, because it could not be replaced. */
+  expiryDeferred: `${GROUP}/expiry-deferred`,
 } as const;

@@ -6,11 +6,19 @@ export interface Claim {
   /** When Karpenter will delete the claim because of `spec.expireAfter`. */
   expiresAt: number | undefined;
   className: string;
+  poolName: string | undefined;
+  /** Karpenter launches a machine only for a claim that has its finalizer. */
+  hasFinalizer: boolean;
   /** Karpenter sets this when it launches the machine. */
   providerID: string | undefined;
   /** Karpenter sets this when the Node registers, which is after its client certificate is approved. */
   nodeName: string | undefined;
   vCPUs: number;
-  /** Only the drift hashes and the termination deadline are kept. */
+  isDrifted: boolean;
+  /** Set if the claim is being deleted because its machine did not register in the time that Karpenter allows. */
+  hasTimedOut?: true | undefined;
+  /** Set while Karpenter is removing the node of its own accord, such as for being `Empty`. */
+  disruption?: { reason: string; since: number } | undefined;
+  /** Only the drift hashes, the termination deadline and the deferral of expiry are kept. */
   annotations: Record<string, string>;
 }

@@ -3,18 +3,22 @@ import * as z from 'zod';
 import type { Claim } from '../contracts/claim.ts';
 import type { KubeClient } from '../kube/client/client.ts';
 import { ignoring } from '../kube/client/errors.ts';
-import { Identity } from '../kube/objects/metadata.ts';
+import { Condition, findCondition, Identity, isTrue } from '../kube/objects/metadata.ts';
 import { resource } from '../kube/objects/resources.ts';
-import { StringMap, Time } from '../util/schemas.ts';
+import { shortList, StringMap, Time } from '../util/schemas.ts';
 import { withinCalendar } from '../util/text.ts';
+import { ANNOTATIONS } from '../api/names.ts';
 
 export const NodeClaims = resource('karpenter.sh/v1', 'NodeClaim');
 export const NODE_POOL_LABEL = 'karpenter.sh/nodepool';
 /** Past this time, Karpenter's drain no longer waits for PodDisruptionBudgets. */
 export const TERMINATION_DEADLINE = 'karpenter.sh/nodeclaim-termination-timestamp';
+export const TERMINATION_FINALIZER = 'karpenter.sh/termination';
 
+/** Karpenter gives a machine 15 minutes to register. Its clock may be a little ahead of the API server's. */
+const REGISTRATION_TIMEOUT_MS = 14 * 60_000;
 const KEPT_ANNOTATION =
-  /^(karpenter\.[a-z0-9.]+|autoprovision\.dev)\/[-a-z0-9]+-(hash|termination-timestamp)$/;
+  /^(karpenter\.[a-z0-9.]+|autoprovision\.dev)\/[-a-z0-9]+-(hash|termination-timestamp|deferred)$/;
 const MAX_ANNOTATION_LENGTH = 128;
 
 /** Upstream's CRD limits no length. An overlong value is replaced, so that one claim cannot fail a whole list. */
@@ -22,12 +26,16 @@ function text(maxLength: number): z.ZodType<string> {
   return z.string().transform((value) => (value.length > maxLength ? '(too long)' : value));
 }
 
+const TimedCondition = Condition.extend({ lastTransitionTime: Time.optional().catch(undefined) });
+
 export const ClaimObject: z.ZodType<Claim> = z
   .object({
     metadata: Identity.extend({
       creationTimestamp: Time,
       deletionTimestamp: z.string().optional(),
       annotations: StringMap.default({}),
+      labels: z.object({ [NODE_POOL_LABEL]: text(63).optional() }).default({}),
+      finalizers: shortList(z.string()).catch([]),
     }),
     spec: z.object({
       nodeClassRef: z.object({ name: text(253) }),
@@ -38,8 +46,9 @@ export const ClaimObject: z.ZodType<Claim> = z
         providerID: text(1024).optional(),
         nodeName: text(253).optional(),
         capacity: z.object({ cpu: z.union([z.string(), z.number()]).optional() }).optional(),
+        conditions: shortList(TimedCondition).catch([]),
       })
-      .default({}),
+      .default({ conditions: [] }),
   })
   .transform(({ metadata, spec, status }) => {
     const createdAt = Date.parse(metadata.creationTimestamp);
@@ -47,15 +56,27 @@ export const ClaimObject: z.ZodType<Claim> = z
     const annotations = Object.entries(metadata.annotations).filter(
       ([key, value]) => KEPT_ANNOTATION.test(key) && value.length <= MAX_ANNOTATION_LENGTH,
     );
+    const since = (type: string): number =>
+      Date.parse(findCondition(status.conditions, type)?.lastTransitionTime ?? metadata.creationTimestamp);
+    const waitedMs = Date.parse(metadata.deletionTimestamp ?? '') - since('Registered');
+    const hasTimedOut = status.providerID && !status.nodeName && waitedMs >= REGISTRATION_TIMEOUT_MS;
+    const disruption = findCondition(status.conditions, 'DisruptionReason');
     return {
       metadata: { name: metadata.name, resourceVersion: metadata.resourceVersion },
       createdAt,
       deleting: metadata.deletionTimestamp !== undefined,
       expiresAt: lifetime === null ? undefined : withinCalendar(createdAt + lifetime),
       className: spec.nodeClassRef.name,
+      poolName: metadata.labels[NODE_POOL_LABEL],
+      hasFinalizer: metadata.finalizers.includes(TERMINATION_FINALIZER),
       providerID: status.providerID || undefined,
       nodeName: status.nodeName || undefined,
       vCPUs: Math.max(0, Math.min(100_000, Math.round(Number(status.capacity?.cpu) || 0))),
+      isDrifted: isTrue(status.conditions, 'Drifted'),
+      ...(hasTimedOut && { hasTimedOut }),
+      ...(disruption?.status === 'True' && {
+        disruption: { reason: (disruption.reason ?? '').slice(0, 32), since: since('DisruptionReason') },
+      }),
       annotations: Object.fromEntries(annotations),
     };
   });
@@ -63,4 +84,28 @@ export const ClaimObject: z.ZodType<Claim> = z
 /** The claims as the API server has them now, for decisions that a cache must not make. */
 export async function listClaims(guest: KubeClient): Promise<Claim[]> {
   return (await ignoring([404], guest.list(NodeClaims, ClaimObject))) ?? [];
+}
+
+/** Whether a token rotation has moved the claim's hash aside, so that Karpenter cannot see the claim as drifted. */
+export function isShielded({ annotations }: Claim): boolean {
+  return ANNOTATIONS.shieldedHash in annotations;
+}
+
+export function isExpiryDeferred({ annotations }: Claim): boolean {
+  return ANNOTATIONS.expiryDeferred in annotations;
+}
+
+/** Whether Karpenter has begun to launch the claim's machine, and that has not become a node yet. */
+export function isJoining({ hasFinalizer, nodeName, deleting }: Claim): boolean {
+  return hasFinalizer && nodeName === undefined && !deleting;
+}
+
+export function claimsByClass(claims: Claim[]): Map<string, Claim[]> {
+  const byClass = new Map<string, Claim[]>();
+  for (const claim of claims) {
+    const own = byClass.get(claim.className) ?? [];
+    own.push(claim);
+    byClass.set(claim.className, own);
+  }
+  return byClass;
 }

@@ -692,6 +692,54 @@ spec:
                   description: "Set while the platform gives node classes no new token: when the last one may expire."
                   type: "string"
                   format: "date-time"
+                nodeClasses:
+                  description: "Whether each node class may launch machines."
+                  type: "array"
+                  items:
+                    type: "object"
+                    properties:
+                      name:
+                        type: "string"
+                      launchesAllowed:
+                        type: "boolean"
+                      reason:
+                        type: "string"
+                        description: "Why launches are not allowed, or else what is wrong with the class."
+                      message:
+                        type: "string"
+                      nodePools:
+                        description: "The first ten NodePools that use the class."
+                        type: "array"
+                        items:
+                          type: "string"
+                      tokenExpiresAt:
+                        description: "When the token in its userdata stops letting nodes join."
+                        type: "string"
+                        format: "date-time"
+                      failedLaunches:
+                        type: "integer"
+                        description: "Launches in a row that did not become nodes."
+                      lastFailedLaunchAt:
+                        type: "string"
+                        format: "date-time"
+                        description: "When the last of them began."
+                      trials:
+                        type: "integer"
+                        description: "Trial launches since the class closed, or was last changed."
+                      trialClaim:
+                        description: "The NodeClaim of the latest trial."
+                        type: "string"
+                      nextTrialAt:
+                        description: "From this time on, the class may launch one machine as a trial."
+                        type: "string"
+                        format: "date-time"
+                      revision:
+                        description: "A digest of the class and its NodePools, which shows a change."
+                        type: "string"
+                    required:
+                      - "name"
+                      - "launchesAllowed"
+                      - "reason"
                 conditions:
                   type: "array"
                   items:

@@ -8,9 +8,12 @@ import { Identity } from '../../kube/objects/metadata.ts';
 import type { Resource } from '../../kube/objects/resources.ts';
 import * as kinds from '../../kube/objects/resources.ts';
 import { Cache } from '../../kube/runtime/cache.ts';
+import { NodePool, NodePools } from '../../karpenter/node-pools.ts';
+import { sameJson } from '../../util/json.ts';
 
 export const MAX_CLAIMS = 20_000;
 const MAX_CLAIM_BYTES = 16 * 1024 * 1024;
+const MAX_NODE_POOLS = 2000;
 const MAX_LABELLED = 100;
 /** The Lease of a Karpenter with default settings. Ours has another name. */
 const UPSTREAM_LEASE = 'karpenter-leader-election';
@@ -32,6 +35,7 @@ export interface GuestWatchOptions {
   /** The name of the Lease that this provider's Karpenter takes when somebody else installs it. */
   upstreamLease: string | undefined;
   onClaim: (claim: Claim | undefined, previous: Claim | undefined) => void;
+  onNodePool: () => void;
   onLease: () => void;
   onOwned: () => void;
   onHealth: () => void;
@@ -39,6 +43,7 @@ export interface GuestWatchOptions {
 
 export interface GuestWatches {
   claims: Cache<Claim>;
+  nodePools: Cache<NodePool>;
   upstreamLeases: Cache<LeaseObject>;
   /** What we installed, by kind. */
   owned: Record<string, Cache<z.infer<typeof Owned>>>;
@@ -60,6 +65,17 @@ export function watchGuest(client: KubeClient, options: GuestWatchOptions): Gues
       onChange: options.onClaim,
       onHealth,
     }),
+    nodePools: new Cache(client, {
+      resource: NodePools,
+      schema: NodePool,
+      optional: true,
+      limit: MAX_NODE_POOLS,
+      // Karpenter writes a pool's status for every node that comes or goes.
+      onChange: (pool, previous) => {
+        if (!sameJson(withoutVersion(pool), withoutVersion(previous))) options.onNodePool();
+      },
+      onHealth,
+    }),
     upstreamLeases: new Cache(client, {
       resource: kinds.Leases,
       schema: LeaseObject,
@@ -70,4 +86,8 @@ export function watchGuest(client: KubeClient, options: GuestWatchOptions): Gues
     }),
     owned: Object.fromEntries(OWNED_KINDS.map((resource) => [resource.kind, watchOwned(resource)])),
   };
+}
+
+function withoutVersion(pool: NodePool | undefined): object | undefined {
+  return pool && { ...pool, metadata: { ...pool.metadata, resourceVersion: '' } };
 }

@@ -19,6 +19,7 @@ import type { HasClaims } from '../decide/phase.ts';
 import { MAX_CLAIMS, watchGuest, type GuestWatches } from './guest-watches.ts';
 import { PassLimiter } from './pass-limiter.ts';
 import { ourApplier } from './workloads.ts';
+import type { NodePool } from '../../karpenter/node-pools.ts';
 
 export interface GuestOptions {
   cluster: string;
@@ -52,6 +53,8 @@ export class Guest {
   readonly events: EventRecorder;
   readonly applier: Applier;
   readonly claims: Cache<Claim>;
+  /** The guest is served even while this watch fails, so check its `error`. */
+  readonly nodePools: Cache<NodePool>;
   readonly owned: GuestWatches['owned'];
   readonly #options: GuestOptions;
   readonly #upstreamLeases: GuestWatches['upstreamLeases'];
@@ -72,6 +75,7 @@ export class Guest {
     const watches = watchGuest(this.client, {
       upstreamLease: options.upstreamLease,
       onClaim: (claim, previous) => this.#claimChanged(claim, previous),
+      onNodePool: this.#askForPass,
       onLease: () => this.#passes.ask(COUNT_INTERVAL_MS),
       onOwned: this.#askForPass,
       onHealth: () => {
@@ -80,6 +84,7 @@ export class Guest {
       },
     });
     this.claims = watches.claims;
+    this.nodePools = watches.nodePools;
     this.owned = watches.owned;
     this.#upstreamLeases = watches.upstreamLeases;
     this.applier = ourApplier(this.client, this.owned);
@@ -144,7 +149,7 @@ export class Guest {
     this.#passes.stop();
     this.#approval?.approver.stop();
     this.#classes?.stop();
-    for (const cache of this.#caches) cache.stop();
+    for (const cache of [...this.#caches, this.nodePools]) cache.stop();
     this.client.close();
   }
 
@@ -155,7 +160,9 @@ export class Guest {
   #claimChanged(claim: Claim | undefined, previous: Claim | undefined): void {
     this.#approval?.approver.claimChanged(claim, previous);
     const counted = (of?: Claim): string =>
-      of ? [of.nodeName, of.providerID, of.deleting, of.vCPUs].join() : '';
+      of
+        ? [of.nodeName, of.providerID, of.deleting, of.vCPUs, of.isDrifted, of.disruption?.reason].join()
+        : '';
     if (claim && this.#classes?.isUrgent?.(claim)) this.#passes.ask();
     else if (!claim || counted(claim) !== counted(previous)) this.#passes.ask(COUNT_INTERVAL_MS);
   }

@@ -1,5 +1,4 @@
 // The condition GuestReady: the guest's API server answers, and has what Karpenter needs.
-import { ANNOTATIONS } from '../../api/names.ts';
 import type { KarpenterVersion } from '../../api/record.ts';
 import type { HostedCluster } from '../../contracts/cluster.ts';
 import { ConditionError, orConditionError } from '../../contracts/condition-error.ts';
@@ -11,6 +10,7 @@ import type { Context } from '../context.ts';
 import type { Guest } from '../runtime/guest.ts';
 import type { Reporter } from '../status/report.ts';
 import { versionToRun } from './upgrade.ts';
+import { isShielded } from '../../karpenter/claims.ts';
 
 /** The cluster, with a conflict if another Karpenter runs in its guest. */
 export function withOtherKarpenter(
@@ -45,8 +45,7 @@ export async function installInGuest(context: Context): Promise<KarpenterVersion
 /** The guest's node classes belong to another Karpenter now, whose writes our admission policies would refuse. */
 async function handOver({ provider, cluster }: Context, guest: Guest): Promise<undefined> {
   for (const policy of provider.admissionPolicies(cluster)) await guest.applier.remove(policy);
-  const isShielded = guest.claims.values().some((claim) => ANNOTATIONS.shieldedHash in claim.annotations);
-  if (isShielded) await provider.handOver?.(guest.client);
+  if (guest.claims.values().some(isShielded)) await provider.handOver?.(guest.client);
   return undefined;
 }
 
@@ -61,9 +60,10 @@ async function install(context: Context, guest: Guest): Promise<KarpenterVersion
     grantRights(context, guest),
     ensureAll(guest, provider.admissionPolicies(cluster)),
   ]);
-  // Until now the claims' watch may have been waiting for its CRD.
+  // Until now these watches may have been waiting for their CRDs.
   guest.claims.retryNow();
-  await guest.claims.current();
+  guest.nodePools.retryNow();
+  await Promise.all([guest.claims.current(), guest.nodePools.attempted]);
   return version;
 }
 

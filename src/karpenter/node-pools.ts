@@ -1,0 +1,74 @@
+// Karpenter's NodePools, and the mark by which a closed launch gate takes one out of Karpenter's plans.
+import * as z from 'zod';
+import type { KubeClient } from '../kube/client/client.ts';
+import { ignoring } from '../kube/client/errors.ts';
+import { Conditions, findCondition, Identity } from '../kube/objects/metadata.ts';
+import { resource } from '../kube/objects/resources.ts';
+import { shortList } from '../util/schemas.ts';
+import { oneLine, timestamp } from '../util/text.ts';
+
+export const NodePools = resource('karpenter.sh/v1', 'NodePool');
+
+const CLOSED_REASON = 'LaunchGateClosed';
+
+export const NodePool = z
+  .object({
+    metadata: Identity.extend({
+      uid: z.string(),
+      generation: z.number().default(0),
+      deletionTimestamp: z.string().optional(),
+    }),
+    spec: z.object({
+      template: z.object({
+        spec: z.object({ nodeClassRef: z.object({ name: z.string().regex(/^[-.a-z0-9]{1,253}$/) }) }),
+      }),
+    }),
+    status: z.object({ conditions: Conditions }).default({ conditions: [] }),
+  })
+  .transform(({ metadata: { deletionTimestamp, ...metadata }, spec, status }) => {
+    const ready = findCondition(status.conditions, 'Ready');
+    return {
+      metadata,
+      deleting: deletionTimestamp !== undefined,
+      className: spec.template.spec.nodeClassRef.name,
+      isReady: ready?.status === 'True',
+      /** The message with which we made the pool not Ready, if we did. */
+      closedMessage: ready?.reason === CLOSED_REASON ? oneLine(ready.message ?? '') : undefined,
+    };
+  });
+export type NodePool = z.infer<typeof NodePool>;
+
+const WithConditions = z.object({
+  metadata: Identity,
+  status: z
+    .object({ conditions: shortList(z.looseObject({ type: z.string() })).default([]) })
+    .default({ conditions: [] }),
+});
+
+/**
+ * Karpenter keeps choosing a pool whose claims are refused, and skips one that is not Ready. It computes Ready again
+ * only when another of the pool's conditions changes, so our value stays. Without a message, the pool is Ready again.
+ * Resolves to the pool as written, or to undefined if there was nothing to write or the pool has changed.
+ */
+export async function markNodePool(
+  guest: KubeClient,
+  pool: NodePool,
+  closedMessage: string | undefined,
+): Promise<unknown> {
+  const message = closedMessage && oneLine(closedMessage);
+  // A pool that Karpenter itself finds not Ready keeps Karpenter's reason.
+  const isOursToWrite = pool.isReady || pool.closedMessage !== undefined;
+  if (pool.closedMessage === message || !isOursToWrite) return undefined;
+
+  const live = await guest.get(NodePools, pool.metadata, WithConditions);
+  const { resourceVersion } = pool.metadata;
+  if (live?.metadata.resourceVersion !== resourceVersion) return undefined;
+  const ready = {
+    ...(message ? { status: 'False', reason: CLOSED_REASON } : { status: 'True', reason: 'Ready' }),
+    message: message ?? '',
+    lastTransitionTime: timestamp(guest.clock.now()),
+  };
+  const conditions = live.status.conditions.map((old) => (old.type === 'Ready' ? { ...old, ...ready } : old));
+  const patch = { metadata: { resourceVersion }, status: { conditions } };
+  return ignoring([404, 409], guest.patch(NodePools, pool.metadata, patch, 'status'));
+}
