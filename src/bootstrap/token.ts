@@ -12,10 +12,16 @@ const Pointer = jsonText(
   }),
 );
 
+/** The HTTP headers with which an Ignition pointer config fetches its payload. Other userdata has none. */
+export function pointerHeaders(userData: string): Map<string, string | undefined> {
+  const headers = Pointer.safeParse(userData).data?.ignition.config.merge[0]?.httpHeaders ?? [];
+  // A server reads the first of several headers with one name.
+  return new Map(headers.reverse().map(({ name, value }) => [name, value]));
+}
+
 /** The bearer token with which an Ignition pointer config fetches its payload. */
 export function bearerToken(userData: string): string | undefined {
-  const headers = Pointer.safeParse(userData).data?.ignition.config.merge[0]?.httpHeaders;
-  const authorization = headers?.find(({ name }) => name === 'Authorization')?.value;
+  const authorization = pointerHeaders(userData).get('Authorization');
   return authorization?.match(/^Bearer (\S+)$/)?.[1];
 }
 

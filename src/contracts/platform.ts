@@ -113,6 +113,12 @@ export interface ClusterHandle {
   saveRecord(record: ClusterRecord): Promise<void>;
   removeFinalizer(): Promise<void>;
   syncShims(demand: ShimDemand, options: ShimOptions): Promise<Bootstraps>;
+  /**
+   * When the token in this userdata stops working, which may be in the past. Undefined if the platform does not
+   * accept it. Call it in each pass after `syncShims`, even if that failed: the cluster is then woken when the answer
+   * changes. The userdata may be forged. It rejects if it cannot tell, such as when a watch is failing.
+   */
+  tokenExpiry(userData: string): Promise<number | undefined>;
   /** Tells the platform where nodes run, if it is the one that makes the API server reachable from there. */
   publishSubnets?(subnets: Subnet[]): Promise<void>;
   /** Removes the shims and all else that the methods above created. Without `guest`, objects in the guest stay. */

@@ -1,4 +1,4 @@
-import type * as z from 'zod';
+import * as z from 'zod';
 import type { KubeClient } from '../client/client.ts';
 import type { Identified } from '../objects/metadata.ts';
 import { keyOf, type Ref, type Resource } from '../objects/resources.ts';
@@ -28,6 +28,15 @@ export class NamedWatches<T extends Identified> {
     const problem = cache.unreadable.get(key);
     if (problem) throw new Error(`${this.#options.resource.kind} ${key} cannot be read: ${problem}`);
     return cache.get(key);
+  }
+
+  /** Reads the object from the API server, in case its watch is behind. Later calls of `get` see no older version. */
+  async refresh(ref: Ref): Promise<T | undefined> {
+    await this.get(ref);
+    const live = await this.#client.get(this.#options.resource, ref, z.unknown());
+    if (live === undefined) return undefined;
+    this.#caches.get(keyOf(ref))?.accept(live);
+    return this.get(ref);
   }
 
   /** Ends the watches that nobody has read since the last sweep. */

@@ -83,6 +83,10 @@ export class ClusterApiCluster implements ClusterHandle {
     return this.#shims.sync(demand, options);
   }
 
+  tokenExpiry(userData: string): Promise<number | undefined> {
+    return this.#shims.tokenExpiry(userData);
+  }
+
   removeObjects(guest: GuestScope | undefined): Promise<void> {
     return this.#shims.removeAll(guest);
   }

@@ -54,6 +54,10 @@ export class Shims {
     return this.#compose(generated, token, demand);
   }
 
+  tokenExpiry(userData: string): Promise<number | undefined> {
+    return this.#tokens.expiryOf(userData);
+  }
+
   async removeAll(guest: GuestScope | undefined): Promise<void> {
     // The KubeadmConfig is removed first, or Cluster API would replace the revoked token.
     await this.#removeExcept([]);

@@ -12,7 +12,7 @@ import { manifest, Secrets, type Manifest } from '../../kube/objects/resources.t
 import { Cache } from '../../kube/runtime/cache.ts';
 import { Base64Text } from '../../util/schemas.ts';
 import { timestamp } from '../../util/text.ts';
-import type { KnownToken } from './find-token.ts';
+import { findToken, type KnownToken } from './find-token.ts';
 
 export interface Token extends KnownToken {
   renewAt: number;
@@ -67,6 +67,8 @@ export class JoinTokens {
   readonly #wake: () => void;
   #watch: { client: KubeClient; secrets: Cache<TokenSecret> } | undefined;
   #mintedAt = 0;
+  /** Whether the guest has confirmed, since the watch last brought a change, that we know all of its tokens. */
+  #isConfirmed = false;
 
   constructor(wake: () => void) {
     this.#wake = wake;
@@ -80,8 +82,10 @@ export class JoinTokens {
   }
 
   async #current({ client, applier }: GuestScope): Promise<Token> {
+    // The watch starts first, because `expiryOf` needs it even if the rest fails.
+    const secrets = this.#secretsOf(client);
     for (const object of JOIN_RIGHTS) await applier.ensure(object, { exclusive: true });
-    const secrets = await this.#secretsOf(client).current();
+    await secrets.current();
     const now = client.clock.now();
     for (const { metadata, expiresAt } of secrets.values()) {
       if (expiresAt <= now) await client.delete(Secrets, metadata);
@@ -95,6 +99,24 @@ export class JoinTokens {
     const living = (): KnownToken[] =>
       this.#watch?.secrets.values().filter((token) => token.expiresAt > client.clock.now()) ?? [];
     return { value, expiresAt, renewAt: expiresAt - LIFETIME_MS / 2, living };
+  }
+
+  /** When the token in userdata that we delivered expires. Undefined if the guest does not have that token. */
+  async expiryOf(userData: string): Promise<number | undefined> {
+    if (!this.#watch) throw new ConditionError('ShimPending', "the guest's tokens have not been read yet");
+    const { client, secrets } = this.#watch;
+    await secrets.current();
+    const find = (): Promise<number | undefined> =>
+      client.paced(() => findToken(userData, secrets.values())?.expiresAt);
+    const expiresAt = await find();
+    if (expiresAt !== undefined || this.#isConfirmed) return expiresAt;
+
+    // The watch may be behind.
+    await client.listEach(Secrets, SELECTION, (secret) => {
+      if (secrets.size < MAX_TOKENS) secrets.accept(secret);
+    });
+    this.#isConfirmed = true;
+    return find();
   }
 
   async revoke({ client, applier }: GuestScope): Promise<void> {
@@ -123,7 +145,11 @@ export class JoinTokens {
   #secretsOf(client: KubeClient): Cache<TokenSecret> {
     if (this.#watch?.client !== client) {
       this.stop();
-      const options = { ...WATCH, onChange: this.#wake, onHealth: this.#wake };
+      const onChange = (): void => {
+        this.#isConfirmed = false;
+        this.#wake();
+      };
+      const options = { ...WATCH, onChange, onHealth: this.#wake };
       this.#watch = { client, secrets: new Cache(client, options) };
     }
     return this.#watch.secrets;

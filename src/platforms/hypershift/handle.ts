@@ -132,6 +132,10 @@ export class HyperShiftCluster implements ClusterHandle {
     return this.#shims.sync(demand, options);
   }
 
+  tokenExpiry(userData: string): Promise<number | undefined> {
+    return this.#shims.tokenExpiry(userData);
+  }
+
   async publishSubnets(subnets: Subnet[]): Promise<void> {
     const { hostedCluster, pools } = this.#context.objects();
     const { endpointAccess = 'Public' } = hostedCluster?.spec.platform.aws ?? {};

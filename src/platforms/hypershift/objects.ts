@@ -152,7 +152,13 @@ export type AwsMachineTemplateObject = z.infer<typeof AwsMachineTemplateObject>;
 
 /** A kubeconfig, user-data or token Secret. */
 export const SecretObject = z.object({
-  metadata: Identity.extend({ annotations: annotations(hypershift('last-token-generation-time')) }),
+  metadata: Identity.extend({
+    annotations: annotations(
+      hypershift('nodePool'),
+      hypershift('last-token-generation-time'),
+      hypershift('ignition-token-expiration-timestamp'),
+    ),
+  }),
   data: z
     .object({
       kubeconfig: Base64Text.optional(),

@@ -1,12 +1,7 @@
-import { bearerToken } from '../../bootstrap/token.ts';
 import { ConditionError } from '../../contracts/condition-error.ts';
 import { findCondition, type Condition } from '../../kube/objects/metadata.ts';
 import type { HyperShiftCaches } from './caches.ts';
-import { hypershift, POOL_VALIDATIONS, type NodePoolObject, type SecretObject } from './objects.ts';
-
-const ROTATION_PERIOD_MS = 5.5 * 3600_000;
-/** A token with less life than this is half an hour past its rotation. */
-export const OVERDUE_LIFE_MS = ROTATION_PERIOD_MS - 1800_000;
+import { POOL_VALIDATIONS, type NodePoolObject } from './objects.ts';
 
 export interface ShimOutput {
   pool: string;
@@ -80,18 +75,4 @@ export function shimOutput(
     version: machine.version,
     skew: skew?.status === 'False' ? (skew.message ?? 'unsupported version skew') : undefined,
   };
-}
-
-/** When the token in this userdata stops working; undefined if the ignition server no longer knows it. */
-export function tokenExpiry(
-  userData: string,
-  { metadata, data }: SecretObject,
-  seenAt: number,
-): number | undefined {
-  const rotatedAt =
-    Date.parse(metadata.annotations[hypershift('last-token-generation-time')] ?? '') || seenAt;
-  const token = bearerToken(userData);
-  if (token === undefined) return undefined;
-  if (token === data.token) return rotatedAt + 2 * ROTATION_PERIOD_MS;
-  return token === data.old_token ? rotatedAt + ROTATION_PERIOD_MS : undefined;
 }

@@ -10,27 +10,28 @@ import { asConditionError, ConditionError } from '../../contracts/condition-erro
 import type { ShimOptions } from '../../contracts/platform.ts';
 import { ConfigMaps, manifest, Secrets } from '../../kube/objects/resources.ts';
 import { NamedWatches } from '../../kube/runtime/named-watches.ts';
-import { memoize } from '../../util/memoize.ts';
 import { ensureShimObject } from '../shared/shims.ts';
 import { controlPlaneNamespace } from './cluster.ts';
 import type { ClusterContext } from './context.ts';
 import { NodePools, SecretObject, type HostedClusterObject, type NodePoolObject } from './objects.ts';
 import { isMinorDowngrade, nodeRelease } from './releases.ts';
 import { architecturesOf, kubeletConfigMap, shimName, shimPool, type ShimPlan } from './shim-manifests.ts';
-import { OVERDUE_LIFE_MS, pending, shimOutput, tokenExpiry, type ShimOutput } from './shim-output.ts';
+import { pending, shimOutput, type ShimOutput } from './shim-output.ts';
+import { OVERDUE_LIFE_MS } from './token-expiry.ts';
+import { ShimTokens } from './tokens.ts';
 
 /** One cluster's zero-replica NodePools, and the bootstrap data that HyperShift generates for them. */
 export class Shims {
   readonly #context: ClusterContext;
   readonly #namespace: string;
   readonly #secrets: NamedWatches<SecretObject>;
-  /** Used if a token Secret has no rotation time. It must not move, or each pass would write a new status. */
-  readonly #firstSeen = memoize<SecretObject, number>(() => this.#context.client.clock.now());
+  readonly #tokens: ShimTokens;
 
   constructor(context: ClusterContext) {
     this.#context = context;
     this.#namespace = controlPlaneNamespace(context.objects().ref);
     this.#secrets = new NamedWatches(context.client, Secrets, SecretObject, () => context.wake());
+    this.#tokens = new ShimTokens(context);
   }
 
   async sync({ requests, inUse }: ShimDemand, options: ShimOptions): Promise<Bootstraps> {
@@ -43,8 +44,13 @@ export class Shims {
       bootstraps.set(request.id, await this.#provide(cluster, request, options).catch(asConditionError));
     }
     this.#secrets.sweep();
+    this.#tokens.sweep();
     await this.#removeExcept([...bootstraps.keys(), ...inUse]);
     return bootstraps;
+  }
+
+  tokenExpiry(userData: string): Promise<number | undefined> {
+    return this.#tokens.expiryOf(userData);
   }
 
   async removeAll(): Promise<void> {
@@ -60,6 +66,7 @@ export class Shims {
 
   stop(): void {
     this.#secrets.stop();
+    this.#tokens.stop();
   }
 
   async #provide(
@@ -118,10 +125,9 @@ export class Shims {
   async #userData(
     output: ShimOutput,
   ): Promise<Pick<Bootstrap, 'userData' | 'tokenExpiresAt' | 'overdueAt' | 'expiryOf'>> {
-    const tokenRef = { namespace: this.#namespace, name: output.tokenSecret };
     const [userDataSecret, tokenSecret] = await Promise.all([
       this.#secrets.get({ namespace: this.#namespace, name: output.userDataSecret }),
-      this.#secrets.get(tokenRef),
+      this.#tokens.current(output.tokenSecret),
     ]);
     const userData = userDataSecret?.data.value;
     // The pool's condition can still describe the payload before this one. And one replica's failure to build it
@@ -130,10 +136,10 @@ export class Shims {
     if (!userData || !isServed) throw output.payloadProblem ?? pending(output.pool, 'its user-data');
 
     let record = tokenSecret;
-    const expiryOf = (text: string): number | undefined => tokenExpiry(text, record, this.#firstSeen(record));
+    const expiryOf = (text: string): number | undefined => this.#tokens.expiryIn(record, text);
     if (expiryOf(userData) === undefined) {
       // The two Secrets have a watch each, and either can be the first to show a rotation.
-      record = (await this.#context.client.get(Secrets, tokenRef, SecretObject)) ?? record;
+      record = (await this.#tokens.refresh(output.tokenSecret)) ?? record;
     }
     const tokenExpiresAt = expiryOf(userData);
     if (tokenExpiresAt === undefined) {
