@@ -17,6 +17,9 @@ export const UPGRADES_CONFIGMAP = 'autoprovision-upgrades';
 /** In the operator's namespace: the Secrets with a backup of each cluster's record. */
 export const BACKUP_PREFIX = 'autoprovision-cluster-';
 
+/** The node class that the operator creates in each guest. */
+export const DEFAULT_CLASS = 'default';
+
 export const FINALIZER = `${GROUP}/nodes`;
 
 /** Marks a namespace that we created for one cluster's Karpenter. */

@@ -68,7 +68,15 @@ export const REASONS = {
   IgnitionUnsupported: 'Use a Cluster API template in the cloud-config format, or another provider.',
   KubeletVersionMismatch:
     "Remove clusterAPI.version, or set it to the API server's. A version with a suffix cannot be served.",
-  TokenExpired: 'A rotation is held up. Check that Karpenter runs and that no upgrade has failed.',
+  TokenExpired: 'The class has no fresh token. Look at ShimReady, and check that Karpenter runs.',
+  NodeClassMissing: 'Create the node class that the NodePool names, or correct the name.',
+  NodeClassTerminating:
+    'Point the NodePool at another class. A class that is being deleted launches nothing.',
+  TooManyNodeClasses:
+    'Delete node classes. Those with nodes or a NodePool are served first, and then the oldest.',
+  UserDataMissing: 'Nothing, unless it lasts: then look at the conditions ShimReady and NodeClassesReady.',
+  LaunchesFailing:
+    'Find out with `autoprovision status` why machines do not join. The class reopens when a trial launch joins.',
 
   StartHeld: 'Check the nodes that the message names, then run the command in it to accept their loss.',
   KarpenterStarting: "Nothing, unless it lasts: then look at the Deployment's pods.",
@@ -79,14 +87,40 @@ export const REASONS = {
 
 export type Reason = keyof typeof REASONS;
 
+export function isReason(text: string): text is Reason {
+  return Object.hasOwn(REASONS, text);
+}
+
 /** Problems that a cluster's own users cause. They are also reported inside the guest cluster. */
 export const TENANTS_TO_FIX: string[] = [
   'NodeClassInvalid',
+  'NodeClassMissing',
+  'NodeClassTerminating',
+  'TooManyNodeClasses',
   'TooManyShims',
   'UnknownRelease',
 ] satisfies Reason[];
 
-/** The conditions of a pass's steps, in order. Ready is true when all of them are. */
+/** Reasons that every healthy cluster passes through. */
+export const ROUTINE: string[] = [
+  'AsExpected',
+  'Waiting',
+  'Reconciling',
+  'GateDisabled',
+  'Suspended',
+  'PlatformPaused',
+  'NodesRetained',
+  'Draining',
+  'Removing',
+  'Deleting',
+  'ControlPlaneNotReady',
+  'CrdsNotEstablished',
+  'ShimPending',
+  'UserDataMissing',
+  'KarpenterStarting',
+] satisfies Reason[];
+
+/** The conditions of a pass's steps, in order. Ready is true when all of them are, or are false only as a warning. */
 export const STEPS = [
   'GateEnabled',
   'GuestReady',
@@ -95,6 +129,7 @@ export const STEPS = [
   'NodeClassesReady',
   'KarpenterReady',
   'ApprovalReady',
+  'LaunchesAllowed',
 ] as const;
 
 /** Conditions that inform, and do not count towards Ready. */

@@ -23,6 +23,8 @@ export interface OperatorFlags {
   maxUpgrading: number;
   deletionTimeout: string;
   rotationSettle: string;
+  trialInterval: string;
+  outageLimit: string;
   logLevel: string;
 }
 
@@ -99,6 +101,15 @@ export function operatorFlags(): Option[] {
     flag('--rotation-settle <duration>', 'how long a node class must be still before its token is rotated')
       .argParser(duration)
       .default('60s'),
+    flag(
+      '--trial-interval <duration>',
+      'the wait for the first trial launch from a class whose machines do not join',
+    )
+      .argParser(duration)
+      .default('5m'),
+    flag('--outage-limit <duration>', 'how long Karpenter can go on without the operator, from 12m to 1h')
+      .argParser(outageLimit)
+      .default('1h'),
     flag('--log-level <level>', 'the least severe level to log')
       .choices(['debug', 'info', 'warn', 'error'])
       .default('info'),
@@ -125,6 +136,13 @@ function duration(text: string): string {
   // A bare number would be read as milliseconds, which nobody means.
   if (/^(\d+(\.\d+)?(ms|s|m|h))+$/.test(text) && milliseconds(text) > 0) return text;
   throw new InvalidArgumentError('Give a duration above zero with its unit, such as 90s or 15m.');
+}
+
+/** An API server issues no token for less than ten minutes, and still accepts one a minute after its end. */
+function outageLimit(text: string): string {
+  const minutes = milliseconds(duration(text)) / 60_000;
+  if (minutes >= 12 && minutes <= 60) return text;
+  throw new InvalidArgumentError('Give a duration from 12m to 1h.');
 }
 
 function count(text: string): number {

@@ -5,7 +5,7 @@ import { setFlagsFromString } from 'node:v8';
 import { electOwnership, soleOwnership, type Ownership } from '../election/ownership.ts';
 import { Fleet } from '../fleet/fleet.ts';
 import { registerFleetMetrics } from '../fleet/metrics.ts';
-import type { UnleashOptions, UnleashSource } from '../gates/unleash.ts';
+import { UnleashSource, type UnleashOptions } from '../gates/unleash.ts';
 import { KubeClient } from '../kube/client/client.ts';
 import { loadEndpoint, type KubeconfigChoice } from '../kube/kubeconfig/load.ts';
 import type { Clock } from '../util/clock.ts';
@@ -39,8 +39,12 @@ export async function run(flags: RunFlags, baseClock: Clock): Promise<void> {
     unleash,
     namespace: flags.namespace,
     maxUpgrading: flags.maxUpgrading,
-    deletionTimeoutMs: milliseconds(flags.deletionTimeout),
-    settleMs: milliseconds(flags.rotationSettle),
+    timings: {
+      deletionTimeoutMs: milliseconds(flags.deletionTimeout),
+      settleMs: milliseconds(flags.rotationSettle),
+      trialIntervalMs: milliseconds(flags.trialInterval),
+      outageLimitMs: milliseconds(flags.outageLimit),
+    },
   });
   const ownGates = { ...gates.featureSet, ...gates.flag };
   registerFleetMetrics(() => ({ fleet, ownership, unleash, shards: flags.shards, gates: ownGates }));

@@ -30,16 +30,21 @@ export interface ManagementView {
   readableCluster(key: string): HostedCluster | undefined;
 }
 
+/** The values of `--rotation-settle`, `--deletion-timeout`, `--trial-interval` and `--outage-limit`. */
+export interface Timings {
+  settleMs: number;
+  deletionTimeoutMs: number;
+  trialIntervalMs: number;
+  outageLimitMs: number;
+}
+
 /** What the fleet gives to the reconciler of each cluster. */
-export interface Services {
+export interface Services extends Timings {
   client: KubeClient;
   view: ManagementView;
   workloads: Workloads;
   upgrades: UpgradeSlots;
   podUsers: PodUsers;
-  /** The values of `--rotation-settle` and `--deletion-timeout`. */
-  settleMs: number;
-  deletionTimeoutMs: number;
   /** Works out the gate and the settings from the watches. `override` replaces the cluster's own. */
   resolve(cluster: HostedCluster, override?: Stored<OverrideSpec>): Sources;
   /** The same from the API server, for a decision that must not rest on a watch that is behind. */

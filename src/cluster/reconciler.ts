@@ -21,6 +21,7 @@ import { connectCloud } from './steps/cloud.ts';
 import { drainBatch } from './steps/drain.ts';
 import { countNodes, installInGuest, withOtherKarpenter } from './steps/guest.ts';
 import { keepKarpenter, stopIfDecided } from './steps/karpenter.ts';
+import { keepLaunchGate } from './steps/launch-gate.ts';
 import { meetNamesake } from './steps/namesake.ts';
 import { keepNodeClasses } from './steps/node-classes.ts';
 import { keepRecord } from './steps/record.ts';
@@ -163,7 +164,9 @@ export class ClusterReconciler {
 
     const version = await installInGuest(context);
     const classes = version && (await keepNodeClasses(context));
-    const karpenter = await keepKarpenter(context, { cloud, hasSecret, version, classes });
+    if (version) await keepLaunchGate(context, cloud, classes?.states);
+    const areClassesInjected = classes?.areInjected;
+    const karpenter = await keepKarpenter(context, { cloud, hasSecret, version, areClassesInjected });
     if (action === 'drain' && karpenter.isDeployed) await drainBatch(context);
 
     await settleUpgrade(context, { ...karpenter, isGuestReady: Boolean(tokens && version) });

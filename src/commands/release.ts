@@ -137,7 +137,7 @@ async function removeInstallation(
   const cluster = session.cluster(key);
   const outlook = outlookAfterRelease(session, key);
   const provider = providerNamed(cluster.record?.provider ?? cluster.cloud);
-  const options = { client, view, workloads, settleMs: 0, wake: () => undefined };
+  const options = { client, view, workloads, settleMs: 0, trialIntervalMs: 0, wake: () => undefined };
   const runtime = new ClusterRuntime(cluster, options);
   let guest: Guest | undefined;
   try {

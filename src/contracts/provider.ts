@@ -5,7 +5,7 @@ import type { Identified } from '../kube/objects/metadata.ts';
 import type { Rule } from '../kube/objects/rbac.ts';
 import type { Manifest, Resource } from '../kube/objects/resources.ts';
 import type { Cache } from '../kube/runtime/cache.ts';
-import type { EventRecorder } from '../kube/runtime/events.ts';
+import type { EventSubject } from '../kube/runtime/events.ts';
 import type { Clock } from '../util/clock.ts';
 import type { Bootstraps, ShimDemand } from './bootstrap.ts';
 import type { Claim } from './claim.ts';
@@ -39,6 +39,8 @@ export interface Provider {
   readonly settingNotes?: Record<string, string>;
   /** The machine images that the settings choose, where the platform gives none. A change replaces nodes. */
   nodeImages?(settings: Settings): string[] | undefined;
+  /** The reasons of the Events with which its Karpenter announces that the cloud is about to take a machine. */
+  readonly interruptionReasons?: string[];
   admissionPolicies(cluster: HostedCluster): Manifest[];
   /** Fills in variables such as `${infraID}`. Throws ConditionError if the cluster cannot run with the result. */
   completeSettings(cluster: HostedCluster, settings: Settings): Settings;
@@ -127,7 +129,6 @@ export interface CloudScope {
 export interface NodeClassScope {
   client: KubeClient;
   claims: Cache<Claim>;
-  events: EventRecorder;
   /** How long a node class must have been unchanged before its token is rotated. */
   settleMs: number;
   wake(): void;
@@ -140,11 +141,39 @@ export interface NodeClassInput {
   /** True while the cluster is paused through its platform. Change nothing then that would replace a node. */
   frozen: boolean;
   karpenter: 'stopped' | 'running' | 'upgrading';
+  /** The names of the classes that NodePools refer to. */
+  inUse: Set<string>;
+  /** When the token in userdata that a class already has expires. Undefined if the platform does not accept it. */
+  tokenExpiry(userData: string): Promise<number | undefined>;
+  /** Whether the guest refuses launches from this class, as `NodeClassState.wantsPause` has asked. */
+  isPaused(className: string): Promise<boolean>;
+}
+
+/** No more classes than this are served in one guest. */
+export const MAX_NODE_CLASSES = 250;
+
+/** What the launch gate needs to know of one node class. */
+export interface NodeClassState {
+  name: string;
+  /** The object that Events are about. */
+  subject?: EventSubject | undefined;
+  /** Set if no machine could be launched from the class and join, and says why. */
+  launchError?: ConditionError | undefined;
+  /** Why the class is not as it should be. Its machines may still be able to join. */
+  problem?: ConditionError | undefined;
+  /** Undefined if its machines need no token. */
+  tokenExpiresAt?: number | undefined;
+  /** Changes whenever the class does, except for a new token. */
+  revision?: string | undefined;
+  /** Asks that launches wait a moment, so that none overlaps a change of the class. */
+  wantsPause?: boolean | undefined;
 }
 
 export interface NodeClassReport {
-  problems: ConditionError[];
-  tokenExpiresAt: number | undefined;
+  /** Undefined if it cannot be told now. The launch gate then goes by what it knew before. */
+  classes: NodeClassState[] | undefined;
+  /** What is wrong, other than with one of `classes`. */
+  problem?: ConditionError | undefined;
   subnets: Subnet[];
   againInMs: number | undefined;
   /** The version that new nodes get, if that is not the shim's version. */
@@ -153,14 +182,12 @@ export interface NodeClassReport {
   files?: Record<string, string>;
   /** True if no new machine could join. A stopped Karpenter is then not started. */
   blocksLaunches?: boolean;
-  /** True if that will last. A running Karpenter is then stopped, as it would remove nodes that it cannot replace. */
-  mustStop?: boolean;
 }
 
 /** Keeps one guest's node classes (such as EC2NodeClasses) supplied with current userdata. */
 export interface NodeClasses {
   /** Says which shims the classes need. It is called only once the CRDs are established. */
-  demand(): Promise<ShimDemand>;
+  demand(inUse: Set<string>): Promise<ShimDemand>;
   sync(input: NodeClassInput): Promise<NodeClassReport>;
   /** Whether a token rotation is under way. An upgrade of Karpenter waits for it to end. */
   isRotating?(): boolean;

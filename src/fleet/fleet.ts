@@ -1,6 +1,6 @@
 import type { OperatorAnswers } from '../api/autoprovisioner.ts';
 import { UPGRADES_CONFIGMAP } from '../api/names.ts';
-import type { Services } from '../cluster/context.ts';
+import type { Services, Timings } from '../cluster/context.ts';
 import { ClusterReconciler } from '../cluster/reconciler.ts';
 import { backupName, Backups } from '../cluster/runtime/backups.ts';
 import { watchWorkloads, type Workloads } from '../cluster/runtime/workloads.ts';
@@ -31,8 +31,7 @@ export interface FleetOptions {
   flag: GateValues;
   unleash: UnleashSource | undefined;
   maxUpgrading: number;
-  deletionTimeoutMs: number;
-  settleMs: number;
+  timings: Timings;
 }
 
 /** Without a limit, a start would have every guest's answers in memory at once. A slow pass frees its place. */
@@ -57,7 +56,7 @@ export class Fleet {
   #areDeploymentsFailing = false;
 
   constructor(options: FleetOptions) {
-    const { client, namespace, registry, settleMs, deletionTimeoutMs } = options;
+    const { client, namespace, registry, timings } = options;
     const onHealth = (): void => this.#healthChanged();
     this.#options = options;
     this.#queue = new WorkQueue({
@@ -79,9 +78,8 @@ export class Fleet {
     const writer = client.writingWhile(() => Boolean(this.#ownership?.heldShards().length));
     this.#upgrades = new StoredUpgradeSlots(writer, this.view, options.maxUpgrading);
     this.#services = {
+      ...timings,
       client,
-      settleMs,
-      deletionTimeoutMs,
       view: this.view,
       workloads: this.#workloads,
       upgrades: this.#upgrades,

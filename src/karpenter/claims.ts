@@ -2,12 +2,14 @@ import parseDuration from 'parse-duration';
 import * as z from 'zod';
 import type { Claim } from '../contracts/claim.ts';
 import type { KubeClient } from '../kube/client/client.ts';
-import { ignoring } from '../kube/client/errors.ts';
+import { ApiError, ignoring } from '../kube/client/errors.ts';
 import { Condition, findCondition, Identity, isTrue } from '../kube/objects/metadata.ts';
 import { resource } from '../kube/objects/resources.ts';
 import { shortList, StringMap, Time } from '../util/schemas.ts';
 import { withinCalendar } from '../util/text.ts';
 import { ANNOTATIONS } from '../api/names.ts';
+import type { Cache } from '../kube/runtime/cache.ts';
+import pMap from 'p-map';
 
 export const NodeClaims = resource('karpenter.sh/v1', 'NodeClaim');
 export const NODE_POOL_LABEL = 'karpenter.sh/nodepool';
@@ -20,6 +22,7 @@ const REGISTRATION_TIMEOUT_MS = 14 * 60_000;
 const KEPT_ANNOTATION =
   /^(karpenter\.[a-z0-9.]+|autoprovision\.dev)\/[-a-z0-9]+-(hash|termination-timestamp|deferred)$/;
 const MAX_ANNOTATION_LENGTH = 128;
+const CONCURRENT_WRITES = 16;
 
 /** Upstream's CRD limits no length. An overlong value is replaced, so that one claim cannot fail a whole list. */
 function text(maxLength: number): z.ZodType<string> {
@@ -86,6 +89,28 @@ export async function listClaims(guest: KubeClient): Promise<Claim[]> {
   return (await ignoring([404], guest.list(NodeClaims, ClaimObject))) ?? [];
 }
 
+/**
+ * Changes the metadata of each claim for which `changeOf` gives a change, unless the claim has changed since it was
+ * read. It tries them all, and then throws a conflict if any had. `cache` is given each patched claim.
+ */
+export async function patchClaims(
+  guest: KubeClient,
+  claims: Claim[],
+  changeOf: (claim: Claim) => object | undefined,
+  cache?: Cache<Claim>,
+): Promise<void> {
+  const patchClaim = async (claim: Claim): Promise<boolean> => {
+    const change = changeOf(claim);
+    if (!change) return true;
+    const patch = { metadata: { resourceVersion: claim.metadata.resourceVersion, ...change } };
+    const answer = await ignoring([404, 409], guest.patch(NodeClaims, claim.metadata, patch));
+    if (answer) cache?.accept(answer);
+    return answer !== undefined;
+  };
+  const written = await pMap(claims, patchClaim, { concurrency: CONCURRENT_WRITES });
+  if (written.includes(false)) throw new ApiError(409, 'claims have changed');
+}
+
 /** Whether a token rotation has moved the claim's hash aside, so that Karpenter cannot see the claim as drifted. */
 export function isShielded({ annotations }: Claim): boolean {
   return ANNOTATIONS.shieldedHash in annotations;
@@ -98,6 +123,11 @@ export function isExpiryDeferred({ annotations }: Claim): boolean {
 /** Whether Karpenter has begun to launch the claim's machine, and that has not become a node yet. */
 export function isJoining({ hasFinalizer, nodeName, deleting }: Claim): boolean {
   return hasFinalizer && nodeName === undefined && !deleting;
+}
+
+/** Whether the claim waits for its launch to begin. The launch gate can keep it from getting Karpenter's finalizer. */
+export function isUnadmitted({ hasFinalizer, providerID, deleting, poolName }: Claim): boolean {
+  return !hasFinalizer && providerID === undefined && !deleting && poolName !== undefined;
 }
 
 export function claimsByClass(claims: Claim[]): Map<string, Claim[]> {

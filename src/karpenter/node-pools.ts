@@ -6,6 +6,7 @@ import { Conditions, findCondition, Identity } from '../kube/objects/metadata.ts
 import { resource } from '../kube/objects/resources.ts';
 import { shortList } from '../util/schemas.ts';
 import { oneLine, timestamp } from '../util/text.ts';
+import { DEFAULT_CLASS } from '../api/names.ts';
 
 export const NodePools = resource('karpenter.sh/v1', 'NodePool');
 
@@ -37,6 +38,12 @@ export const NodePool = z
     };
   });
 export type NodePool = z.infer<typeof NodePool>;
+
+/** The names of the classes that pending pods depend on. Until there is a NodePool, that is the one we provide. */
+export function classesInUse(pools: NodePool[]): Set<string> {
+  const names = pools.filter(({ deleting }) => !deleting).map(({ className }) => className);
+  return new Set(names.length > 0 ? names : [DEFAULT_CLASS]);
+}
 
 const WithConditions = z.object({
   metadata: Identity,

@@ -13,29 +13,22 @@ export interface ReplicaFacts {
   endsMachines?: boolean | undefined;
   /** What is wrong with the set-up in the cloud, or why that could not be checked. */
   preflight?: PreflightFailure | ConditionError | undefined;
-  classes?: ClassFindings | undefined;
-}
-
-export interface ClassFindings {
   /** Every node class has its userdata, so a machine that is launched can join. */
-  areInjected: boolean;
-  /** No machine can join, and a Karpenter that runs would remove nodes that it cannot replace. */
-  mustStop: boolean;
+  areClassesInjected?: boolean | undefined;
 }
 
 /** Undefined leaves the Deployment as it is. */
 export function decideReplicas(facts: ReplicaFacts): number | undefined {
-  const { action, configured, isStopped, preflight, classes } = facts;
+  const { action, configured, isStopped, preflight, areClassesInjected } = facts;
   if (action === 'none' || action === 'hold') return undefined;
   if (action === 'pause' || action === 'remove' || facts.endsMachines === false) return 0;
 
   const isUnchecked = preflight instanceof ConditionError;
   if (!isUnchecked && preflight?.mustStop) return 0;
-  if (action === 'run' && classes?.mustStop) return 0;
   if (!isStopped) return configured;
 
   // The checks below block a start, but never stop a running Karpenter. A drain or deletion skips those about launching.
   if (action !== 'run') return isUnchecked ? undefined : configured;
   // On classes that we have not injected yet, Karpenter would find their nodes drifted.
-  return preflight || !classes?.areInjected ? undefined : configured;
+  return preflight || !areClassesInjected ? undefined : configured;
 }

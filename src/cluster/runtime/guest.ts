@@ -20,6 +20,8 @@ import { MAX_CLAIMS, watchGuest, type GuestWatches } from './guest-watches.ts';
 import { PassLimiter } from './pass-limiter.ts';
 import { ourApplier } from './workloads.ts';
 import type { NodePool } from '../../karpenter/node-pools.ts';
+import type { GateMemory } from './gate-memory.ts';
+import { isExpiryDeferred, isUnadmitted } from '../../karpenter/claims.ts';
 
 export interface GuestOptions {
   cluster: string;
@@ -27,6 +29,7 @@ export interface GuestOptions {
   access: GuestAccess;
   bootstrapper: Bootstrapper;
   settleMs: number;
+  gate: GateMemory;
   upstreamLease: string | undefined;
   mayWrite: () => boolean;
   wake: () => void;
@@ -139,9 +142,9 @@ export class Guest {
 
   /** Call once the CRDs are established. */
   nodeClasses(provider: Provider): NodeClasses | undefined {
-    const { client, claims, events } = this;
+    const { client, claims } = this;
     const { settleMs } = this.#options;
-    this.#classes ??= provider.nodeClasses?.({ client, claims, events, settleMs, wake: this.#askForPass });
+    this.#classes ??= provider.nodeClasses?.({ client, claims, settleMs, wake: this.#askForPass });
     return this.#classes;
   }
 
@@ -157,13 +160,28 @@ export class Guest {
     return [this.claims, this.#upstreamLeases, ...Object.values(this.owned)];
   }
 
+  #isUrgent(claim: Claim): boolean {
+    const awaitsAdmission = isUnadmitted(claim) && this.#options.gate.launchesOf(claim.className) !== 'open';
+    return awaitsAdmission || this.#classes?.isUrgent?.(claim) === true;
+  }
+
   #claimChanged(claim: Claim | undefined, previous: Claim | undefined): void {
     this.#approval?.approver.claimChanged(claim, previous);
     const counted = (of?: Claim): string =>
       of
-        ? [of.nodeName, of.providerID, of.deleting, of.vCPUs, of.isDrifted, of.disruption?.reason].join()
+        ? [
+            of.nodeName,
+            of.providerID,
+            of.deleting,
+            of.vCPUs,
+            of.isDrifted,
+            of.disruption?.reason,
+            isExpiryDeferred(of),
+          ].join()
         : '';
-    if (claim && this.#classes?.isUrgent?.(claim)) this.#passes.ask();
+    const { gate, clock } = this.#options;
+    const hasOutcome = claim && gate.history.claimChanged(claim, previous, clock.now());
+    if (hasOutcome || (claim && this.#isUrgent(claim))) this.#passes.ask();
     else if (!claim || counted(claim) !== counted(previous)) this.#passes.ask(COUNT_INTERVAL_MS);
   }
 }

@@ -16,8 +16,12 @@ import { Karpenter } from './karpenter.ts';
 import { Payloads } from './payloads.ts';
 import { Tokens } from './tokens.ts';
 import { ourApplier } from './workloads.ts';
+import { GateMemory } from './gate-memory.ts';
 
-export interface ClusterRuntimeOptions extends Pick<Services, 'client' | 'view' | 'workloads' | 'settleMs'> {
+export interface ClusterRuntimeOptions extends Pick<
+  Services,
+  'client' | 'view' | 'workloads' | 'settleMs' | 'trialIntervalMs'
+> {
   mayWrite?: () => boolean;
   wake: () => void;
 }
@@ -28,6 +32,7 @@ export class ClusterRuntime {
   readonly applier: Applier;
   readonly karpenter: Karpenter;
   readonly tokens: Tokens;
+  readonly gate: GateMemory;
   readonly payloads: Payloads;
   readonly backups: Backups;
   /** Runs while the cloud shows no machine of a deleted cluster. */
@@ -60,6 +65,8 @@ export class ClusterRuntime {
     this.karpenter = new Karpenter(client, workloads.Deployment, ref);
     this.payloads = new Payloads({ cluster: cluster.key, client, namespace: view.namespace, signal, wake });
     this.tokens = new Tokens(workloads.Secret, ref);
+    const stored = view.provisioners.get(cluster.key)?.status?.nodeClasses;
+    this.gate = new GateMemory(stored, options.trialIntervalMs);
     this.backups = new Backups(client, workloads.Secret, view.namespace);
   }
 
@@ -139,6 +146,7 @@ export class ClusterRuntime {
         access,
         bootstrapper: this.handle.bootstrapper,
         settleMs,
+        gate: this.gate,
         upstreamLease,
         mayWrite,
         clock: this.#options.client.clock,

@@ -8,12 +8,25 @@ import { jsonText } from '../../util/schemas.ts';
 import type { Guest } from './guest.ts';
 import type { Workloads } from './workloads.ts';
 
-const LIFETIME_SECONDS = 24 * 3600;
+/** The cloud token is long-lived, since it is what ends a deleted cluster's machines once its guest is down. */
+const CLOUD_TOKEN: Lifetime = { ms: 24 * 3600_000, usedShare: 1 / 2 };
+/** An API server accepts a token for a minute after its end, and caches that answer. */
+const TOKEN_LEEWAY_MS = 2 * 60_000;
 /** A guest that hands out very short tokens must not keep us busy. */
 const SHORTEST_RENEWAL_MS = 60_000;
 
+/** How long a token is asked for, and after what share of that it is replaced. */
+interface Lifetime {
+  ms: number;
+  usedShare: number;
+}
+
 const Renewal = z.object({
+  /** When the guest token is due. */
   renewAt: z.number(),
+  /** When the guest token runs out, and when the cloud token is due. Version 0.1.0 stored neither. */
+  lapsesAt: z.number().optional(),
+  renewCloudAt: z.number().optional(),
   /** A digest of the tokens, their ServiceAccount and the guest's CA. If any of those changes, new tokens are due. */
   seal: z.string(),
 });
@@ -26,7 +39,8 @@ export interface TokenPair {
 }
 
 const Minted = z.object({
-  status: z.object({ token: z.string().regex(/^[\w.-]{1,16384}$/), expirationTimestamp: z.iso.datetime() }),
+  spec: z.object({ expirationSeconds: z.int().positive() }),
+  status: z.object({ token: z.string().regex(/^[\w.-]{1,16384}$/) }),
 });
 
 /**
@@ -52,16 +66,30 @@ export class Tokens {
     return this.#unstored ?? (guest && cloud && renewal ? { guest, cloud, renewal } : undefined);
   }
 
-  async renewIfDue(guest: Guest, cloudAudience: string): Promise<TokenPair> {
+  /** Whether Karpenter's guest token has run out, so that it has been unable to do anything since. */
+  hasLapsed(now: number): boolean {
+    return now >= (this.latest?.renewal.lapsesAt ?? Infinity);
+  }
+
+  /** The guest token runs out within `outageLimitMs`, which is what stops Karpenter when the operator is away. */
+  async renewIfDue(guest: Guest, cloudAudience: string, outageLimitMs: number): Promise<TokenPair> {
     await guest.applier.ensure(guestAccount);
     const issuer = [guest.owned.ServiceAccount?.get(GUEST_ACCOUNT)?.metadata.uid, guest.access.fromPod.ca];
     const { latest } = this;
+    const now = guest.client.clock.now();
     const isIntact = latest?.renewal.seal === digest([issuer, latest?.guest, latest?.cloud]);
-    if (isIntact && guest.client.clock.now() < latest.renewal.renewAt) return latest;
+    const { renewAt = 0, lapsesAt = Infinity, renewCloudAt = 0 } = latest?.renewal ?? {};
+    if (isIntact && now < renewAt && lapsesAt <= now + outageLimitMs) return latest;
 
-    const [forGuest, forCloud] = await Promise.all([mint(guest, []), mint(guest, [cloudAudience])]);
+    const keepsCloud = isIntact && now < renewCloudAt;
+    const [forGuest, forCloud] = await Promise.all([
+      mint(guest, [], { ms: outageLimitMs - TOKEN_LEEWAY_MS, usedShare: 2 / 3 }),
+      keepsCloud ? { token: latest.cloud, renewAt: renewCloudAt } : mint(guest, [cloudAudience], CLOUD_TOKEN),
+    ]);
     const renewal = {
-      renewAt: Math.min(forGuest.renewAt, forCloud.renewAt),
+      renewAt: forGuest.renewAt,
+      lapsesAt: forGuest.lapsesAt,
+      renewCloudAt: forCloud.renewAt,
       seal: digest([issuer, forGuest.token, forCloud.token]),
     };
     this.#unstored = { guest: forGuest.token, cloud: forCloud.token, renewal };
@@ -69,20 +97,30 @@ export class Tokens {
   }
 }
 
-async function mint({ client }: Guest, audiences: string[]): Promise<{ token: string; renewAt: number }> {
-  const spec = { audiences, expirationSeconds: LIFETIME_SECONDS };
+async function mint(
+  { client }: Guest,
+  audiences: string[],
+  lifetime: Lifetime,
+): Promise<TokenTimes & { token: string }> {
+  const spec = { audiences, expirationSeconds: Math.floor(lifetime.ms / 1000) };
   const request = { apiVersion: 'authentication.k8s.io/v1', kind: 'TokenRequest', spec };
-  const { status } = Minted.parse(
+  const answer = Minted.parse(
     await client.request('POST', pathOf(ServiceAccounts, GUEST_ACCOUNT, 'token'), request),
   );
-  return {
-    token: status.token,
-    renewAt: renewalTime(client.clock.now(), Date.parse(status.expirationTimestamp)),
-  };
+  const grantedMs = answer.spec.expirationSeconds * 1000;
+  return { token: answer.status.token, ...tokenTimes(client.clock.now(), grantedMs, lifetime) };
 }
 
-/** Half of the lifetime that was granted, which may be less than was asked for. */
-export function renewalTime(now: number, expiresAt: number): number {
-  const lifetime = Math.min(expiresAt - now, LIFETIME_SECONDS * 1000);
-  return Math.round(now + Math.max(SHORTEST_RENEWAL_MS, lifetime / 2));
+interface TokenTimes {
+  renewAt: number;
+  lapsesAt: number;
+}
+
+/** Goes by the length of life that was granted, which may be less than was asked for, and never by the guest's clock. */
+export function tokenTimes(now: number, grantedMs: number, { ms, usedShare }: Lifetime): TokenTimes {
+  const lifeMs = Math.min(grantedMs, ms);
+  return {
+    renewAt: Math.round(now + Math.max(SHORTEST_RENEWAL_MS, lifeMs * usedShare)),
+    lapsesAt: now + lifeMs,
+  };
 }

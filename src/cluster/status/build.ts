@@ -28,6 +28,10 @@ export function buildStatus(input: StatusInput): AutoprovisionerStatus {
   outcomes.set('GateEnabled', gateOutcome(resolution));
   const ready = readyOutcome(decision, outcomes);
 
+  // A Karpenter that is stopped launches nothing, whatever its classes would allow.
+  if (decision.action === 'pause' && decision.because)
+    outcomes.set('LaunchesAllowed', { ok: false, ...decision.because });
+
   const conditions = [toFinding('Ready', ready)];
   for (const type of [...STEPS, ...ADVISORIES]) {
     const outcome = outcomes.get(type);
@@ -37,13 +41,16 @@ export function buildStatus(input: StatusInput): AutoprovisionerStatus {
   }
 
   // A figure that could not be measured in this pass keeps its last value.
-  const { nodes, nodeClaims, vCPUs, nodeVersion, tokenExpiresAt } = { ...previous, ...findings.figures };
+  const { nodes, nodeClaims, vCPUs, nodeVersion, tokenExpiresAt, nodeClasses } = {
+    ...previous,
+    ...findings.figures,
+  };
   return {
     observedGeneration: metadata.generation,
     phase: decidePhase(result, previous?.phase, ready.ok),
     gate: resolution.gate,
     operatorAnswers: input.operatorAnswers,
-    ...(record && { nodes, nodeClaims, vCPUs, nodeVersion, tokenExpiresAt }),
+    ...(record && { nodes, nodeClaims, vCPUs, nodeVersion, tokenExpiresAt, nodeClasses }),
     stalledTokenExpiresAt: record && stalledTokenExpiry(findings.figures.tokenSupply, previous),
     karpenterVersion: record?.karpenter && versionOfImage(record.karpenter.image),
     conditions: toConditions(conditions, input.now, previous?.conditions, metadata.generation),
@@ -81,7 +88,8 @@ function readyOutcome({ because }: Decision, outcomes: Map<ConditionType, Outcom
   if (because?.reason === 'GateDisabled' && gate?.ok === false) return outcomes.get('Ready') ?? gate;
   if (because) return outcomes.get('Ready') ?? { ok: false, ...because };
   const steps = STEPS.map((step) => outcomes.get(step));
-  const failure = outcomes.get('Ready') ?? steps.find((outcome) => outcome?.ok === false);
+  const failure =
+    outcomes.get('Ready') ?? steps.find((outcome) => outcome?.ok === false && !outcome.isWarning);
   if (failure) return failure;
   if (steps.includes(undefined)) return { ok: false, reason: 'Waiting', message: 'not every step has run' };
   return { ok: true, reason: 'AsExpected', message: 'Karpenter runs, and new nodes can join' };

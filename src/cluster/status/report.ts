@@ -11,11 +11,13 @@ export interface Outcome {
   ok: boolean;
   reason: Reason;
   message: string;
+  /** The condition is false, but that keeps no pod from getting a node, so the cluster can be Ready. */
+  isWarning?: boolean;
 }
 
 type Figures = Pick<
   AutoprovisionerStatus,
-  'nodes' | 'nodeClaims' | 'vCPUs' | 'nodeVersion' | 'tokenExpiresAt'
+  'nodes' | 'nodeClaims' | 'vCPUs' | 'nodeVersion' | 'tokenExpiresAt' | 'nodeClasses'
 >;
 
 export interface Findings {
@@ -62,14 +64,14 @@ export class Report {
     if (!outcomes.has(type)) outcomes.set(type, { ok: true, reason: 'AsExpected', message });
   }
 
-  /** A condition shows the first of its failures. */
+  /** A condition shows the first of its failures, or else the first of its warnings. */
   fail(type: ConditionType, error: unknown): void {
-    const { reason, message, retry } = toConditionError(error);
-    const findings = this.#findings;
-    findings.needsRetry ||= retry;
-    findings.hadConflict ||= reason === 'Reconciling';
-    if (findings.outcomes.get(type)?.ok !== false)
-      findings.outcomes.set(type, { ok: false, reason, message });
+    this.#setFalse(type, error, false);
+  }
+
+  /** Sets a condition to false without taking Ready away. */
+  warn(type: ConditionType, error: unknown): void {
+    this.#setFalse(type, error, true);
   }
 
   measure(figures: Findings['figures']): void {
@@ -84,6 +86,16 @@ export class Report {
   againAt(time = Infinity): void {
     const ms = time - this.#clock.now();
     if (Number.isFinite(ms) && ms > 0) this.againIn(ms + 1);
+  }
+
+  #setFalse(type: ConditionType, error: unknown, isWarning: boolean): void {
+    const { reason, message, retry } = toConditionError(error);
+    const findings = this.#findings;
+    findings.needsRetry ||= retry;
+    findings.hadConflict ||= reason === 'Reconciling';
+    const earlier = findings.outcomes.get(type);
+    if (earlier?.ok !== false || (earlier.isWarning && !isWarning))
+      findings.outcomes.set(type, { ok: false, reason, message, isWarning });
   }
 }
 

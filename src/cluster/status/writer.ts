@@ -4,7 +4,7 @@ import {
   type AutoprovisionerStatus,
 } from '../../api/autoprovisioner.ts';
 import { GUEST_STATUS, MANAGED } from '../../api/names.ts';
-import type { Reason } from '../../api/reasons.ts';
+import { ROUTINE } from '../../api/reasons.ts';
 import type { OverrideSpec } from '../../api/settings.ts';
 import type { Stored } from '../../api/stored.ts';
 import type { HostedCluster } from '../../contracts/cluster.ts';
@@ -24,24 +24,6 @@ import { buildStatus, notReadyStatus } from './build.ts';
 import type { ClusterEvents } from './events.ts';
 import { guestStatus } from './guest-status.ts';
 import type { Outcome, Report } from './report.ts';
-
-/** Reasons that every healthy cluster passes through. */
-const ROUTINE: string[] = [
-  'AsExpected',
-  'Waiting',
-  'Reconciling',
-  'GateDisabled',
-  'Suspended',
-  'PlatformPaused',
-  'NodesRetained',
-  'Draining',
-  'Removing',
-  'Deleting',
-  'ControlPlaneNotReady',
-  'CrdsNotEstablished',
-  'ShimPending',
-  'KarpenterStarting',
-] satisfies Reason[];
 
 /** So many passes in a row may meet a conflict and be retried before the status shows it. */
 const QUIET_CONFLICTS = 3;

@@ -7,9 +7,8 @@ import type { Context } from '../context.ts';
 import { DrainedPod, OtherNode, takesAnyPod, whyNoRoom } from '../decide/drain-room.ts';
 import type { Guest } from '../runtime/guest.ts';
 import { confirmAction } from './record.ts';
+import { BATCH_SHARE } from '../decide/expiry.ts';
 
-/** Karpenter's own default disruption budget. */
-const BATCH_SHARE = 0.1;
 const CONCURRENT_LISTS = 8;
 
 /** Deletes claims a batch at a time. Karpenter, which can no longer launch, evicts their pods and ends the machines. */

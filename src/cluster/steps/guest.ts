@@ -9,8 +9,8 @@ import { Crds, type Manifest } from '../../kube/objects/resources.ts';
 import type { Context } from '../context.ts';
 import type { Guest } from '../runtime/guest.ts';
 import type { Reporter } from '../status/report.ts';
+import { handOver, needsHandOver } from './hand-over.ts';
 import { versionToRun } from './upgrade.ts';
-import { isShielded } from '../../karpenter/claims.ts';
 
 /** The cluster, with a conflict if another Karpenter runs in its guest. */
 export function withOtherKarpenter(
@@ -37,16 +37,11 @@ export async function installInGuest(context: Context): Promise<KarpenterVersion
   const { guest, cluster, runtime, report } = context;
   // A record that was rebuilt from the guest's claims only protects deletion, until the gate is on or a drain is asked for.
   if (!guest || runtime.record.recovered) return undefined;
-  return report.step('GuestReady', () =>
-    cluster.conflict ? handOver(context, guest) : install(context, guest),
-  );
-}
-
-/** The guest's node classes belong to another Karpenter now, whose writes our admission policies would refuse. */
-async function handOver({ provider, cluster }: Context, guest: Guest): Promise<undefined> {
-  for (const policy of provider.admissionPolicies(cluster)) await guest.applier.remove(policy);
-  if (guest.claims.values().some(isShielded)) await provider.handOver?.(guest.client);
-  return undefined;
+  return report.step('GuestReady', async () => {
+    if (!cluster.conflict) return install(context, guest);
+    if (needsHandOver(guest)) await handOver(guest, context.provider, cluster);
+    return undefined;
+  });
 }
 
 async function install(context: Context, guest: Guest): Promise<KarpenterVersion> {
@@ -67,14 +62,17 @@ async function install(context: Context, guest: Guest): Promise<KarpenterVersion
   return version;
 }
 
-/** A Karpenter that is only to end nodes loses the right to launch, also while its drain is interrupted. */
-export function grantRights({ provider, action, provisioner }: Context, guest: Guest): Promise<void> {
+/** A Karpenter that is only to end nodes may not launch, also while its drain is interrupted. */
+export function mayLaunch({ action, provisioner }: Context): boolean {
   const phase = action === 'hold' ? provisioner?.status?.phase : undefined;
-  const mayLaunch = action !== 'drain' && action !== 'delete' && phase !== 'Draining' && phase !== 'Deleting';
-  return ensureAll(guest, guestRbac(provider.guestRules, mayLaunch));
+  return action !== 'drain' && action !== 'delete' && phase !== 'Draining' && phase !== 'Deleting';
 }
 
-async function ensureAll(guest: Guest, objects: Manifest[]): Promise<void> {
+export function grantRights(context: Context, guest: Guest): Promise<void> {
+  return ensureAll(guest, guestRbac(context.provider.guestRules, mayLaunch(context)));
+}
+
+export async function ensureAll(guest: Guest, objects: Manifest[]): Promise<void> {
   await Promise.all(objects.map((object) => guest.applier.ensure(object, { exclusive: true })));
 }
 

@@ -13,7 +13,7 @@ import { problemOf, runPreflight } from './cloud.ts';
 import { checkStartIsSafe } from './start-guard.ts';
 import { startupFiles } from './tokens.ts';
 
-export interface KarpenterFindings extends Pick<ReplicaFacts, 'classes' | 'endsMachines'> {
+export interface KarpenterFindings extends Pick<ReplicaFacts, 'areClassesInjected' | 'endsMachines'> {
   cloud: Cloud;
   hasSecret: boolean;
   /** Set once the guest has all that this version of Karpenter needs. */

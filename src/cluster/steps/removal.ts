@@ -11,6 +11,7 @@ import type { Context } from '../context.ts';
 import type { Progress } from '../decide/phase.ts';
 import type { Guest } from '../runtime/guest.ts';
 import type { ClusterRuntime } from '../runtime/runtime.ts';
+import { handOver } from './hand-over.ts';
 import { confirmAction } from './record.ts';
 import { unclaimedMachines } from './start-guard.ts';
 
@@ -89,9 +90,8 @@ export async function uninstall(
     );
   }
   if (guest) {
-    await provider.handOver?.(guest.client);
+    await handOver(guest, provider, cluster);
     const objects = [
-      ...provider.admissionPolicies(cluster),
       ...guestRbac(provider.guestRules, false),
       guestAccount,
       manifest(ConfigMaps, GUEST_STATUS),

@@ -2,7 +2,7 @@ import { ANNOTATIONS } from '../../api/names.ts';
 import type { Claim } from '../../contracts/claim.ts';
 import type { Cloud } from '../../contracts/cloud.ts';
 import { ConditionError } from '../../contracts/condition-error.ts';
-import { listClaims } from '../../karpenter/claims.ts';
+import { isExpiryDeferred, listClaims } from '../../karpenter/claims.ts';
 import { digest } from '../../util/digest.ts';
 import { someOf } from '../../util/text.ts';
 import type { Context } from '../context.ts';
@@ -32,6 +32,7 @@ export async function checkStartIsSafe(
   const claims = await listClaims(guest.client);
   const expired = claims
     .filter(({ deleting, expiresAt = Infinity }) => !deleting && expiresAt <= clock.now())
+    .filter((claim) => !isExpiryDeferred(claim))
     .map(({ metadata }) => metadata.name)
     .sort();
   const unclaimed = await unclaimedMachines(cloud, claims);

@@ -7,11 +7,18 @@ import { base64 } from '../../util/schemas.ts';
 import type { Context } from '../context.ts';
 import type { Guest } from '../runtime/guest.ts';
 import type { TokenPair } from '../runtime/tokens.ts';
+import { deferAllExpiries } from './expiry.ts';
 
 export async function renewTokens(context: Context): Promise<TokenPair | undefined> {
-  const { runtime, provider, guest, report } = context;
+  const { runtime, provider, guest, report, services, clock } = context;
+  if (!guest) return undefined;
   const audience = runtime.handle.cloudAudience ?? provider.tokenAudience;
-  const tokens = guest && (await report.step('GuestReady', () => runtime.tokens.renewIfDue(guest, audience)));
+  const tokens = await report.step('GuestReady', async () => {
+    // With a new token, Karpenter would at once end every node that has expired while it could not act.
+    const isResuming = runtime.tokens.hasLapsed(clock.now()) && !runtime.karpenter.isAtZero;
+    if (isResuming && context.action !== 'delete') await deferAllExpiries(guest);
+    return runtime.tokens.renewIfDue(guest, audience, services.outageLimitMs);
+  });
   report.againAt(tokens?.renewal.renewAt);
   return tokens;
 }

@@ -2,6 +2,7 @@
 import type { KarpenterVersion } from '../../api/record.ts';
 import { ConditionError } from '../../contracts/condition-error.ts';
 import { checkStoredVersions, type CrdSet } from '../../karpenter/crds.ts';
+import { classesInUse } from '../../karpenter/node-pools.ts';
 import { WholeObject } from '../../kube/objects/metadata.ts';
 import { Crds } from '../../kube/objects/resources.ts';
 import { digest } from '../../util/digest.ts';
@@ -45,7 +46,7 @@ export async function versionToRun(
     // A Karpenter that is down finishes no rotation, and the new version may be what repairs it.
     if (runtime.karpenter.isServing) {
       const classes = guest.nodeClasses(context.provider);
-      await classes?.demand();
+      await classes?.demand(classesInUse(guest.nodePools.values()));
       if (classes?.isRotating?.())
         throw new ConditionError('UpgradeQueued', 'a token rotation is finishing', { retry: true });
     }

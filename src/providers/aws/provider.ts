@@ -42,6 +42,13 @@ export const aws: Provider = {
     'aws.instanceProfile':
       'aws.instanceProfile only fills node classes that have none, and replaces no node.',
   },
+  interruptionReasons: [
+    'SpotInterrupted',
+    'CapacityReservationInstanceInterrupted',
+    'InstanceStopping',
+    'InstanceTerminating',
+    'InstanceUnhealthy',
+  ],
   nodeImages: (settings) => settings.aws?.imageIDs,
   admissionPolicies: classPolicies,
   completeSettings,

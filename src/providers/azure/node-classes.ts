@@ -1,5 +1,5 @@
 import * as z from 'zod';
-import { MANAGED } from '../../api/names.ts';
+import { DEFAULT_CLASS, MANAGED } from '../../api/names.ts';
 import type { Settings } from '../../api/settings.ts';
 import { BASE_SHIM, type Bootstrap, type ShimDemand } from '../../contracts/bootstrap.ts';
 import { ConditionError, orConditionError } from '../../contracts/condition-error.ts';
@@ -8,33 +8,46 @@ import type {
   NodeClassInput,
   NodeClassReport,
   NodeClassScope,
+  NodeClassState,
 } from '../../contracts/provider.ts';
 import { ignoring } from '../../kube/client/errors.ts';
 import { serverVersion } from '../../kube/client/version.ts';
-import { Identified } from '../../kube/objects/metadata.ts';
+import { Conditions, Metadata } from '../../kube/objects/metadata.ts';
 import { manifest, resource } from '../../kube/objects/resources.ts';
 import { Cache } from '../../kube/runtime/cache.ts';
 import { digest } from '../../util/digest.ts';
+import {
+  classBasics,
+  classIdentity,
+  MAX_WATCHED_CLASSES,
+  notReadyProblem,
+  rankClasses,
+  terminatingError,
+  unreadableClasses,
+  unservedProblem,
+} from '../node-class-state.ts';
 import type { Joinable, Served } from './bootstrap/source.ts';
 import { joinData } from './join-data.ts';
 import { BOOTSTRAP_FILE } from './pod.ts';
 
 const AksNodeClasses = resource('karpenter.azure.com/v1beta1', 'AKSNodeClass');
-const DEFAULT_CLASS = 'default';
 /** Only AKS's own scripts can install GPU drivers and artifact streaming, so both are switched off. */
 const DEFAULT_SPEC = { gpu: { mode: 'None' }, artifactStreaming: { enabled: false } };
-const MAX_CLASSES = 250;
 /** No watch reports an upgrade of the API server, so its version is polled. */
 const VERSION_MAX_AGE_MS = 60_000;
 
-const NodeClass = Identified.extend({
-  spec: z
-    .object({
-      artifactStreaming: z.object({ enabled: z.boolean().optional() }).optional(),
-      localDNS: z.object({ mode: z.string().max(32) }).optional(),
-    })
-    .default({}),
-});
+const NodeClass = z
+  .object({
+    metadata: Metadata,
+    spec: z
+      .object({
+        artifactStreaming: z.object({ enabled: z.boolean().optional() }).optional(),
+        localDNS: z.object({ mode: z.string().max(32) }).optional(),
+      })
+      .default({}),
+    status: z.object({ conditions: Conditions }).default({ conditions: [] }),
+  })
+  .transform(({ metadata, spec, status }) => ({ ...classBasics(metadata, status.conditions), spec }));
 type NodeClass = z.infer<typeof NodeClass>;
 
 /** An AKSNodeClass has no userdata. Karpenter asks our sidecar, the bootstrap server, so the userdata goes there. */
@@ -50,7 +63,7 @@ export class AzureNodeClasses implements NodeClasses {
     this.#classes = new Cache(scope.client, {
       resource: AksNodeClasses,
       schema: NodeClass,
-      limit: MAX_CLASSES,
+      limit: MAX_WATCHED_CLASSES,
       onChange: wake,
       onHealth: wake,
     });
@@ -62,33 +75,44 @@ export class AzureNodeClasses implements NodeClasses {
   }
 
   /** Karpenter's drift check ignores what the bootstrap server answers, so a new token can be served at once. */
-  async sync({ bootstraps, settings }: NodeClassInput): Promise<NodeClassReport> {
+  async sync(input: NodeClassInput): Promise<NodeClassReport> {
     await this.#ensureDefault();
-    const report = {
-      problems: this.#classes.values().flatMap((nodeClass) => problemOf(nodeClass) ?? []),
-      tokenExpiresAt: undefined,
-      subnets: [],
-      againInMs: VERSION_MAX_AGE_MS,
-    };
-    const bootstrap = bootstraps.get(BASE_SHIM);
-    if (!bootstrap || bootstrap instanceof ConditionError) return { ...report, blocksLaunches: true };
+    const report = { subnets: [], againInMs: VERSION_MAX_AGE_MS };
+    const bootstrap = input.bootstraps.get(BASE_SHIM);
+    // The bootstrap server goes on with the userdata that it has.
+    if (!bootstrap || bootstrap instanceof ConditionError)
+      return { ...report, classes: undefined, blocksLaunches: true };
 
-    const served = this.#served(bootstrap, settings, await this.#serverVersion());
+    const served = this.#served(bootstrap, input.settings, await this.#serverVersion());
+    const classes = this.#states(served, input);
     if (served instanceof ConditionError) {
       const files = fileOf({ refusal: served.message });
-      const problems = [served, ...report.problems];
-      return { ...report, problems, files, blocksLaunches: true, mustStop: true };
+      return { ...report, classes, problem: served, files, blocksLaunches: true };
     }
-    return {
-      ...report,
-      nodeVersion: served.version,
-      tokenExpiresAt: served.tokenExpiresAt,
-      files: fileOf(served),
-    };
+    return { ...report, classes, nodeVersion: served.version, files: fileOf(served) };
   }
 
   stop(): void {
     this.#classes.stop();
+  }
+
+  #states(
+    served: Joinable | ConditionError,
+    { inUse, karpenter, settings }: NodeClassInput,
+  ): NodeClassState[] {
+    const ranked = rankClasses(this.#classes.values(), this.#scope.claims.values(), inUse);
+    const states = ranked.map((nodeClass, rank): NodeClassState => {
+      const problem = unservedProblem(rank) ?? problemOf(nodeClass) ?? notReadyProblem(nodeClass, karpenter);
+      const common = { ...classIdentity(AksNodeClasses, nodeClass), problem };
+      if (served instanceof ConditionError) return { ...common, launchError: served };
+      return {
+        ...common,
+        launchError: terminatingError(nodeClass) ?? problem,
+        tokenExpiresAt: served.tokenExpiresAt,
+        revision: digest([nodeClass.metadata.uid, nodeClass.metadata.generation, served.version, settings]),
+      };
+    });
+    return [...states, ...unreadableClasses(AksNodeClasses, this.#classes.unreadable)];
   }
 
   async #ensureDefault(): Promise<void> {
@@ -123,9 +147,9 @@ function fileOf(served: Served): Record<string, string> {
 }
 
 /** Reports a class that the bootstrap server would refuse at every launch. */
-function problemOf({ metadata, spec }: NodeClass): ConditionError | undefined {
+function problemOf({ spec }: NodeClass): ConditionError | undefined {
   const invalid = (setting: string): ConditionError =>
-    new ConditionError('NodeClassInvalid', `AKSNodeClass ${metadata.name}: only AKS can apply ${setting}`);
+    new ConditionError('NodeClassInvalid', `only AKS can apply ${setting}`);
   if (spec.artifactStreaming?.enabled) return invalid('spec.artifactStreaming.enabled');
   return spec.localDNS?.mode === 'Required' ? invalid('spec.localDNS.mode: Required') : undefined;
 }

@@ -1,13 +1,12 @@
 // An EC2NodeClass, and what we keep in its annotations.
 import * as z from 'zod';
-import { ANNOTATIONS, MANAGED_BY_LABEL, OPERATOR } from '../../../api/names.ts';
-import { Conditions, findCondition, Metadata } from '../../../kube/objects/metadata.ts';
+import { ANNOTATIONS, DEFAULT_CLASS, MANAGED_BY_LABEL, OPERATOR } from '../../../api/names.ts';
+import { Conditions, Metadata } from '../../../kube/objects/metadata.ts';
 import { resource } from '../../../kube/objects/resources.ts';
-import { redact } from '../../../util/redact.ts';
 import { jsonText, shortList, StringMap } from '../../../util/schemas.ts';
+import { classBasics } from '../../node-class-state.ts';
 
 export const NodeClassResource = resource('karpenter.k8s.aws/v1', 'EC2NodeClass');
-export const DEFAULT_CLASS = 'default';
 
 /** Karpenter's hash of a class's spec, on the class and on each claim launched from it. A difference is drift. */
 export const HASH = 'karpenter.k8s.aws/ec2nodeclass-hash';
@@ -39,6 +38,8 @@ export const Injected = z.object({
   filledProfile: z.boolean(),
   /** Set only on our own `default` class. If someone edits that class, we restore this spec. */
   builtIn: ClassSpec.optional(),
+  /** Shims that the class used before, with whose tokens machines may still be booting. */
+  earlierShims: shortList(z.string()).optional(),
 });
 export type Injected = z.infer<typeof Injected>;
 
@@ -70,16 +71,12 @@ export const NodeClass = z
       .default({ conditions: [], subnets: [] }),
   })
   .transform(({ metadata, spec, status }) => {
-    const { name, uid, resourceVersion, generation, annotations, labels, managedFields } = metadata;
+    const { name, annotations, labels, managedFields } = metadata;
     const isApplied = managedFields.some(
       ({ operation, subresource }) => operation === 'Apply' && !subresource,
     );
-    const ready = findCondition(status.conditions, 'Ready');
-    const isObserved = ready?.observedGeneration === generation;
     return {
-      metadata: { name, uid, resourceVersion, generation },
-      createdAt: Date.parse(metadata.creationTimestamp),
-      deleting: metadata.deletionTimestamp !== undefined,
+      ...classBasics(metadata, status.conditions, [spec.userData]),
       spec,
       hasOurLabel: name === DEFAULT_CLASS && labels[MANAGED_BY_LABEL] === OPERATOR,
       /** Somebody has applied a manifest to it, client side or server side. */
@@ -88,13 +85,6 @@ export const NodeClass = z
       pinnedVersion: annotations[ANNOTATIONS.version],
       hash: annotations[HASH],
       hashVersion: annotations[HASH_VERSION] ?? '',
-      /** Karpenter has seen this spec. */
-      isObserved,
-      /** Why Karpenter cannot launch from it. */
-      refusal:
-        isObserved && ready?.status === 'False'
-          ? `Karpenter finds it not ready: ${redact(ready.message ?? '', [spec.userData])}`
-          : undefined,
       injected: InjectedText.safeParse(annotations[ANNOTATIONS.injected]).data,
       rotation: RotationText.safeParse(annotations[ANNOTATIONS.rotation]).data ?? { equivalents: [] },
       subnets: status.subnets.filter(({ id }) => /^subnet-[0-9a-z]{1,32}$/.test(id)),

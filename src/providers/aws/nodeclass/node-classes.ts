@@ -1,58 +1,54 @@
-import { ANNOTATIONS } from '../../../api/names.ts';
-import { TENANTS_TO_FIX } from '../../../api/reasons.ts';
-import {
-  BASE_SHIM,
-  type Bootstrap,
-  type Bootstraps,
-  type ShimDemand,
-  type ShimRequest,
-} from '../../../contracts/bootstrap.ts';
+import { DEFAULT_CLASS } from '../../../api/names.ts';
+import { BASE_SHIM, type ShimDemand, type ShimRequest } from '../../../contracts/bootstrap.ts';
 import type { Claim } from '../../../contracts/claim.ts';
 import { ConditionError, orConditionError } from '../../../contracts/condition-error.ts';
-import type {
-  NodeClasses,
-  NodeClassInput,
-  NodeClassReport,
-  NodeClassScope,
+import {
+  MAX_NODE_CLASSES,
+  type NodeClasses,
+  type NodeClassInput,
+  type NodeClassReport,
+  type NodeClassScope,
 } from '../../../contracts/provider.ts';
+import { claimsByClass, isShielded } from '../../../karpenter/claims.ts';
 import { Cache } from '../../../kube/runtime/cache.ts';
 import type { Clock } from '../../../util/clock.ts';
 import { soonest } from '../../../util/queue.ts';
 import { TokenBucket } from '../../../util/token-bucket.ts';
-import { demandOf, requestsOf } from './demand.ts';
+import {
+  classIdentity,
+  MAX_WATCHED_CLASSES,
+  rankClasses,
+  unreadableClasses,
+  unservedProblem,
+} from '../../node-class-state.ts';
+import { demandOf, requestsOf, withEarlierShims } from './demand.ts';
 import { handOverDeleted } from './hand-over.ts';
-import { DEFAULT_CLASS, NodeClass, NodeClassResource } from './node-class.ts';
+import { NodeClass, NodeClassResource } from './node-class.ts';
 import { toProblem } from './problem.ts';
 import { claimChange, nextStep } from './rotation.ts';
 import {
   classContent,
   defaultClassContent,
   frozenContent,
-  isBuiltIn,
   type ClassContent,
   type ClassInput,
 } from './spec.ts';
+import { CHECK_OVERDUE_MS, classState, classTokenExpiry, type Progress } from './state.ts';
 import { ClassWriter } from './writer.ts';
 
-const MAX_CLASSES = 250;
 const MAX_CLASS_BYTES = 8 * 1024 * 1024;
 /** Each new shim makes the management cluster build a payload, so a tenant may ask for new ones only at this rate. */
 const NEW_SHIMS = { burst: 24, perSecond: 1 / 60 };
 const RETRY_MS = 250;
-/** A rotation waits up to this many times `settleMs` for a moment when no machine is being launched. */
+/** An API server takes up to a second to put a changed admission policy into force. */
+const PAUSE_TAKES_MS = 1100;
+/** If launches cannot be paused for this many times `settleMs`, a rotation goes ahead without. */
 const PATIENCE = 10;
-
-interface Progress {
-  againInMs?: number | undefined;
-  problem?: ConditionError | undefined;
-}
 
 interface Stillness {
   state: string;
   since: number;
   swapDueSince?: number;
-  /** The message of the last Event that we recorded, so that it is not repeated. */
-  told?: string;
 }
 
 /** Keeps current userdata, images and defaults in every EC2NodeClass of one guest. */
@@ -72,7 +68,7 @@ export class Ec2NodeClasses implements NodeClasses {
     this.#classes = new Cache(scope.client, {
       resource: NodeClassResource,
       schema: NodeClass,
-      limit: MAX_CLASSES,
+      limit: MAX_WATCHED_CLASSES,
       byteLimit: MAX_CLASS_BYTES,
       onChange: (nodeClass, _previous, name) => {
         this.#noteChange(name, nodeClass);
@@ -83,51 +79,60 @@ export class Ec2NodeClasses implements NodeClasses {
     this.#writer = new ClassWriter(scope, this.#classes);
   }
 
-  async demand(): Promise<ShimDemand> {
-    const classes = (await this.#classes.current()).values();
-    const demand = demandOf(classes, (shim) => this.#mayHave(shim));
+  async demand(inUse: Set<string>): Promise<ShimDemand> {
+    await this.#classes.current();
+    const { ranked, requests } = this.#serve(inUse);
+    const demand = demandOf(ranked, requests);
     this.#shims = new Set(demand.requests.map(({ id }) => id));
     return demand;
   }
 
   async sync(input: NodeClassInput): Promise<NodeClassReport> {
-    const problems = [...this.#classes.unreadable].map(
-      ([name, cause]) => new ConditionError('NodeClassInvalid', `EC2NodeClass ${name}: ${cause}`),
-    );
-    let againInMs: number | undefined;
-    const attempt = async (name: string, work: () => Promise<Progress>): Promise<void> => {
-      try {
-        const progress = await this.#scope.client.paced(work);
-        againInMs = soonest(againInMs, progress.againInMs);
-        if (progress.problem) throw progress.problem;
-      } catch (error) {
-        const problem = toProblem(name, error);
-        problems.push(problem);
-        await this.#tellTenant(name, problem);
-      }
-    };
+    const { client } = this.#scope;
+    const attempt = (work: () => Promise<Progress>): Promise<Progress> =>
+      client.paced(work).catch((error: unknown) => ({ problem: toProblem(error) }));
+    const states = unreadableClasses(NodeClassResource, this.#classes.unreadable);
 
     if (!this.#classes.get(DEFAULT_CLASS) && !this.#classes.unreadable.has(DEFAULT_CLASS)) {
-      await attempt(DEFAULT_CLASS, async () => {
+      const { problem } = await attempt(async () => {
         await this.#writer.createDefault(defaultClassContent(classInput(input, BASE_SHIM)));
         return {};
       });
-    }
-    const claims = this.#claimsByClass();
-    for (const [name, request] of requestsOf(this.#classes.values(), (shim) => this.#mayHave(shim))) {
-      await attempt(name, () => this.#syncClass(name, request, claims.get(name) ?? [], input));
+      if (!this.#classes.get(DEFAULT_CLASS))
+        states.push({ name: DEFAULT_CLASS, problem, launchError: problem });
     }
 
-    const abandoned = [...claims].find(([name, own]) => this.#isDeleted(name) && own.some(isShielded));
-    if (abandoned) await attempt(abandoned[0], () => handOverDeleted(this.#scope.client).then(() => ({})));
+    const claims = claimsByClass(this.#scope.claims.values());
+    const { ranked, requests } = this.#serve(input.inUse);
+    let againInMs: number | undefined;
+    for (const [rank, listed] of ranked.entries()) {
+      const { name } = listed.metadata;
+      const unserved = unservedProblem(rank);
+      const request = requests.get(name);
+      const progress = request
+        ? await attempt(() => this.#syncClass(name, request, claims.get(name) ?? [], input))
+        : {};
+      const nodeClass = this.#classes.get(name);
+      if (!nodeClass) continue;
+      const stillMs = this.#stillMs(name);
+      const state = unserved
+        ? { ...classIdentity(NodeClassResource, nodeClass), problem: unserved, launchError: unserved }
+        : await client.paced(() => classState(nodeClass, progress, stillMs, input));
+      states.push(state);
+      const isBeingChecked = nodeClass.refusal?.isFinal === false && stillMs < CHECK_OVERDUE_MS;
+      againInMs = soonest(
+        soonest(againInMs, progress.againInMs),
+        isBeingChecked ? CHECK_OVERDUE_MS - stillMs : undefined,
+      );
+    }
 
-    const classes = this.#classes.values();
-    const expiries = await this.#tokenExpiries(input.bootstraps);
+    const isAbandoned = [...claims].some(([name, own]) => this.#isDeleted(name) && own.some(isShielded));
+    const { problem } = isAbandoned ? await attempt(() => handOverDeleted(client).then(() => ({}))) : {};
     return {
-      problems,
+      classes: states,
+      problem,
       againInMs,
-      tokenExpiresAt: expiries.length > 0 ? Math.min(...expiries) : undefined,
-      subnets: classes.flatMap(({ subnets }) => subnets),
+      subnets: this.#classes.values().flatMap(({ subnets }) => subnets),
     };
   }
 
@@ -160,12 +165,13 @@ export class Ec2NodeClasses implements NodeClasses {
     if (!nodeClass || !stillness) return {};
     // A class with a problem keeps its spec, but a rotation that it has begun is still finished.
     const outcome = orConditionError(() => wantedContent(nodeClass, request, claims, input));
-    const wanted = outcome instanceof ConditionError ? undefined : outcome;
-    const bootstrap = wanted && classInput(input, wanted.injected.shim).bootstrap;
-    const isDead = bootstrap !== undefined && classTokenExpiry(nodeClass, bootstrap) === undefined;
+    const isDead = (await classTokenExpiry(nodeClass, input)) === undefined;
     // While the class's token is dead no machine can join, so wait only a tenth of the usual time.
     const settleMs = this.#scope.settleMs / (isDead ? 10 : 1);
-    const stillMs = this.#clock.now() - stillness.since;
+    const stillMs = this.#stillMs(name);
+    const isSettled = nodeClass.isObserved && stillMs >= settleMs;
+    const wanted =
+      outcome instanceof ConditionError ? undefined : withEarlierShims(outcome, nodeClass, claims, isSettled);
     const step = nextStep({
       nodeClass,
       wanted: wanted?.spec ?? nodeClass.spec,
@@ -179,8 +185,9 @@ export class Ec2NodeClasses implements NodeClasses {
       stillness.swapDueSince ??= this.#clock.now();
       const patient =
         input.karpenter === 'running' && this.#clock.now() - stillness.swapDueSince < PATIENCE * settleMs;
+      if (patient && !(await input.isPaused(name))) return { againInMs: PAUSE_TAKES_MS, wantsPause: true };
       if (!(await this.#writer.shield(nodeClass, step.rotation, patient)))
-        return { againInMs: Math.max(RETRY_MS, settleMs / 20) };
+        return { againInMs: Math.max(RETRY_MS, settleMs / 20), wantsPause: patient };
     }
     const content = step.action === 'wait' ? undefined : wanted;
     await this.#writer.update(nodeClass, step.rotation, input.cluster, content);
@@ -188,29 +195,36 @@ export class Ec2NodeClasses implements NodeClasses {
     const written = this.#classes.get(name);
     const currentClaims = claims.flatMap(({ metadata }) => this.#scope.claims.get(metadata.name) ?? []);
     if (written) await this.#writer.alignClaims(written, currentClaims);
-    const { againInMs } = step;
-    if (outcome instanceof ConditionError) return { againInMs, problem: outcome };
-    if (isDead && step.action === 'wait') {
-      const message = 'its token is no longer valid, and has yet to be replaced';
-      return { againInMs, problem: new ConditionError('TokenExpired', message) };
-    }
-    // Only our own `default` class is reported as not ready. Tenants look after their own classes.
-    if (written?.refusal && isBuiltIn(written) && input.karpenter !== 'stopped')
-      return { againInMs, problem: new ConditionError('NodeClassNotReady', written.refusal) };
-    return { againInMs };
+
+    // Launches stay paused until Karpenter has seen the new userdata. Earlier shims are given up once it has settled.
+    const settlesInMs = settleMs - this.#stillMs(name);
+    const isUnseen = written?.rotation.pending !== undefined && !written.isObserved;
+    const wantsPause = isUnseen && settlesInMs > 0 && input.karpenter === 'running';
+    const awaitsSettling = settlesInMs > 0 && (wantsPause || written?.injected?.earlierShims !== undefined);
+    return {
+      againInMs: soonest(step.againInMs, awaitsSettling ? settlesInMs : undefined),
+      problem: outcome instanceof ConditionError ? outcome : undefined,
+      wantsPause,
+    };
   }
 
-  /** When the tokens that are now in the classes expire. Tokens that the platform does not know are left out. */
-  async #tokenExpiries(bootstraps: Bootstraps): Promise<number[]> {
-    const expiries: number[] = [];
-    for (const nodeClass of this.#living()) {
-      // A tenant can forge this annotation, but it only picks the shim to ask. A wrong shim does not know the token.
-      const bootstrap = bootstraps.get(nodeClass.injected?.shim ?? BASE_SHIM);
-      if (!bootstrap || bootstrap instanceof ConditionError) continue;
-      const expiresAt = await this.#scope.client.paced(() => classTokenExpiry(nodeClass, bootstrap));
-      if (expiresAt !== undefined) expiries.push(expiresAt);
-    }
-    return expiries;
+  /** All classes in the order in which they are served, and the shim that each of the served ones gets. */
+  #serve(inUse: Set<string>): { ranked: NodeClass[]; requests: ReturnType<typeof requestsOf> } {
+    const claims = this.#scope.claims.values();
+    const ranked = rankClasses(this.#classes.values(), claims, inUse);
+    const withNodes = new Set(claims.map(({ className }) => className));
+    const isInUse = ({ metadata }: NodeClass): boolean =>
+      withNodes.has(metadata.name) || inUse.has(metadata.name);
+    return {
+      ranked,
+      requests: requestsOf(ranked.slice(0, MAX_NODE_CLASSES), isInUse, (shim) => this.#mayHave(shim)),
+    };
+  }
+
+  /** How long the class's spec and hash have been unchanged. */
+  #stillMs(name: string): number {
+    const now = this.#clock.now();
+    return now - (this.#stillness.get(name)?.since ?? now);
   }
 
   #isDeleted(name: string): boolean {
@@ -229,16 +243,6 @@ export class Ec2NodeClasses implements NodeClasses {
     return this.#classes.values().filter(({ deleting }) => !deleting);
   }
 
-  #claimsByClass(): Map<string, Claim[]> {
-    const byClass = new Map<string, Claim[]>();
-    for (const claim of this.#scope.claims.values()) {
-      const claims = byClass.get(claim.className) ?? [];
-      claims.push(claim);
-      byClass.set(claim.className, claims);
-    }
-    return byClass;
-  }
-
   #noteChange(name: string, nodeClass: NodeClass | undefined): void {
     if (!nodeClass) {
       this.#stillness.delete(name);
@@ -249,26 +253,6 @@ export class Ec2NodeClasses implements NodeClasses {
     if (this.#stillness.get(name)?.state !== state)
       this.#stillness.set(name, { state, since: this.#clock.now() });
   }
-
-  async #tellTenant(name: string, { reason, message }: ConditionError): Promise<void> {
-    const uid = this.#classes.get(name)?.metadata.uid;
-    const stillness = this.#stillness.get(name);
-    if (!stillness || stillness.told === message || !TENANTS_TO_FIX.includes(reason)) return;
-    const { apiVersion, kind } = NodeClassResource;
-    const stored = await this.#scope.events.record(
-      { apiVersion, kind, name, uid },
-      { type: 'Warning', reason, message },
-    );
-    if (stored) stillness.told = message;
-  }
-}
-
-function isShielded({ annotations }: Claim): boolean {
-  return ANNOTATIONS.shieldedHash in annotations;
-}
-
-function classTokenExpiry({ spec: { userData = '' } }: NodeClass, bootstrap: Bootstrap): number | undefined {
-  return userData === bootstrap.userData ? bootstrap.tokenExpiresAt : bootstrap.expiryOf(userData);
 }
 
 function classInput({ cluster, settings, bootstraps }: NodeClassInput, shim: string): ClassInput {

@@ -5,13 +5,8 @@ import { messageOf } from '../../../util/errors.ts';
 import { redactByShape } from '../../../util/redact.ts';
 
 /** What went wrong with one class, fit for a status or an Event. */
-export function toProblem(name: string, error: unknown): ConditionError {
-  const about = (cause: string): string => `EC2NodeClass ${name}: ${cause}`;
-  if (error instanceof ConditionError)
-    return new ConditionError(error.reason, about(error.message), { retry: error.retry });
-  if (isConflict(error))
-    return new ConditionError('Reconciling', about('it changed meanwhile'), { retry: true });
-  return new ConditionError('RequestFailed', about(redactByShape(messageOf(error), STAMP_HEADER)), {
-    retry: true,
-  });
+export function toProblem(error: unknown): ConditionError {
+  if (error instanceof ConditionError) return error;
+  if (isConflict(error)) return new ConditionError('Reconciling', 'it changed meanwhile', { retry: true });
+  return new ConditionError('RequestFailed', redactByShape(messageOf(error), STAMP_HEADER), { retry: true });
 }

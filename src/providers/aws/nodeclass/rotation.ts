@@ -4,6 +4,7 @@ import type { Claim } from '../../../contracts/claim.ts';
 import { fingerprint, hasFingerprint } from './fingerprint.ts';
 import { HASH, type ClassSpec, type NodeClass, type Rotation } from './node-class.ts';
 import { contentDigest } from './spec.ts';
+import { isJoining } from '../../../karpenter/claims.ts';
 
 export interface RotationInput {
   nodeClass: NodeClass;
@@ -101,9 +102,9 @@ export function lastStep(nodeClass: NodeClass): { rotation: Rotation; rehash: bo
   return { rotation, rehash: pending !== undefined };
 }
 
-/** A claim that is launching during a swap gets the old hash, and shows as drifted until we repair it. */
+/** A claim that was launching during a swap would get the old hash, and show as drifted until we repair it. */
 export function isLaunching(claim: Claim, now: number): boolean {
-  return !claim.deleting && claim.providerID === undefined && now - claim.createdAt < LAUNCH_TIMEOUT_MS;
+  return isJoining(claim) && claim.providerID === undefined && now - claim.createdAt < LAUNCH_TIMEOUT_MS;
 }
 
 export type HashAnnotations = Record<string, string | null>;

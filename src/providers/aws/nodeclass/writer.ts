@@ -1,9 +1,8 @@
-import pMap from 'p-map';
-import { ANNOTATIONS, MANAGED, MANAGED_BY_LABEL } from '../../../api/names.ts';
+import { ANNOTATIONS, DEFAULT_CLASS, MANAGED, MANAGED_BY_LABEL } from '../../../api/names.ts';
 import type { Claim } from '../../../contracts/claim.ts';
 import type { HostedCluster } from '../../../contracts/cluster.ts';
 import type { NodeClassScope } from '../../../contracts/provider.ts';
-import { listClaims, NodeClaims } from '../../../karpenter/claims.ts';
+import { listClaims, patchClaims } from '../../../karpenter/claims.ts';
 import type { KubeClient } from '../../../kube/client/client.ts';
 import { ApiError, ignoring } from '../../../kube/client/errors.ts';
 import { Identified, WholeObject } from '../../../kube/objects/metadata.ts';
@@ -13,17 +12,10 @@ import type { Cache } from '../../../kube/runtime/cache.ts';
 import { sameJson } from '../../../util/json.ts';
 import { mergePatch } from '../../../util/merge-patch.ts';
 import { lastAppliedWithoutOurs } from './last-applied.ts';
-import {
-  DEFAULT_CLASS,
-  LAST_APPLIED,
-  NodeClassResource,
-  type NodeClass,
-  type Rotation,
-} from './node-class.ts';
+import { LAST_APPLIED, NodeClassResource, type NodeClass, type Rotation } from './node-class.ts';
 import { claimChange, isLaunching, type HashAnnotations } from './rotation.ts';
 import type { ClassContent } from './spec.ts';
 
-const CONCURRENT_CLAIM_WRITES = 16;
 const SHIELD_ROUNDS = 10;
 
 /** Makes the writes to node classes and to their claims' hashes. Each fails if the object changed since it was read. */
@@ -138,21 +130,15 @@ export class ClassWriter {
   }
 }
 
-/** Tries every claim, then throws a conflict if any had changed or gone. `cache` is given each patched claim. */
-export async function annotateClaims(
+export function annotateClaims(
   guest: KubeClient,
   claims: Claim[],
   changeOf: (claim: Claim) => HashAnnotations | undefined,
   cache?: Cache<Claim>,
 ): Promise<void> {
-  const annotate = async (claim: Claim): Promise<boolean> => {
+  const metadataOf = (claim: Claim): object | undefined => {
     const annotations = changeOf(claim);
-    if (!annotations) return true;
-    const patch = { metadata: { resourceVersion: claim.metadata.resourceVersion, annotations } };
-    const answer = await ignoring([404, 409], guest.patch(NodeClaims, claim.metadata, patch));
-    if (answer) cache?.accept(answer);
-    return answer !== undefined;
+    return annotations && { annotations };
   };
-  const written = await pMap(claims, annotate, { concurrency: CONCURRENT_CLAIM_WRITES });
-  if (written.includes(false)) throw new ApiError(409, 'claims have changed');
+  return patchClaims(guest, claims, metadataOf, cache);
 }

@@ -68,6 +68,7 @@ export const NodePool = z.object({
       spec: ClaimSpec,
     }),
   }),
+  status: z.object({ conditions: TimedConditions }).prefault({}),
 });
 export type NodePool = z.infer<typeof NodePool>;
 

@@ -1,5 +1,5 @@
 import parseDuration from 'parse-duration';
-import { isTrue, type Condition } from '../../../kube/objects/metadata.ts';
+import { findCondition, isTrue, type Condition } from '../../../kube/objects/metadata.ts';
 import { Nodes } from '../../../kube/objects/resources.ts';
 import { providerIdOf, vcpusOf } from '../aws/instances.ts';
 import { condition, ownerReference, withConditions } from '../loop.ts';
@@ -35,11 +35,14 @@ export async function reconcileClaim(context: Context, claim: NodeClaim): Promis
   if (metadata.deletionTimestamp) return terminate(context, claim);
 
   const node = nodeOf(context, claim);
-  const lifetimeMs = Math.min(
-    parseDuration(spec.expireAfter ?? '') ?? Infinity,
-    status.nodeName ? Infinity : REGISTRATION_TIMEOUT_MS,
+  const createdAt = Date.parse(metadata.creationTimestamp);
+  const waitingSince =
+    Date.parse(findCondition(status.conditions, 'Registered')?.lastTransitionTime ?? '') || createdAt;
+  const endsAt = Math.min(
+    createdAt + (parseDuration(spec.expireAfter ?? '') ?? Infinity),
+    status.nodeName ? Infinity : waitingSince + REGISTRATION_TIMEOUT_MS,
   );
-  const leftMs = Date.parse(metadata.creationTimestamp) + lifetimeMs - Date.now();
+  const leftMs = endsAt - Date.now();
   if (leftMs <= 0 || node?.metadata.deletionTimestamp) {
     await loop.client.delete(NodeClaims, metadata);
   } else if (!metadata.finalizers.includes(TERMINATION_FINALIZER)) {

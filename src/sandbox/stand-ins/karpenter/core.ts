@@ -20,6 +20,7 @@ import {
 } from './api.ts';
 import { adoptNode, milestones } from './claims.ts';
 import { CoreEnvironment, readKubeconfig, touchLease } from './karpenter.ts';
+import { reconcilePool, usablePools } from './node-pools.ts';
 import { emptyRoom, provisionFrom, type Offer } from './provisioning.ts';
 import { drain, forget } from './termination.ts';
 
@@ -50,7 +51,7 @@ export async function startCore(launch: Launch, driver: Driver, report: Report):
 
   const loop = new Loop(client, report, work);
   const claimKey = ({ metadata }: NodeClaim): string => `claim/${metadata.name}`;
-  const classes = loop.watch({ resource: driver.nodeClasses, schema: Identified }, () => ['provision']);
+  const classes = loop.watch({ resource: driver.nodeClasses, schema: Identified }, () => ['pools']);
   const core: Core = {
     loop,
     claims: loop.watch({ resource: NodeClaims, schema: NodeClaim }, (claim) => [
@@ -58,26 +59,29 @@ export async function startCore(launch: Launch, driver: Driver, report: Report):
       claimKey(claim),
     ]),
     nodes: loop.watch({ resource: Nodes, schema: Node }, () => core.claims.values().map(claimKey)),
-    pools: loop.watch({ resource: NodePools, schema: NodePool }, () => ['provision']),
+    pools: loop.watch({ resource: NodePools, schema: NodePool }, () => ['pools', 'provision']),
     pods: loop.watch({ resource: Pods, schema: Pod }, () => ['provision']),
   };
 
   function offers(): Offer[] {
-    return core.pools.values().flatMap((pool) => {
+    return usablePools(core).map((pool) => {
       const { metadata, spec } = pool.spec.template;
       const own = {
         [POOL_LABEL]: pool.metadata.name,
         [ARCH_LABEL]: 'amd64',
         [TYPE_LABEL]: driver.instanceType,
       };
-      return classes.get(spec.nodeClassRef.name)
-        ? { pool, ...emptyRoom({ ...metadata.labels, ...own }, spec) }
-        : [];
+      return { pool, ...emptyRoom({ ...metadata.labels, ...own }, spec) };
     });
   }
 
   async function work(key: string): Promise<unknown> {
     if (key === 'provision') return provisionFrom(core, offers);
+    if (key === 'pools') {
+      const hasClass = ({ spec }: NodePool): boolean =>
+        classes.get(spec.template.spec.nodeClassRef.name) !== undefined;
+      return Promise.all(core.pools.values().map((pool) => reconcilePool(core, pool, hasClass(pool))));
+    }
     const claim = core.claims.get(key.replace('claim/', ''));
     return claim && (claim.metadata.deletionTimestamp ? terminate : advance)(core, driver, claim);
   }

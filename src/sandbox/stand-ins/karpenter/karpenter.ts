@@ -3,7 +3,7 @@ import { parse } from 'yaml';
 import * as z from 'zod';
 import type { KubeClient } from '../../../kube/client/client.ts';
 import type { Endpoint } from '../../../kube/client/connections.ts';
-import { Identified } from '../../../kube/objects/metadata.ts';
+import { Identified, isTrue } from '../../../kube/objects/metadata.ts';
 import { Leases, manifest, Nodes, Pods } from '../../../kube/objects/resources.ts';
 import { messageOf } from '../../../util/errors.ts';
 import { Base64Text } from '../../../util/schemas.ts';
@@ -25,6 +25,7 @@ import {
 } from './api.ts';
 import { reconcileClaim } from './claims.ts';
 import { reconcileClass } from './node-classes.ts';
+import { reconcilePool } from './node-pools.ts';
 import { provision } from './provisioning.ts';
 import { collectGarbage } from './termination.ts';
 
@@ -140,6 +141,7 @@ function startControllers(
 ): Loop {
   const loop = new Loop(client, report, work);
   const claimKey = ({ metadata }: NodeClaim): string => `claim/${metadata.name}`;
+  const poolKey = ({ metadata }: NodePool): string => `pool/${metadata.name}`;
   const context: Context = {
     ...settings,
     loop,
@@ -147,6 +149,7 @@ function startControllers(
     classes: loop.watch({ resource: NodeClasses, schema: NodeClass }, ({ metadata }) => [
       'provision',
       `class/${metadata.name}`,
+      ...context.pools.values().map(poolKey),
       ...claimsOf(context, metadata.name).map(claimKey),
     ]),
     claims: loop.watch({ resource: NodeClaims, schema: NodeClaim }, (claim, deleted) => [
@@ -159,7 +162,7 @@ function startControllers(
         .filter(({ status }) => status.providerID === spec.providerID)
         .map(claimKey),
     ),
-    pools: loop.watch({ resource: NodePools, schema: NodePool }, () => ['provision']),
+    pools: loop.watch({ resource: NodePools, schema: NodePool }, (pool) => ['provision', poolKey(pool)]),
     pods: loop.watch({ resource: Pods, schema: Pod }, () => ['provision']),
   };
   loop.add('collect');
@@ -171,6 +174,13 @@ function startControllers(
     if (kind === 'class') {
       const nodeClass = context.classes.get(name);
       return nodeClass && reconcileClass(context, nodeClass);
+    }
+    if (kind === 'pool') {
+      const pool = context.pools.get(name);
+      const nodeClass = context.classes.get(pool?.spec.template.spec.nodeClassRef.name ?? '');
+      const isUsable =
+        nodeClass && !nodeClass.metadata.deletionTimestamp && isTrue(nodeClass.status.conditions, 'Ready');
+      return pool && reconcilePool(context, pool, isUsable === true);
     }
     const claim = context.claims.get(name);
     return claim && reconcileClaim(context, claim);

@@ -20,6 +20,7 @@ import {
   type NodePool,
 } from './api.ts';
 import { isReady } from './node-classes.ts';
+import { usablePools } from './node-pools.ts';
 
 /** The labels of the node that a claim's spec leads to. It has four vCPUs, unless the spec names a type. */
 export function nodeLabels(
@@ -56,7 +57,9 @@ export async function provisionFrom(context: Core, offers: () => Offer[]): Promi
       !metadata.deletionTimestamp &&
       findCondition(status.conditions, 'PodScheduled')?.reason === 'Unschedulable',
   );
-  if (pending.length === 0) return;
+  // Karpenter plans nothing while any claim waits for its machine.
+  const isLaunching = context.claims.values().some(({ status }) => !status.providerID);
+  if (pending.length === 0 || isLaunching) return;
   const rooms = context.claims
     .values()
     .filter(({ metadata }) => !metadata.deletionTimestamp)
@@ -84,11 +87,11 @@ export async function provisionFrom(context: Core, offers: () => Offer[]): Promi
 }
 
 /** The new nodes that the pools could launch now. */
-function ec2Offers({ pools, classes }: Context): Offer[] {
-  return pools.values().flatMap((pool) => {
+function ec2Offers(context: Context): Offer[] {
+  return usablePools(context).flatMap((pool) => {
     const { metadata, spec } = pool.spec.template;
-    const nodeClass = classes.get(spec.nodeClassRef.name);
-    if (!nodeClass || !isReady(nodeClass) || pool.metadata.deletionTimestamp) return [];
+    const nodeClass = context.classes.get(spec.nodeClassRef.name);
+    if (!nodeClass || !isReady(nodeClass)) return [];
     return (allowedValues(spec.requirements, ARCH_LABEL) ?? ['amd64', 'arm64'])
       .filter((arch) => imageFor(nodeClass, arch))
       .map((arch) => ({ ...metadata.labels, ...nodeLabels(spec, arch), [POOL_LABEL]: pool.metadata.name }))

@@ -1,0 +1,164 @@
+// The condition LaunchesAllowed: decides which node classes may launch, and has the guest enforce it.
+import pMap from 'p-map';
+import type { Claim } from '../../contracts/claim.ts';
+import type { Cloud } from '../../contracts/cloud.ts';
+import { ConditionError } from '../../contracts/condition-error.ts';
+import type { NodeClassState } from '../../contracts/provider.ts';
+import {
+  claimsByClass,
+  isJoining,
+  isUnadmitted,
+  NodeClaims,
+  patchClaims,
+  TERMINATION_FINALIZER,
+} from '../../karpenter/claims.ts';
+import { launchPolicy } from '../../karpenter/launch-policy.ts';
+import { classesInUse, markNodePool, type NodePool } from '../../karpenter/node-pools.ts';
+import { ignoring } from '../../kube/client/errors.ts';
+import { digest } from '../../util/digest.ts';
+import type { Context } from '../context.ts';
+import { decideLaunches, type ClassGate } from '../decide/launch-gate.ts';
+import type { Guest } from '../runtime/guest.ts';
+import { classStatuses, tellTenant, type GatedClass } from '../status/node-classes.ts';
+import { keepExpiries } from './expiry.ts';
+import { ensureAll, mayLaunch } from './guest.ts';
+
+const CONCURRENT_WRITES = 16;
+
+/** `found` is undefined if this pass could not look at the classes. */
+export async function keepLaunchGate(
+  context: Context,
+  cloud: Cloud,
+  found: NodeClassState[] | undefined,
+): Promise<void> {
+  const { guest, runtime, report } = context;
+  const states = runtime.gate.classes(found);
+  if (!guest || !states) return;
+  await report.step('LaunchesAllowed', async () => {
+    const pools = guest.nodePools.values().filter(({ deleting }) => !deleting);
+    const decide = (): GatedClass[] => decideGates(context, guest, states, pools);
+    const decided = decide();
+    // A trial that begins closes its class again.
+    const classes = (await admitClaims(context, guest, decided)) ? decide() : decided;
+    reportGates(context, classes, classesInUse(pools));
+
+    const gates = new Map(classes.map(({ state, gate }) => [state.name, gate]));
+    // Each of these protects machines by itself, so one that the guest refuses must not stop the others.
+    const outcomes = await Promise.allSettled([
+      enforce(context, guest, classes)
+        .then(() => markNodePools(guest, classes))
+        .then(() => withdrawClaims(guest, gates)),
+      keepExpiries(context, guest, cloud, gates),
+      tellTenant(runtime.gate, guest, classes),
+    ]);
+    for (const outcome of outcomes) if (outcome.status === 'rejected') throw outcome.reason;
+    if (guest.nodePools.failure) throw guest.nodePools.failure;
+  });
+}
+
+function decideGates(
+  context: Context,
+  guest: Guest,
+  states: NodeClassState[],
+  pools: NodePool[],
+): GatedClass[] {
+  const { history } = context.runtime.gate;
+  const now = context.clock.now();
+  const joining = claimsByClass(guest.claims.values().filter(isJoining));
+  const classes = new Map(states.map((state) => [state.name, { state, pools: [] as NodePool[] }]));
+  for (const pool of pools) {
+    const name = pool.className;
+    const launchError = new ConditionError('NodeClassMissing', 'there is no such class');
+    const used = classes.get(name) ?? { state: { name, launchError }, pools: [] };
+    used.pools.push(pool);
+    classes.set(name, used);
+  }
+
+  // The cause of failed launches can lie in a NodePool too, such as in instance types that are too small.
+  const revisionOf = ({ state, pools }: Omit<GatedClass, 'gate' | 'failures'>): string | undefined =>
+    state.revision &&
+    digest([state.revision, pools.map(({ metadata }) => `${metadata.uid}/${metadata.generation}`).sort()], 8);
+  history.follow(new Map([...classes].map(([name, each]) => [name, revisionOf(each)])), now);
+
+  const isDraining = !mayLaunch(context);
+  return [...classes.values()].map(({ state, pools }) => {
+    const failures = history.failuresOf(state.name);
+    const names = (joining.get(state.name) ?? []).map(({ metadata }) => metadata.name);
+    const nodeClass = pools.length > 0 ? state : { ...state, wantsPause: false };
+    const gate = decideLaunches({ nodeClass, failures, joining: names, isDraining, now });
+    return { state, pools, failures, gate };
+  });
+}
+
+/** Gives claims the finalizer that the policy refuses to Karpenter. Resolves to whether a trial has begun. */
+async function admitClaims({ runtime }: Context, guest: Guest, classes: GatedClass[]): Promise<boolean> {
+  const waiting = claimsByClass(guest.claims.values().filter(isUnadmitted));
+  const admit = (claims: Claim[]): Promise<void> =>
+    patchClaims(guest.client, claims, () => ({ finalizers: [TERMINATION_FINALIZER] }), guest.claims);
+  let hasTrial = false;
+  for (const { state, gate } of classes) {
+    const claims = waiting.get(state.name) ?? [];
+    const [first] = claims;
+    if (!first) continue;
+    // Karpenter would retry a refused launch by itself, but only after a while.
+    const hasReopened = gate.launches === 'open' && runtime.gate.launchesOf(state.name) !== 'open';
+    if (gate.launches === 'supervised' || hasReopened) await ignoring([409], admit(claims));
+    if (gate.launches !== 'trial') continue;
+    await admit([first]);
+    runtime.gate.history.trialBegan(first);
+    hasTrial = true;
+  }
+  return hasTrial;
+}
+
+function reportGates({ report }: Context, classes: GatedClass[], inUse: Set<string>): void {
+  report.measure({ nodeClasses: classStatuses(classes) });
+  for (const { state, gate } of classes) {
+    report.againAt(gate.trialAt ?? gate.until);
+    if (gate.because && inUse.has(state.name)) {
+      const { reason, message } = gate.because;
+      report.fail(
+        'LaunchesAllowed',
+        new ConditionError(reason, `node class ${state.name} may not launch: ${message}`),
+      );
+    }
+  }
+}
+
+async function enforce({ runtime }: Context, guest: Guest, classes: GatedClass[]): Promise<void> {
+  const open = classes
+    .filter(({ gate }) => gate.launches !== 'closed')
+    .map(({ state, gate }) => ({
+      name: state.name,
+      until: gate.until,
+      isSupervised: gate.launches !== 'open',
+    }))
+    .sort((a, b) => (a.name < b.name ? -1 : 1));
+  await ensureAll(guest, launchPolicy(open));
+  runtime.gate.enforced(new Map(classes.map(({ state, gate }) => [state.name, gate.launches])));
+}
+
+async function markNodePools(guest: Guest, classes: GatedClass[]): Promise<void> {
+  const marks = classes.flatMap(({ state, gate, pools }) => {
+    const isClosed = gate.launches === 'closed';
+    const message = isClosed
+      ? `node class ${state.name} may not launch: ${gate.because?.message}`
+      : undefined;
+    return pools.map((pool) => ({ pool, message }));
+  });
+  const mark = async ({ pool, message }: (typeof marks)[number]): Promise<void> => {
+    const written = await markNodePool(guest.client, pool, message);
+    if (written) guest.nodePools.accept(written);
+  };
+  await pMap(marks, mark, { concurrency: CONCURRENT_WRITES });
+}
+
+/** Karpenter plans nothing for any NodePool while a claim waits for its launch. */
+async function withdrawClaims(guest: Guest, gates: Map<string, ClassGate>): Promise<void> {
+  const refused = guest.claims
+    .values()
+    .filter((claim) => isUnadmitted(claim) && gates.get(claim.className)?.launches === 'closed');
+  await pMap(refused, ({ metadata }) => guest.client.delete(NodeClaims, metadata), {
+    concurrency: CONCURRENT_WRITES,
+  });
+}
