@@ -4,14 +4,16 @@ import { code, page, prose, table } from './markdown.ts';
 
 const CONDITIONS: Record<ConditionType, string> = {
   Ready:
-    'All of the next seven are true. Otherwise it has the reason of the phase, or of the first that fails.',
+    'A pending pod would get a node. Otherwise it has the reason of the phase, or of the first of the next eight that fails.',
   GateEnabled: 'The gate is on, and the policies and the override are valid.',
   GuestReady: "The guest's API server answers, and has Karpenter's CRDs, RBAC and admission policies.",
   CloudReady: "The cluster's cloud role works.",
   ShimReady: 'The platform has generated userdata and resolved images.',
-  NodeClassesReady: 'Every node class has current userdata and images.',
+  NodeClassesReady:
+    'Every node class has current userdata and images. A class that no NodePool uses does not affect Ready.',
   KarpenterReady: "Karpenter's Deployment is rolled out and available.",
   ApprovalReady: 'Kubelet CSRs are being watched and approved.',
+  LaunchesAllowed: 'The launch gate is open for every node class that a NodePool uses.',
   NodeVersionSupported: "New nodes' version is within the supported skew. Does not affect Ready.",
   KarpenterUpToDate: 'Karpenter has the version that the policy asks for. Does not affect Ready.',
   WithinLimits:

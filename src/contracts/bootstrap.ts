@@ -36,8 +36,6 @@ export interface Bootstrap {
   renewAt?: number;
   /** When the platform should have replaced the token. It is set only if the guest cannot forge that time. */
   overdueAt?: number;
-  /** When the token in earlier userdata of this shim expires. Undefined if the platform no longer accepts it. */
-  expiryOf(userData: string): number | undefined;
   /** One machine image for each architecture, all of the same release. Empty if the platform provides none. */
   imageIDs: string[];
   version: string;

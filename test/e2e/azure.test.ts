@@ -24,6 +24,7 @@ import { NodeClaims } from '../../src/sandbox/stand-ins/karpenter/api.ts';
 import { idleLauncher } from '../../src/sandbox/stand-ins/workloads.ts';
 import { ClusterAdmin } from '../support/cluster-api.ts';
 import { useSandbox } from '../support/sandbox.ts';
+import { refusesLaunch } from '../../src/karpenter/launch-policy.ts';
 
 const sandbox = await useSandbox({ controllers: false });
 const { management, workloads, machines } = sandbox;
@@ -187,12 +188,14 @@ test('a new join token reaches the next VM, with no restart', async () => {
   expect((await secretWrites()) - written).toBeLessThanOrEqual(2);
 });
 
-test('a kubelet version that falls behind stops Karpenter, which could replace no node', async () => {
+test('a kubelet version that falls behind closes the launch gate, since no machine could join', async () => {
   await applyPolicy({ clusterAPI: { template: TEMPLATE, version: 'v1.33.0' } });
   await expect.poll(reason).toBe('KubeletVersionMismatch');
-  await expect.poll(() => workloads.isRunning(karpenter.namespace)).toBe(false);
+  await expect.poll(() => reason('LaunchesAllowed')).toBe('KubeletVersionMismatch');
+  await expect.poll(() => refusesLaunch(guest.client, 'default')).toBe(true);
   await guest.apply([tolerantPod('e')]);
-  expect((await served()).refusal).toContain('new nodes would get kubelet 1.33.0');
+  expect(workloads.isRunning(karpenter.namespace)).toBe(true);
+  await expect.poll(async () => (await served()).refusal).toContain('new nodes would get kubelet 1.33.0');
   expect(joined()).toHaveLength(4);
   await applyPolicy();
   await expect.poll(joined).toHaveLength(5);

@@ -43,25 +43,6 @@ onBothCrdSets((rig) => {
     return guest.client.patch(NodeClasses, { name: 'default' }, { spec: { blockDeviceMappings } });
   }
 
-  /** Asks for a node, and resolves once EC2 has Karpenter's request, which it leaves unanswered until `finish`. */
-  async function startLaunch() {
-    let answer;
-    const before = guest.claims().map(({ metadata }) => metadata.name);
-    rig.real.moto.beforeCall = (action, parameters) =>
-      action === 'CreateFleet' && !parameters.has('DryRun') && !answer
-        ? new Promise((resolve) => (answer = resolve))
-        : undefined;
-    await guest.addPods('default', 1);
-    await expect.poll(() => answer).toBeDefined();
-    const claim = () => guest.claims().find(({ metadata }) => !before.includes(metadata.name));
-    const finish = async () => {
-      answer();
-      await expect.poll(() => holds(claim(), 'Initialized')).toBe(true);
-      return claim();
-    };
-    return { finish };
-  }
-
   describe('no node drifts or ends', () => {
     afterEach(async () => {
       await guest.checkDrift();
@@ -162,7 +143,7 @@ onBothCrdSets((rig) => {
 
     test('when a launch is in flight, which the rotation waits for', async () => {
       const old = guest.nodeClass().spec.userData;
-      const launch = await startLaunch();
+      const launch = await guest.startLaunch();
       const userData = await guest.rotateToken();
       // Three settle times: a rotation that did not wait would be over.
       const until = Date.now() + 3000;
@@ -176,7 +157,7 @@ onBothCrdSets((rig) => {
 
   test('a launch that outlasts the whole rotation is repaired, and kept', async () => {
     const old = guest.nodeClass().spec.userData;
-    const launch = await startLaunch();
+    const launch = await guest.startLaunch();
     const userData = await guest.rotateToken();
     await expect
       .poll(() => guest.nodeClass().spec.userData === userData && !guest.rotation().pending)

@@ -11,6 +11,7 @@ import { base64 } from '../../src/util/schemas.ts';
 import { timestamp } from '../../src/util/text.ts';
 import { useSandbox } from '../support/sandbox.ts';
 import { ON, read, Served, setPolicy } from '../support/served.ts';
+import { NodePools } from '../../src/karpenter/node-pools.ts';
 
 const QUICK_ROTATIONS = { args: ['--leader-elect=false', '--rotation-settle=300ms'] };
 const HELD_ROTATIONS = { args: ['--leader-elect=false', '--rotation-settle=10h'] };
@@ -38,9 +39,13 @@ async function patchTokenSecret(patch) {
   await management.patch(Secrets, metadata, patch);
 }
 
-async function rotate() {
+async function rotateClass() {
   await tenant.rotateTokens();
   await expect.poll(userDataOf).toBe(await tenant.userData('demo-autoprovision'));
+}
+
+async function rotate() {
+  await rotateClass();
   await demo.ready();
 }
 
@@ -123,8 +128,9 @@ test('a deleted class is left alone and keeps its shim while it has nodes, and b
   const before = await userDataOf(name);
 
   await guest.delete(NodeClassResource, { name });
-  await rotate();
-  await rotate();
+  await demo.shows('Ready', 'NodeClassTerminating');
+  await rotateClass();
+  await rotateClass();
   expect(await userDataOf(name)).toBe(before);
   expect(await shimCount()).toBe(2);
 
@@ -134,6 +140,8 @@ test('a deleted class is left alone and keeps its shim while it has nodes, and b
   await guest.delete(NodeClaims, metadata);
   await expect.poll(() => demo.nodeClass(name)).toBeUndefined();
   await expect.poll(shimCount).toBe(1);
+  await demo.shows('Ready', 'NodeClassMissing');
+  await guest.delete(NodePools, { name });
   await demo.ready();
 });
 

@@ -20,7 +20,7 @@ import { Applier } from '../../src/kube/runtime/apply.ts';
 import { Store } from '../../src/kube/runtime/store.ts';
 import { hasFields } from '../../src/kube/runtime/subset.ts';
 import { JoinTokens } from '../../src/platforms/cluster-api/tokens.ts';
-import { demandOf } from '../../src/providers/aws/nodeclass/demand.ts';
+import { demandOf, requestsOf } from '../../src/providers/aws/nodeclass/demand.ts';
 import { fingerprint } from '../../src/providers/aws/nodeclass/fingerprint.ts';
 import { lastAppliedWithoutOurs } from '../../src/providers/aws/nodeclass/last-applied.ts';
 import { HASH, LAST_APPLIED, NodeClass } from '../../src/providers/aws/nodeclass/node-class.ts';
@@ -120,7 +120,14 @@ const READERS = {
     schema: NodeClass,
     sample: nodeClass,
     use(read) {
-      demandOf([read], () => true);
+      demandOf(
+        [read],
+        requestsOf(
+          [read],
+          () => true,
+          () => true,
+        ),
+      );
       fingerprint(read.spec);
       lastAppliedWithoutOurs(read.lastApplied, cluster);
       const wanted = orConditionError(() => classContent(read, classInput));
@@ -204,7 +211,7 @@ test('no refusal shows a token, whatever it says and whatever object it is about
     const secrets = secretsOfRequest('/classes/a', stored);
     const shown = redact(`${token} ${message.slice(0, 64 * 1024)}`, secrets);
     expect(shown).not.toContain(token);
-    expect(oneLine(toProblem('a', new Error(shown)).message)).not.toMatch(/[\p{Cc}\p{Cs}]/u);
+    expect(oneLine(toProblem(new Error(shown)).message)).not.toMatch(/[\p{Cc}\p{Cs}]/u);
   };
   await holds(fc.tuple(hostileString, hostileJson), check);
 });

@@ -55,8 +55,9 @@ export function decideLaunches(facts: LaunchFacts): ClassGate {
     return { ...decideTrial(facts, failures), until };
 
   const usual = failures ? 'supervised' : 'open';
-  // After a failure, the outcome of the next launch is awaited before a node is given up.
-  return { launches: wantsPause ? 'paused' : usual, until, canReplace: !failures || joining.length === 0 };
+  // After a failure, no node is given up until the next launch has ended, or none has followed.
+  const isInDoubt = failures && (joining.length > 0 || now < Date.parse(failures.lastFailedLaunchAt) + BOOT_MS);
+  return { launches: wantsPause ? 'paused' : usual, until, canReplace: !isInDoubt };
 }
 
 function decideTrial({ nodeClass, joining, now }: LaunchFacts, failures: FailedLaunches): ClassGate {

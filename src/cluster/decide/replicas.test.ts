@@ -5,18 +5,17 @@ import { decideReplicas } from './replicas.ts';
 const unchecked = new ConditionError('CloudCallFailed', '');
 const harmful = { mustStop: true };
 const harmless = { mustStop: false };
-const usual = { configured: 2, isStopped: true, classes: { areInjected: true } };
+const usual = { configured: 2, isStopped: true, areClassesInjected: true };
 
 test.each([
   ['run', {}, 2],
   ['run', { configured: undefined }, undefined],
-  ['run', { classes: { areInjected: false } }, undefined],
-  ['run', { classes: { areInjected: false }, isStopped: false }, 2],
-  ['run', { classes: { mustStop: true }, isStopped: false }, 0],
+  ['run', { areClassesInjected: false }, undefined],
+  ['run', { areClassesInjected: false, isStopped: false }, 2],
   ['run', { preflight: harmless }, undefined],
   ['run', { preflight: unchecked, isStopped: false }, 2],
   ['run', { preflight: harmful, isStopped: false }, 0],
-  ['drain', { preflight: harmless, classes: { mustStop: true } }, 2],
+  ['drain', { preflight: harmless, areClassesInjected: false }, 2],
   ['drain', { preflight: unchecked }, undefined],
   ['delete', { endsMachines: true }, 2],
   ['delete', { endsMachines: true, preflight: harmful }, 0],

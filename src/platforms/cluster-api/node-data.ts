@@ -6,7 +6,6 @@ import type { Bootstrap, ShimRequest } from '../../contracts/bootstrap.ts';
 import { ConditionError } from '../../contracts/condition-error.ts';
 import { digest } from '../../util/digest.ts';
 import { UNREGISTERED_TAINT } from '../shared/shims.ts';
-import { findToken } from './find-token.ts';
 import type { Token } from './tokens.ts';
 
 /** Cluster API removes this taint only from the nodes of its own Machines, so ours must not have it. */
@@ -42,7 +41,6 @@ export function nodeBootstrap(
       stamp: digest([name, request.kubelet], 32),
       tokenExpiresAt: token.expiresAt,
       renewAt: token.renewAt,
-      expiryOf: (earlier) => findToken(earlier, token.living())?.expiresAt,
       imageIDs: [],
       version: version.replace(/^v/, ''),
       skew: undefined,

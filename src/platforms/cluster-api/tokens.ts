@@ -16,8 +16,6 @@ import { findToken, type KnownToken } from './find-token.ts';
 
 export interface Token extends KnownToken {
   renewAt: number;
-  /** Every token of ours that the guest accepts at the time of the call. */
-  living(): KnownToken[];
 }
 
 const LIFETIME_MS = 12 * 3600_000;
@@ -96,9 +94,7 @@ export class JoinTokens {
       .sort((a, b) => b.expiresAt - a.expiresAt || (a.value < b.value ? -1 : 1));
     const isFresh = newest && newest.expiresAt - LIFETIME_MS / 2 > now;
     const { value, expiresAt } = isFresh ? newest : await this.#mint(client, secrets);
-    const living = (): KnownToken[] =>
-      this.#watch?.secrets.values().filter((token) => token.expiresAt > client.clock.now()) ?? [];
-    return { value, expiresAt, renewAt: expiresAt - LIFETIME_MS / 2, living };
+    return { value, expiresAt, renewAt: expiresAt - LIFETIME_MS / 2 };
   }
 
   /** When the token in userdata that we delivered expires. Undefined if the guest does not have that token. */

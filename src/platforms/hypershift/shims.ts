@@ -122,9 +122,7 @@ export class Shims {
     });
   }
 
-  async #userData(
-    output: ShimOutput,
-  ): Promise<Pick<Bootstrap, 'userData' | 'tokenExpiresAt' | 'overdueAt' | 'expiryOf'>> {
+  async #userData(output: ShimOutput): Promise<Pick<Bootstrap, 'userData' | 'tokenExpiresAt' | 'overdueAt'>> {
     const [userDataSecret, tokenSecret] = await Promise.all([
       this.#secrets.get({ namespace: this.#namespace, name: output.userDataSecret }),
       this.#tokens.current(output.tokenSecret),
@@ -146,7 +144,7 @@ export class Shims {
       const message = `the user-data of NodePool ${output.pool} holds a token that is no longer valid`;
       throw new ConditionError('TokenStale', message);
     }
-    return { userData, tokenExpiresAt, overdueAt: tokenExpiresAt - OVERDUE_LIFE_MS, expiryOf };
+    return { userData, tokenExpiresAt, overdueAt: tokenExpiresAt - OVERDUE_LIFE_MS };
   }
 
   async #removeExcept(ids: string[]): Promise<void> {

@@ -91,6 +91,12 @@ export class Moto {
     return z.array(LiveInstance).parse(lists.flat());
   }
 
+  /** Ends an instance behind Karpenter's back, as a hardware failure would. */
+  async terminate(id: string): Promise<void> {
+    await this.#control('terminate', { region: DEFAULT_REGION, id });
+    await this.#reportInstances();
+  }
+
   async launchTemplates(): Promise<TaggedResources> {
     const lists = await Promise.all(
       this.#regions().map((region) => this.#control('launch_templates', { region })),

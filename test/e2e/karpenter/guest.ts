@@ -15,6 +15,7 @@ import {
   POOL_LABEL,
   TYPE_LABEL,
 } from '../../../src/sandbox/stand-ins/karpenter/api.ts';
+import { LAUNCH_POLICY } from '../../../src/karpenter/launch-policy.ts';
 
 export const KARPENTER_USER = 'system:serviceaccount:kube-system:karpenter';
 
@@ -124,7 +125,8 @@ export class Guest {
 
   refusals() {
     const lines = this.karpenters().flatMap(({ program }) => program.logs().split('\n'));
-    return lines.filter((line) => /forbidden|unauthorized/i.test(line));
+    // The launch gate's refusals are meant.
+    return lines.filter((line) => /forbidden|unauthorized/i.test(line) && !line.includes(LAUNCH_POLICY));
   }
 
   /** What HyperShift now gives the nodes of a class with no settings of its own. */
@@ -194,6 +196,25 @@ export class Guest {
     await this.addPods(pool, count);
     await eventually(() => expect(added()).toHaveLength(count));
     return added();
+  }
+
+  /** Asks for a node, and resolves once EC2 has Karpenter's request, which it leaves unanswered until `finish`. */
+  async startLaunch() {
+    let answer;
+    const before = this.claims().map(({ metadata }) => metadata.name);
+    this.rig.real.moto.beforeCall = (action, parameters) =>
+      action === 'CreateFleet' && !parameters.has('DryRun') && !answer
+        ? new Promise((resolve) => (answer = resolve))
+        : undefined;
+    await this.addPods('default', 1);
+    await expect.poll(() => answer).toBeDefined();
+    const claim = () => this.claims().find(({ metadata }) => !before.includes(metadata.name));
+    const finish = async () => {
+      answer();
+      await expect.poll(() => holds(claim(), 'Initialized')).toBe(true);
+      return claim();
+    };
+    return { claim, finish };
   }
 
   /** Has Karpenter check every claim for drift, so that "not drifted" cannot mean "not looked at yet". */

@@ -2,7 +2,7 @@ import { expect, test } from 'vitest';
 import { STAMP_HEADER } from '../../../bootstrap/stamp.ts';
 import { toProblem } from './problem.ts';
 
-const shown = (message) => toProblem('a', new Error(message)).message.replace('EC2NodeClass a: ', '');
+const shown = (message) => toProblem(new Error(message)).message;
 
 test.each([
   ['bad Bearer abc.def" here', 'bad Bearer ..." here'],
