@@ -89,6 +89,10 @@ def add_role(ec2, name):
     iam_of(ec2).create_role(name, "{}", "/", None, "", [], None)
 
 
+def terminate(ec2, id):
+    ec2.terminate_instances([id])
+
+
 def launch_templates(ec2):
     return [{"name": each.name, "tags": tag_map(each.get_tags())} for each in ec2.launch_templates.values()]
 
@@ -121,7 +125,9 @@ def live_instances(ec2):
 
 CONTROLS = {
     f"/sandbox/{call.__name__}": call
-    for call in (add_subnet, add_group, add_image, add_role, launch_templates, instance_profiles, live_instances)
+    for call in (
+        add_subnet, add_group, add_image, add_role, terminate, launch_templates, instance_profiles, live_instances
+    )
 }
 aws = DomainDispatcherApplication(create_backend_app)
 # moto's models are not safe for threads.

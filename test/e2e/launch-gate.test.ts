@@ -2,16 +2,14 @@
 import { afterAll, afterEach, beforeAll, describe, expect, test } from 'vitest';
 import * as z from 'zod';
 import { ANNOTATIONS } from '../../src/api/names.ts';
-import { LAUNCH_POLICY } from '../../src/karpenter/launch-policy.ts';
-import { findCondition } from '../../src/kube/objects/metadata.ts';
-import { AdmissionPolicies, Events, manifest, Pods } from '../../src/kube/objects/resources.ts';
+import { refusesLaunch } from '../../src/karpenter/launch-policy.ts';
+import { Events, manifest, Pods } from '../../src/kube/objects/resources.ts';
 import { nodePool, pod } from '../../src/sandbox/stand-ins/demand.ts';
-import { HASH, NodeClaims, NodeClasses, NodePools } from '../../src/sandbox/stand-ins/karpenter/api.ts';
-import { letTimeOut, watchLaunches } from '../support/launches.ts';
+import { NodeClaims, NodeClasses, NodePools } from '../../src/sandbox/stand-ins/karpenter/api.ts';
+import { letTimeOut, watchLaunches } from './karpenter/launches.ts';
 import { expectClosed, gateOf, karpenterLogs, liveClaims } from './karpenter/gate.ts';
 import { holds } from './karpenter/guest.ts';
 import { Policies, Rig } from './karpenter/rig.ts';
-import { refusesLaunch } from '../../src/karpenter/launch-policy.ts';
 
 const KEEP_DRIFTED = { disruption: { budgets: [{ nodes: '0', reasons: ['Drifted'] }] } };
 const SKIPPED_POOL = /ignoring nodepool, not ready/;
@@ -35,8 +33,10 @@ afterEach(({ task }) => {
 });
 afterAll(() => rig.close());
 
-const expectReady = (reason = 'AsExpected') => expect.poll(() => guest.condition('Ready')).toMatchObject({ reason });
-const booting = (pool) => liveClaims(guest, pool).filter(({ status }) => status?.providerID && !status.nodeName);
+const expectReady = (reason = 'AsExpected') =>
+  expect.poll(() => guest.condition('Ready')).toMatchObject({ reason });
+const booting = (pool) =>
+  liveClaims(guest, pool).filter(({ status }) => status?.providerID && !status.nodeName);
 
 /** It gets no userdata, so Karpenter has little to ask the cloud about it. */
 function invalidClass(name) {
@@ -63,7 +63,9 @@ test('a new class with an image of its own and a mistyped pin launches nothing, 
   };
   await guest.cluster.apply([manifest(NodeClasses, { name: 'typo', annotations }, { spec })]);
   await expect.poll(async () => holds(await guest.get(NodeClasses, 'typo'), 'Ready')).toBe(true);
-  await expect.poll(() => gateOf(guest, 'typo')).toMatchObject({ launchesAllowed: false, reason: 'UnknownRelease' });
+  await expect
+    .poll(() => gateOf(guest, 'typo'))
+    .toMatchObject({ launchesAllowed: false, reason: 'UnknownRelease' });
   await expectReady();
 
   // Karpenter prefers this pool, and the pod could use either.
@@ -76,7 +78,11 @@ test('a new class with an image of its own and a mistyped pin launches nothing, 
   await expect.poll(() => eventsOn('NodePool', 'typo')).toContain('UnknownRelease');
   await expect.poll(() => eventsOn('EC2NodeClass', 'typo')).toContain('UnknownRelease');
 
-  await guest.client.patch(NodeClasses, { name: 'typo' }, { metadata: { annotations: { [ANNOTATIONS.version]: null } } });
+  await guest.client.patch(
+    NodeClasses,
+    { name: 'typo' },
+    { metadata: { annotations: { [ANNOTATIONS.version]: null } } },
+  );
   await guest.addNodes('typo', 1);
   await expectReady();
   await removePool('typo');
@@ -84,13 +90,16 @@ test('a new class with an image of its own and a mistyped pin launches nothing, 
 
 test('a mistyped karpenter.image holds up no rotation', async () => {
   const nodes = liveClaims(guest, 'default').map(({ metadata }) => metadata.name);
-  const setImage = (image) => rig.sandbox.management.client.patch(Policies, { name: 'all' }, { spec: { karpenter: { image } } });
+  const setImage = (image) =>
+    rig.sandbox.management.client.patch(Policies, { name: 'all' }, { spec: { karpenter: { image } } });
   rig.sandbox.workloads.brokenImages.add('images.example/karpenter:typo');
   await setImage('images.example/karpenter:typo');
   await expectReady('KarpenterFailed');
   for (let round = 0; round < 2; round += 1) await guest.rotationDone(await guest.rotateToken());
   await guest.addNodes('default', 1);
-  expect(liveClaims(guest, 'default').map(({ metadata }) => metadata.name)).toEqual(expect.arrayContaining(nodes));
+  expect(liveClaims(guest, 'default').map(({ metadata }) => metadata.name)).toEqual(
+    expect.arrayContaining(nodes),
+  );
   await setImage(null);
   await expectReady();
 });
@@ -104,7 +113,9 @@ test('a launch that would overlap the swap of a token waits for it', async () =>
   const { metadata, spec } = first.claim();
   const { labels, annotations, ownerReferences } = metadata;
   const waits = karpenterLogs(guest, /waits a moment for autoprovision/);
-  await guest.client.create(manifest(NodeClaims, { name: 'second', labels, annotations, ownerReferences }, { spec }));
+  await guest.client.create(
+    manifest(NodeClaims, { name: 'second', labels, annotations, ownerReferences }, { spec }),
+  );
   await waits();
 
   const launchedFirst = await first.finish();
@@ -133,7 +144,9 @@ test("a machine that is booting keeps its token when the class's kubelet setting
   launches.resume(slow);
   await expect.poll(() => guest.claims('edited').map((claim) => holds(claim, 'Initialized'))).toEqual([true]);
   expect(launches.of('edited')).toEqual([slow]);
-  await expect.poll(() => guest.nodeClass('edited').metadata.annotations[ANNOTATIONS.injected]).not.toContain('earlierShims');
+  await expect
+    .poll(() => guest.nodeClass('edited').metadata.annotations[ANNOTATIONS.injected])
+    .not.toContain('earlierShims');
 });
 
 describe('when machines do not join for a cause that cannot be seen', () => {
@@ -144,12 +157,19 @@ describe('when machines do not join for a cause that cannot be seen', () => {
     await expect.poll(() => booting('cut-off')).toHaveLength(count);
     const names = booting('cut-off').map(({ metadata }) => metadata.name);
     await Promise.all(names.map((name) => letTimeOut(guest.client, name)));
-    await expect.poll(() => booting('cut-off').filter(({ metadata }) => names.includes(metadata.name))).toEqual([]);
+    await expect
+      .poll(() => booting('cut-off').filter(({ metadata }) => names.includes(metadata.name)))
+      .toEqual([]);
   }
 
   test('the class closes after three launches, and its nodes outlive their expiry', async () => {
     await guest.addPool('cut-off', KEEP_DRIFTED);
-    const expireAfter = (value) => guest.client.patch(NodePools, { name: 'cut-off' }, { spec: { template: { spec: { expireAfter: value } } } });
+    const expireAfter = (value) =>
+      guest.client.patch(
+        NodePools,
+        { name: 'cut-off' },
+        { spec: { template: { spec: { expireAfter: value } } } },
+      );
     await expireAfter('100s');
     old = await guest.addNodes('cut-off', 2);
     await expireAfter('Never');
@@ -175,7 +195,9 @@ describe('when machines do not join for a cause that cannot be seen', () => {
     await expect.poll(() => gateOf(guest, 'cut-off')).toMatchObject({ failedLaunches: 4, trials: 1 });
     await rig.startOperator(...FLAGS);
     await expect.poll(() => booting('cut-off')).toHaveLength(1);
-    await expect.poll(() => gateOf(guest, 'cut-off')).toMatchObject({ trialClaim: booting('cut-off')[0].metadata.name });
+    await expect
+      .poll(() => gateOf(guest, 'cut-off'))
+      .toMatchObject({ trialClaim: booting('cut-off')[0].metadata.name });
     await karpenterLogs(guest, SKIPPED_POOL)();
     expect(launches.of('cut-off')).toHaveLength(2 + 3 + 2);
   });
@@ -192,7 +214,8 @@ describe('when machines do not join for a cause that cannot be seen', () => {
     launches.resume(launches.of('cut-off').at(-1));
     await expectReady();
     await expect.poll(() => guest.instanceOf(old[0])).toBeUndefined();
-    const pending = () => guest.client.list(Pods, z.any(), { labelSelector: 'pool=cut-off', fieldSelector: 'spec.nodeName=' });
+    const pending = () =>
+      guest.client.list(Pods, z.any(), { labelSelector: 'pool=cut-off', fieldSelector: 'spec.nodeName=' });
     await expect.poll(pending).toEqual([]);
     expect(await gateOf(guest, 'cut-off')).not.toHaveProperty('failedLaunches');
   });
@@ -201,7 +224,11 @@ describe('when machines do not join for a cause that cannot be seen', () => {
 test('among 260 classes, and with every shim taken, those that have nodes are served', async () => {
   await guest.cluster.apply(Array.from({ length: 260 }, (_, index) => invalidClass(`a-spare-${index}`)));
   for (const [index, name] of ELDERS.entries())
-    await guest.client.patch(NodeClasses, { name }, { spec: { kubelet: { clusterDNS: null, maxPods: 50 + index } } });
+    await guest.client.patch(
+      NodeClasses,
+      { name },
+      { spec: { kubelet: { clusterDNS: null, maxPods: 50 + index } } },
+    );
   const reasons = async () => (await guest.status()).nodeClasses.map(({ reason }) => reason);
   await expect.poll(reasons).toEqual(expect.arrayContaining(['TooManyNodeClasses', 'TooManyShims']));
   await expectReady();

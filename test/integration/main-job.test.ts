@@ -102,13 +102,18 @@ test("Karpenter's pod passes the restricted pod security level", async () => {
 
 test('Karpenter gets a guest token for under an hour, a cloud token for a day, and not the admin kubeconfig', async () => {
   expect(await file('kubeconfig')).not.toMatch(/client-key|token:/);
-  for (const [name, seconds] of [['guest-token', 58 * 60], ['cloud-token', 24 * 3600]]) {
+  for (const [name, seconds] of [
+    ['guest-token', 58 * 60],
+    ['cloud-token', 24 * 3600],
+  ]) {
     const { sub, exp, iat } = claimsOf(await file(name));
     expect(sub).toBe('system:serviceaccount:kube-system:karpenter');
     expect(exp - iat).toBe(seconds);
   }
   expect(claimsOf(await file('cloud-token')).aud).toEqual(['openshift']);
-  const { renewAt, renewCloudAt } = JSON.parse((await secret()).metadata.annotations['autoprovision.dev/tokens']);
+  const { renewAt, renewCloudAt } = JSON.parse(
+    (await secret()).metadata.annotations['autoprovision.dev/tokens'],
+  );
   expect((renewCloudAt - Date.now()) / 3600_000).toBeCloseTo(12, 0);
   expect((renewAt - Date.now()) / 60_000).toBeCloseTo(38, -1);
 });

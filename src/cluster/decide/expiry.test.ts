@@ -32,7 +32,10 @@ test.each([
 });
 
 test('a lost machine is let go although its class is closed', () => {
-  expect(decide([node('a', deferred), node('b', deferred), node('c')], closed, ['a', 'c'])).toEqual({ defer: [], release: ['a'] });
+  expect(decide([node('a', deferred), node('b', deferred), node('c')], closed, ['a', 'c'])).toEqual({
+    defer: [],
+    release: ['a'],
+  });
 });
 
 test('a node that Karpenter replaces from another class is let go once the replacement has joined', () => {

@@ -56,7 +56,8 @@ export function decideLaunches(facts: LaunchFacts): ClassGate {
 
   const usual = failures ? 'supervised' : 'open';
   // After a failure, no node is given up until the next launch has ended, or none has followed.
-  const isInDoubt = failures && (joining.length > 0 || now < Date.parse(failures.lastFailedLaunchAt) + BOOT_MS);
+  const isInDoubt =
+    failures && (joining.length > 0 || now < Date.parse(failures.lastFailedLaunchAt) + BOOT_MS);
   return { launches: wantsPause ? 'paused' : usual, until, canReplace: !isInDoubt };
 }
 

@@ -33,7 +33,9 @@ test.each([
 ])('%s, deleted after %i minutes', (_what, minutes, status, hasTimedOut) => {
   const times = { creationTimestamp: timestamp(0), deletionTimestamp: timestamp(minutes * MINUTE) };
   const metadata = { name: 'a', resourceVersion: '1', ...times };
-  expect(ClaimObject.parse({ metadata, spec: { nodeClassRef: { name: 'a' } }, status }).hasTimedOut).toBe(hasTimedOut);
+  expect(ClaimObject.parse({ metadata, spec: { nodeClassRef: { name: 'a' } }, status }).hasTimedOut).toBe(
+    hasTimedOut,
+  );
 });
 
 test('trials come at growing intervals, up to two hours', () => {

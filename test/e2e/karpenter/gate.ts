@@ -10,15 +10,23 @@ export async function gateOf(guest, name: string) {
 /** Waits until the class is closed for this reason, and Karpenter's pool of that name shows it. */
 export async function expectClosed(guest, name: string, reason: string) {
   await expect.poll(() => gateOf(guest, name)).toMatchObject({ launchesAllowed: false, reason });
-  const ready = async () => findCondition((await guest.get(NodePools, name)).status?.conditions ?? [], 'Ready');
+  const ready = async () =>
+    findCondition((await guest.get(NodePools, name)).status?.conditions ?? [], 'Ready');
   await expect.poll(ready).toMatchObject({ status: 'False' });
 }
 
 /** Waits until Karpenter has logged this since the call, which shows that it has tried or decided something. */
 export function karpenterLogs(guest, pattern: RegExp) {
-  const count = () => guest.karpenters().flatMap(({ program }) => program.logs().split('\n').filter((line) => pattern.test(line))).length;
+  const count = () =>
+    guest.karpenters().flatMap(({ program }) =>
+      program
+        .logs()
+        .split('\n')
+        .filter((line) => pattern.test(line)),
+    ).length;
   const before = count();
   return () => expect.poll(count).toBeGreaterThan(before);
 }
 
-export const liveClaims = (guest, pool: string) => guest.claims(pool).filter(({ metadata }) => !metadata.deletionTimestamp);
+export const liveClaims = (guest, pool: string) =>
+  guest.claims(pool).filter(({ metadata }) => !metadata.deletionTimestamp);

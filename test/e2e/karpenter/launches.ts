@@ -1,8 +1,8 @@
 import * as z from 'zod';
-import { NodeClaims } from '../../src/karpenter/claims.ts';
-import type { KubeClient } from '../../src/kube/client/client.ts';
-import { timestamp } from '../../src/util/text.ts';
-import { identityOf } from '../../src/sandbox/stand-ins/aws/instances.ts';
+import { NodeClaims } from '../../../src/karpenter/claims.ts';
+import type { KubeClient } from '../../../src/kube/client/client.ts';
+import { timestamp } from '../../../src/util/text.ts';
+import { identityOf } from '../../../src/sandbox/stand-ins/aws/instances.ts';
 
 /** Lets the 15 minutes pass that Karpenter gives this claim's machine to register. Karpenter then deletes the claim. */
 export async function letTimeOut(guest: KubeClient, name: string): Promise<void> {
