@@ -43,6 +43,8 @@ import {
   hostileString,
   intact,
 } from '../support/hostile-values.ts';
+import { NodePool } from '../../src/karpenter/node-pools.ts';
+import { launchPolicy } from '../../src/karpenter/launch-policy.ts';
 
 const SEED = Number(process.env.HOSTILE_SEED ?? 1);
 const RUNS = Number(process.env.HOSTILE_RUNS ?? 200);
@@ -106,10 +108,11 @@ const nodeClass = {
   spec: { ...spec, userData: new Embedded({ ignition: { config: { merge: [{ httpHeaders: headers }] } } }) },
   status: { conditions, subnets: [{ id: 'subnet-1', zone: 'a' }] },
 };
+const disrupted = { type: 'DisruptionReason', status: 'True', reason: 'Empty', lastTransitionTime: NOW };
 const claim = {
   metadata: { ...metadata, annotations: { [HASH]: '1' } },
   spec: { nodeClassRef: { name: 'default' }, expireAfter: '720h' },
-  status: { providerID: 'aws:///a/i-1', nodeName: 'a', capacity: { cpu: '2' } },
+  status: { providerID: 'aws:///a/i-1', nodeName: 'a', capacity: { cpu: '2' }, conditions: [disrupted] },
 };
 const bootstrapper = { username: 'bootstrapper', groups: ['bootstrappers'] };
 const { pem } = await buildCsr({ subject: [{ O: ['system:nodes'] }, { CN: ['system:node:a'] }] });
@@ -134,6 +137,15 @@ const READERS = {
       if (wanted.spec) JSON.stringify([mergePatch(read.spec, wanted.spec), wanted.injected]);
       if (read.injected) timestamp(read.injected.tokenExpiresAt);
     },
+  },
+  'a NodePool': {
+    schema: NodePool,
+    sample: {
+      metadata,
+      spec: { template: { spec: { nodeClassRef: { name: 'a' } } } },
+      status: { conditions },
+    },
+    use: (pool) => launchPolicy([{ name: pool.className }]),
   },
   'a claim': {
     schema: ClaimObject,
@@ -264,11 +276,11 @@ const ANSWERS = {
     ask: () => applierOf().ensure(manifest(ConfigMaps, { name: 'a' }, { data: {} }), { exclusive: true }),
   },
   'a TokenRequest': {
-    sample: { status: { token: 'a.b.c', expirationTimestamp: inTenHours } },
+    sample: { spec: { expirationSeconds: 3600 }, status: { token: 'a.b.c' } },
     async ask() {
       const guest = { client, applier: installed, owned: {}, access: { fromPod: { ca: 'a' } } };
-      const { renewal } = await new Tokens(new Map(), { name: 'a' }).renewIfDue(guest, 'cloud');
-      timestamp(renewal.renewAt);
+      const { renewal } = await new Tokens(new Map(), { name: 'a' }).renewIfDue(guest, 'cloud', 3600_000);
+      for (const time of [renewal.renewAt, renewal.lapsesAt, renewal.renewCloudAt]) timestamp(time);
     },
   },
   'a bootstrap token': {
