@@ -5,7 +5,6 @@ import { ourCrds } from '../../src/api/crds.ts';
 import { UPGRADES_CONFIGMAP } from '../../src/api/names.ts';
 import { ClusterRoles, ConfigMaps, Crds, Deployments } from '../../src/kube/objects/resources.ts';
 import { OPERATOR_ACCOUNT } from '../../src/sandbox/servers/operator.ts';
-import { freePort } from '../../src/sandbox/servers/processes.ts';
 import { useSandbox } from '../support/sandbox.ts';
 import { ON, Served, setPolicy } from '../support/served.ts';
 
@@ -52,10 +51,8 @@ const renewCertificate = () => sandbox.machines.get(served.instances()[0]).renew
 test('MachineDeployments are read in the stored version, which needs no conversion webhook', async () => {
   await sandbox.install();
   await setPolicy(sandbox, 'all', { ...ON, ...image('1') });
-  const clientConfig = { url: `https://127.0.0.1:${await freePort()}/convert` };
-  const conversion = { strategy: 'Webhook', webhook: { clientConfig, conversionReviewVersions: ['v1'] } };
-  await management.patch(Crds, MACHINE_DEPLOYMENTS, { spec: { conversion } });
-  onTestFinished(() => management.patch(Crds, MACHINE_DEPLOYMENTS, { spec: { conversion: null } }));
+  sandbox.hypershift.conversion.isDown = true;
+  onTestFinished(() => void (sandbox.hypershift.conversion.isDown = false));
   await restartOperator();
   await served.ready();
   await served.addNodes(1);

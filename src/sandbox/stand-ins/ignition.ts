@@ -8,6 +8,8 @@ import { requireLoopback } from '../servers/loopback.ts';
 
 export const BOOTSTRAP_KUBECONFIG = '/etc/kubernetes/kubeconfig';
 export const KUBELET_CONFIG = '/etc/kubernetes/kubelet.conf';
+/** Stands for the release's container images, which a machine of another architecture cannot run. */
+export const PAYLOAD_ARCH = '/etc/sandbox-payload-arch';
 
 const DATA_URL = 'data:text/plain;base64,';
 

@@ -18,7 +18,7 @@ import type { KeyPair } from '../servers/pki.ts';
 import { KubeletConfig, type KubeletSetup, type MachineIdentity } from './boot.ts';
 import { kubeadmJoin } from './cluster-api/kubeadm-join.ts';
 import { obtainCertificate } from './csr.ts';
-import { BOOTSTRAP_KUBECONFIG, fetchPayload, KUBELET_CONFIG } from './ignition.ts';
+import { BOOTSTRAP_KUBECONFIG, fetchPayload, KUBELET_CONFIG, PAYLOAD_ARCH } from './ignition.ts';
 import { condition, Loop, withConditions } from './loop.ts';
 import { confirmDeletion, Pod } from './pods.ts';
 
@@ -27,8 +27,14 @@ export type Stage = 'ignition' | 'client-csr' | 'registration' | 'serving-csr' |
 
 const RETRY_MS = 500;
 
-async function fromIgnitionServer({ userData }: MachineIdentity, signal: AbortSignal): Promise<KubeletSetup> {
+async function fromIgnitionServer(
+  { userData, labels }: MachineIdentity,
+  signal: AbortSignal,
+): Promise<KubeletSetup> {
   const files = await fetchPayload(userData, signal);
+  const arch = labels['kubernetes.io/arch'] ?? 'amd64';
+  const payloadArch = files.get(PAYLOAD_ARCH)?.toLowerCase() ?? 'multi';
+  if (payloadArch !== 'multi' && payloadArch !== arch) throw new Error(`the release does not run on ${arch}`);
   return {
     access: parseInlineKubeconfig(files.get(BOOTSTRAP_KUBECONFIG) ?? ''),
     config: jsonText(KubeletConfig).parse(files.get(KUBELET_CONFIG)),

@@ -15,6 +15,7 @@ import { TimedConditions } from '../loop.ts';
 
 export const HS = 'hypershift.openshift.io';
 export const FINALIZER = `${HS}/finalizer`;
+export const PULL_SECRET = 'pull-secret';
 
 export const HostedClusters = resource(`${HS}/v1beta1`, 'HostedCluster');
 export const HostedControlPlanes = resource(`${HS}/v1beta1`, 'HostedControlPlane');

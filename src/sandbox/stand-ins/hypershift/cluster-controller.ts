@@ -1,7 +1,7 @@
 import { isDeepStrictEqual } from 'node:util';
 import * as z from 'zod';
 import type { KubeClient } from '../../../kube/client/client.ts';
-import { Identified, Metadata, WholeObject } from '../../../kube/objects/metadata.ts';
+import { findCondition, Identified, Metadata, WholeObject } from '../../../kube/objects/metadata.ts';
 import {
   ConfigMaps,
   Deployments,
@@ -27,6 +27,7 @@ import {
   HS,
   pausedForMs,
 } from './api.ts';
+import { payloadArchOf } from './validation.ts';
 
 /** HyperShift deletes these by name, whoever made them, unless its own Karpenter is on. */
 const RESERVED_NAMES: [Resource, string][] = [
@@ -129,7 +130,12 @@ export class ClusterController {
       if (!native) await this.#deleteReserved(ref.namespace);
     }
     const conditions = withConditions(cluster.status.conditions, updates, cluster.metadata.generation);
-    await this.#loop.setStatus(HostedClusters, cluster, { conditions });
+    // The architecture follows the spec at once, long before the release is rolled out. It is set only after a change
+    // of the spec, so that a test can keep it absent, as it is for a while after a restore.
+    const observed = findCondition(cluster.status.conditions, 'ReconciliationActive')?.observedGeneration;
+    const payloadArch =
+      observed === cluster.metadata.generation ? undefined : payloadArchOf(cluster.spec.release.image);
+    await this.#loop.setStatus(HostedClusters, cluster, { conditions, payloadArch });
     return pausedMs || undefined;
   }
 

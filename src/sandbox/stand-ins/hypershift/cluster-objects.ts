@@ -90,7 +90,7 @@ export function hostedCluster(settings: HostedClusterSettings, issuerURL: string
   const spec = {
     infraID,
     issuerURL,
-    release: { image: releaseImage(settings.version) },
+    release: { image: releaseImage(settings.version, settings.multiArch) },
     pullSecret: { name: 'pull-secret' },
     dns: { baseDomain: 'sandbox.example' },
     etcd: { managementType: 'Managed', managed: { storage: { type: 'PersistentVolume' } } },
@@ -115,10 +115,9 @@ export function hostedCluster(settings: HostedClusterSettings, issuerURL: string
   );
 }
 
-export function historyEntry(version: string, completed: boolean): object {
+export function historyEntry(release: { version: string; image: string }, completed: boolean): object {
   return {
-    version,
-    image: releaseImage(version),
+    ...release,
     state: completed ? 'Completed' : 'Partial',
     startedTime: timestamp(Date.now()),
     completionTime: completed ? timestamp(Date.now()) : null,
@@ -143,10 +142,11 @@ export function sharedStatus(settings: HostedClusterSettings, server: string | u
   };
 }
 
-export function versionStatus({ version, installed }: HostedClusterSettings): object {
+export function versionStatus({ version, multiArch, installed }: HostedClusterSettings): object {
+  const desired = { version, image: releaseImage(version, multiArch) };
   return {
-    desired: { version, image: releaseImage(version) },
-    history: [historyEntry(version, installed)],
+    desired,
+    history: [historyEntry(desired, installed)],
     availableUpdates: [],
     observedGeneration: 1,
   };
@@ -158,7 +158,7 @@ export function workerPool(settings: HostedClusterSettings): Manifest {
   const spec = {
     clusterName: name,
     replicas: 0,
-    release: { image: releaseImage(settings.version) },
+    release: { image: releaseImage(settings.version, settings.multiArch) },
     management: { upgradeType: 'Replace' },
     platform: {
       type: 'AWS',

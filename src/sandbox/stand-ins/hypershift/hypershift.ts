@@ -28,8 +28,10 @@ import {
 } from './api.ts';
 import { ClusterController, mirrorOf } from './cluster-controller.ts';
 import * as objects from './cluster-objects.ts';
+import { ConversionWebhook } from './conversion.ts';
 import { IgnitionServer } from './ignition-server.ts';
-import { PoolController, type ImageLookup } from './pool-controller.ts';
+import type { ImageLookup } from './pool-check.ts';
+import { PoolController } from './pool-controller.ts';
 import { Tenant } from './tenant.ts';
 
 export interface HyperShiftOptions {
@@ -49,32 +51,42 @@ const NamespaceState = z.object({ metadata: Metadata });
 /** A stand-in for HyperShift on a management cluster. */
 export class HyperShift {
   readonly ignition: IgnitionServer;
+  readonly conversion: ConversionWebhook;
   readonly pools: PoolController;
   readonly #clusters: ClusterController;
   readonly #management: Cluster;
   readonly #network: Network | undefined;
 
-  private constructor(management: Cluster, ignition: IgnitionServer, options: HyperShiftOptions) {
+  private constructor(
+    management: Cluster,
+    ignition: IgnitionServer,
+    conversion: ConversionWebhook,
+    options: HyperShiftOptions,
+  ) {
     this.#management = management;
     this.#network = options.network;
     this.ignition = ignition;
+    this.conversion = conversion;
     this.pools = new PoolController(management.client, ignition, options.imageFor, options.report);
     this.#clusters = new ClusterController(management.client, options.stopGuest, options.report);
   }
 
   static async start(management: Cluster, options: HyperShiftOptions): Promise<HyperShift> {
     const priority = manifest(PriorityClasses, { name: 'hypershift-control-plane' }, { value: 100_000_000 });
-    await management.apply([...(await hypershiftCrds()), priority]);
+    const conversion = await ConversionWebhook.start();
+    const crds = (await hypershiftCrds()).map((crd) => conversion.plugInto(crd));
+    await management.apply([...crds, priority]);
     const ignition = await IgnitionServer.start(options.records);
     const url = `https://${ignition.endpoint}`;
     if (options.network) ignition.endpoint = await options.network.expose('ignition', () => url);
-    return new HyperShift(management, ignition, options);
+    return new HyperShift(management, ignition, conversion, options);
   }
 
   stop(): void {
     this.pools.stop();
     this.#clusters.stop();
     this.ignition.close();
+    this.conversion.close();
   }
 
   /** Without a guest, the cluster stays as it is before its API server comes up. */

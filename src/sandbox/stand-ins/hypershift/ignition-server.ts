@@ -9,7 +9,8 @@ import { closeServer, listenOnLoopback } from '../../servers/loopback.ts';
 import { scratchFolder } from '../../servers/processes.ts';
 import { keptAuthority, keptPort } from '../../state/identity.ts';
 import { Records } from '../../state/records.ts';
-import { BOOTSTRAP_KUBECONFIG, dataUrl, KUBELET_CONFIG } from '../ignition.ts';
+import { BOOTSTRAP_KUBECONFIG, dataUrl, KUBELET_CONFIG, PAYLOAD_ARCH } from '../ignition.ts';
+import { payloadArchOf } from './validation.ts';
 
 /** One configuration of one NodePool. */
 const PayloadSource = z.object({
@@ -32,8 +33,14 @@ const Grant = PayloadSource.extend({
   readyAt: z.number(),
   /** Set while the pool has moved on to another hash. */
   expiresAt: z.string().optional(),
+  /** Of the pull secret as it was when the token Secret was created. It is never updated. */
+  pullSecretHash: z.string().optional(),
+  /** Why the server could not build the payload again after its restart. It then answers 511. */
+  failure: z.string().optional(),
 });
 export type Grant = z.infer<typeof Grant>;
+
+const RETIREMENT_MS = 2 * 3600_000;
 
 /** A stand-in for HyperShift's ignition server. One serves every cluster. */
 export class IgnitionServer {
@@ -75,35 +82,58 @@ export class IgnitionServer {
     return this.#grants.filter((grant) => grant.pool === pool);
   }
 
-  /** Makes this the pool's current payload. Its others last two more hours. */
-  grant(source: PayloadSource): Grant {
-    const known = this.grantsOf(source.pool);
-    for (const grant of known) grant.expiresAt ??= timestamp(Date.now() + 2 * 60 * 60 * 1000);
-    let current = known.find(({ hash }) => hash === source.hash);
+  /** Makes this the pool's current payload. `pullSecretHash` counts only for a payload that is new. */
+  grant(source: PayloadSource, pullSecretHash: string | undefined): Grant {
+    let current = this.grantsOf(source.pool).find(({ hash }) => hash === source.hash);
     if (!current) {
       const readyAt = Date.now() + this.payloadDelayMs;
-      current = { ...source, token: randomUUID(), issuedAt: timestamp(Date.now()), readyAt };
+      current = { ...source, token: randomUUID(), issuedAt: timestamp(Date.now()), readyAt, pullSecretHash };
       this.#grants.push(current);
     }
+    // The hash has the release's version but not its image, so the image can change under one token.
+    current.release = source.release;
     current.expiresAt = undefined;
     this.#save();
     return current;
   }
 
-  revoke(pool: string): void {
-    this.#grants = this.#grants.filter((grant) => grant.pool !== pool);
+  /** Gives the pool's payloads with any other hash two more hours. */
+  retireExcept(pool: string, hash: string): void {
+    for (const grant of this.grantsOf(pool)) {
+      if (grant.hash !== hash) grant.expiresAt ??= timestamp(Date.now() + RETIREMENT_MS);
+    }
     this.#save();
   }
 
-  /** Does what 5.5 hours do to a cluster's tokens, and returns the pools affected. */
-  rotate(cluster: string): string[] {
+  /** Ends all of a pool's tokens at once, or those of one hash. */
+  revoke(pool: string, hash?: string): void {
+    const isRevoked = (grant: Grant): boolean => grant.pool === pool && grant.hash === (hash ?? grant.hash);
+    this.#grants = this.#grants.filter((grant) => !isRevoked(grant));
+    this.#save();
+  }
+
+  /** Does what two hours do to a cluster's retired tokens. */
+  expireRetired(cluster: string): void {
     this.#grants = this.#grants.filter((grant) => grant.cluster !== cluster || !grant.expiresAt);
-    const rotated = this.#grants.filter((grant) => grant.cluster === cluster);
-    for (const grant of rotated) {
+    this.#save();
+  }
+
+  /** Does what 5.5 hours do to a cluster's tokens. Only a payload that is being served has its token rotated. */
+  rotate(cluster: string): void {
+    this.expireRetired(cluster);
+    for (const grant of this.#grants.filter((grant) => grant.cluster === cluster && !grant.failure)) {
       Object.assign(grant, { oldToken: grant.token, token: randomUUID(), issuedAt: timestamp(Date.now()) });
     }
     this.#save();
-    return rotated.map(({ pool }) => pool);
+  }
+
+  /** Payloads are kept in memory. After a restart each is built again, which needs the pull secret that it had. */
+  restart(cluster: string, pullSecretHash: string | undefined): void {
+    for (const grant of this.#grants.filter((grant) => grant.cluster === cluster)) {
+      const matches = !grant.pullSecretHash || grant.pullSecretHash === pullSecretHash;
+      grant.failure = matches ? undefined : 'Failed to generate payload: pull secret does not match hash';
+    }
+    this.#save();
   }
 
   #save(): void {
@@ -117,10 +147,11 @@ export class IgnitionServer {
     const grant = this.#grants.find(({ token, oldToken }) =>
       [token, oldToken].some((valid) => valid && base64(valid) === bearer),
     );
-    if (!grant || grant.readyAt > Date.now()) return [511, 'Token not found'];
+    if (!grant || !isServed(grant)) return [511, 'Token not found'];
 
     const files = Object.entries({
       [BOOTSTRAP_KUBECONFIG]: this.bootstrapKubeconfigs.get(grant.cluster) ?? '',
+      [PAYLOAD_ARCH]: payloadArchOf(grant.release),
       [KUBELET_CONFIG]: JSON.stringify({
         apiVersion: 'kubelet.config.k8s.io/v1beta1',
         kind: 'KubeletConfiguration',
@@ -130,4 +161,9 @@ export class IgnitionServer {
     }).map(([path, content]) => ({ path, contents: { source: dataUrl(content) } }));
     return [200, JSON.stringify({ ignition: { version: '3.2.0' }, storage: { files } })];
   }
+}
+
+function isServed({ readyAt, expiresAt, failure }: Grant): boolean {
+  const hasExpired = expiresAt !== undefined && Date.parse(expiresAt) <= Date.now();
+  return readyAt <= Date.now() && !hasExpired && !failure;
 }

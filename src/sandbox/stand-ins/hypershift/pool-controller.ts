@@ -2,14 +2,22 @@ import { isDeepStrictEqual } from 'node:util';
 import * as z from 'zod';
 import type { KubeClient } from '../../../kube/client/client.ts';
 import { Metadata, type Condition } from '../../../kube/objects/metadata.ts';
-import { ConfigMaps, keyOf, resourceOf, Secrets, type Manifest } from '../../../kube/objects/resources.ts';
+import {
+  ConfigMaps,
+  keyOf,
+  refOf,
+  resourceOf,
+  Secrets,
+  type Manifest,
+} from '../../../kube/objects/resources.ts';
 import type { Cache } from '../../../kube/runtime/cache.ts';
 import { digest } from '../../../util/digest.ts';
-import { messageOf } from '../../../util/errors.ts';
+import { MultiMap } from '../../../util/multimap.ts';
 import { StringMap } from '../../../util/schemas.ts';
 import { waitFor } from '../../servers/wait.ts';
 import { condition, Loop, ownerReference, withConditions, type Report } from '../loop.ts';
 import {
+  controlPlaneNamespaceOf,
   FINALIZER,
   HostedCluster,
   HostedClusters,
@@ -17,17 +25,15 @@ import {
   HostedNodePools,
   HS,
   pausedForMs,
+  PULL_SECRET,
 } from './api.ts';
-import type { IgnitionServer, PayloadSource } from './ignition-server.ts';
+import type { Grant, IgnitionServer } from './ignition-server.ts';
+import { checkPool, type Checked, type ImageLookup } from './pool-check.ts';
 import { PoolObjects } from './pool-objects.ts';
-import { archFault, kubeletSettings, releaseFault, skewFault, verdict, versionOf } from './validation.ts';
 
-/** The machine image of a release, or undefined if it has none. */
-export type ImageLookup = (version: string, arch: string) => string | undefined;
-
-interface Checked {
-  conditions: Condition[];
-  valid?: { source: PayloadSource; ami: string };
+interface Written {
+  object: Manifest;
+  uid: string;
 }
 
 const ConfigMap = z.object({ metadata: Metadata, data: StringMap.default({}) });
@@ -38,23 +44,27 @@ export class PoolController {
   imageFor: ImageLookup;
   /** Why an ignition server replica fails to build payloads, as pools report from their next reconcile. */
   payloadFailure: string | undefined;
+  /** By hosted cluster, the images that its region lacks. An entry without a version is for every release. */
+  readonly missingImages = new Map<string, { arch: string; version?: string | undefined }[]>();
+  /** By hosted cluster, the errors that HyperShift would have logged and counted. */
+  readonly reconcileErrors = new MultiMap();
   readonly #loop: Loop;
   readonly #ignition: IgnitionServer;
   readonly #pools: Cache<HostedNodePool>;
   readonly #clusters: Cache<HostedCluster>;
   readonly #configMaps: Cache<z.infer<typeof ConfigMap>>;
   /** What each pool has produced, by kind and name. */
-  readonly #written = new Map<string, Map<string, Manifest>>();
-  /** Pools that have not been looked at since their tokens rotated. */
-  readonly #rotated = new Map<string, symbol>();
+  readonly #written = new Map<string, Map<string, Written>>();
+  /** Pools that have not been looked at since a change that no watch shows, such as a rotation. */
+  readonly #outdated = new Map<string, symbol>();
 
   constructor(client: KubeClient, ignition: IgnitionServer, imageFor: ImageLookup, report: Report) {
     this.imageFor = imageFor;
     this.#ignition = ignition;
     this.#loop = new Loop(client, report, async (key) => {
-      const rotation = this.#rotated.get(key);
+      const change = this.#outdated.get(key);
       const againInMs = await this.#reconcile(key);
-      if (this.#rotated.get(key) === rotation) this.#rotated.delete(key);
+      if (this.#outdated.get(key) === change) this.#outdated.delete(key);
       return againInMs;
     });
     this.#pools = this.#loop.watch({ resource: HostedNodePools, schema: HostedNodePool }, (pool) => [
@@ -70,7 +80,13 @@ export class PoolController {
       { resource: Secrets, schema: Annotated, metadataOnly: true },
       ({ metadata }, deleted) => {
         const pool = metadata.annotations[`${HS}/nodePool`] ?? '';
-        return deleted && this.#written.get(pool)?.delete(`Secret/${metadata.name}`) ? [pool] : [];
+        const written = this.#written.get(pool);
+        const id = `Secret/${metadata.name}`;
+        if (!deleted || written?.get(id)?.uid !== metadata.uid) return [];
+        written.delete(id);
+        // The tokens go with their Secret. If the pool is valid, it gets a new one.
+        if (isTokenSecret(id)) this.#ignition.revoke(pool, metadata.name.split('-').at(-1));
+        return [pool];
       },
     );
   }
@@ -81,12 +97,30 @@ export class PoolController {
 
   /** Resolves once the Secrets show it, but for the userdata of a pool that is paused or invalid. */
   async rotateTokens(cluster: string): Promise<void> {
-    const pools = this.#ignition.rotate(cluster);
+    this.#ignition.rotate(cluster);
+    await this.reconcileAll(cluster);
+  }
+
+  async expireRetiredTokens(cluster: string): Promise<void> {
+    this.#ignition.expireRetired(cluster);
+    await this.reconcileAll(cluster);
+  }
+
+  async restartIgnitionServer(cluster: string): Promise<void> {
+    this.#ignition.restart(cluster, await this.#pullSecretHash(cluster));
+    await this.reconcileAll(cluster);
+  }
+
+  /** Resolves once each of the cluster's pools has been looked at again. */
+  async reconcileAll(cluster: string): Promise<void> {
+    const { namespace, name } = refOf(cluster);
+    const pools = this.#poolsIn(namespace, ({ clusterName }) => clusterName === name);
     for (const key of pools) {
-      this.#rotated.set(key, Symbol());
+      this.#outdated.set(key, Symbol());
       this.#loop.add(key);
     }
-    await waitFor('tokens to rotate', () => !pools.some((key) => this.#rotated.has(key)), { intervalMs: 10 });
+    const isDone = (): boolean => !pools.some((key) => this.#outdated.has(key));
+    await waitFor(`the NodePools of ${cluster}`, isDone, { intervalMs: 10 });
   }
 
   #poolsIn(namespace: string | undefined, matches: (spec: HostedNodePool['spec']) => boolean): string[] {
@@ -113,10 +147,16 @@ export class PoolController {
     }
     if (!cluster.status.ignitionEndpoint || !cluster.status.kubeconfig) return undefined;
 
-    // The ignition server rotates tokens by itself, whatever state the pool is in.
+    const { conditions, hash, valid } = this.#check(pool, cluster);
+    // Tokens are retired and rotated by other controllers than the pool's, whatever state the pool is in.
+    if (hash) this.#ignition.retireExcept(key, hash);
     const objects = new PoolObjects(pool, cluster);
     await this.#writeTokens(key, objects);
-    const { conditions, valid } = this.#check(pool, cluster);
+
+    for (const { type, status, message } of conditions) {
+      if (!type.startsWith('Valid') || status !== 'False') continue;
+      this.reconcileErrors.add(keyOf(cluster.metadata), `${pool.metadata.name}: ${message ?? ''}`);
+    }
     const pausedMs = pausedForMs(pool.spec.pausedUntil);
     conditions.push(condition('ReconciliationActive', pausedMs === 0));
     if (!valid || pausedMs > 0) {
@@ -126,51 +166,27 @@ export class PoolController {
     return this.#produce(pool, objects, valid, conditions);
   }
 
-  /** Stops at the first fault, so the conditions after it go stale. */
   #check(pool: HostedNodePool, cluster: HostedCluster): Checked {
-    const conditions: Condition[] = [];
-    const passes = (type: string, fault: string | undefined): boolean => {
-      conditions.push(verdict(type, fault));
-      return !fault;
+    const { namespace } = pool.metadata;
+    const missing = this.missingImages.get(keyOf(cluster.metadata)) ?? [];
+    const imageFor: ImageLookup = (version, arch) => {
+      const isMissing = missing.some(
+        (image) => image.arch === arch && (image.version ?? version) === version,
+      );
+      return isMissing ? undefined : this.imageFor(version, arch);
     };
-    if (!passes('ValidReleaseImage', releaseFault(pool, cluster))) return { conditions };
-    if (!passes('ValidArchPlatform', archFault(pool, cluster))) return { conditions };
-    const { release, arch, platform } = pool.spec;
-    const version = versionOf(release.image) ?? '';
-    passes('SupportedVersionSkew', skewFault(version, cluster));
-    const ami = platform.aws?.ami ?? this.imageFor(version, arch) ?? '';
-    if (!passes('ValidPlatformImage', ami ? undefined : `${version} has no ${arch} image`))
-      return { conditions };
-
-    try {
-      const configs = this.#configsOf(pool);
-      const kubelet = kubeletSettings(configs);
-      passes('ValidMachineConfig', undefined);
-      const { pullSecret, additionalTrustBundle, configuration } = cluster.spec;
-      const inputs = [
-        configs,
-        version,
-        pullSecret,
-        additionalTrustBundle,
-        configuration?.proxy,
-        configuration?.image,
-      ];
-      const keys = { cluster: keyOf(cluster.metadata), pool: keyOf(pool.metadata) };
-      const source = { ...keys, hash: digest(inputs, 8), release: release.image, version, configs, kubelet };
-      return { conditions, valid: { source, ami } };
-    } catch (error) {
-      passes('ValidMachineConfig', messageOf(error));
-      return { conditions };
-    }
+    return checkPool({
+      pool,
+      cluster,
+      imageFor,
+      configMap: (name) => this.#configMaps.get({ namespace, name })?.data,
+    });
   }
 
-  #configsOf({ metadata, spec }: HostedNodePool): string[] {
-    return spec.config.map(({ name }) => {
-      const configMap = this.#configMaps.get({ namespace: metadata.namespace, name });
-      if (!configMap) throw new Error(`ConfigMap "${name}" not found`);
-      if (!configMap.data.config) throw new Error(`ConfigMap "${name}" has no key "config"`);
-      return configMap.data.config;
-    });
+  async #pullSecretHash(cluster: string): Promise<string | undefined> {
+    const ref = { namespace: controlPlaneNamespaceOf(refOf(cluster)), name: PULL_SECRET };
+    const secret = await this.#loop.client.get(Secrets, ref, z.object({ data: StringMap }));
+    return secret && digest(secret.data, 8);
   }
 
   async #produce(
@@ -179,7 +195,12 @@ export class PoolController {
     { source, ami }: NonNullable<Checked['valid']>,
     conditions: Condition[],
   ): Promise<number | undefined> {
-    const grant = this.#ignition.grant(source);
+    const isNew = !this.#ignition.grantsOf(source.pool).some(({ hash }) => hash === source.hash);
+    const grant = this.#ignition.grant(
+      source,
+      isNew ? await this.#pullSecretHash(source.cluster) : undefined,
+    );
+    const waitMs = grant.readyAt - Date.now();
     const tokens = await this.#writeTokens(source.pool, objects);
     const userData = objects.userDataSecret(grant, this.#ignition.ca);
     const template = objects.machineTemplate(ami);
@@ -190,10 +211,11 @@ export class PoolController {
     const wanted = new Set([...tokens, userData, ...machines].map(idOf));
     await this.#prune(source.pool, (id) => !wanted.has(id));
 
-    const waitMs = grant.readyAt - Date.now();
     conditions.push(
-      this.#payloadCondition(waitMs <= 0),
+      this.#payloadCondition(grant, waitMs <= 0),
       condition('ReachedIgnitionEndpoint', false, 'ignitionNotReached'),
+      condition('AllMachinesReady', false, 'AsExpected', 'the pool has no machines'),
+      condition('AllNodesHealthy', false, 'AsExpected', 'the pool has no machines'),
     );
     await this.#report(pool, conditions, source.version);
     if (waitMs > 0) return waitMs;
@@ -208,11 +230,11 @@ export class PoolController {
     return undefined;
   }
 
-  #payloadCondition(isBuilt: boolean): Condition {
+  #payloadCondition(grant: Grant, isBuilt: boolean): Condition {
     const type = 'ValidGeneratedPayload';
+    const message = grant.failure ?? this.payloadFailure;
     // HyperShift leaves the status empty here.
-    if (this.payloadFailure)
-      return { type, status: '', reason: 'InvalidConfig', message: this.payloadFailure };
+    if (message) return { type, status: '', reason: 'InvalidConfig', message };
     return condition(type, isBuilt, isBuilt ? 'AsExpected' : 'NotFound');
   }
 
@@ -222,23 +244,25 @@ export class PoolController {
   }
 
   async #writeTokens(pool: string, objects: PoolObjects): Promise<Manifest[]> {
-    const reason = this.payloadFailure ? 'InvalidConfig' : 'AsExpected';
-    const secrets = this.#ignition.grantsOf(pool).map((grant) => objects.tokenSecret(grant, reason));
+    const secrets = this.#ignition
+      .grantsOf(pool)
+      .map((grant) => objects.tokenSecret(grant, grant.failure ?? this.payloadFailure));
     for (const secret of secrets) await this.#write(pool, secret);
+    await this.#prune(pool, (id) => isTokenSecret(id) && !secrets.map(idOf).includes(id));
     return secrets;
   }
 
   async #write(pool: string, object: Manifest): Promise<void> {
-    const written = this.#written.get(pool) ?? new Map<string, Manifest>();
+    const written = this.#written.get(pool) ?? new Map<string, Written>();
     this.#written.set(pool, written);
-    if (isDeepStrictEqual(written.get(idOf(object)), object)) return;
-    await this.#loop.client.apply(object);
-    written.set(idOf(object), object);
+    if (isDeepStrictEqual(written.get(idOf(object))?.object, object)) return;
+    const { uid } = Annotated.parse(await this.#loop.client.apply(object)).metadata;
+    written.set(idOf(object), { object, uid });
   }
 
   async #prune(pool: string, isUnwanted: (id: string) => boolean): Promise<void> {
-    const written = this.#written.get(pool) ?? new Map<string, Manifest>();
-    for (const [id, object] of written) {
+    const written = this.#written.get(pool) ?? new Map<string, Written>();
+    for (const [id, { object }] of written) {
       if (!isUnwanted(id)) continue;
       await this.#loop.client.delete(resourceOf(object), object.metadata);
       written.delete(id);
@@ -248,4 +272,8 @@ export class PoolController {
 
 function idOf({ kind, metadata }: Manifest): string {
   return `${kind}/${metadata.name}`;
+}
+
+function isTokenSecret(id: string): boolean {
+  return id.startsWith('Secret/token-');
 }

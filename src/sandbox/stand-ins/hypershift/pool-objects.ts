@@ -22,16 +22,21 @@ export class PoolObjects {
     this.#cluster = cluster;
   }
 
-  tokenSecret(grant: Grant, reason: string): Manifest {
+  /** `failure` says why the ignition server could not build the payload. */
+  tokenSecret(grant: Grant, failure: string | undefined): Manifest {
     const metadata = this.#metadata(`token-${this.#pool.metadata.name}-${grant.hash}`, {
       [`${HS}/ignition-config`]: 'true',
       [`${HS}/last-token-generation-time`]: grant.issuedAt,
       ...(grant.expiresAt && { [`${HS}/ignition-token-expiration-timestamp`]: grant.expiresAt }),
     });
+    const reason = failure ? 'InvalidConfig' : 'AsExpected';
+    const hasTried = failure !== undefined || grant.readyAt <= Date.now();
     const data = {
       token: base64(grant.token),
       old_token: grant.oldToken && base64(grant.oldToken),
-      reason: base64(reason),
+      reason: hasTried ? base64(reason) : undefined,
+      message: failure && base64(failure),
+      'pull-secret-hash': grant.pullSecretHash && base64(grant.pullSecretHash),
       release: base64(grant.release),
       'release-version': base64(grant.version),
       config: base64(grant.configs.join('\n---\n')),

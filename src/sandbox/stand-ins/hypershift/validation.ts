@@ -24,8 +24,14 @@ const MachineConfiguration = z.object({
   spec: z.object({ kubeletConfig: z.looseObject({}).optional() }).prefault({}),
 });
 
-export function releaseImage(version: string): string {
-  return `releases.example/ocp-release:${version}-multi`;
+export function releaseImage(version: string, multiArch = true): string {
+  return `releases.example/ocp-release:${version}-${multiArch ? 'multi' : 'x86_64'}`;
+}
+
+/** The sandbox pulls nothing, so an image's tag tells its architecture. */
+export function payloadArchOf(image: string): 'Multi' | 'ARM64' | 'AMD64' {
+  if (image.endsWith('-multi')) return 'Multi';
+  return image.endsWith('-aarch64') ? 'ARM64' : 'AMD64';
 }
 
 /** The sandbox pulls nothing, so an image's tag tells its version. */
