@@ -1,12 +1,12 @@
 // Karpenter's NodePools, and the mark by which a closed launch gate takes one out of Karpenter's plans.
 import * as z from 'zod';
+import { DEFAULT_CLASS } from '../api/names.ts';
 import type { KubeClient } from '../kube/client/client.ts';
 import { ignoring } from '../kube/client/errors.ts';
-import { Conditions, findCondition, Identity } from '../kube/objects/metadata.ts';
+import { Conditions, findCondition, Identity, WholeObject } from '../kube/objects/metadata.ts';
 import { resource } from '../kube/objects/resources.ts';
 import { shortList } from '../util/schemas.ts';
 import { oneLine, timestamp } from '../util/text.ts';
-import { DEFAULT_CLASS } from '../api/names.ts';
 
 export const NodePools = resource('karpenter.sh/v1', 'NodePool');
 
@@ -55,7 +55,7 @@ const WithConditions = z.object({
 /**
  * Karpenter keeps choosing a pool whose claims are refused, and skips one that is not Ready. It computes Ready again
  * only when another of the pool's conditions changes, so our value stays. Without a message, the pool is Ready again.
- * Resolves to the pool as written, or to undefined if there was nothing to write or the pool has changed.
+ * Resolves to the pool as written, or to undefined if there was nothing to write.
  */
 export async function markNodePool(
   guest: KubeClient,
@@ -64,18 +64,19 @@ export async function markNodePool(
 ): Promise<unknown> {
   const message = closedMessage && oneLine(closedMessage);
   // A pool that Karpenter itself finds not Ready keeps Karpenter's reason.
-  const isOursToWrite = pool.isReady || pool.closedMessage !== undefined;
-  if (pool.closedMessage === message || !isOursToWrite) return undefined;
+  const isDue = (each: NodePool): boolean =>
+    each.closedMessage !== message && (each.isReady || each.closedMessage !== undefined);
+  if (!isDue(pool)) return undefined;
 
-  const live = await guest.get(NodePools, pool.metadata, WithConditions);
-  const { resourceVersion } = pool.metadata;
-  if (live?.metadata.resourceVersion !== resourceVersion) return undefined;
+  const whole = await guest.get(NodePools, pool.metadata, WholeObject);
+  if (!whole || !isDue(NodePool.parse(whole))) return undefined;
+  const { metadata, status } = WithConditions.parse(whole);
   const ready = {
     ...(message ? { status: 'False', reason: CLOSED_REASON } : { status: 'True', reason: 'Ready' }),
     message: message ?? '',
     lastTransitionTime: timestamp(guest.clock.now()),
   };
-  const conditions = live.status.conditions.map((old) => (old.type === 'Ready' ? { ...old, ...ready } : old));
-  const patch = { metadata: { resourceVersion }, status: { conditions } };
-  return ignoring([404, 409], guest.patch(NodePools, pool.metadata, patch, 'status'));
+  const conditions = status.conditions.map((old) => (old.type === 'Ready' ? { ...old, ...ready } : old));
+  const patch = { metadata: { resourceVersion: metadata.resourceVersion }, status: { conditions } };
+  return ignoring([404], guest.patch(NodePools, pool.metadata, patch, 'status'));
 }

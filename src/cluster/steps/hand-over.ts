@@ -4,7 +4,7 @@ import type { Provider } from '../../contracts/provider.ts';
 import { isExpiryDeferred, isShielded } from '../../karpenter/claims.ts';
 import { launchPolicy } from '../../karpenter/launch-policy.ts';
 import { markNodePool, NodePool, NodePools } from '../../karpenter/node-pools.ts';
-import { ApiError, ignoring } from '../../kube/client/errors.ts';
+import { ignoring } from '../../kube/client/errors.ts';
 import { AdmissionPolicies, AdmissionPolicyBindings } from '../../kube/objects/resources.ts';
 import type { Guest } from '../runtime/guest.ts';
 import { releaseAllExpiries } from './expiry.ts';
@@ -18,8 +18,7 @@ export async function handOver(guest: Guest, provider: Provider, cluster: Hosted
   await Promise.all(policies.map((policy) => guest.applier.remove(policy)));
   await releaseAllExpiries(guest);
   for (const pool of (await ignoring([404], guest.client.list(NodePools, ReadablePool))) ?? []) {
-    if (pool?.closedMessage !== undefined && !(await markNodePool(guest.client, pool, undefined)))
-      throw new ApiError(409, `NodePool ${pool.metadata.name} has changed`);
+    if (pool) await markNodePool(guest.client, pool, undefined);
   }
 }
 
