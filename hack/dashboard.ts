@@ -21,8 +21,10 @@ function rateBy(labels: string, counter: string): string {
   return `sum by (${labels}) (rate(${counter}[$__rate_interval]))`;
 }
 
-function approvalQuantile(share: number): string {
-  return `histogram_quantile(${share}, ${rateBy('le', 'autoprovision_csr_approval_seconds_bucket')})`;
+function quantiles(histogram: string): Panel['queries'] {
+  const quantile = (share: number): string =>
+    `histogram_quantile(${share}, ${rateBy('le', `${histogram}_bucket`)})`;
+  return { median: quantile(0.5), p99: quantile(0.99) };
 }
 
 const TOTALS: Panel[] = [
@@ -51,6 +53,16 @@ const GRAPHS: Panel[] = [
     queries: { [CLUSTER]: `topk(10, ${ofClusters('node_claims')} - ${ofClusters('nodes')})` },
   },
   {
+    title: 'Oldest machine that has not joined',
+    unit: 's',
+    queries: { [CLUSTER]: `topk(10, ${ofClusters('oldest_unjoined_machine_seconds')})` },
+  },
+  {
+    title: 'Launch to registration, whole fleet',
+    unit: 's',
+    queries: quantiles('autoprovision_node_registration_seconds'),
+  },
+  {
     title: 'Token time left, lowest',
     unit: 's',
     queries: { [CLUSTER]: `bottomk(10, ${ofClusters('token_expiry_timestamp_seconds')} - time())` },
@@ -68,7 +80,7 @@ const GRAPHS: Panel[] = [
   {
     title: 'CSR approval time, whole fleet',
     unit: 's',
-    queries: { median: approvalQuantile(0.5), p99: approvalQuantile(0.99) },
+    queries: quantiles('autoprovision_csr_approval_seconds'),
   },
   {
     title: 'Cloud calls, whole fleet',

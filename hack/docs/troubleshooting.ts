@@ -26,7 +26,8 @@ const REFUSALS: Record<Refusal['reason'], string> = {
   WrongShape: "Its subject, usages or extensions are not a kubelet's. The message says which.",
   NoMachine:
     "No NodeClaim's machine has this node name. That is normal for the platform's own nodes. " +
-    "For Karpenter's, compare the host name with the cloud's private DNS name.",
+    "For Karpenter's, the message names the likely NodeClaim and the cloud's name for its machine. " +
+    "If only the domain differs, correct the network's DHCP options.",
   ForeignMachine:
     "The machine lacks the tags of this cluster's Karpenter. Restore them, or delete the NodeClaim.",
   MachineNotRunning: 'The cloud shows the machine as stopped or ended. Start it, or delete the NodeClaim.',
@@ -47,7 +48,7 @@ export function troubleshooting(): Promise<string> {
   return page('Troubleshooting', [
     'Start with the cluster. `status` says what blocks it, and how far each machine got:',
     '```sh\nkubectl get autoprovisioners -A\nautoprovision status clusters/demo\n```',
-    'No new node joins while the operator is down, and no status changes either. If a status looks stale, ' +
+    'No new node joins while the operator is down, and no status changes either. If `status` says that none is running, ' +
       'go to [AutoprovisionDown](operations.md#autoprovisiondown).',
     '## Conditions',
     table(['Condition', 'True when'], rows(CONDITIONS)),

@@ -14,9 +14,10 @@ import type { Timer } from '../util/clock.ts';
 import { messageOf } from '../util/errors.ts';
 import { log } from '../util/log.ts';
 import { WorkQueue } from '../util/queue.ts';
-import { timestamp } from '../util/text.ts';
-import { Backlog } from './backlog.ts';
-import { approvalMessage, type Csr } from './csr.ts';
+import { oneLine, timestamp } from '../util/text.ts';
+import { Backlog, nodeNameOf } from './backlog.ts';
+import { approvalMessage, approvedClaimOf, CLIENT_SIGNER, type ClientRequest, type Csr } from './csr.ts';
+import { explainRefusal, type ClaimedMachine } from './explain.ts';
 import { Inventory } from './inventory.ts';
 import { approvalSeconds, verdicts } from './metrics.ts';
 import { checkShape, type KubeletRequest, type Refusal } from './shape.ts';
@@ -40,6 +41,8 @@ interface Pending {
   /** The last refusal that was counted in the metric, and the last that was reported in an Event. */
   counted?: Refusal['reason'];
   reported?: Refusal['reason'] | undefined;
+  /** The latest refusal that had a claim to go with it. */
+  refused?: { claimName: string; request: ClientRequest };
 }
 
 const NodeObject = z.object({ metadata: Identity.extend({ deletionTimestamp: z.string().optional() }) });
@@ -70,6 +73,8 @@ export class Approver {
   readonly #pending = new Map<string, Pending>();
   /** The error of each failed approval, by CSR name, until a retry succeeds. */
   readonly #failures = new Map<string, string>();
+  /** The names of the claims whose machines have their client certificate, until they register. */
+  readonly #certified = new Set<string>();
   #isStopped = false;
   #reportingAgain: Timer | undefined;
 
@@ -93,6 +98,7 @@ export class Approver {
       inventory: this.#inventory,
       onDue: (name) => this.#queue.add(name),
       onGone: (name) => this.#forget(name),
+      onSkipped: (csr) => this.#noteApproval(csr),
       onHealth,
     });
     for (const claim of claims.values()) this.claimChanged(claim, undefined);
@@ -128,6 +134,22 @@ export class Approver {
     return times.length > 0 ? Math.min(...times) : undefined;
   }
 
+  get oldestUnjoinedLaunchAt(): number | undefined {
+    return this.#inventory.oldestUnjoinedLaunchAt;
+  }
+
+  /** What has become of machines' requests for their first certificate, by the name of their claim. */
+  clientRequests(): Map<string, ClientRequest> {
+    const requests = new Map<string, ClientRequest>();
+    for (const [name, { refused }] of this.#pending) {
+      const isClient = this.#backlog.csrs.get(name)?.spec.signerName === CLIENT_SIGNER;
+      if (refused && isClient) requests.set(refused.claimName, refused.request);
+    }
+    // Anyone can send another CSR in a machine's name, so an approved one counts for more.
+    for (const claimName of this.#certified) requests.set(claimName, { state: 'approved' });
+    return requests;
+  }
+
   /** Whether the Node exists and is not being deleted. Undefined while the list of Nodes may be out of date. */
   hasNode(name: string): boolean | undefined {
     if (this.#nodes.error) return undefined;
@@ -136,6 +158,7 @@ export class Approver {
   }
 
   claimChanged(claim: Claim | undefined, previous: Claim | undefined): void {
+    if (previous && (!claim || claim.nodeName)) this.#certified.delete(previous.metadata.name);
     this.#inventory.claimChanged(claim, previous);
   }
 
@@ -212,6 +235,16 @@ export class Approver {
   async #report(csr: Csr, pending: Pending, refusal: Refusal, claim?: Claim): Promise<number | undefined> {
     if (pending.counted !== refusal.reason) verdicts.inc({ verdict: refusal.reason });
     pending.counted = refusal.reason;
+    const sender = this.#senderOf(csr, pending, claim);
+    const claimName = (claim ?? sender?.claim)?.metadata.name;
+    const asked = 'nodeName' in pending.shape ? pending.shape.nodeName : nodeNameOf(csr);
+    const message = explainRefusal(refusal, asked, sender);
+    if (claimName !== undefined) {
+      // The claim may have come to light since the last Event.
+      if (claimName !== pending.refused?.claimName) pending.reported = undefined;
+      const request = { state: 'refused', reason: refusal.reason, message: oneLine(message) } as const;
+      pending.refused = { claimName, request };
+    }
     if (pending.reported === refusal.reason) return undefined;
     const { events, client } = this.#options;
     const { name, uid } = csr.metadata;
@@ -220,14 +253,33 @@ export class Approver {
     const stored = await events.record(subject, {
       type: 'Warning',
       reason: refusal.reason,
-      message: `Left pending: ${refusal.message}`,
-      related: claim && { apiVersion, kind, name: claim.metadata.name },
+      message,
+      related: claimName === undefined ? undefined : { apiVersion, kind, name: claimName },
     });
     if (!stored) return LONGEST_RECHECK_MS;
     pending.reported = refusal.reason;
     if (this.#isStopped) return undefined;
     this.#reportingAgain ??= client.clock.after(REPORT_AGAIN_MS, () => this.#reportAgain());
     return undefined;
+  }
+
+  /** The machine that probably sent a request that is refused. */
+  #senderOf(csr: Csr, { shape, refused }: Pending, claim: Claim | undefined): ClaimedMachine | undefined {
+    if (claim) return this.#inventory.withMachine(claim);
+    const sentAt = Date.parse(csr.metadata.creationTimestamp);
+    if ('reason' in shape) return this.#inventory.resembling(nodeNameOf(csr), sentAt);
+    const similar = this.#inventory.resembling(shape.nodeName, sentAt);
+    if (similar || refused || shape.kind !== 'first-client') return similar;
+    // The name gives no hint, but the request came with the credential that new machines boot with.
+    const only = this.#inventory.onlyJoining(sentAt);
+    return only && !this.#certified.has(only.claim.metadata.name) ? only : undefined;
+  }
+
+  /** Reads our approvals back from the CSRs, so that a restarted operator knows of them too. */
+  #noteApproval(csr: Csr): void {
+    const claimName = csr.spec.signerName === CLIENT_SIGNER ? approvedClaimOf(csr) : undefined;
+    const claim = claimName === undefined ? undefined : this.#options.claims.get(claimName);
+    if (claim && claim.nodeName === undefined) this.#certified.add(claim.metadata.name);
   }
 
   #reportAgain(): void {

@@ -15,6 +15,8 @@ export interface BacklogOptions {
   inventory: Inventory;
   onDue(name: string): void;
   onGone(name: string): void;
+  /** Called for each CSR that is read and left out, such as one that is approved already. */
+  onSkipped(csr: Csr): void;
   onHealth(): void;
 }
 
@@ -23,7 +25,7 @@ const MAX_PENDING_BYTES = 24 * 1024 * 1024;
 const UNMATCHED_RATE = { burst: 200, perSecond: 20, everyMs: 50 };
 const RELIST_MS = { first: 5000, longest: 5 * 60_000 };
 
-const nodeNameOf = memoize((csr: Csr) => apparentNodeName(csr.spec.request));
+export const nodeNameOf = memoize((csr: Csr) => apparentNodeName(csr.spec.request));
 
 /**
  * One guest cluster's pending kubelet CSRs. Anyone can send junk, so a CSR that matches none of our machines is
@@ -46,7 +48,11 @@ export class Backlog {
     this.csrs = new Cache(options.client, {
       resource: Csrs,
       schema: Csr,
-      keep: isPendingKubeletCsr,
+      keep: (csr) => {
+        const isPending = isPendingKubeletCsr(csr);
+        if (!isPending) options.onSkipped(csr);
+        return isPending;
+      },
       limit: MAX_PENDING_CSRS,
       byteLimit: MAX_PENDING_BYTES,
       isExpendable: (csr) => !options.inventory.knows(nodeNameOf(csr)),

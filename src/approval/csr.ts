@@ -1,5 +1,5 @@
 import * as z from 'zod';
-import { Identity } from '../kube/objects/metadata.ts';
+import { findCondition, Identity } from '../kube/objects/metadata.ts';
 import { Base64Text, Time } from '../util/schemas.ts';
 import { MAX_REQUEST_BYTES } from './request.ts';
 
@@ -31,7 +31,26 @@ export function isPendingKubeletCsr({ spec, status }: Csr): boolean {
   return !decided && [CLIENT_SIGNER, SERVING_SIGNER].includes(spec.signerName);
 }
 
+/** What has become of a machine's request for its first certificate. */
+export interface ClientRequest {
+  state: 'pending' | 'refused' | 'denied' | 'approved';
+  reason?: string | undefined;
+  message?: string | undefined;
+}
+
+const APPROVAL = {
+  before: "The cloud's record of the machine of NodeClaim ",
+  after: ' supports this request.',
+};
+
 /** The message of our Approved condition, by which a claim's requests can be found again. */
 export function approvalMessage(claimName: string): string {
-  return `The cloud's record of the machine of NodeClaim ${claimName} supports this request.`;
+  return APPROVAL.before + claimName + APPROVAL.after;
+}
+
+/** The name of the claim for which we approved the request, if we did. */
+export function approvedClaimOf({ status }: Csr): string | undefined {
+  const message = findCondition(status.conditions, 'Approved')?.message;
+  if (!message?.startsWith(APPROVAL.before) || !message.endsWith(APPROVAL.after)) return undefined;
+  return message.slice(APPROVAL.before.length, -APPROVAL.after.length);
 }

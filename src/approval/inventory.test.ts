@@ -12,7 +12,8 @@ function start() {
   const claims = new Map();
   const cloud = {
     machineID: (providerID) => providerID,
-    describe: async (ids) => ids.map((id) => ({ id, nodeNames: [NAME], launchedAt: id === 'new' ? 2 : 1 })),
+    describe: async (ids) =>
+      ids.map((id) => ({ id, nodeNames: [NAME], addresses: [], launchedAt: id === 'new' ? 2 : 1 })),
   };
   const inventory = new Inventory(claims, cloud, vi.fn(), clock);
   onTestFinished(() => inventory.stop());

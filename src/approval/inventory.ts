@@ -3,8 +3,10 @@ import type { Cloud } from '../contracts/cloud.ts';
 import type { Cache } from '../kube/runtime/cache.ts';
 import type { Clock, Timer } from '../util/clock.ts';
 import { MultiMap } from '../util/multimap.ts';
+import type { ClaimedMachine } from './explain.ts';
+import { isRecentLaunch, JoinTimes } from './join-times.ts';
 import { MachineRecords } from './records.ts';
-import { JOIN_WINDOW_MS, MAX_RECORD_AGE_MS, type Candidate } from './verdict.ts';
+import { CLOCK_SKEW_MS, JOIN_WINDOW_MS, MAX_RECORD_AGE_MS, type Candidate } from './verdict.ts';
 
 const TICK_MS = 1000;
 /** Caps the NodeClaims read for one machine or name. Karpenter makes one, but a guest's admin can make many. */
@@ -25,6 +27,7 @@ export class Inventory {
   readonly #claimsByNodeName = new MultiMap();
   /** By claim name: its machine, and when we learnt of it. */
   readonly #joining = new Map<string, { id: string; since: number }>();
+  readonly #joinTimes = new JoinTimes();
   #ticker: Timer | undefined;
 
   /** `onChange` is called with each node name whose NodeClaim or cloud record has changed. */
@@ -45,6 +48,10 @@ export class Inventory {
       (field) => claim?.[field] === previous?.[field],
     );
     if (unchanged) return;
+    if (claim?.nodeName && this.#joining.has(claim.metadata.name)) {
+      const machine = this.withMachine(claim)?.machine;
+      if (machine) this.#joinTimes.registered(machine, this.#clock.now());
+    }
     if (previous) this.#remove(previous);
     if (claim) this.#add(claim);
   }
@@ -70,6 +77,36 @@ export class Inventory {
     });
   }
 
+  /** The claim with the cloud's record of its machine, if we have that. */
+  withMachine(claim: Claim | undefined): ClaimedMachine | undefined {
+    const id = this.#machineOf(claim);
+    const machine = id === undefined ? undefined : this.#records.get(id)?.machine;
+    return claim && machine && { claim, machine };
+  }
+
+  /** The newest claimed machine that has this host name in any domain, and was there when the request was sent. */
+  resembling(nodeName: string, sentAt: number): ClaimedMachine | undefined {
+    const ids = [...this.#registeredAs(nodeName), ...this.#records.idsResembling(nodeName, MOST_CLAIMS)];
+    const claimNames = ids.flatMap((id) => this.#claimsByMachine.get(id, 1));
+    return this.#newestAt(claimNames, sentAt);
+  }
+
+  /** The machine that is joining, if there is only one and it was there when the request was sent. */
+  onlyJoining(sentAt: number): ClaimedMachine | undefined {
+    return this.#joining.size === 1 ? this.#newestAt([...this.#joining.keys()], sentAt) : undefined;
+  }
+
+  /** When the cloud launched the oldest machine that is running and has not registered. */
+  get oldestUnjoinedLaunchAt(): number | undefined {
+    const now = this.#clock.now();
+    let oldest: number | undefined;
+    for (const { id } of this.#joining.values()) {
+      const machine = this.#records.get(id)?.machine;
+      if (machine && isRecentLaunch(machine, now)) oldest = Math.min(oldest ?? now, machine.launchedAt);
+    }
+    return oldest;
+  }
+
   /** Fetches a node's cloud records that are older than `since`. Returns whether there are any. */
   refresh(nodeName: string, since: number): boolean {
     const outdated = [...this.#registeredAs(nodeName), ...this.#records.idsNamed(nodeName)].filter(
@@ -87,6 +124,13 @@ export class Inventory {
   stop(): void {
     this.#records.stop();
     this.#ticker?.cancel();
+  }
+
+  #newestAt(claimNames: string[], time: number): ClaimedMachine | undefined {
+    return claimNames
+      .flatMap((name) => this.withMachine(this.#claims.get(name)) ?? [])
+      .filter(({ machine }) => machine.launchedAt <= time + CLOCK_SKEW_MS)
+      .sort((a, b) => b.machine.launchedAt - a.machine.launchedAt)[0];
   }
 
   #registeredAs(nodeName: string): string[] {

@@ -4,6 +4,7 @@ import { systemClock, type Clock, type Timer } from '../util/clock.ts';
 import { contain } from '../util/contain.ts';
 import { MultiMap } from '../util/multimap.ts';
 import { TokenBucket } from '../util/token-bucket.ts';
+import { hostOf, likelyHosts } from './host-names.ts';
 import { MAX_RECORD_AGE_MS } from './verdict.ts';
 
 export interface MachineRecord {
@@ -25,6 +26,7 @@ export class MachineRecords {
   readonly #onFetched: (ids: string[]) => void;
   readonly #records = new Map<string, MachineRecord>();
   readonly #idsByNodeName = new MultiMap();
+  readonly #idsByHost = new MultiMap();
   /** The ids to fetch, newest first, so that a flood of NodeClaims does not delay those that follow it. */
   readonly #wanted = new Set<string>();
   /** Ids to fetch that the cloud did not know last time. They fill the rest of a batch, oldest first. */
@@ -54,6 +56,11 @@ export class MachineRecords {
     return this.#idsByNodeName.get(nodeName);
   }
 
+  /** The machines that may go by this name, though the cloud calls them something else. */
+  idsResembling(nodeName: string, most: number): string[] {
+    return this.#idsByHost.get(hostOf(nodeName), most);
+  }
+
   want(id: string): void {
     if (this.#inFlight?.has(id)) return;
     const record = this.#records.get(id);
@@ -75,7 +82,9 @@ export class MachineRecords {
   }
 
   #forget(id: string): void {
-    for (const name of this.#records.get(id)?.machine?.nodeNames ?? []) this.#idsByNodeName.delete(name, id);
+    const machine = this.#records.get(id)?.machine;
+    for (const name of machine?.nodeNames ?? []) this.#idsByNodeName.delete(name, id);
+    for (const host of machine ? likelyHosts(machine) : []) this.#idsByHost.delete(host, id);
     this.#records.delete(id);
   }
 
@@ -152,6 +161,7 @@ export class MachineRecords {
       this.#forget(id);
       this.#records.set(id, { machine, fetchedAt });
       for (const name of machine?.nodeNames ?? []) this.#idsByNodeName.add(name, id);
+      for (const host of machine ? likelyHosts(machine) : []) this.#idsByHost.add(host, id);
     }
   }
 }

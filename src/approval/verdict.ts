@@ -7,7 +7,7 @@ import { refuse, type KubeletRequest, type Refusal } from './shape.ts';
 export const MAX_RECORD_AGE_MS = 60_000;
 /** Twice the time that Karpenter gives a machine to register. */
 export const JOIN_WINDOW_MS = 30 * 60_000;
-const CLOCK_SKEW_MS = 60_000;
+export const CLOCK_SKEW_MS = 60_000;
 
 /** What the cloud said of a machine, and a claim that names it. */
 export interface Candidate {

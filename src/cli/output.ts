@@ -46,6 +46,21 @@ export function table(headings: string[], rows: Cell[][]): string[] {
   );
 }
 
+/** A table in which a row's note has a line of its own, so that the columns fit a terminal. Without rows it is empty. */
+export function tableWithNotes(
+  headings: string[],
+  rows: { cells: Cell[]; note: string | undefined }[],
+): string[] {
+  if (rows.length === 0) return [];
+  const cells = rows.map((row) => row.cells);
+  const [heading = '', ...lines] = table(headings, cells);
+  const withNote = (line: string, index: number): string[] => {
+    const note = rows[index]?.note;
+    return note ? [line, `  ${note}`] : [line];
+  };
+  return [heading, ...lines.flatMap(withNote)];
+}
+
 /** Blocks of lines with a blank line between them. Empty blocks are left out. */
 export function paragraphs(...blocks: string[][]): string[] {
   return blocks
@@ -63,6 +78,13 @@ export function yesNo(value: boolean): string {
 
 export function counted(count: number, noun: string): string {
   return `${count} ${noun}${count === 1 ? '' : 's'}`;
+}
+
+/** In one unit, much as kubectl prints an age. */
+export function age(seconds: number): string {
+  if (seconds < 120) return `${seconds}s`;
+  if (seconds < 2 * 3600) return `${Math.floor(seconds / 60)}m`;
+  return `${Math.floor(seconds / 3600)}h`;
 }
 
 export function settingText(value: unknown): string {

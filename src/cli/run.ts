@@ -2,7 +2,8 @@ import { randomUUID } from 'node:crypto';
 import { once } from 'node:events';
 import { hostname } from 'node:os';
 import { setFlagsFromString } from 'node:v8';
-import { electOwnership, soleOwnership, type Ownership } from '../election/ownership.ts';
+import { electOwnership, type Ownership } from '../election/ownership.ts';
+import { soleOwnership } from '../election/sole.ts';
 import { Fleet } from '../fleet/fleet.ts';
 import { registerFleetMetrics } from '../fleet/metrics.ts';
 import { UnleashSource, type UnleashOptions } from '../gates/unleash.ts';
@@ -54,9 +55,10 @@ export async function run(flags: RunFlags, baseClock: Clock): Promise<void> {
     const identity = `${hostname()}-${randomUUID().slice(0, 8)}`;
     const onChange = (): void => ownership && fleet.own(ownership);
     // On a connection of their own, Leases do not queue behind the fleet's traffic.
+    const leaseClient = new KubeClient(endpoint, { clock });
     ownership = flags.leaderElect
-      ? electOwnership({ client: new KubeClient(endpoint, { clock }), namespace, shards, identity, onChange })
-      : soleOwnership();
+      ? electOwnership({ client: leaseClient, namespace, shards, identity, onChange })
+      : soleOwnership(leaseClient, namespace, identity);
     fleet.own(ownership);
     log.info({ clusters: fleet.view.platform.keys().length }, 'started');
     await stopSignal;

@@ -1,8 +1,25 @@
+import type { NodeClassStatus } from '../api/node-class-status.ts';
+import type { NodePoolSummary } from '../cluster/status/overview.ts';
+import type { GuestReport } from '../commands/guest-report.ts';
 import type { JoinRequest, MachineProgress, RequestState } from '../commands/joins.ts';
+import { OperatorPresence } from '../commands/operator-presence.ts';
+import { withSession, type Session } from '../commands/session.ts';
 import { clusterStatus, fleetStatus, type ClusterStatus, type ClusterSummary } from '../commands/status.ts';
+import { MAX_PENDING_PODS } from '../karpenter/pending-pods.ts';
 import type { ReportFlags } from './flags.ts';
-import { onOff, paint, paragraphs, render, table, yesNo, type Cell, type Colour } from './output.ts';
-import { withFleet } from '../commands/session.ts';
+import {
+  age,
+  counted,
+  onOff,
+  paint,
+  paragraphs,
+  render,
+  table,
+  tableWithNotes,
+  yesNo,
+  type Cell,
+  type Colour,
+} from './output.ts';
 import { watch } from './watch.ts';
 
 /** The fleet is read from a cache. One cluster's machines are listed from its API server, and so less often. */
@@ -14,18 +31,45 @@ const STATE_COLOURS: Partial<Record<RequestState, Colour>> = {
   denied: 'red',
 };
 
-export function status(key: string | undefined, flags: ReportFlags & { watch: boolean }): Promise<void> {
-  return withFleet(flags, async (session) => {
-    const frame = async (): Promise<string> =>
-      key === undefined
-        ? render(fleetStatus(session), flags.output, fleetLines)
-        : render(await clusterStatus(session, key), flags.output, clusterLines);
-    if (flags.watch) await watch(session, frame, flags.output, REFRESH_MS[key ? 'cluster' : 'fleet']);
-    else process.stdout.write(await frame());
+type StatusFlags = ReportFlags & { watch: boolean };
+
+export function status(key: string | undefined, flags: StatusFlags): Promise<void> {
+  return withSession(flags, (session) => {
+    const operators = new OperatorPresence(session.client, flags.namespace);
+    return print(session, operators, key, flags).finally(() => operators.stop());
   });
 }
 
+async function print(
+  session: Session,
+  operators: OperatorPresence,
+  key: string | undefined,
+  flags: StatusFlags,
+): Promise<void> {
+  await session.readFleet();
+  const frame = async (): Promise<string> =>
+    key === undefined
+      ? render(await fleetStatus(session, operators), flags.output, fleetLines)
+      : render(await clusterStatus(session, operators, key), flags.output, clusterLines);
+  if (flags.watch) await watch(session, frame, flags.output, REFRESH_MS[key ? 'cluster' : 'fleet']);
+  else process.stdout.write(await frame());
+}
+
 function fleetLines({ clusters }: { clusters: ClusterSummary[] }): string[] {
+  return paragraphs(summaryLines(clusters), operatorWarnings(clusters));
+}
+
+function operatorWarnings(clusters: ClusterSummary[]): string[] {
+  const counts = new Map<string, number>();
+  for (const { operator } of clusters) {
+    if (operator.state !== 'running') counts.set(operator.message, (counts.get(operator.message) ?? 0) + 1);
+  }
+  return [...counts].map(
+    ([message, count]) => `${paint('red', 'Warning')} for ${counted(count, 'cluster')}: ${message}.`,
+  );
+}
+
+function summaryLines(clusters: ClusterSummary[]): string[] {
   const rows = clusters.map(summaryRow);
   if (!rows[0]) return ['There is no hosted cluster.'];
   return table(Object.keys(rows[0]), rows.map(Object.values<Cell>));
@@ -55,23 +99,76 @@ function clusterLines(report: ClusterStatus): string[] {
     ...(advice ? [`  What to do: ${advice}`] : []),
   ]);
   return paragraphs(
-    fleetLines({ clusters: [report] }),
+    summaryLines([report]),
     explained.length > 0 ? explained : [`Ready: ${report.message}.`],
+    explained.length > 0 && report.operator.state === 'unknown' ? operatorWarnings([report]) : [],
+    nodeClassLines(report.nodeClasses ?? []),
+    nodePoolLines(report.nodePools ?? []),
+    machines ? [demandLine(report)] : [],
     machines ? machineLines(machines) : [`The guest's machines cannot be listed: ${guestError ?? ''}`],
+    unjoinedLines(report.unjoinedMachines ?? []),
     requestLines(requests),
+  );
+}
+
+function nodeClassLines(classes: NodeClassStatus[]): string[] {
+  return tableWithNotes(
+    ['NODECLASS', 'MAY LAUNCH', 'REASON', 'FAILED LAUNCHES', 'NEXT TRIAL'],
+    classes.map(({ name, launchesAllowed, reason, message, failedLaunches, nextTrialAt }) => ({
+      cells: [
+        name,
+        yesNoCell(launchesAllowed),
+        reason === 'AsExpected' ? undefined : reason,
+        failedLaunches,
+        nextTrialAt,
+      ],
+      note: reason === 'AsExpected' ? undefined : message,
+    })),
+  );
+}
+
+function nodePoolLines(pools: NodePoolSummary[]): string[] {
+  if (pools.length === 0) return [];
+  return table(
+    ['NODEPOOL', 'NODECLASS', 'READY', 'NODES', 'NOT JOINED', 'DRIFTED'],
+    pools.map((pool) => [
+      pool.name,
+      pool.nodeClass,
+      yesNoCell(pool.ready),
+      pool.nodes,
+      pool.unjoined,
+      pool.drifted,
+    ]),
+  );
+}
+
+function demandLine({ nodePools = [], pendingPods, driftedNodes = 0 }: ClusterStatus): string {
+  const pending = pendingPods === MAX_PENDING_PODS ? `${pendingPods} or more` : (pendingPods ?? 'unknown');
+  const counts = `Pending pods: ${pending}. Drifted nodes: ${driftedNodes}.`;
+  return nodePools.length > 0
+    ? counts
+    : `The guest has no Karpenter NodePool, so no machine is launched. ${counts}`;
+}
+
+function unjoinedLines(machines: GuestReport['unjoinedMachines']): string[] {
+  return tableWithNotes(
+    ['NOT JOINED', 'AGE', 'INSTANCE', 'LAST STAGE'],
+    machines.map(({ claim, ageSeconds, instanceID, stage, likelyCause }) => ({
+      cells: [claim, age(ageSeconds), instanceID, stage],
+      note: `Likely cause: ${likelyCause}`,
+    })),
   );
 }
 
 function machineLines(machines: MachineProgress[]): string[] {
   if (machines.length === 0) return ['There is no NodeClaim: Karpenter has launched no machine.'];
-  const step = (done: boolean): Cell => ({ text: yesNo(done), colour: done ? 'green' : 'yellow' });
   return table(
     ['NODECLAIM', 'LAUNCHED', 'CLIENT CSR', 'REGISTERED', 'SERVING CSR', 'NODE', 'NOTE'],
     machines.map((machine) => [
       machine.claim,
-      step(machine.launched),
+      yesNoCell(machine.launched),
       stateCell(machine.clientCSR),
-      step(machine.registered),
+      yesNoCell(machine.registered),
       stateCell(machine.servingCSR),
       machine.node,
       machine.problem ?? (machine.deleting ? 'being deleted' : undefined),
@@ -80,17 +177,17 @@ function machineLines(machines: MachineProgress[]): string[] {
 }
 
 function requestLines(requests: JoinRequest[]): string[] {
-  if (requests.length === 0) return [];
-  const [heading = '', ...rows] = table(
+  return tableWithNotes(
     ['CSR', 'KIND', 'STATE', 'NODECLAIM', 'NODE', 'REASON'],
-    requests.map((csr) => [csr.name, csr.kind, stateCell(csr.state), csr.claim, csr.node, csr.reason]),
+    requests.map((csr) => ({
+      cells: [csr.name, csr.kind, stateCell(csr.state), csr.claim, csr.node, csr.reason],
+      note: csr.message,
+    })),
   );
-  // A message has a line of its own, so that the table fits a terminal.
-  const withMessage = (row: string, index: number): string[] => {
-    const message = requests[index]?.message;
-    return message ? [row, `  ${message}`] : [row];
-  };
-  return [heading, ...rows.flatMap(withMessage)];
+}
+
+function yesNoCell(isGood: boolean): Cell {
+  return { text: yesNo(isGood), colour: isGood ? 'green' : 'yellow' };
 }
 
 function stateCell(state: RequestState): Cell {

@@ -8,11 +8,11 @@ import type { Guest } from '../cluster/runtime/guest.ts';
 import { ClusterRuntime } from '../cluster/runtime/runtime.ts';
 import { watchWorkloads, type Workloads } from '../cluster/runtime/workloads.ts';
 import { notReadyStatus } from '../cluster/status/build.ts';
+import { writeOurStatus } from '../cluster/status/conditions.ts';
 import { uninstall } from '../cluster/steps/removal.ts';
 import { listClaims } from '../karpenter/claims.ts';
 import { ignoring, isConflict } from '../kube/client/errors.ts';
 import { refOf } from '../kube/objects/resources.ts';
-import { writeStatus } from '../kube/runtime/status.ts';
 import { backoffMs } from '../util/backoff.ts';
 import type { Clock } from '../util/clock.ts';
 import { messageOf } from '../util/errors.ts';
@@ -174,8 +174,8 @@ async function markNotReady({ client, view }: Session, key: string): Promise<voi
   const { observedGeneration, conditions = [] } = notReadyStatus(provisioner, cause, client.clock.now());
   const { gate, operatorAnswers } = provisioner.status;
   const ready = conditions.filter(({ type }) => type === 'Ready');
-  const status = { observedGeneration, phase: 'Disabled', gate, operatorAnswers, conditions: ready };
-  await writeStatus(client, { resource: Autoprovisioners, cache: view.provisioners }, provisioner, status);
+  const status = { observedGeneration, phase: 'Disabled' as const, gate, operatorAnswers, conditions: ready };
+  await writeOurStatus(client, view.provisioners, provisioner, status);
 }
 
 /** Waits between attempts, so that the cache can receive the write that caused the conflict. */

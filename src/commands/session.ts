@@ -34,11 +34,7 @@ export function withFleet<T>(
   work: (session: Session) => T | Promise<T>,
 ): Promise<T> {
   return withSession(options, async (session) => {
-    if (!(await session.hasOurCrds())) {
-      const fix = 'choose the management cluster, or apply `autoprovision manifests`';
-      throw new Error(`the cluster at ${session.server} does not have autoprovision's CRDs: ${fix}`);
-    }
-    await session.waitForSync();
+    await session.readFleet();
     return work(session);
   });
 }
@@ -63,6 +59,15 @@ export class Session {
     } catch (error) {
       throw this.#unreadable(messageOf(error));
     }
+  }
+
+  /** Resolves once all hosted clusters, policies and overrides are cached. */
+  async readFleet(): Promise<void> {
+    if (!(await this.hasOurCrds())) {
+      const fix = 'choose the management cluster, or apply `autoprovision manifests`';
+      throw new Error(`the cluster at ${this.server} does not have autoprovision's CRDs: ${fix}`);
+    }
+    await this.waitForSync();
   }
 
   /** Waits for the first list of each cache, and throws if a list or a watch is failing. */

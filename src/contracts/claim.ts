@@ -11,6 +11,8 @@ export interface Claim {
   hasFinalizer: boolean;
   /** Karpenter sets this when it launches the machine. */
   providerID: string | undefined;
+  /** Why Karpenter could not launch the machine, in its own words. */
+  launchProblem?: string | undefined;
   /** Karpenter sets this when the Node registers, which is after its client certificate is approved. */
   nodeName: string | undefined;
   vCPUs: number;

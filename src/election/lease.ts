@@ -286,6 +286,6 @@ export async function allDone(writes: Promise<unknown>[]): Promise<void> {
 }
 
 /** The API server insists on six decimals. */
-function microTime(time: number): string {
+export function microTime(time: number): string {
   return new Date(time).toISOString().replace('Z', '000Z');
 }

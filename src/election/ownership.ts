@@ -39,19 +39,9 @@ export interface ElectionOptions {
   leaseSeconds?: number;
 }
 
-const LEASE_SECONDS = 15;
+export const LEASE_SECONDS = 15;
 const RETRY_MS = 1000;
-const STOP_TIMEOUT_MS = 3000;
-
-/** For a process that runs alone. */
-export function soleOwnership(): Ownership {
-  return {
-    owns: () => true,
-    ownsFleetDuties: () => true,
-    heldShards: () => [0],
-    stop: () => Promise.resolve(),
-  };
-}
+export const STOP_TIMEOUT_MS = 3000;
 
 export function electOwnership(options: ElectionOptions): Ownership {
   if (!ShardCount.safeParse(options.shards).success) {

@@ -9,6 +9,8 @@ export const COUNT_ANNOTATION = 'autoprovision.dev/shards';
 export const LEADER_LEASE = 'autoprovision';
 /** A ConfigMap that names the shards' Leases, so that a replica can tell a deleted one from one that never was. */
 export const LEASE_LEDGER = 'autoprovision-leases';
+/** Renewed by an operator that runs without leader election. It guards nothing. */
+export const SOLE_LEASE = 'autoprovision-sole';
 export const REPLICA_PREFIX = 'autoprovision-replica-';
 const SHARD_PREFIX = 'autoprovision-shard-';
 

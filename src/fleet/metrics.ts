@@ -3,6 +3,7 @@ import { Gauge } from 'prom-client';
 import type { AutoprovisionerStatus } from '../api/autoprovisioner.ts';
 import type { ClusterReconciler } from '../cluster/reconciler.ts';
 import { backupName } from '../cluster/runtime/backups.ts';
+import { isOurCondition } from '../cluster/status/conditions.ts';
 import type { Ownership } from '../election/ownership.ts';
 import type { Gate, GateValues } from '../gates/registry.ts';
 import type { UnleashSource } from '../gates/unleash.ts';
@@ -100,6 +101,7 @@ export function registerFleetMetrics(observe: () => Observed): void {
     ['condition', 'reason'],
     ({ phase, conditions = [] }) =>
       conditions
+        .filter(isOurCondition)
         .filter(({ status }) => status === 'False' && phase !== 'Disabled')
         .map(({ type, reason }) => [1, { condition: type, reason }]),
   );
@@ -127,6 +129,25 @@ export function registerFleetMetrics(observe: () => Observed): void {
       if (!guest) return [];
       const now = guest.client.clock.now();
       return [[Math.max(0, now - (guest.oldestPendingCsrAt ?? now)) / 1000]];
+    },
+  );
+  clusterGauge(
+    'oldest_unjoined_machine_seconds',
+    "The age, by the cloud's record, of the oldest machine of the last 30 minutes that has not registered, or 0.",
+    [],
+    (_status, { guest }) => {
+      if (!guest) return [];
+      const now = guest.client.clock.now();
+      return [[Math.max(0, now - (guest.oldestUnjoinedLaunchAt ?? now)) / 1000]];
+    },
+  );
+  clusterGauge(
+    'node_classes_failing',
+    'Node classes that the launch gate has closed because their machines did not join. Absent if there is none.',
+    [],
+    ({ nodeClasses = [] }) => {
+      const failing = nodeClasses.filter(({ reason }) => reason === 'LaunchesFailing');
+      return failing.length > 0 ? [[failing.length]] : [];
     },
   );
 

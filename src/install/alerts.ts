@@ -15,6 +15,17 @@ const perCluster = (series: string): string => `max by (hosted_cluster) (${serie
 const inPhase = (phases: string): string => perCluster(`autoprovision_cluster_phase{phase=~"${phases}"}`);
 const failsWith = (reason: string): string => `autoprovision_cluster_condition_failing{reason="${reason}"}`;
 
+const NOT_JOINING = 'AutoprovisionMachinesNotJoining';
+/** Karpenter replaces a machine that has not joined after 15 minutes, so the range spans the next one's first minutes. */
+const machineIsLate = `${perCluster('max_over_time(autoprovision_cluster_oldest_unjoined_machine_seconds[20m])')} > 720`;
+/**
+ * A closed class launches hardly any machine. It keeps the alert firing but cannot start it, because a guest can fake
+ * failed launches. The ranges bridge a restart of the operator or of Prometheus.
+ */
+const classStaysClosed =
+  `${perCluster('max_over_time(autoprovision_cluster_node_classes_failing[10m])')} and ` +
+  perCluster(`max_over_time(ALERTS{alertname="${NOT_JOINING}",alertstate="firing"}[1h])`);
+
 /** Each has a section of the same name in docs/operations.md. */
 export const ALERTS: Alert[] = [
   {
@@ -44,6 +55,13 @@ export const ALERTS: Alert[] = [
     expr: `${perCluster('autoprovision_cluster_oldest_pending_csr_seconds')} > 300`,
     for: '5m',
     summary: `A machine of ${CLUSTER} has waited ten minutes for a certificate.`,
+  },
+  {
+    name: NOT_JOINING,
+    severity: 'warning',
+    expr: `${machineIsLate} or (${classStaysClosed})`,
+    for: '1m',
+    summary: `Machines of ${CLUSTER} are launched, and do not become nodes.`,
   },
   {
     name: 'AutoprovisionClusterNotReady',

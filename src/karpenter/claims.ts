@@ -6,7 +6,7 @@ import { ApiError, ignoring } from '../kube/client/errors.ts';
 import { Condition, findCondition, Identity, isTrue } from '../kube/objects/metadata.ts';
 import { resource } from '../kube/objects/resources.ts';
 import { shortList, StringMap, Time } from '../util/schemas.ts';
-import { withinCalendar } from '../util/text.ts';
+import { oneLine, withinCalendar } from '../util/text.ts';
 import { ANNOTATIONS } from '../api/names.ts';
 import type { Cache } from '../kube/runtime/cache.ts';
 import pMap from 'p-map';
@@ -22,6 +22,7 @@ const REGISTRATION_TIMEOUT_MS = 14 * 60_000;
 const KEPT_ANNOTATION =
   /^(karpenter\.[a-z0-9.]+|autoprovision\.dev)\/[-a-z0-9]+-(hash|termination-timestamp|deferred)$/;
 const MAX_ANNOTATION_LENGTH = 128;
+const MAX_PROBLEM_LENGTH = 400;
 const CONCURRENT_WRITES = 16;
 
 /** Upstream's CRD limits no length. An overlong value is replaced, so that one claim cannot fail a whole list. */
@@ -73,6 +74,7 @@ export const ClaimObject: z.ZodType<Claim> = z
       poolName: metadata.labels[NODE_POOL_LABEL],
       hasFinalizer: metadata.finalizers.includes(TERMINATION_FINALIZER),
       providerID: status.providerID || undefined,
+      ...launchProblemOf(status.conditions),
       nodeName: status.nodeName || undefined,
       vCPUs: Math.max(0, Math.min(100_000, Math.round(Number(status.capacity?.cpu) || 0))),
       isDrifted: isTrue(status.conditions, 'Drifted'),
@@ -83,6 +85,13 @@ export const ClaimObject: z.ZodType<Claim> = z
       annotations: Object.fromEntries(annotations),
     };
   });
+
+function launchProblemOf(conditions: Condition[]): Pick<Claim, 'launchProblem'> {
+  const { status, reason, message } = findCondition(conditions, 'Launched') ?? {};
+  // Karpenter gives every new claim this reason, before it has tried anything.
+  if (status === 'True' || reason === 'AwaitingReconciliation' || !message) return {};
+  return { launchProblem: oneLine(message, MAX_PROBLEM_LENGTH) };
+}
 
 /** The claims as the API server has them now, for decisions that a cache must not make. */
 export async function listClaims(guest: KubeClient): Promise<Claim[]> {

@@ -152,7 +152,9 @@ test('a new token replaces no node, and Cluster API still makes none', async () 
 });
 
 test('a restarted operator changes nothing', async () => {
-  const since = async () => (await management.writes({ userAgent: 'autoprovision' })).length;
+  const since = async () =>
+    (await management.writes({ userAgent: 'autoprovision' })).filter(({ resource }) => resource !== 'leases')
+      .length;
   await expect.poll(reason).toBe('AsExpected');
   const [before, writes] = [userData(), await since()];
   await rig.startOperator('--log-level=debug');

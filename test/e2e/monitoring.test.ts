@@ -45,6 +45,10 @@ const calls = (ok, error) => ({
   'autoprovision_cloud_calls_total{action="a",result="error"}': `0+${error}x180`,
 });
 const notReady = { [of('ready')]: 0 };
+const unjoined = (values) => ({ [of('oldest_unjoined_machine_seconds')]: values });
+/** Machines that Karpenter replaces after 15 minutes each. */
+const rounds = (count) => Array(count).fill('0+60x14').join(' ');
+const classesFailing = (values) => ({ [of('node_classes_failing')]: values });
 
 const CASES = {
   AutoprovisionDown: { fires: [{}, held(0, 0)], quiet: [held(1, 0), held('1+0x177 0+0x2')] },
@@ -65,6 +69,20 @@ const CASES = {
   AutoprovisionCSRPending: {
     fires: [{ [of('oldest_pending_csr_seconds')]: '0+0x165 60+60x14' }],
     quiet: [{ [of('oldest_pending_csr_seconds')]: 20 }],
+  },
+  AutoprovisionMachinesNotJoining: {
+    fires: [
+      unjoined(`0+0x160 ${rounds(1)} 0+60x4`),
+      // The class closed over two hours ago, and the operator has restarted since.
+      { ...unjoined(`${rounds(3)} 0+0x135`), ...classesFailing('_x45 1+0x60 stale _x3 1+0x70') },
+    ],
+    quiet: [
+      unjoined(Array(19).fill('0+60x9').join(' ')),
+      // A guest has faked failed launches, and the cloud shows no machine for them.
+      { ...unjoined(0), ...classesFailing(1) },
+      // A trial launch joined half an hour ago.
+      { ...unjoined(`${rounds(3)} 0+0x135`), ...classesFailing('_x45 1+0x105 stale') },
+    ],
   },
   AutoprovisionClusterNotReady: {
     fires: [
@@ -120,6 +138,13 @@ describe.each(ALERTS)('$name', ({ name }) => {
   test.each(CASES[name].quiet)('stays quiet, case %#', async (series) => {
     expect(await evaluate(series, firing, [])).toContain('SUCCESS');
   });
+});
+
+test('AutoprovisionMachinesNotJoining never pauses while machines are replaced, or when their class closes', async () => {
+  const series = { ...unjoined(`${rounds(6)} 0+0x90`), ...classesFailing('_x90 1+0x90') };
+  const firing = 'ALERTS{alertname="AutoprovisionMachinesNotJoining",alertstate="firing"}';
+  const minutes = `sum(count_over_time(${firing}[160m30s]))`;
+  expect(await evaluate(series, minutes, [{ labels: '{}', value: 161 }])).toContain('SUCCESS');
 });
 
 test("the manual's vCPU query adds our nodes, and leaves an unknown count unknown", async () => {

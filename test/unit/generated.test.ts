@@ -27,5 +27,7 @@ test.each(queries)('%s uses only metrics and labels that are exported', (_name, 
   const known = metrics.filter(({ name }) => names.includes(name)).flatMap(({ labelNames }) => labelNames);
   const matched = query.match(/\b\w+(?==~?")/g) ?? [];
   const grouped = (query.match(/(?<=\b(by|on) \()[^)]+/g) ?? []).flatMap((list) => list.split(', '));
-  expect([...known, 'le', 'job', 'instance']).toEqual(expect.arrayContaining([...matched, ...grouped]));
+  expect([...known, 'le', 'job', 'instance', 'alertname', 'alertstate']).toEqual(
+    expect.arrayContaining([...matched, ...grouped]),
+  );
 });

@@ -8,6 +8,8 @@ import { CLIENT_SIGNER, Csr } from '../../src/approval/csr.ts';
 import { apparentNodeName } from '../../src/approval/request.ts';
 import { checkShape } from '../../src/approval/shape.ts';
 import { Tokens } from '../../src/cluster/runtime/tokens.ts';
+import { guestDetails } from '../../src/cluster/status/guest-status.ts';
+import { overviewOf } from '../../src/cluster/status/overview.ts';
 import { orConditionError } from '../../src/contracts/condition-error.ts';
 import { ClaimObject } from '../../src/karpenter/claims.ts';
 import { LeaseObject, otherKarpenterAmong } from '../../src/karpenter/other-karpenter.ts';
@@ -112,7 +114,12 @@ const disrupted = { type: 'DisruptionReason', status: 'True', reason: 'Empty', l
 const claim = {
   metadata: { ...metadata, annotations: { [HASH]: '1' } },
   spec: { nodeClassRef: { name: 'default' }, expireAfter: '720h' },
-  status: { providerID: 'aws:///a/i-1', nodeName: 'a', capacity: { cpu: '2' }, conditions: [disrupted] },
+  status: {
+    providerID: 'aws:///a/i-1',
+    nodeName: 'a',
+    capacity: { cpu: '2' },
+    conditions: [disrupted, { type: 'Launched', status: 'False', message: 'no' }],
+  },
 };
 const bootstrapper = { username: 'bootstrapper', groups: ['bootstrappers'] };
 const { pem } = await buildCsr({ subject: [{ O: ['system:nodes'] }, { CN: ['system:node:a'] }] });
@@ -150,7 +157,16 @@ const READERS = {
   'a claim': {
     schema: ClaimObject,
     sample: claim,
-    use({ createdAt, expiresAt = 0, vCPUs }) {
+    use(read) {
+      const { createdAt, expiresAt = 0, vCPUs } = read;
+      const facts = {
+        claims: [{ ...read, nodeName: undefined }],
+        nodePools: [],
+        nodeClasses: [],
+        requests: new Map(),
+        now: Date.now(),
+      };
+      guestDetails(overviewOf(facts), [], 0);
       for (const time of [createdAt, expiresAt]) timestamp(time);
       expect(Number.isInteger(vCPUs)).toBe(true);
     },

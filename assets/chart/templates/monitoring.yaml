@@ -72,6 +72,14 @@ spec:
           annotations:
             summary: "A machine of {{ "{{" }} $labels.hosted_cluster }} has waited ten minutes for a certificate."
             runbook: "docs/operations.md#autoprovisioncsrpending"
+        - alert: "AutoprovisionMachinesNotJoining"
+          expr: "max by (hosted_cluster) (max_over_time(autoprovision_cluster_oldest_unjoined_machine_seconds[20m])) > 720 or (max by (hosted_cluster) (max_over_time(autoprovision_cluster_node_classes_failing[10m])) and max by (hosted_cluster) (max_over_time(ALERTS{alertname=\"AutoprovisionMachinesNotJoining\",alertstate=\"firing\"}[1h])))"
+          for: "1m"
+          labels:
+            severity: "warning"
+          annotations:
+            summary: "Machines of {{ "{{" }} $labels.hosted_cluster }} are launched, and do not become nodes."
+            runbook: "docs/operations.md#autoprovisionmachinesnotjoining"
         - alert: "AutoprovisionClusterNotReady"
           expr: "max by (hosted_cluster) (autoprovision_cluster_ready) == 0 and max by (hosted_cluster) (autoprovision_cluster_phase{phase=~\"Pending|Active\"}) unless max by (hosted_cluster) (autoprovision_cluster_condition_failing{reason=\"PlatformPaused\"})"
           for: "30m"

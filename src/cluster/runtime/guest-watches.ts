@@ -1,9 +1,9 @@
 import * as z from 'zod';
-import { MANAGED_SELECTOR } from '../../api/names.ts';
+import { GUEST_STATUS, MANAGED_SELECTOR } from '../../api/names.ts';
 import type { Claim } from '../../contracts/claim.ts';
 import { ClaimObject, NodeClaims } from '../../karpenter/claims.ts';
 import { LeaseObject } from '../../karpenter/other-karpenter.ts';
-import type { KubeClient } from '../../kube/client/client.ts';
+import type { KubeClient, Selection } from '../../kube/client/client.ts';
 import { Identity } from '../../kube/objects/metadata.ts';
 import type { Resource } from '../../kube/objects/resources.ts';
 import * as kinds from '../../kube/objects/resources.ts';
@@ -53,8 +53,8 @@ export interface GuestWatches {
 export function watchGuest(client: KubeClient, options: GuestWatchOptions): GuestWatches {
   const { onHealth } = options;
   const ours = { schema: Owned, labelSelector: MANAGED_SELECTOR, metadataOnly: true, limit: MAX_LABELLED };
-  const watchOwned = (resource: Resource): GuestWatches['owned'][string] =>
-    new Cache(client, { resource, ...ours, onChange: options.onOwned, onHealth });
+  const watchOwned = (resource: Resource, selection?: Selection): GuestWatches['owned'][string] =>
+    new Cache(client, { resource, ...ours, ...selection, onChange: options.onOwned, onHealth });
   return {
     claims: new Cache(client, {
       resource: NodeClaims,
@@ -84,7 +84,14 @@ export function watchGuest(client: KubeClient, options: GuestWatchOptions): Gues
       onChange: options.onLease,
       onHealth,
     }),
-    owned: Object.fromEntries(OWNED_KINDS.map((resource) => [resource.kind, watchOwned(resource)])),
+    owned: {
+      ...Object.fromEntries(OWNED_KINDS.map((resource) => [resource.kind, watchOwned(resource)])),
+      // By name, since a guest can have very many ConfigMaps.
+      ConfigMap: watchOwned(kinds.ConfigMaps, {
+        namespace: GUEST_STATUS.namespace,
+        fieldSelector: `metadata.name=${GUEST_STATUS.name}`,
+      }),
+    },
   };
 }
 

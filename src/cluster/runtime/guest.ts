@@ -1,4 +1,5 @@
 import { Approver } from '../../approval/approver.ts';
+import type { ClientRequest } from '../../approval/csr.ts';
 import type { Claim } from '../../contracts/claim.ts';
 import type { Cloud } from '../../contracts/cloud.ts';
 import { ConditionError } from '../../contracts/condition-error.ts';
@@ -95,6 +96,14 @@ export class Guest {
 
   get oldestPendingCsrAt(): number | undefined {
     return this.#approval?.approver.oldestPendingAt;
+  }
+
+  get oldestUnjoinedLaunchAt(): number | undefined {
+    return this.#approval?.approver.oldestUnjoinedLaunchAt;
+  }
+
+  clientRequests(): Map<string, ClientRequest> {
+    return this.#approval?.approver.clientRequests() ?? new Map<string, ClientRequest>();
   }
 
   get hasClaims(): HasClaims {

@@ -3,7 +3,7 @@ import {
   type Autoprovisioner,
   type AutoprovisionerStatus,
 } from '../../api/autoprovisioner.ts';
-import { GUEST_STATUS, MANAGED } from '../../api/names.ts';
+import { MANAGED } from '../../api/names.ts';
 import { ROUTINE } from '../../api/reasons.ts';
 import type { OverrideSpec } from '../../api/settings.ts';
 import type { Stored } from '../../api/stored.ts';
@@ -11,18 +11,17 @@ import type { HostedCluster } from '../../contracts/cluster.ts';
 import type { KubeClient } from '../../kube/client/client.ts';
 import { isConflict } from '../../kube/client/errors.ts';
 import { findCondition, isTrue } from '../../kube/objects/metadata.ts';
-import { ConfigMaps, manifest } from '../../kube/objects/resources.ts';
+import { manifest } from '../../kube/objects/resources.ts';
 import type { Notice } from '../../kube/runtime/events.ts';
-import { writeStatus } from '../../kube/runtime/status.ts';
 import { backoffAfter } from '../../util/backoff.ts';
 import { messageOf } from '../../util/errors.ts';
-import { log } from '../../util/log.ts';
 import type { Inputs, ManagementView } from '../context.ts';
 import type { PassResult } from '../decide/phase.ts';
 import type { Guest } from '../runtime/guest.ts';
 import { buildStatus, notReadyStatus } from './build.ts';
+import { writeOurStatus } from './conditions.ts';
 import type { ClusterEvents } from './events.ts';
-import { guestStatus } from './guest-status.ts';
+import { GuestStatusWriter } from './guest-writer.ts';
 import type { Outcome, Report } from './report.ts';
 
 /** So many passes in a row may meet a conflict and be retried before the status shows it. */
@@ -34,6 +33,7 @@ export class StatusWriter {
   readonly #client: KubeClient;
   readonly #view: ManagementView;
   readonly #events: ClusterEvents;
+  readonly #inGuest: GuestStatusWriter;
   #isWriting = false;
   #conflicts = 0;
   #failingSince: number | undefined;
@@ -43,6 +43,7 @@ export class StatusWriter {
     this.#client = client;
     this.#view = view;
     this.#events = events;
+    this.#inGuest = new GuestStatusWriter(key, client.clock);
   }
 
   /** While this is true, a change of the status is our own and needs no further pass. */
@@ -78,12 +79,8 @@ export class StatusWriter {
   }
 
   /** Writes the status at the end of a pass. */
-  async publish(
-    inputs: Inputs,
-    result: PassResult,
-    { findings }: Report,
-    guest: Guest | undefined,
-  ): Promise<void> {
+  async publish(inputs: Inputs, result: PassResult, report: Report, guest: Guest | undefined): Promise<void> {
+    const { findings } = report;
     const now = this.#client.clock.now();
     this.#failingSince = findings.needsRetry ? (this.#failingSince ?? now) : undefined;
     this.#conflicts = findings.hadConflict ? this.#conflicts + 1 : 0;
@@ -96,10 +93,7 @@ export class StatusWriter {
 
     const isGuestBroken = findings.outcomes.get('GuestReady')?.ok === false;
     if (!record || record.removing || inputs.cluster.conflict || isGuestBroken) return;
-    const copy = manifest(ConfigMaps, GUEST_STATUS, { data: guestStatus(status) });
-    await guest?.applier.ensure(copy).catch((error: unknown) => {
-      log.debug({ cluster: this.#key }, `cannot write the status into the guest: ${messageOf(error)}`);
-    });
+    if (guest) report.againIn(await this.#inGuest.publish(guest, status));
   }
 
   async withdrawReady(): Promise<void> {
@@ -118,9 +112,8 @@ export class StatusWriter {
   async #write(status: AutoprovisionerStatus): Promise<void> {
     const provisioner = this.#provisioner;
     if (!provisioner) return;
-    const kind = { resource: Autoprovisioners, cache: this.#view.provisioners };
     this.#isWriting = true;
-    const writing = writeStatus(this.#client, kind, provisioner, status);
+    const writing = writeOurStatus(this.#client, this.#view.provisioners, provisioner, status);
     if (await writing.finally(() => (this.#isWriting = false))) this.#announce(provisioner, status);
   }
 

@@ -220,6 +220,16 @@ export class KubeClient {
     }
   }
 
+  /** How far the server's clock is ahead of ours, to within a second or so. It is 0 if the server does not say. */
+  async serverAheadMs(): Promise<number> {
+    let aheadMs = 0;
+    const onDate = (date = ''): void => {
+      aheadMs = Date.parse(date) - this.clock.now() || 0;
+    };
+    await this.#send({ method: 'GET', path: '/version', onDate });
+    return aheadMs;
+  }
+
   async request(
     method: Request['method'],
     path: string,
@@ -262,7 +272,7 @@ export class KubeClient {
     }
   }
 
-  #send(parts: Pick<Request, 'method' | 'path' | 'body' | 'headers'>): Promise<Buffer> {
+  #send(parts: Pick<Request, 'method' | 'path' | 'body' | 'headers' | 'onDate'>): Promise<Buffer> {
     const { bulkKind } = this.#options;
     const isBulk = bulkKind && parts.path.startsWith(`${pathOf(bulkKind)}/`);
     const request = { ...parts, isBulk, timeoutMs: this.#timeoutMs, signal: this.#signal };

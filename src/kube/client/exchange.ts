@@ -21,6 +21,8 @@ export interface Request {
   lifetimeMs?: number;
   /** For a stream: called once it has begun. */
   onBegin?: () => void;
+  /** Called with the answer's Date header. */
+  onDate?: (date: string | undefined) => void;
   /** For a stream: reading it counts against this share. Past the share, HTTP/2 flow control slows the server. */
   share?: CpuShare | undefined;
   signal?: AbortSignal | undefined;
@@ -96,6 +98,7 @@ export async function exchange(
     };
     const onResponse = (headers: http2.IncomingHttpHeaders & http2.IncomingHttpStatusHeader): void => {
       status = headers[':status'] ?? 0;
+      request.onDate?.(headers.date);
       askedMs = retryAfterMs(headers['retry-after'], clock.now());
       if (lifetimeMs && succeeded()) {
         timer.cancel();
