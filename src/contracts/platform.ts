@@ -65,7 +65,7 @@ export interface GuestAccess {
   /** An admin kubeconfig whose server can be reached from where the operator runs. */
   operator: InlineKubeconfig;
   /** The API server as a pod in the control plane namespace reaches it. */
-  fromPod: { server: string; ca: string };
+  fromPod: Pick<InlineKubeconfig, 'server' | 'ca' | 'servername'>;
 }
 
 /** The user that requests a new node's first client certificate. */

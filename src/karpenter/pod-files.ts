@@ -18,7 +18,7 @@ export const POD_PATHS: PodPaths = {
 };
 
 /** The kubeconfig refers to its token by path, so that Karpenter reads each renewed token without a restart. */
-export function podKubeconfig({ server, ca }: GuestAccess['fromPod']): string {
+export function podKubeconfig({ server, ca, servername }: GuestAccess['fromPod']): string {
   return stringify({
     apiVersion: 'v1',
     kind: 'Config',
@@ -27,7 +27,11 @@ export function podKubeconfig({ server, ca }: GuestAccess['fromPod']): string {
     clusters: [
       {
         name: 'guest',
-        cluster: { server, 'certificate-authority-data': base64(ca) },
+        cluster: {
+          server,
+          'certificate-authority-data': base64(ca),
+          'tls-server-name': servername || undefined,
+        },
       },
     ],
     users: [{ name: 'karpenter', user: { tokenFile: `${FOLDER}/${FILES.guestToken}` } }],

@@ -1,12 +1,16 @@
 // What an API server does only under a load that a test cannot give it, from a bare HTTP/2 server.
 import { once } from 'node:events';
-import { constants, createServer } from 'node:http2';
+import { constants, createSecureServer } from 'node:http2';
 import { expect, onTestFinished, test, vi } from 'vitest';
 import { KubeClient } from '../../src/kube/client/client.ts';
 import { Identified } from '../../src/kube/objects/metadata.ts';
 import { Nodes } from '../../src/kube/objects/resources.ts';
 import { Cache } from '../../src/kube/runtime/cache.ts';
+import { Authority } from '../../src/sandbox/servers/pki.ts';
 import { systemClock } from '../../src/util/clock.ts';
+
+const authority = await Authority.create('test');
+const serving = await authority.issueServer();
 
 const refuse = (stream) => stream.close(constants.NGHTTP2_REFUSED_STREAM);
 const answer = (status, headers) => (stream) => {
@@ -17,15 +21,18 @@ const answer = (status, headers) => (stream) => {
 /** A client of a server that gives these answers in turn. */
 async function connect(answers, options) {
   const arrivals = [];
-  const server = createServer().on('stream', (stream) => {
+  const server = createSecureServer(serving).on('stream', (stream) => {
     stream.on('error', () => undefined).resume();
     answers[arrivals.push(performance.now()) - 1](stream);
   });
   await once(server.listen(0, '127.0.0.1'), 'listening');
   const client = new KubeClient(
     {
-      server: `http://127.0.0.1:${server.address().port}`,
-      credentials: () => ({ tls: {}, headers: { authorization: 'Bearer the-credential' } }),
+      server: `https://127.0.0.1:${server.address().port}`,
+      credentials: () => ({
+        tls: { ca: authority.cert },
+        headers: { authorization: 'Bearer the-credential' },
+      }),
     },
     options,
   );

@@ -1,6 +1,6 @@
 // Whatever reads a guest's data may refuse it, but must not crash on it or take long over it.
 import { once } from 'node:events';
-import { createServer } from 'node:http2';
+import { createSecureServer } from 'node:http2';
 import fc from 'fast-check';
 import { afterAll, expect, test } from 'vitest';
 import { ANNOTATIONS, MANAGED } from '../../src/api/names.ts';
@@ -30,6 +30,7 @@ import { toProblem } from '../../src/providers/aws/nodeclass/problem.ts';
 import { classContent } from '../../src/providers/aws/nodeclass/spec.ts';
 import { Allocation } from '../../src/providers/unbounded/allocation.ts';
 import { buildCsr } from '../../src/sandbox/servers/pki.ts';
+import { Authority } from '../../src/sandbox/servers/pki.ts';
 import { digest } from '../../src/util/digest.ts';
 import { sameJson } from '../../src/util/json.ts';
 import { mergePatch } from '../../src/util/merge-patch.ts';
@@ -266,7 +267,8 @@ test('a kubeconfig is read or refused', async () => {
 
 // No real API server can be made to give the answers below, so a bare HTTP/2 server does.
 let answer = '';
-const server = createServer((request, response) => {
+const authority = await Authority.create('test');
+const server = createSecureServer(await authority.issueServer(), (request, response) => {
   request.resume();
   if (request.url.includes('watch=true')) response.write('\n');
   else if (!request.url.includes('limit=')) response.end(answer);
@@ -274,8 +276,8 @@ const server = createServer((request, response) => {
 });
 await once(server.listen(0, '127.0.0.1'), 'listening');
 const client = new KubeClient({
-  server: `http://127.0.0.1:${server.address().port}`,
-  credentials: () => ({ tls: {}, headers: {} }),
+  server: `https://127.0.0.1:${server.address().port}`,
+  credentials: () => ({ tls: { ca: authority.cert }, headers: {} }),
 });
 afterAll(() => {
   client.close();

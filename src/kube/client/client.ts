@@ -8,10 +8,11 @@ import { LimitExceeded, messageOf } from '../../util/errors.ts';
 import { parseAnswer, withinDepth } from '../../util/json.ts';
 import { redact } from '../../util/redact.ts';
 import { pathOf, resourceOf, type Manifest, type Ref, type Resource } from '../objects/resources.ts';
-import { ConnectionPool, ConnectionRetired, RequestRefused, type Endpoint } from './connections.ts';
+import { ConnectionPool, ConnectionRetired, type Endpoint } from './connections.ts';
 import { ApiError, ignoring } from './errors.ts';
 import { exchange, type Request } from './exchange.ts';
 import { secretsOfRequest } from './secrets.ts';
+import { RequestRefused } from './stream.ts';
 
 export interface ClientOptions {
   fieldManager?: string;

@@ -4,9 +4,10 @@ import { retryAfterMs } from '../../util/backoff.ts';
 import type { CpuShare } from '../../util/cpu-share.ts';
 import { redact } from '../../util/redact.ts';
 import { jsonText } from '../../util/schemas.ts';
-import { RequestRefused, type ConnectionPool } from './connections.ts';
+import type { ConnectionPool } from './connections.ts';
 import { ApiError } from './errors.ts';
 import { secretsOfRequest } from './secrets.ts';
+import { RequestRefused } from './stream.ts';
 
 export interface Request {
   method: 'GET' | 'POST' | 'PUT' | 'PATCH' | 'DELETE';

@@ -4,8 +4,10 @@ import type { KubeConfig } from '@kubernetes/client-node/dist/config.js';
 import * as z from 'zod';
 import type { Clock } from '../../util/clock.ts';
 import { messageOf } from '../../util/errors.ts';
+import { base64 } from '../../util/schemas.ts';
 import type { Credentials } from '../client/connections.ts';
 import type { Access, User } from './file.ts';
+import { systemAuthorities } from './system-authorities.ts';
 
 /** Credentials are reused this long, because reading files or running a plugin for each request is too slow. */
 const REUSE_MS = 30_000;
@@ -32,19 +34,34 @@ export function credentialsOf(access: Access, clock: Clock): () => Promise<Crede
 }
 
 async function authenticate({ cluster, user }: Access, plugin: Plugin | undefined): Promise<Credentials> {
+  // As with kubectl, no credential travels in the clear.
+  if (/^http:/i.test(cluster.server)) return { tls: {}, headers: impersonation(user) };
   const issued = await plugin?.();
   const token = (await contentOf(user, 'tokenFile', user.token))?.trim();
-  const authorization = token ? `Bearer ${token}` : issued?.headers.Authorization;
+  const authorization = token ? `Bearer ${token}` : (issued?.headers.Authorization ?? basicLogin(user));
+  const ca = await contentOf(cluster, 'certificate-authority', cluster['certificate-authority-data']);
   return {
     tls: {
-      ca: await contentOf(cluster, 'certificate-authority', cluster['certificate-authority-data']),
+      ca: ca ?? (await systemAuthorities()),
       cert: issued?.cert ?? (await contentOf(user, 'client-certificate', user['client-certificate-data'])),
       key: issued?.key ?? (await contentOf(user, 'client-key', user['client-key-data'])),
+      servername: cluster['tls-server-name'],
       // An option that is present but undefined would replace Node's default.
-      ...(cluster['tls-server-name'] && { servername: cluster['tls-server-name'] }),
       ...(cluster['insecure-skip-tls-verify'] && { rejectUnauthorized: false }),
     },
-    headers: { ...(authorization && { authorization }), ...(user.as && { 'impersonate-user': user.as }) },
+    headers: { ...(authorization && { authorization }), ...impersonation(user) },
+  };
+}
+
+function basicLogin({ username, password = '' }: User): string | undefined {
+  return username && `Basic ${base64(`${username}:${password}`)}`;
+}
+
+function impersonation({ as: name, 'as-uid': uid, 'as-groups': groups }: User): Credentials['headers'] {
+  return {
+    ...(name && { 'impersonate-user': name }),
+    ...(uid && { 'impersonate-uid': uid }),
+    ...(groups && { 'impersonate-group': groups }),
   };
 }
 

@@ -12,6 +12,7 @@ const Cluster = z.object({
   'certificate-authority': Text,
   'certificate-authority-data': Base64Text.optional(),
   'tls-server-name': Text,
+  'proxy-url': Text,
   'insecure-skip-tls-verify': z.boolean().optional(),
 });
 
@@ -22,7 +23,11 @@ const User = z.object({
   'client-key-data': Base64Text.optional(),
   token: Text,
   tokenFile: Text,
+  username: Text,
+  password: Text,
   as: Text,
+  'as-uid': Text,
+  'as-groups': z.array(z.string()).optional(),
   exec: z.looseObject({ command: z.string() }).optional(),
   'auth-provider': z.looseObject({}).optional(),
 });

@@ -3,6 +3,7 @@ import { prefixErrors } from '../../util/errors.ts';
 import { Base64Text, describeIssues } from '../../util/schemas.ts';
 import { readYamlDocument } from '../../util/yaml.ts';
 import type { Endpoint } from '../client/connections.ts';
+import { proxyFromEnvironment } from '../client/proxy.ts';
 import { withoutNulls } from '../objects/yaml.ts';
 
 /** All that we take from a kubeconfig that someone else wrote. */
@@ -99,5 +100,5 @@ export function parseInlineKubeconfig(text: string): InlineKubeconfig {
 
 export function inlineEndpoint({ server, token, ...tls }: InlineKubeconfig): Endpoint {
   const headers: Record<string, string> = token ? { authorization: `Bearer ${token}` } : {};
-  return { server, credentials: () => ({ tls, headers }) };
+  return { server, proxy: proxyFromEnvironment(server), credentials: () => ({ tls, headers }) };
 }

@@ -149,7 +149,7 @@ test('a plugin beside the file is run, and run again at once after it has failed
   plugin(
     JSON.stringify({ status: { token: 'issued', clientCertificateData: 'CERT', clientKeyData: 'KEY' } }),
   );
-  expect(await endpoint.credentials()).toEqual({
+  expect(await endpoint.credentials()).toMatchObject({
     tls: { cert: 'CERT', key: 'KEY' },
     headers: { authorization: 'Bearer issued' },
   });

@@ -7,6 +7,7 @@ import { systemClock } from '../../util/clock.ts';
 import { prefixErrors } from '../../util/errors.ts';
 import { readYamlFile } from '../../util/yaml.ts';
 import type { Endpoint } from '../client/connections.ts';
+import { PROXY_PROTOCOLS, proxyFromEnvironment } from '../client/proxy.ts';
 import { runsInPod } from '../objects/pod.ts';
 import { withoutNulls } from '../objects/yaml.ts';
 import { credentialsOf } from './credentials.ts';
@@ -28,7 +29,20 @@ export function loadEndpoint({ kubeconfig, context }: KubeconfigChoice, clock = 
   const url = URL.canParse(server) ? new URL(server) : undefined;
   if (!url?.host)
     throw new Error("the kubeconfig's server is not a URL, such as https://api.example.com:6443");
-  return { server: url.origin + url.pathname.replace(/\/$/, ''), credentials: credentialsOf(access, clock) };
+  return {
+    server: url.origin + url.pathname.replace(/\/$/, ''),
+    proxy: proxyOf(access, url),
+    credentials: credentialsOf(access, clock),
+  };
+}
+
+function proxyOf({ cluster }: Access, server: URL): URL | undefined {
+  const given = cluster['proxy-url'];
+  // A pod's proxy is for the world outside, whether or not NO_PROXY lists its own cluster.
+  if (!given) return server.origin === inClusterServer() ? undefined : proxyFromEnvironment(server.origin);
+  const proxy = URL.canParse(given) ? new URL(given) : undefined;
+  if (proxy && PROXY_PROTOCOLS.includes(proxy.protocol)) return proxy;
+  throw new Error("the kubeconfig's proxy-url is not an http, https or socks5 URL");
 }
 
 function loadKubeconfigs(file: string | undefined): Kubeconfig[] {
@@ -49,9 +63,14 @@ function readFile(file: string): Kubeconfig {
   return prefixErrors(`cannot read the kubeconfig ${file}`, read);
 }
 
-function inCluster(): Kubeconfig {
+function inClusterServer(): string | undefined {
   const { KUBERNETES_SERVICE_HOST: host = '', KUBERNETES_SERVICE_PORT: port = '443' } = process.env;
   const server = `https://${isIPv6(host) ? `[${host}]` : host}:${port}`;
+  return URL.canParse(server) ? new URL(server).origin : undefined;
+}
+
+function inCluster(): Kubeconfig {
+  const server = inClusterServer();
   const name = 'in-cluster';
   return parseKubeconfig(ACCOUNT_FOLDER, {
     'current-context': name,

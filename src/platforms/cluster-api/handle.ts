@@ -68,7 +68,8 @@ export class ClusterApiCluster implements ClusterHandle {
       const message = 'the Cluster is gone, and the kubeconfig may be that of another';
       throw new ConditionError('ClusterNotFound', message);
     }
-    return { operator, fromPod: { server: operator.server, ca: operator.ca } };
+    const { server, ca, servername } = operator;
+    return { operator, fromPod: { server, ca, servername } };
   }
 
   saveRecord(record: ClusterRecord): Promise<void> {

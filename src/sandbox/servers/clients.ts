@@ -1,7 +1,7 @@
-import type { ClientHttp2Stream } from 'node:http2';
 import { stringify } from 'yaml';
 import { KubeClient } from '../../kube/client/client.ts';
 import { ConnectionPool, type Endpoint } from '../../kube/client/connections.ts';
+import type { Stream } from '../../kube/client/stream.ts';
 import type { InlineKubeconfig } from '../../kube/kubeconfig/inline.ts';
 import { base64 } from '../../util/schemas.ts';
 
@@ -14,7 +14,7 @@ export function namedClient(name: string, endpoint: Endpoint): KubeClient {
     #server = endpoint.server;
     #current = new ConnectionPool(endpoint);
 
-    override open(method: string, path: string, headers: Record<string, string>): Promise<ClientHttp2Stream> {
+    override open(method: string, path: string, headers: Record<string, string>): Promise<Stream> {
       if (this.#server !== endpoint.server) {
         this.#current.close();
         this.#current = new ConnectionPool(endpoint);
