@@ -39,6 +39,8 @@ export const REASONS = {
   InvalidSettings: 'Correct the setting that the message names.',
   AccountChangeRefused: 'Drain the nodes first: the new role could neither see nor end them.',
   CloudCallFailed: 'Check that the role exists and has the policies that `autoprovision iam` prints.',
+  DhcpDomainUnknown:
+    'Give the role the policy that `autoprovision iam` prints now. Only a VPC with its own DHCP domain needs it.',
   ResourceGroupShared:
     'Give the cluster a node resource group of its own, and name or tag it after the cluster. Nodes are kept.',
   SecurityGroupMissing: 'Leave exactly one network security group of that name in the node resource group.',
@@ -133,6 +135,11 @@ export const STEPS = [
 ] as const;
 
 /** Conditions that inform, and do not count towards Ready. */
-export const ADVISORIES = ['NodeVersionSupported', 'KarpenterUpToDate', 'WithinLimits'] as const;
+export const ADVISORIES = [
+  'NodeVersionSupported',
+  'KarpenterUpToDate',
+  'WithinLimits',
+  'NodeNamesKnown',
+] as const;
 
 export type ConditionType = (typeof STEPS)[number] | (typeof ADVISORIES)[number] | 'Ready';

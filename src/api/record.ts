@@ -8,6 +8,8 @@ export const KarpenterVersion = z.object({
   crds: z.string(),
   /** The operator's own image, for a provider that runs it as Karpenter's sidecar. */
   sidecarImage: z.string().optional(),
+  /** Which of the platform's conventions the pod follows. Absent for the first ones. */
+  podRevision: z.int().optional(),
 });
 export type KarpenterVersion = z.infer<typeof KarpenterVersion>;
 

@@ -4,9 +4,12 @@ import type { ReportFlags } from './flags.ts';
 import { render } from './output.ts';
 import { withFleet } from '../commands/session.ts';
 
-export async function iam(key: string, flags: ReportFlags & { workerRole?: string[] }): Promise<void> {
+export async function iam(
+  key: string,
+  flags: ReportFlags & { workerRole?: string[]; kmsKey?: string[] },
+): Promise<void> {
   const { notes, ...policies } = await withFleet(flags, (session) =>
-    accessPolicies(session, key, flags.workerRole ?? []),
+    accessPolicies(session, key, { workerRoles: flags.workerRole ?? [], kmsKeys: flags.kmsKey }),
   );
   for (const note of notes) console.error(oneLine(note));
   process.stdout.write(render(policies, flags.output, () => []));

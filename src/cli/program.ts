@@ -107,8 +107,9 @@ export function buildProgram(clock = systemClock): Command {
     [
       repeatedFlag(
         '--worker-role <role>',
-        "the name or ARN of the nodes' role (default: <instance profile>-role)",
+        "the name or ARN of the nodes' role (default: the usual names for its instance profile)",
       ),
+      repeatedFlag('--kms-key <arn>', "a customer-managed KMS key that encrypts the nodes' volumes"),
       ...reportFlags(['json', 'yaml']),
     ],
   )

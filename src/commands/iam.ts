@@ -1,13 +1,13 @@
 import { providerFor } from '../cluster/decide/settings.ts';
 import { ConditionError, orConditionError } from '../contracts/condition-error.ts';
-import type { CloudAccessPolicies } from '../contracts/provider.ts';
+import type { AccessRequest, CloudAccessPolicies } from '../contracts/provider.ts';
 import type { Session } from './session.ts';
 
 /** The cloud policies that a cluster needs. This works while its gate is off, so the role can be created first. */
 export function accessPolicies(
   session: Session,
   key: string,
-  workerRoles: string[],
+  request: Omit<AccessRequest, 'audience'>,
 ): Promise<CloudAccessPolicies> {
   const cluster = session.cluster(key);
   const resolution = session.resolve(cluster);
@@ -21,6 +21,6 @@ export function accessPolicies(
 
   return session.withHandle(key, ({ cloudAudience: audience = provider.tokenAudience }) => {
     if (!provider.accessPolicies) throw new Error(`the ${provider.name} provider needs no cloud policies`);
-    return provider.accessPolicies(cluster, settings, { audience, workerRoles });
+    return provider.accessPolicies(cluster, settings, { ...request, audience });
   });
 }

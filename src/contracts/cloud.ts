@@ -38,6 +38,8 @@ export interface Cloud {
   probe(): Promise<void>;
   /** Leaves out ids that the cloud does not know. */
   describe(ids: string[]): Promise<Machine[]>;
+  /** Why `describe` may have left out a name that a node could have. Nodes with the usual names still join. */
+  namingProblem?(): Promise<ConditionError | undefined>;
   /** Every machine that is `owned` and has not ended. */
   listOwned(): Promise<Machine[]>;
   /** Terminates those of the machines that are `owned`, and ignores the rest. */

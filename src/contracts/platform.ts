@@ -106,7 +106,9 @@ export interface ClusterHandle {
   /** Whether `HostedCluster.namesake` is the recorded cluster, restored. Throws ConditionError if that is unclear. */
   isRestored?(record: ClusterRecord): Promise<boolean>;
   guestAccess(): Promise<GuestAccess>;
-  podConventions?(): PodConventions;
+  /** Raise this with a change to `podConventions`. It restarts Karpenter, so it waits its turn as an upgrade does. */
+  readonly podRevision?: number;
+  podConventions?(revision: number): PodConventions;
   /** Describes each object that the platform's own Karpenter left in the guest and that blocks ours, with its fix. */
   nativeKarpenterRemains?(guest: KubeClient): Promise<string[]>;
   /** Stores the record, and adds a finalizer that keeps the guest's API server until we have cleaned up. */

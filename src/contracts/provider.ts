@@ -21,6 +21,8 @@ export interface Provider {
   readonly defaultImage: string | undefined;
   /** The environment variables of Karpenter that a policy may not set. */
   readonly reservedEnv: string[];
+  /** Variables for which this Karpenter takes only some values, beyond those that every Karpenter checks. */
+  readonly envRules?: EnvRules;
   /** The audience that the cloud expects in a web identity token, unless the platform names another. */
   readonly tokenAudience: string;
   /** Leave this out if the provider's node classes contain no userdata. */
@@ -58,6 +60,13 @@ export interface Provider {
   accessPolicies?(cluster: HostedCluster, settings: Settings, request: AccessRequest): CloudAccessPolicies;
 }
 
+export interface EnvRule {
+  accepts(value: string): boolean;
+  /** Completes the sentence "the variable must …". */
+  must: string;
+}
+export type EnvRules = Record<string, EnvRule>;
+
 /** Adapts a platform's kubeadm userdata to this cloud. Userdata above `limitBytes` is compressed or stored. */
 export interface Delivery {
   limitBytes: number;
@@ -70,6 +79,8 @@ export interface AccessRequest {
   audience: string;
   /** The cloud roles that nodes may run as. If it is empty, the platform's naming convention is assumed. */
   workerRoles: string[];
+  /** The customer-managed keys that the nodes' volumes are encrypted with. */
+  kmsKeys?: string[] | undefined;
 }
 
 export interface CloudAccessPolicies {

@@ -36,7 +36,9 @@ export function environment(
 }
 
 /** Karpenter uses the same proxy as the operator, except to reach its guest's API server. */
-function proxyEnvironment({ HTTP_PROXY, HTTPS_PROXY, NO_PROXY }: NodeJS.ProcessEnv): Record<string, string> {
+function proxyEnvironment(own: NodeJS.ProcessEnv): Record<string, string> {
+  // The operator's own calls follow the lower-case names too.
+  const { HTTP_PROXY = own.http_proxy, HTTPS_PROXY = own.https_proxy, NO_PROXY = own.no_proxy } = own;
   if (!HTTP_PROXY && !HTTPS_PROXY) return {};
   return {
     ...(HTTP_PROXY && { HTTP_PROXY }),

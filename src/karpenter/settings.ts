@@ -1,5 +1,6 @@
 import type { Settings } from '../api/settings.ts';
 import type { Provider } from '../contracts/provider.ts';
+import { checkVariables } from './crashes.ts';
 import { COMMON_ENV } from './environment.ts';
 
 /** The variables are stored in an annotation, and an object's annotations are at most 256 KiB together. */
@@ -21,6 +22,7 @@ export function checkKarpenterSettings({ karpenter = {} }: Settings, providers: 
   if (Buffer.byteLength(JSON.stringify(env)) > MAX_ENV_KIB * 1024) {
     throw new Error(`karpenter.env is larger than ${MAX_ENV_KIB} KiB`);
   }
+  checkVariables(karpenter, providers);
   checkNames('featureGates', featureGates, GATE_NAME);
   checkNames('resources', { ...resources?.requests, ...resources?.limits }, RESOURCE_NAME);
 }

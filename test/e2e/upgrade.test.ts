@@ -109,14 +109,15 @@ async function snapshot() {
   };
 }
 
-/** Nothing has drifted, ended or restarted since the released version started it. */
-async function expectUndisturbed(machines: number) {
+/** Nothing has drifted or ended. The upgrade restarts Karpenter only on HyperShift, once, for a new label of its pod. */
+async function expectUndisturbed(machines: number, { isUpgraded = true } = {}) {
   await inEach(rig.guests, async (guest) => {
+    const running = () => guest.karpenters().map(({ program }) => program.running);
+    await expect.poll(running).toEqual(isUpgraded && guest !== clusterApi ? [false, true] : [true]);
     await ready(guest);
     await guest.checkDrift();
     expect([...guest.drifted]).toEqual([]);
     expect(guest.claims().filter(({ metadata }) => metadata.deletionTimestamp)).toEqual([]);
-    expect(guest.karpenters().map(({ program }) => program.running)).toEqual([true]);
     expect(guest.refusals()).toEqual([]);
   });
   // The sandbox keeps every instance that was ever launched.
@@ -148,7 +149,7 @@ test('the released version brings up nodes, and rotates their token', async () =
   });
   await rig.override(hypershift.tenant, { whenDisabled: 'Drain' });
   await Promise.all([inEach(settled(), rotate), fitBrakes(rotating)]);
-  await expectUndisturbed(5);
+  await expectUndisturbed(5, { isUpgraded: false });
 
   heldRotation = await holdRotation(rotating, 'after the swap');
   expect(rotating.shielded()).toHaveLength(1);
@@ -238,7 +239,9 @@ test('deletion leaves nothing', async () => {
 });
 
 test('the released role allows every action that the operator and Karpenter called', () => {
-  const called = [...rig.real.moto.actions];
+  // The operator does without these, unless the VPC has its own DHCP domain. There, no node ever joined.
+  const optional = ['ec2:DescribeVpcs', 'ec2:DescribeDhcpOptions'];
+  const called = [...rig.real.moto.actions].filter((action) => !optional.includes(action));
   expect(called).toEqual(expect.arrayContaining(['ec2:CreateFleet', 'iam:DeleteInstanceProfile']));
   for (const guest of rig.guests) {
     const allowed = statements.get(guest).flatMap(({ Action }) => Action);

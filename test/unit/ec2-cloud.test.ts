@@ -10,6 +10,7 @@ import { GUEST_USERNAME } from '../../src/karpenter/rbac.ts';
 import { Ec2Cloud, LIST_RATE, SharedSdk } from '../../src/providers/aws/cloud.ts';
 import { closeServer, listenOnLoopback } from '../../src/sandbox/servers/loopback.ts';
 import { Cloud, THROTTLED } from '../../src/sandbox/stand-ins/aws/cloud.ts';
+import { identityOf } from '../../src/sandbox/stand-ins/aws/instances.ts';
 import { profileARN } from '../../src/sandbox/stand-ins/aws/profiles.ts';
 import { systemClock } from '../../src/util/clock.ts';
 
@@ -320,4 +321,57 @@ test('a wrong clock costs one refused call, not one each time', async () => {
   aws.clockOffsetMs = 20 * 60_000;
   for (let call = 0; call < 3; call += 1) await cloud.probe();
   expect(aws.callCount('DescribeInstances')).toBe(4);
+});
+
+describe("a VPC's DHCP domain", () => {
+  const HOST = 'ip-10-0-128-10';
+  const namesOf = async (cloud, { id }) => (await cloud.describe([id]))[0].nodeNames;
+
+  test.each([
+    ['ec2.internal', []],
+    ['corp.example', [`${HOST}.corp.example`]],
+    ['Corp.Example.', [`${HOST}.corp.example`]],
+    ['first.example second.example', [`${HOST}.first.example`]],
+    [null, [HOST]],
+  ])('of %j adds the node names %j, and no other', async (domain, added) => {
+    const { aws, cloud } = await connected();
+    aws.dhcpDomains.set('vpc-1', domain).set('vpc-2', 'other.example');
+    const instance = aws.launch({ tags, vpcId: 'vpc-1' });
+    await namesOf(cloud, aws.launch({ tags, vpcId: 'vpc-2' }));
+    const names = await namesOf(cloud, instance);
+    expect(names).toEqual([`${HOST}.ec2.internal`, ...added]);
+    expect(names).toContain(identityOf(instance).nodeName);
+  });
+
+  test("is read once for many machines, and never for another cluster's", async () => {
+    const { aws, cloud, instances } = await connected({ count: 20 });
+    const foreign = aws.launch({ vpcId: 'vpc-2' });
+    await cloud.describe([...instances, foreign].map(({ id }) => id));
+    await namesOf(cloud, instances[0]);
+    expect([aws.callCount('DescribeVpcs'), aws.callCount('DescribeDhcpOptions')]).toEqual([1, 1]);
+  });
+
+  test.each(['DescribeVpcs', 'DescribeDhcpOptions'])(
+    'without %s is a problem of its own, until it is allowed',
+    async (action) => {
+      const now = vi.spyOn(systemClock, 'now');
+      onTestFinished(() => now.mockRestore());
+      const { aws, cloud } = await connected();
+      const instance = aws.launch({ tags, vpcId: 'vpc-1' });
+      aws.dhcpDomains.set('vpc-1', 'corp.example');
+      aws.fail(action);
+      expect(await namesOf(cloud, instance)).toEqual([`${HOST}.ec2.internal`]);
+      expect(cloud.failure).toBeUndefined();
+      expect((await cloud.namingProblem()).message).toContain(`ec2:${action} as ${roleARN} failed`);
+
+      aws.recover();
+      now.mockReturnValue(Date.now() + 61_000);
+      expect(await cloud.namingProblem()).toBeUndefined();
+
+      // A domain that was read once outlasts a failure.
+      aws.fail(action);
+      now.mockReturnValue(Date.now() + 122_000);
+      expect(await namesOf(cloud, instance)).toContain(`${HOST}.corp.example`);
+    },
+  );
 });

@@ -1,6 +1,8 @@
 import { expect, test } from 'vitest';
-import { PROVIDERS } from '../../src/cluster/providers.ts';
+import { providerNamed, PROVIDERS } from '../../src/cluster/providers.ts';
+import { gateWithoutBuiltInCrd } from '../../src/karpenter/crashes.ts';
 import { checkKarpenterSettings } from '../../src/karpenter/settings.ts';
+import { CRASHING, HARMLESS } from '../support/karpenter-variables.ts';
 
 const check = (karpenter) => () => checkKarpenterSettings({ karpenter }, PROVIDERS);
 const fullEnv = (letter) =>
@@ -19,4 +21,25 @@ test.each([
   ['resources has "cpu\\n"', { resources: { requests: { 'cpu\n': 1 } } }],
 ])('refuses with: %s', (cause, karpenter) => {
   expect(check(karpenter)).toThrow(cause);
+});
+
+test.each(CRASHING)('refuses %s=%s', (name, value) => {
+  expect(check({ env: [{ name, value }] })).toThrow(`would crash Karpenter: ${name} must`);
+});
+
+test.each(Object.entries(HARMLESS))('accepts %s=%s', (name, value) => {
+  expect(check({ env: [{ name, value }] })).not.toThrow();
+});
+
+const gatesVariable = (value) => [{ name: 'FEATURE_GATES', value }];
+test.each([
+  ['aws', { featureGates: { CapacityBuffer: true } }, true],
+  ['azure', { featureGates: { CapacityBuffer: true } }, true],
+  ['aws', { env: gatesVariable('NodeRepair=true, CapacityBuffer = 1') }, true],
+  ['unbounded', { featureGates: { CapacityBuffer: true } }, false],
+  ['aws', { featureGates: { CapacityBuffer: true }, crdsFrom: 'newer' }, false],
+  ['aws', { featureGates: { CapacityBuffer: true }, env: gatesVariable('NodeRepair=true') }, false],
+  ['aws', { featureGates: { CapacityBuffer: false, NodeOverlay: true, FromTheFuture: true } }, false],
+])('on %s, %j lacks a CRD: %s', (provider, karpenter, lacks) => {
+  expect(gateWithoutBuiltInCrd({ karpenter }, providerNamed(provider)) !== undefined).toBe(lacks);
 });

@@ -5,6 +5,7 @@ import type { HostedCluster } from '../../contracts/cluster.ts';
 import { ConditionError, orConditionError } from '../../contracts/condition-error.ts';
 import type { Provider } from '../../contracts/provider.ts';
 import type { Resolution } from '../../gates/resolve.ts';
+import { gateWithoutBuiltInCrd } from '../../karpenter/crashes.ts';
 import { providerNamed } from '../providers.ts';
 import type { HasClaims } from './phase.ts';
 
@@ -27,11 +28,14 @@ export function proposedSettings(
   const stored = cluster.record?.settings;
   const isRunning = gate.enabled && !suspendedBy && cluster.deletedAt === undefined;
   if (stored && cluster.pausedUntil !== undefined) return stored;
+  const crash = gateWithoutBuiltInCrd(settings, provider);
   if (invalid) {
     if (!stored) return new ConditionError('Waiting', `${invalid.source} is invalid`);
     // An override cannot set `karpenter`, so an invalid one must not keep a policy from changing it either.
-    return invalid.source === 'override' && isRunning ? { ...stored, karpenter: settings.karpenter } : stored;
+    const takesKarpenter = invalid.source === 'override' && isRunning && !crash;
+    return takesKarpenter ? { ...stored, karpenter: settings.karpenter } : stored;
   }
+  if (crash && (isRunning || !stored)) return new ConditionError('InvalidSettings', crash);
   const wanted = isRunning || !stored ? settings : provider.withCredentials(stored, settings);
   return orConditionError(() => provider.completeSettings(cluster, wanted));
 }

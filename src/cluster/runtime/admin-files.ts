@@ -2,6 +2,7 @@ import * as z from 'zod';
 import type { Settings } from '../../api/settings.ts';
 import { ConditionError, orConditionError } from '../../contracts/condition-error.ts';
 import type { Provider } from '../../contracts/provider.ts';
+import { gateWithoutCrd } from '../../karpenter/crashes.ts';
 import { builtInCrds, crdsFrom, type CrdSet } from '../../karpenter/crds.ts';
 import { FILES } from '../../karpenter/pod-files.ts';
 import { checkKarpenterSettings } from '../../karpenter/settings.ts';
@@ -56,11 +57,15 @@ export class AdminFiles {
     const providers = settings.provider === undefined ? PROVIDERS : [providerNamed(settings.provider)];
     checkKarpenterSettings(settings, providers);
     this.trustedCA(settings);
-    if (settings.karpenter?.crdsFrom === undefined) return;
+    const { karpenter } = settings;
+    if (karpenter?.crdsFrom === undefined) return;
     // A policy that names no provider is valid if the CRDs suit any of them. A cluster of another gets a condition.
     const sets = providers.map((provider) => orConditionError(() => this.crds(provider, settings)));
+    const usable = sets.find((set): set is CrdSet => !(set instanceof ConditionError));
     const [first] = sets;
-    if (first instanceof ConditionError && sets.every((set) => set instanceof ConditionError)) throw first;
+    if (!usable && first instanceof ConditionError) throw first;
+    const crash = usable && gateWithoutCrd(karpenter, usable);
+    if (crash) throw new Error(crash);
   }
 
   #data(field: string, name: string): Record<string, string> {

@@ -85,7 +85,9 @@ async function installCrds(context: Context, guest: Guest): Promise<KarpenterVer
     if (record.karpenter) return record.karpenter;
     throw set;
   }
-  const wanted = { ...wantedImages(provider, cluster, record.settings), crds: set.digest };
+  const { podRevision } = context.runtime.handle;
+  const images = wantedImages(provider, cluster, record.settings);
+  const wanted = { ...images, crds: set.digest, ...(podRevision && { podRevision }) };
   const version = await versionToRun(context, guest, wanted, set);
   // A cluster that waits for its upgrade keeps its older CRDs. We no longer have those, so we only add missing ones.
   const due = set.crds.filter(

@@ -86,7 +86,7 @@ async function deploy(
   const { cluster, provider, runtime, services } = context;
   const { settings } = runtime.record;
   const namespace = cluster.controlPlaneNamespace;
-  const conventions = runtime.handle.podConventions?.();
+  const conventions = runtime.handle.podConventions?.(version.podRevision ?? 0);
   const runAsUser = await services.podUsers.choose(services.client, conventions?.runAsUser);
   await runtime.applier.ensure(podAccount(namespace));
   await runtime.applier.ensure(

@@ -32,7 +32,7 @@ import {
   SecretObject,
   type ControlPlaneObject,
 } from './objects.ts';
-import { podConventions } from './pod.ts';
+import { POD_REVISION, podConventions } from './pod.ts';
 import { Shims } from './shims.ts';
 import { endpointSubnets } from './subnets.ts';
 
@@ -53,6 +53,7 @@ export class HyperShiftCluster implements ClusterHandle {
       'system:authenticated',
     ],
   };
+  readonly podRevision = POD_REVISION;
   readonly #context: ClusterContext;
   readonly #namespace: string;
   readonly #kubeconfigs: NamedWatches<SecretObject>;
@@ -88,10 +89,10 @@ export class HyperShiftCluster implements ClusterHandle {
     return { fromPod, operator: { ...internal, server: server.origin } };
   }
 
-  podConventions(): PodConventions {
+  podConventions(revision: number): PodConventions {
     const { annotations = {} } = this.#context.caches.Namespace.get(this.#namespace)?.metadata ?? {};
     const uid = PodUser.safeParse(annotations[hypershift('default-security-context-uid')]).data;
-    return podConventions(this.#controlPlane(), uid);
+    return podConventions(this.#controlPlane(), uid, revision);
   }
 
   async nativeKarpenterRemains(guest: KubeClient): Promise<string[]> {

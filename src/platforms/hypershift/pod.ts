@@ -2,10 +2,20 @@ import { KARPENTER } from '../../api/names.ts';
 import type { PodConventions } from '../../contracts/platform.ts';
 import { hypershift, type ControlPlaneObject } from './objects.ts';
 
+/** Revision 1 added `EGRESS_EXEMPTION`. */
+export const POD_REVISION = 1;
+
+/**
+ * Without this label, HyperShift's egress policy keeps the pod from the management cluster's network, where a proxy or
+ * a VPC endpoint may be. HyperShift's own Karpenter has it too. It grants no credential.
+ */
+const EGRESS_EXEMPTION = { [hypershift('need-management-kas-access')]: 'true' };
+
 /** Makes Karpenter's pod land, and be treated, like the control plane's own. */
 export function podConventions(
   { metadata, spec }: ControlPlaneObject,
   runAsUser: number | undefined,
+  revision: number,
 ): PodConventions {
   const namespace = metadata.namespace ?? '';
   const dedicatedNodes = [
@@ -17,7 +27,12 @@ export function podConventions(
 
   return {
     runAsUser,
-    labels: { ...spec.labels, ...sameControlPlane, [hypershift('control-plane-component')]: KARPENTER },
+    labels: {
+      ...spec.labels,
+      ...sameControlPlane,
+      ...(revision >= 1 && EGRESS_EXEMPTION),
+      [hypershift('control-plane-component')]: KARPENTER,
+    },
     annotations: restartDate ? { [hypershift('restart-date')]: restartDate } : {},
     spec: {
       priorityClassName:

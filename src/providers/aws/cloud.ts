@@ -1,13 +1,15 @@
 import pMap from 'p-map';
 import type { Cloud, Machine } from '../../contracts/cloud.ts';
+import type { ConditionError } from '../../contracts/condition-error.ts';
 import type { CloudScope } from '../../contracts/provider.ts';
 import { NODE_POOL_LABEL } from '../../karpenter/claims.ts';
 import type { KubeClient } from '../../kube/client/client.ts';
 import { messageOf } from '../../util/errors.ts';
 import { redactErrors } from '../../util/redact.ts';
 import { BaseCloud, forEachDespiteErrors } from '../base-cloud.ts';
+import { DhcpDomains } from './dhcp.ts';
 import { Leftovers, type Send } from './leftovers.ts';
-import { clusterTag, instanceID, toMachine } from './machine.ts';
+import { clusterTag, instanceID, toMachine, vpcOf, withDhcpDomain } from './machine.ts';
 import type { AwsSdk, Call, Session } from './sdk.ts';
 
 export interface Ec2Target {
@@ -16,6 +18,11 @@ export interface Ec2Target {
   roleARN: string;
   /** In an isolated VPC, the role may lack the right to list instance profiles. */
   isolatedVPC?: boolean | undefined;
+}
+
+interface Found {
+  machine: Machine;
+  vpc: string | undefined;
 }
 
 const DESCRIBE = 'ec2:DescribeInstances';
@@ -47,6 +54,7 @@ export class Ec2Cloud extends BaseCloud implements Cloud {
   readonly idsPerCall = MAX_FILTER_VALUES;
   readonly #target: Ec2Target;
   readonly #leftovers: Leftovers;
+  readonly #domains: DhcpDomains;
   readonly #sdk: SharedSdk;
   #session: Session | undefined;
   #assuming: Promise<Session> | undefined;
@@ -55,9 +63,10 @@ export class Ec2Cloud extends BaseCloud implements Cloud {
     super(scope, LIST_RATE);
     this.#target = target;
     this.#sdk = sdk;
-    this.#leftovers = new Leftovers(target, async (action, send) =>
-      this.makeIndependentCall(action, await this.#signedIn(send)),
-    );
+    const independently = async <T>(action: string, send: Send<T>): Promise<T> =>
+      this.makeIndependentCall(action, await this.#signedIn(send));
+    this.#leftovers = new Leftovers(target, independently);
+    this.#domains = new DhcpDomains(scope, independently);
   }
 
   async probe(): Promise<void> {
@@ -66,21 +75,25 @@ export class Ec2Cloud extends BaseCloud implements Cloud {
 
   /** Uses a filter, because one unknown id in InstanceIds fails the whole call. */
   async describe(ids: string[]): Promise<Machine[]> {
-    const find = (batch: string[]): Promise<Machine[]> => this.#find({ 'instance-id': batch });
+    const find = (batch: string[]): Promise<Found[]> => this.#find({ 'instance-id': batch });
     const batches = await this.announcing(() =>
       pMap(batchesOf(ids), find, { concurrency: CONCURRENT_CALLS }),
     );
-    return batches.flat();
+    return Promise.all(batches.flat().map((found) => this.#named(found)));
+  }
+
+  namingProblem(): Promise<ConditionError | undefined> {
+    return this.#domains.problem();
   }
 
   async listOwned(): Promise<Machine[]> {
     await this.listBudget.take(this.scope.signal);
-    const machines = await this.#find({
+    const found = await this.#find({
       [`tag:${clusterTag(this.#target.infraID)}`]: ['owned'],
       'tag-key': [NODE_POOL_LABEL],
       'instance-state-name': ['pending', 'running', 'stopping', 'stopped', 'shutting-down'],
     });
-    return machines.filter(({ owned, state }) => owned && state !== 'ended');
+    return found.map(({ machine }) => machine).filter(({ owned, state }) => owned && state !== 'ended');
   }
 
   async terminate(machines: Machine[]): Promise<void> {
@@ -113,11 +126,19 @@ export class Ec2Cloud extends BaseCloud implements Cloud {
     }
   }
 
-  #find(filters: Record<string, string[]>): Promise<Machine[]> {
+  /** A guest's admin can name any machine in a NodeClaim, so only the VPCs of the cluster's own are looked up. */
+  async #named({ machine, vpc }: Found): Promise<Machine> {
+    return machine.owned && vpc ? withDhcpDomain(machine, await this.#domains.domainOf(vpc)) : machine;
+  }
+
+  #find(filters: Record<string, string[]>): Promise<Found[]> {
     return this.#call(DESCRIBE, async (aws, call) => {
       const instances = await aws.describeInstances(call, filters);
       for (const instance of instances) this.#leftovers.noteInstance(instance);
-      return instances.map((instance) => toMachine(instance, this.#target.infraID));
+      return instances.map((instance) => ({
+        machine: toMachine(instance, this.#target.infraID),
+        vpc: vpcOf(instance),
+      }));
     });
   }
 

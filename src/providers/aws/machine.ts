@@ -26,6 +26,8 @@ const Instance = z.object({
     .default([]),
 });
 
+const InVpc = z.object({ VpcId: Text });
+
 const STATES: Record<string, Machine['state']> = {
   pending: 'live',
   running: 'live',
@@ -40,6 +42,22 @@ export function clusterTag(infraID: string): string {
 /** Strict, because the id goes into a filter, where * and ? are wildcards. */
 export function instanceID(providerID: string): string | undefined {
   return /^aws:\/\/\/[-a-z0-9]*\/(i-[0-9a-f]{8,32})$/.exec(providerID)?.[1];
+}
+
+export function vpcOf(described: unknown): string | undefined {
+  return InVpc.parse(described).VpcId;
+}
+
+/** Adds the name that the machine has under its VPC's DHCP domain. With an empty domain, that is the bare host name. */
+export function withDhcpDomain(machine: Machine, domain: string | undefined): Machine {
+  const hostName = machine.nodeNames[0]?.split('.')[0];
+  if (!hostName || domain === undefined) return machine;
+  const name = domain ? `${hostName}.${domain}` : hostName;
+  return {
+    ...machine,
+    nodeNames: distinct([...machine.nodeNames, name]),
+    dnsNames: distinct([...machine.dnsNames, name]),
+  };
 }
 
 export function toMachine(described: unknown, infraID: string): Machine {

@@ -4,6 +4,7 @@ import { READ, rule } from '../../kube/objects/rbac.ts';
 import { base64 } from '../../util/schemas.ts';
 import { Ec2Cloud, SharedSdk } from './cloud.ts';
 import { delivery } from './delivery.ts';
+import { ENV_RULES } from './environment.ts';
 import { classPolicies } from './nodeclass/admission.ts';
 import { awsCrds } from './nodeclass/crd.ts';
 import { handOver } from './nodeclass/hand-over.ts';
@@ -31,6 +32,7 @@ export const aws: Provider = {
     ...['CLUSTER_NAME', 'AWS_REGION', 'AWS_SHARED_CREDENTIALS_FILE', 'AWS_CONFIG_FILE', 'AWS_PROFILE'],
     ...['AWS_ACCESS_KEY_ID', 'AWS_SECRET_ACCESS_KEY', 'AWS_ROLE_ARN', 'AWS_WEB_IDENTITY_TOKEN_FILE'],
   ],
+  envRules: ENV_RULES,
   tokenAudience: 'sts.amazonaws.com',
   delivery,
   crds: awsCrds,

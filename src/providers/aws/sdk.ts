@@ -2,6 +2,8 @@
 import { Agent } from 'node:https';
 import {
   DeleteLaunchTemplateCommand,
+  DescribeDhcpOptionsCommand,
+  DescribeVpcsCommand,
   EC2Client,
   type EC2ClientConfig,
   paginateDescribeInstances,
@@ -88,6 +90,18 @@ export class AwsSdk {
   async terminateInstances(call: SignedCall, ids: string[]): Promise<void> {
     const command = new TerminateInstancesCommand({ InstanceIds: ids });
     await this.#withEc2(call, (client, options) => client.send(command, options));
+  }
+
+  async describeVpc(call: SignedCall, id: string): Promise<unknown> {
+    const command = new DescribeVpcsCommand({ VpcIds: [id] });
+    const answer = await this.#withEc2(call, (client, options) => client.send(command, options));
+    return answer.Vpcs?.[0];
+  }
+
+  async describeDhcpOptions(call: SignedCall, id: string): Promise<unknown> {
+    const command = new DescribeDhcpOptionsCommand({ DhcpOptionsIds: [id] });
+    const answer = await this.#withEc2(call, (client, options) => client.send(command, options));
+    return answer.DhcpOptions?.[0];
   }
 
   describeLaunchTemplates(call: SignedCall, filters: Filters): Promise<unknown[]> {

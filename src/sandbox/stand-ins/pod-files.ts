@@ -33,7 +33,7 @@ const Volume = z.looseObject({
 
 /** Loose throughout, since any change to a template starts a rollout. */
 export const PodTemplate = z.looseObject({
-  metadata: z.looseObject({}),
+  metadata: z.looseObject({ labels: z.record(z.string(), z.string()).default({}) }),
   spec: z.looseObject({
     serviceAccountName: z.string().optional(),
     containers: z.tuple([Container], Container),

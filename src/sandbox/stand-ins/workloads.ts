@@ -36,6 +36,8 @@ export type Launcher = (launch: Launch) => Promise<Workload>;
 export const idleLauncher: Launcher = () => Promise.resolve({ stop: () => Promise.resolve() });
 
 const NAME = 'autoprovision-karpenter';
+/** HyperShift's egress policy applies to every pod of a control plane that lacks this label. */
+const EGRESS_EXEMPTION = 'hypershift.openshift.io/need-management-kas-access';
 const RESTART_MS = 300;
 const BROKEN_IMAGE_DEADLINE_MS = 1000;
 
@@ -68,6 +70,8 @@ export class Workloads {
   launcher: Launcher;
   /** Images that never start. Their rollout passes its deadline in a second. */
   readonly brokenImages = new Set<string>();
+  /** Namespaces that reach the cloud through an address which HyperShift's egress policy blocks, such as a proxy's. */
+  readonly cloudBehindEgressPolicy = new Set<string>();
   /** Each workload that became ready, oldest first. */
   readonly launches: Launch[] = [];
   readonly #loop: Loop;
@@ -190,6 +194,9 @@ export class Workloads {
     const pod = { ...template, metadata: { ...template.metadata, name: NAME } };
     await client.request('POST', `${pathOf(Pods, { namespace })}?dryRun=All`, pod);
     if (this.brokenImages.has(image)) throw new Error(`cannot pull ${image}`);
+    if (this.cloudBehindEgressPolicy.has(namespace) && !(EGRESS_EXEMPTION in template.metadata.labels)) {
+      throw new Error('ec2 api connectivity check failed: the egress policy drops the connection');
+    }
     await files.sync();
     const commandOf = async (container: (typeof containers)[0]): Promise<Launch['sidecars'][0]> => ({
       args: container.args.map((arg) => files.mapPaths(arg)),

@@ -4,10 +4,16 @@ import { accessPolicies } from './policies.ts';
 import { hostedCluster } from '../../../../test/support/hosted-cluster.ts';
 import { MAX_POLICY_CHARACTERS, type Statement } from './policies.ts';
 
-function policies({ cluster = {}, facts = {}, aws = {}, workerRoles = [] as string[] } = {}) {
+function policies({
+  cluster = {},
+  facts = {},
+  aws = {},
+  workerRoles = [] as string[],
+  kmsKeys = [] as string[],
+} = {}) {
   const base = hostedCluster(cluster);
   const changed = { ...base, aws: base.aws && { ...base.aws, ...facts } };
-  const result = accessPolicies(changed, { aws }, { audience: 'openshift', workerRoles });
+  const result = accessPolicies(changed, { aws }, { audience: 'openshift', workerRoles, kmsKeys });
   const statements = (result.permissionPolicy as { Statement: Statement[] }).Statement;
   const allowing = (action: string) => statements.filter(({ Action }) => Action.includes(action));
   return { ...result, statements, allowing, actions: statements.flatMap(({ Action }) => Action) };
@@ -51,7 +57,10 @@ test("passes only the nodes' role", () => {
     policies({ workerRoles })
       .allowing('iam:PassRole')
       .flatMap(({ Resource }) => Resource);
-  expect(passed([])).toEqual(['arn:aws:iam::111122223333:role/demo-x1-worker-role']);
+  expect(passed([])).toEqual([
+    'arn:aws:iam::111122223333:role/demo-x1-worker-role',
+    'arn:aws:iam::111122223333:role/demo-x1-worker-ROSA-Worker-Role',
+  ]);
   expect(passed(['nodes'])).toEqual(['arn:aws:iam::111122223333:role/nodes']);
 });
 
@@ -72,7 +81,8 @@ test('fits a managed policy with long names, in any partition', () => {
     roleARN: `arn:aws-us-gov:iam::111122223333:role/${'r'.repeat(64)}`,
     interruptionQueue: 'q'.repeat(80),
   };
-  const text = JSON.stringify(policies({ cluster, aws }).permissionPolicy);
+  const kmsKeys = [`arn:aws-us-gov:kms:us-gov-west-1:111122223333:key/${'0'.repeat(36)}`];
+  const text = JSON.stringify(policies({ cluster, aws, kmsKeys }).permissionPolicy);
   expect(text.length).toBeLessThanOrEqual(MAX_POLICY_CHARACTERS);
   expect(text).not.toContain('arn:aws:');
 });
@@ -83,6 +93,7 @@ test.each([
   [{ facts: { issuerURL: 'https://kubernetes.default.svc' } }, 'issuerURL'],
   [{ cluster: { infraID: 'demo*' } }, 'infraID'],
   [{ workerRoles: ['*'] }, 'worker role'],
+  [{ kmsKeys: ['arn:aws:kms:eu-west-1:111122223333:alias/ebs'] }, 'no alias'],
   [{ workerRoles: Array.from({ length: 60 }, (_, index) => `role-${index}`) }, 'IAM allows 6144'],
 ])('refuses input %#, naming the cause', (input, cause) => {
   expect(() => policies(input)).toThrow(cause);

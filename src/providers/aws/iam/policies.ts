@@ -21,15 +21,21 @@ interface Scope {
   region: string;
   /** The key of the cluster's tag. */
   tag: string;
+  infraID: string;
 }
 
 /** IAM's limit for a managed policy, not counting white space. */
 export const MAX_POLICY_CHARACTERS = 6144;
 const VERSION = '2012-10-17';
+/** Karpenter finds its machines and launch templates by this tag, and ends those that it does not know. */
+const CLUSTER_NAME_TAG = 'eks:eks-cluster-name';
+const REQUESTED_NAME = `aws:RequestTag/${CLUSTER_NAME_TAG}`;
+const ROSA_WORKER_SUFFIX = '-ROSA-Worker-Role';
 
 // Values come from the cluster's owner, and in a policy * and ? are wildcards and ${ starts a variable.
 const ISSUER = /^https:\/\/([-\w.~/]{1,247})$/;
 const ROLE = /^(arn:aws[-a-z]*:iam::\d{12}:role\/)?[-\w+=,.@/]{1,576}$/;
+const KMS_KEY = /^arn:aws[-a-z]*:kms:[-a-z0-9]+:\d{12}:key\/[-a-z0-9]+$/;
 
 /** Maps the start of a region's name to its partition. Every other region is in `aws`. */
 const PARTITIONS = {
@@ -55,6 +61,7 @@ const CREATED = [
 const LAUNCHED_INTO = ['capacity-reservation', 'placement-group', 'security-group', 'subnet'];
 const DESCRIBED = [
   'CapacityReservations',
+  'DhcpOptions',
   'Images',
   'Instances',
   'InstanceStatus',
@@ -65,6 +72,15 @@ const DESCRIBED = [
   'SecurityGroups',
   'SpotPriceHistory',
   'Subnets',
+  'Vpcs',
+];
+const KEY_USES = [
+  'kms:CreateGrant',
+  'kms:Decrypt',
+  'kms:DescribeKey',
+  'kms:GenerateDataKeyWithoutPlaintext',
+  'kms:ReEncryptFrom',
+  'kms:ReEncryptTo',
 ];
 
 export function accessPolicies(
@@ -82,16 +98,17 @@ export function accessPolicies(
   });
   const role = roleOf(settings);
   const [, partition = '', , , account = ''] = role.split(':');
-  const scope = { partition, account, region, tag: clusterTag(cluster.infraID) };
-  // An instance profile does not tell its role's name, but HyperShift's own tool names it like this.
-  const assumedRole = `${settings.aws?.instanceProfile ?? ''}-role`;
-  const workerRoles = request.workerRoles.length > 0 ? request.workerRoles : [assumedRole];
+  const scope = { partition, account, region, tag: clusterTag(cluster.infraID), infraID: cluster.infraID };
+  const usualRoles = usualWorkerRoles(cluster, settings.aws?.instanceProfile ?? '');
+  const workerRoles = request.workerRoles.length > 0 ? request.workerRoles : usualRoles;
+  const { kmsKeys = [] } = request;
 
   const permissionPolicy = {
     Version: VERSION,
     Statement: [
       ...machineStatements(scope),
       ...profileStatements(scope, workerRoles),
+      ...keyStatements(scope, kmsKeys),
       ...readStatements(scope, settings),
     ],
   };
@@ -102,7 +119,9 @@ export function accessPolicies(
   const notes = [
     !given.aws?.roleARN && `No policy or override sets aws.roleARN yet; ${role} is a suggestion.`,
     request.workerRoles.length === 0 &&
-      `The nodes' role is taken to be ${assumedRole}; --worker-role names another.`,
+      `The nodes' role is taken to be ${usualRoles.join(' or ')}; --worker-role names another.`,
+    kmsKeys.length === 0 &&
+      "If volumes are encrypted with a customer-managed key, even as the account's default, name it with --kms-key.",
   ];
   return {
     role,
@@ -110,6 +129,12 @@ export function accessPolicies(
     permissionPolicy,
     notes: notes.filter((note) => typeof note === 'string'),
   };
+}
+
+/** An instance profile does not tell its role's name. These are the names that HyperShift's and ROSA's tools give. */
+function usualWorkerRoles({ platform }: HostedCluster, profile: string): string[] {
+  if (profile.endsWith(ROSA_WORKER_SUFFIX)) return [profile];
+  return platform === 'hypershift' ? [`${profile}-role`, profile + ROSA_WORKER_SUFFIX] : [`${profile}-role`];
 }
 
 function suggestedRole(region: string): string {
@@ -131,7 +156,7 @@ function trustPolicy({ partition, account }: Scope, issuerURL: string | undefine
   return { Version: VERSION, Statement: [statement] };
 }
 
-function machineStatements({ partition, account, region, tag }: Scope): Statement[] {
+function machineStatements({ partition, account, region, tag, infraID }: Scope): Statement[] {
   const arns = (owner: string, types: string[]): string[] =>
     types.map((type) => `arn:${partition}:ec2:${region}:${owner}:${type}/*`);
   // Machines of ordinary NodePools carry the cluster's tag too, but not Karpenter's.
@@ -140,20 +165,23 @@ function machineStatements({ partition, account, region, tag }: Scope): Statemen
     StringLike: { [`aws:${of}Tag/${NODE_POOL_LABEL}`]: '*' },
   });
   const createActions = CREATE.map((action) => `ec2:${action}`);
-  const tagsAfterLaunch = ['Name', 'eks:eks-cluster-name', 'karpenter.sh/nodeclaim'];
+  const tagsAfterLaunch = ['Name', CLUSTER_NAME_TAG, 'karpenter.sh/nodeclaim'];
+  const inOwnName = { [REQUESTED_NAME]: infraID };
   return [
     // A shared VPC's subnets belong to another account.
     allow('LaunchInto', LAUNCH, [...arns('', ['image', 'snapshot']), ...arns('*', LAUNCHED_INTO)]),
     allow('LaunchFromOwnTemplates', LAUNCH, arns(account, ['launch-template']), ours('Resource')),
-    allow('CreateTagged', createActions, arns(account, CREATED), ours('Request')),
+    allow('CreateTagged', createActions, arns(account, CREATED), ours('Request', inOwnName)),
     allow(
       'TagAtCreation',
       ['ec2:CreateTags'],
-      arns(account, CREATED),
-      ours('Request', { 'ec2:CreateAction': CREATE }),
+      // The creating call is itself limited to the kinds above.
+      [`arn:${partition}:ec2:${region}:${account}:*`],
+      ours('Request', { ...inOwnName, 'ec2:CreateAction': CREATE }),
     ),
     allow('NameOwnMachines', ['ec2:CreateTags'], arns(account, ['instance']), {
       ...ours('Resource'),
+      StringEqualsIfExists: inOwnName,
       'ForAllValues:StringEquals': { 'aws:TagKeys': tagsAfterLaunch },
     }),
     allow(
@@ -166,7 +194,7 @@ function machineStatements({ partition, account, region, tag }: Scope): Statemen
 }
 
 /** Karpenter makes an instance profile for a class that gives `role`. */
-function profileStatements({ partition, account, tag }: Scope, workerRoles: string[]): Statement[] {
+function profileStatements({ partition, account, tag, infraID }: Scope, workerRoles: string[]): Statement[] {
   const iam = `arn:${partition}:iam::${account}`;
   const roles = workerRoles.map((role) => {
     if (!ROLE.test(role))
@@ -182,11 +210,24 @@ function profileStatements({ partition, account, tag }: Scope, workerRoles: stri
       StringEquals: { 'iam:PassedToService': ['ec2.amazonaws.com', 'ec2.amazonaws.com.cn'] },
     }),
     allow('CreateTaggedProfiles', ['iam:CreateInstanceProfile'], profiles, {
-      StringEquals: { [`aws:RequestTag/${tag}`]: 'owned' },
+      StringEquals: { [`aws:RequestTag/${tag}`]: 'owned', [REQUESTED_NAME]: infraID },
     }),
-    allow('ChangeOwnProfiles', changes, profiles, { StringEquals: { [`aws:ResourceTag/${tag}`]: 'owned' } }),
+    allow('ChangeOwnProfiles', changes, profiles, {
+      StringEquals: { [`aws:ResourceTag/${tag}`]: 'owned' },
+      StringEqualsIfExists: { [REQUESTED_NAME]: infraID },
+    }),
     allow('ReadProfiles', ['iam:GetInstanceProfile'], profiles),
   ];
+}
+
+/** EC2 encrypts a volume with the rights of whoever launches the machine. Without them, the machine ends at once. */
+function keyStatements({ region }: Scope, keys: string[]): Statement[] {
+  const odd = keys.find((key) => !KMS_KEY.test(key));
+  if (odd !== undefined) {
+    throw new Error(`the KMS key ${JSON.stringify(odd)} is not a key's ARN; IAM takes no alias or bare id`);
+  }
+  const throughEc2 = { StringEquals: { 'kms:ViaService': `ec2.${region}.amazonaws.com` } };
+  return keys.length > 0 ? [allow('EncryptVolumes', KEY_USES, keys, throughEc2)] : [];
 }
 
 function readStatements({ partition, account, region }: Scope, { aws = {} }: Settings): Statement[] {

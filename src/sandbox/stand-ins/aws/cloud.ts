@@ -15,8 +15,9 @@ import {
   type LaunchTemplate,
 } from './ec2.ts';
 import { AwsError, Iam, TRUSTED_SUBJECT, type Session } from './iam.ts';
-import { newInstance, regionOf, type Instance } from './instances.ts';
+import { DEFAULT_VPC, newInstance, regionOf, type Instance } from './instances.ts';
 import { profileCall, type InstanceProfile } from './profiles.ts';
+import { describeDhcpOptions, describeVpcs, type DhcpDomains } from './vpcs.ts';
 
 const ASSUME_ROLE = 'AssumeRoleWithWebIdentity';
 const SHUTDOWN_MS = 100;
@@ -26,6 +27,8 @@ export type Action =
   | typeof ASSUME_ROLE
   | 'DescribeInstances'
   | 'TerminateInstances'
+  | 'DescribeVpcs'
+  | 'DescribeDhcpOptions'
   | 'DescribeLaunchTemplates'
   | 'DeleteLaunchTemplate'
   | 'ListInstanceProfiles'
@@ -65,6 +68,7 @@ export class Cloud extends EventEmitter<{ launch: [Instance]; terminate: [Instan
   readonly instanceProfiles = new Set<InstanceProfile>();
   readonly subnets: (Tagged & { zone: string })[] = [];
   readonly securityGroups: Tagged[] = [];
+  readonly dhcpDomains: DhcpDomains = new Map();
   /** The architecture of each image, by id. */
   readonly images = new Map<string, string>();
   /** Every call over HTTP, oldest first. The stand-in Karpenter makes none. */
@@ -107,7 +111,8 @@ export class Cloud extends EventEmitter<{ launch: [Instance]; terminate: [Instan
 
   launch(fields: Partial<Instance> = {}): Instance {
     const visibleAt = Date.now() + this.visibilityDelayMs;
-    const instance = newInstance(this.instances.size, { visibleAt, ...fields });
+    const dhcpDomain = this.dhcpDomains.get(fields.vpcId ?? DEFAULT_VPC);
+    const instance = newInstance(this.instances.size, { visibleAt, dhcpDomain, ...fields });
     this.instances.set(instance.id, instance);
     this.emit('launch', instance);
     return instance;
@@ -204,6 +209,8 @@ export class Cloud extends EventEmitter<{ launch: [Instance]; terminate: [Instan
   }
 
   #ec2(action: string, query: Map<string, string>, { account }: Session, region: string): object {
+    if (action === 'DescribeVpcs') return describeVpcs(query);
+    if (action === 'DescribeDhcpOptions') return describeDhcpOptions(query, this.dhcpDomains, region);
     const visible = [...this.instances.values()].filter(
       (instance) =>
         instance.account === account &&

@@ -1,5 +1,5 @@
 import { AwsError } from './iam.ts';
-import { STATE_CODES, vcpusOf, type Instance } from './instances.ts';
+import { DEFAULT_VPC, STATE_CODES, vcpusOf, type Instance } from './instances.ts';
 
 const MAX_FILTER_VALUES = 200;
 const MAX_TERMINATED = 1000;
@@ -212,6 +212,7 @@ function networkXml(instance: Instance): object {
     ipAddress: publicIp,
     ipv6Address: instance.ipv6Addresses[0],
     subnetId,
+    vpcId: instance.vpcId ?? DEFAULT_VPC,
     networkInterfaceSet: {
       item: {
         networkInterfaceId: `eni-${instance.id.slice(2)}`,

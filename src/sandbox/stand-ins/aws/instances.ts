@@ -3,6 +3,7 @@ import type { MachineIdentity } from '../boot.ts';
 
 export const DEFAULT_ACCOUNT = '111122223333';
 export const DEFAULT_REGION = 'us-east-1';
+export const DEFAULT_VPC = 'vpc-00000000000000001';
 
 export const STATE_CODES = {
   pending: 0,
@@ -26,7 +27,11 @@ export interface Instance {
   imageId: string;
   arch: string;
   subnetId: string;
+  vpcId?: string;
+  /** It has the region's default domain, whatever the VPC's DHCP options say. */
   privateDnsName: string;
+  /** The DHCP option `domain-name` that the machine booted with, if that is not the default. Null for none. */
+  dhcpDomain?: string | null | undefined;
   privateIp: string;
   secondaryIps: string[];
   ipv6Addresses: string[];
@@ -44,11 +49,22 @@ export function regionOf(zone: string): string {
   return zone.slice(0, -1);
 }
 
+export function defaultDomainOf(region: string): string {
+  return region === 'us-east-1' ? 'ec2.internal' : `${region}.compute.internal`;
+}
+
+/** What a node makes of the host name in its instance metadata. */
+function nodeNameOf({ privateDnsName, dhcpDomain }: Instance): string {
+  if (dhcpDomain === undefined) return privateDnsName;
+  const localHostname = `${privateDnsName.replace(/\..*/, '')}.${dhcpDomain ?? ''}`;
+  return localHostname.replace(/ .*/, '').replace(/\.$/, '').toLowerCase();
+}
+
 /** `serial` picks the address, and with it the name. */
 export function newInstance(serial: number, fields: Partial<Instance>): Instance {
   const zone = fields.zone ?? `${DEFAULT_REGION}a`;
   const privateIp = fields.privateIp ?? `10.0.${128 + Math.floor(serial / 240)}.${10 + (serial % 240)}`;
-  const domain = regionOf(zone) === 'us-east-1' ? 'ec2.internal' : `${regionOf(zone)}.compute.internal`;
+  const domain = defaultDomainOf(regionOf(zone));
   return {
     id: `i-0${randomBytes(8).toString('hex')}`,
     account: DEFAULT_ACCOUNT,
@@ -89,7 +105,7 @@ export function identityOf(instance: Instance): MachineIdentity {
     ExternalDNS: [publicDnsName],
   };
   return {
-    nodeName: privateDnsName,
+    nodeName: nodeNameOf(instance),
     providerID: providerIdOf(instance),
     userData: instance.userData ?? '',
     cpus: vcpusOf(instance.instanceType),

@@ -33,6 +33,7 @@ const COLLECTION_INTERVAL_MS = 1000;
 
 export const CoreEnvironment = z.object({
   KUBECONFIG: z.string(),
+  LOG_LEVEL: z.enum(['', 'debug', 'info', 'error']).optional(),
   DISABLE_LEADER_ELECTION: z.string().optional(),
   LEADER_ELECTION_NAMESPACE: z.string().optional(),
   LEADER_ELECTION_NAME: z.string().default('karpenter-leader-election'),
@@ -40,12 +41,18 @@ export const CoreEnvironment = z.object({
 type CoreEnvironment = z.infer<typeof CoreEnvironment>;
 
 /** The settings without which Karpenter exits, or asks EKS or instance metadata. */
+const NeedsEks = z
+  .string()
+  .refine((value) => value !== 'true', 'EKS knows no such cluster')
+  .optional();
 const Environment = CoreEnvironment.extend({
   CLUSTER_NAME: z.string().min(1),
   CLUSTER_ENDPOINT: z.url(),
   CLUSTER_CA_BUNDLE: z.string().optional(),
   AWS_REGION: z.string().min(1),
   AWS_SHARED_CREDENTIALS_FILE: z.string(),
+  EKS_CONTROL_PLANE: NeedsEks,
+  ENABLE_ZONAL_SHIFT: NeedsEks,
 });
 
 const Kubeconfig = z.object({
