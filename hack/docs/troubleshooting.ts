@@ -18,6 +18,8 @@ const CONDITIONS: Record<ConditionType, string> = {
   KarpenterUpToDate: 'Karpenter has the version that the policy asks for. Does not affect Ready.',
   WithinLimits:
     'Appears, as false, while the guest has more CSRs or NodeClaims than real use brings. Does not affect Ready.',
+  NothingIgnored:
+    'Appears, as false, while the Autoprovisioner has a setting or an annotation that has no effect. Does not affect Ready.',
   NodeNamesKnown:
     "Appears, as false, while the DHCP domain of the machines' VPC cannot be read. Does not affect Ready.",
 };

@@ -1,8 +1,10 @@
 import * as z from 'zod';
 import { Identity } from '../kube/objects/metadata.ts';
 import { resource } from '../kube/objects/resources.ts';
+import { StringMap } from '../util/schemas.ts';
+import { onlyOurs } from './annotations.ts';
 import { DateTime, StatusConditions } from './condition.ts';
-import { ANNOTATIONS, GROUP, VERSION } from './names.ts';
+import { GROUP, VERSION } from './names.ts';
 import { OverrideSpec } from './settings.ts';
 import { readableFields, storedSpec } from './stored.ts';
 import { NodeClassStatus } from './node-class-status.ts';
@@ -57,13 +59,7 @@ export const Autoprovisioner = z.object({
   metadata: Identity.extend({
     uid: z.string(),
     generation: z.number(),
-    annotations: z
-      .object({
-        [ANNOTATIONS.acknowledge]: z.string().optional(),
-        [ANNOTATIONS.released]: z.string().optional(),
-        [ANNOTATIONS.leftInGuest]: z.string().optional(),
-      })
-      .default({}),
+    annotations: StringMap.default({}).transform(onlyOurs),
   }),
   spec: storedSpec(OverrideSpec, OverrideSpec.pick({ suspend: true })),
   status: readableFields(AutoprovisionerStatus).optional(),

@@ -9,6 +9,9 @@ export const REASONS = {
     'To give the cluster a Karpenter, set the Autoprovision gate in a policy or its Autoprovisioner.',
   InvalidPolicy: 'Correct the policy that the message names. Until then the cluster keeps its last settings.',
   InvalidOverride: "Correct the Autoprovisioner's spec. Until then the cluster keeps its last settings.",
+  SettingIgnored:
+    "Remove the setting from the Autoprovisioner. It has no effect on this cluster's platform or provider.",
+  UnknownAnnotation: 'Correct or remove the annotation that the message names.',
   ClusterNotFound: 'Create the hosted cluster, or delete this Autoprovisioner.',
   ClusterUnreadable: 'Correct the field that the message names. Until then the cluster is left as it is.',
   UnsupportedPlatform: "No provider serves this cluster's platform. Switch the gate off for it.",
@@ -140,6 +143,7 @@ export const ADVISORIES = [
   'KarpenterUpToDate',
   'WithinLimits',
   'NodeNamesKnown',
+  'NothingIgnored',
 ] as const;
 
 export type ConditionType = (typeof STEPS)[number] | (typeof ADVISORIES)[number] | 'Ready';

@@ -34,6 +34,7 @@ function explanationLines(report: GateExplanation): string[] {
     won ? { text: 'wins', colour: 'green' as const } : '',
   ]);
   const settings = report.settings.map(({ setting, source, value }) => [setting, source, settingText(value)]);
+  const ignored = report.ignored.map(({ setting, source, reason }) => [setting, source, reason]);
   return paragraphs(
     [
       `${report.gate} is ${onOff(report.enabled)} for ${report.cluster}, by ${report.source}.`,
@@ -41,5 +42,6 @@ function explanationLines(report: GateExplanation): string[] {
     ],
     table(['SOURCE (WEAKEST FIRST)', 'ANSWER', 'RESULT'], answers),
     settings.length > 0 ? table(['SETTING', 'SOURCE', 'VALUE'], settings) : [],
+    ignored.length > 0 ? table(['IGNORED SETTING', 'SOURCE', 'WHY'], ignored) : [],
   );
 }

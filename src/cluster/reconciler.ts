@@ -20,6 +20,7 @@ import { approveCertificates } from './steps/approval.ts';
 import { connectCloud } from './steps/cloud.ts';
 import { drainBatch } from './steps/drain.ts';
 import { countNodes, installInGuest, withOtherKarpenter } from './steps/guest.ts';
+import { reportIgnored } from './steps/ignored.ts';
 import { keepKarpenter, stopIfDecided } from './steps/karpenter.ts';
 import { keepLaunchGate } from './steps/launch-gate.ts';
 import { meetNamesake } from './steps/namesake.ts';
@@ -69,6 +70,7 @@ export class ClusterReconciler {
     const isShortPass = !this.#sources && this.#status.isReady;
     const report = new Report(this.#client.clock);
     const inputs = await this.#readInputs(cluster, report);
+    reportIgnored(inputs, report);
     const running = this.#startRunning(inputs, report);
     try {
       const result = await this.#act(inputs, report, running, isShortPass);

@@ -107,3 +107,10 @@ test('a role in another account is refused, with the settings beside it', () => 
     notes: [expect.stringContaining('AccountChangeRefused')],
   });
 });
+
+test('a setting that the platform ignores is not shown as a change', () => {
+  expect(change(ON, { ...ON, aws: { ...aws, subnetIDs: ['subnet-1'] } })).toMatchObject({
+    settings: [],
+    notes: ['aws.subnetIDs is ignored: HyperShift supplies this itself.'],
+  });
+});

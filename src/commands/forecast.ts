@@ -1,6 +1,7 @@
 // Predicts what the operator would do to one cluster if policies or overrides changed. It does no I/O.
 import type { AutoprovisionerStatus, GateValue, Phase } from '../api/autoprovisioner.ts';
 import type { Settings } from '../api/settings.ts';
+import { whyIgnored } from '../cluster/decide/ignored.ts';
 import { decideAction, expectedPhase, type Decision, type HasClaims } from '../cluster/decide/phase.ts';
 import { accountChangeRefusal, proposedSettings, providerFor } from '../cluster/decide/settings.ts';
 import { PROVIDERS } from '../cluster/providers.ts';
@@ -49,13 +50,18 @@ export function forecast(input: ForecastInput): Forecast | undefined {
   const { cluster, status, before, after } = input;
   const now = outlook(input, before);
   const then = outlook(input, after);
-  const settings = changedSettings(now.settings, then.settings, after.origins);
+  const settings = changedSettings(now.settings, then.settings, after.origins).filter(
+    (change) => !ignoredNote(input, change),
+  );
+  const ignoredNotes = askedChanges(input)
+    .filter(({ to }) => to !== undefined)
+    .flatMap((change) => ignoredNote(input, change) ?? []);
   const isDeferred =
     cluster.record !== undefined && then.decision.action !== 'run' && hasDeferredSettings(input, settings);
   const isSameCourse =
     sameJson(now.decision, then.decision) && now.problem?.message === then.problem?.message;
-  if (isSameCourse && sameJson(before.gate, after.gate) && settings.length === 0 && !isDeferred)
-    return undefined;
+  const touchesSettings = settings.length > 0 || ignoredNotes.length > 0 || isDeferred;
+  if (isSameCourse && sameJson(before.gate, after.gate) && !touchesSettings) return undefined;
 
   const from = status.phase ?? expectedPhase(now.decision, status.phase);
   const { because } = then.decision;
@@ -65,6 +71,7 @@ export function forecast(input: ForecastInput): Forecast | undefined {
     after.invalid &&
       `${after.invalid.source} is invalid, so the last settings stay: ${after.invalid.message}`,
     isDeferred && 'Other changed settings wait until the cluster runs again.',
+    ...ignoredNotes,
     ...(cluster.record ? settings.flatMap(providerNotes) : []),
   ];
   return {
@@ -106,9 +113,18 @@ function hasClaims({ cluster, status }: ForecastInput): HasClaims {
 }
 
 /** Whether the proposal changes a setting that would not take effect, and so is missing from `effective`. */
-function hasDeferredSettings({ before, after }: ForecastInput, effective: SettingChange[]): boolean {
-  const asked = changedSettings(before.settings, after.settings, after.origins);
+function hasDeferredSettings(input: ForecastInput, effective: SettingChange[]): boolean {
+  const asked = askedChanges(input).filter((change) => !ignoredNote(input, change));
   return asked.some(({ setting }) => !effective.some((change) => change.setting === setting));
+}
+
+function askedChanges({ before, after }: ForecastInput): SettingChange[] {
+  return changedSettings(before.settings, after.settings, after.origins);
+}
+
+function ignoredNote({ cluster, after }: ForecastInput, { setting }: SettingChange): string | undefined {
+  const reason = whyIgnored(setting, cluster, after.settings);
+  return reason && `${setting} is ignored: ${reason}.`;
 }
 
 function settledPhase({ decision, problem }: Outlook, previous: Phase | undefined): Phase {

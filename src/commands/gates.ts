@@ -1,4 +1,5 @@
 import type { GateValue } from '../api/autoprovisioner.ts';
+import { whyIgnored } from '../cluster/decide/ignored.ts';
 import { AUTOPROVISION, type Gate, type Registry } from '../gates/registry.ts';
 import type { Session } from './session.ts';
 import { listSettings, type SettingValue } from './settings.ts';
@@ -12,7 +13,10 @@ export interface GateExplanation extends GateValue {
   gate: string;
   /** What each source says, lowest precedence first. `enabled` is null if the source does not set the gate. */
   answers: { source: string; enabled: boolean | null; won: boolean }[];
+  /** The settings that are in force. */
   settings: SettingValue[];
+  /** Those that the cluster's platform or provider has no use for. */
+  ignored: (SettingValue & { reason: string })[];
   notes: string[];
 }
 
@@ -28,7 +32,13 @@ export function knownGates(registry: Registry): KnownGates {
 }
 
 export function explainGate(session: Session, key: string): GateExplanation {
-  const { gate, answers, settings, origins, suspendedBy, invalid } = session.resolve(session.cluster(key));
+  const cluster = session.cluster(key);
+  const { gate, answers, settings, origins, suspendedBy, invalid } = session.resolve(cluster);
+  const given = listSettings(settings, origins);
+  const ignored = given.flatMap((entry) => {
+    const reason = whyIgnored(entry.setting, cluster, settings);
+    return reason ? [{ ...entry, reason }] : [];
+  });
   const operator = session.status(key).operatorAnswers;
   const notes = [
     !operator && `No operator has reported on this cluster: ${NO_OPERATOR_ANSWERS}.`,
@@ -47,7 +57,8 @@ export function explainGate(session: Session, key: string): GateExplanation {
       enabled: enabled ?? null,
       won: source === gate.source,
     })),
-    settings: listSettings(settings, origins),
+    settings: given.filter(({ setting }) => !whyIgnored(setting, cluster, settings)),
+    ignored,
     notes: notes.filter((note) => typeof note === 'string'),
   };
 }

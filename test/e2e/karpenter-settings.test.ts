@@ -20,17 +20,6 @@ test.each(CRASHING)('%s=%s ends it', async (name, value) => {
   await startWith({ [name]: value }).catch(() => undefined);
   const { program } = rig.real.processes.at(-1);
   await expect.poll(() => program.running, { timeout: 20_000 }).toBe(false);
-  console.log(
-    name,
-    program
-      .logs()
-      .slice(0, 100000)
-      .split('\n')
-      .filter((l) => /panic|fatal|ERROR/.test(l))
-      .slice(0, 1)
-      .join()
-      .slice(0, 260),
-  );
 });
 
 test('it starts with the values that the operator lets through', async () => {

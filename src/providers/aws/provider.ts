@@ -1,3 +1,4 @@
+import { annotationPolicy, ON_NODE_CLASSES } from '../../api/annotations.ts';
 import { accessPolicies } from './iam/policies.ts';
 import type { Provider } from '../../contracts/provider.ts';
 import { READ, rule } from '../../kube/objects/rbac.ts';
@@ -52,7 +53,10 @@ export const aws: Provider = {
     'InstanceUnhealthy',
   ],
   nodeImages: (settings) => settings.aws?.imageIDs,
-  admissionPolicies: classPolicies,
+  admissionPolicies: (cluster) => [
+    ...classPolicies(cluster),
+    ...annotationPolicy(NodeClassResource, ON_NODE_CLASSES),
+  ],
   completeSettings,
   accessPolicies,
 

@@ -30,7 +30,7 @@ import type { Joinable, Served } from './bootstrap/source.ts';
 import { joinData } from './join-data.ts';
 import { BOOTSTRAP_FILE } from './pod.ts';
 
-const AksNodeClasses = resource('karpenter.azure.com/v1beta1', 'AKSNodeClass');
+export const AksNodeClasses = resource('karpenter.azure.com/v1beta1', 'AKSNodeClass');
 /** Only AKS's own scripts can install GPU drivers and artifact streaming, so both are switched off. */
 const DEFAULT_SPEC = { gpu: { mode: 'None' }, artifactStreaming: { enabled: false } };
 /** No watch reports an upgrade of the API server, so its version is polled. */

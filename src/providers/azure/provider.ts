@@ -1,10 +1,15 @@
+import { annotationPolicy, ON_NODE_CLASSES } from '../../api/annotations.ts';
+import { ANNOTATIONS } from '../../api/names.ts';
 import type { Provider } from '../../contracts/provider.ts';
 import { READ, rule } from '../../kube/objects/rbac.ts';
 import { accessPolicies } from './access.ts';
 import { AzureCloud } from './cloud.ts';
-import { AzureNodeClasses } from './node-classes.ts';
+import { AksNodeClasses, AzureNodeClasses } from './node-classes.ts';
 import { pod, RESERVED_ENV } from './pod.ts';
 import { azureOf, completeSettings, groupPath } from './settings.ts';
+
+/** An AKSNodeClass cannot pin a version. */
+const KNOWN_ANNOTATIONS = ON_NODE_CLASSES.filter((key) => key !== ANNOTATIONS.version);
 
 export const azure: Provider = {
   name: 'azure',
@@ -28,7 +33,7 @@ export const azure: Provider = {
     rule('cilium.io', ['ciliumnetworkpolicies', 'ciliumclusterwidenetworkpolicies'], ['list']),
     rule('crd.projectcalico.org', ['networkpolicies', 'globalnetworkpolicies'], ['list']),
   ],
-  admissionPolicies: () => [],
+  admissionPolicies: () => annotationPolicy(AksNodeClasses, KNOWN_ANNOTATIONS),
   completeSettings,
   accessPolicies,
   pod,

@@ -1,0 +1,40 @@
+// Which settings mean nothing for a cluster, because of its platform or its provider. Pure.
+import type { Settings } from '../../api/settings.ts';
+import type { HostedCluster } from '../../contracts/cluster.ts';
+import { PROVIDERS } from '../providers.ts';
+
+const FROM_HYPERSHIFT = [
+  'aws.region',
+  'aws.imageIDs',
+  'aws.rootDeviceName',
+  'aws.subnetIDs',
+  'aws.securityGroupIDs',
+];
+const NODE_CONTENT = ['nodes.release', 'nodes.config'];
+
+/** `setting` is a dotted path, such as `aws.subnetIDs`. Returns undefined if the setting is in force. */
+export function whyIgnored(setting: string, cluster: HostedCluster, settings: Settings): string | undefined {
+  const isAmong = (...paths: string[]): boolean =>
+    paths.some((path) => setting === path || setting.startsWith(`${path}.`));
+
+  if (cluster.platform === 'hypershift') {
+    if (isAmong('clusterAPI', 'payloadStore')) return 'it is only for Cluster API';
+    const hasIssuer = setting === 'aws.issuerURL' && cluster.aws?.issuerURL !== undefined;
+    if (hasIssuer || isAmong(...FROM_HYPERSHIFT)) return 'HyperShift supplies this itself';
+  } else if (isAmong(...NODE_CONTENT)) {
+    return 'it is only for HyperShift';
+  }
+
+  const name = cluster.record?.provider ?? settings.provider ?? cluster.cloud;
+  const provider = PROVIDERS.find((each) => each.name === name);
+  if (!provider) return undefined;
+  const unused = [
+    ...PROVIDERS.filter((other) => other !== provider).map((other) => other.name),
+    ...(provider.nodeClasses ? [] : [...NODE_CONTENT, 'clusterAPI']),
+    ...(provider.delivery ? [] : ['payloadStore']),
+    ...(name === 'azure' ? [] : ['karpenter.sidecarImage']),
+  ];
+  if (isAmong(...unused)) return `the ${name} provider does not use it`;
+  const isOtherProvider = setting === 'provider' && (settings.provider ?? name) !== name;
+  return isOtherProvider ? `the cluster keeps the ${name} provider while it is installed` : undefined;
+}
