@@ -46,6 +46,8 @@ export function dial({ url, proxy }: Route, settings: TlsSettings, protocols: st
 function dialThrough(proxy: URL, target: Address, options: ConnectionOptions): TLSSocket {
   const [readable, writable] = [new PassThrough(), new PassThrough()];
   const socket = tls.connect({ ...options, socket: Duplex.from({ readable, writable }) });
+  // Closing the socket aborts the pipes, which report that as an error when nobody listens any more.
+  socket.on('error', () => undefined);
   const closed = new AbortController();
   socket.once('close', () => closed.abort());
   const fail = (error: unknown): void => {
