@@ -6,6 +6,8 @@ import { resource, type Resource } from '../../../src/kube/objects/resources.ts'
 const PREFIX = 'autoprovision.dev/';
 /** A digest of a manifest, which a new version may write differently. */
 const APPLIED = `${PREFIX}applied`;
+/** Describes Karpenter's current tokens, which a new version may replace with ones of another lifetime. */
+const TOKENS = `${PREFIX}tokens`;
 
 export const MANAGEMENT_KINDS = [
   resource('v1', 'Namespace'),
@@ -84,7 +86,9 @@ export async function readStored(
       if (!isOwned && annotations.length + finalizers.length === 0) continue;
       stored[objectKey(each.kind, metadata)] = {
         uid: metadata.uid,
-        annotations: Object.fromEntries(annotations.map(([key, text]) => [key, parsed(text)])),
+        annotations: Object.fromEntries(
+          annotations.map(([key, text]) => [key, key === TOKENS || parsed(text)]),
+        ),
         finalizers: Object.fromEntries(finalizers.map((name) => [name, true])),
         ...(SPEC_MATTERS.includes(each.kind) && { spec }),
       };
