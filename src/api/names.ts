@@ -48,6 +48,8 @@ export const ANNOTATIONS = {
   version: `${GROUP}/version`,
   /** On a shim (a pool of zero machines that makes the platform issue userdata): which of the cluster's it is. */
   shim: `${GROUP}/shim`,
+  /** On a shim: its release runs on both architectures. The value has the arm64 image, once that is known. */
+  multiArch: `${GROUP}/multi-arch`,
   /** On a node class: the values that the operator filled in. */
   injected: `${GROUP}/injected`,
   /** On a node class: how far a token rotation has got. */

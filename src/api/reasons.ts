@@ -52,6 +52,10 @@ export const REASONS = {
   ShimPending: 'Nothing, unless it lasts: then look at the conditions of the object that the message names.',
   ShimInvalid:
     'Correct the release, machine config or template that the message names. New nodes cannot get fresh tokens.',
+  MachineConfigMissing:
+    "Create the ConfigMap in the cluster's namespace, or take it out of nodes.config. Shims keep their release and config.",
+  Arm64ImageMissing:
+    'Correct what the message names, or use a release that has arm64 in the region. amd64 nodes are not affected.',
   ShimNameTaken: 'Replace the object that the message names with one of another name.',
   TemplateMissing:
     "Set clusterAPI.template in a policy, and create that KubeadmConfigTemplate in the Cluster's namespace.",
@@ -140,6 +144,7 @@ export const STEPS = [
 /** Conditions that inform, and do not count towards Ready. */
 export const ADVISORIES = [
   'NodeVersionSupported',
+  'Arm64Ready',
   'KarpenterUpToDate',
   'WithinLimits',
   'NodeNamesKnown',

@@ -1,4 +1,4 @@
-import type { ConditionError } from './condition-error.ts';
+import { ConditionError } from './condition-error.ts';
 
 /**
  * Asks the platform for a shim. A shim is a node pool with zero replicas: a NodePool on HyperShift, or a MachinePool
@@ -25,6 +25,16 @@ export interface ShimDemand {
 /** Thrown when shims fail because of the guest (the hosted cluster's API server). `cause` is the original error. */
 export class GuestFailure extends Error {}
 
+/** The problem of a shim whose last token the platform ends sooner than usual. The guest cannot forge that time. */
+export class ShimStalled extends ConditionError {
+  readonly tokenExpiresAt: number;
+
+  constructor({ reason, message, retry }: ConditionError, tokenExpiresAt: number) {
+    super(reason, message, { retry });
+    this.tokenExpiresAt = tokenExpiresAt;
+  }
+}
+
 /** What a shim produces: everything that a machine needs to become a node. */
 export interface Bootstrap {
   /** This contains a join token, so never log it. */
@@ -38,6 +48,8 @@ export interface Bootstrap {
   overdueAt?: number;
   /** One machine image for each architecture, all of the same release. Empty if the platform provides none. */
   imageIDs: string[];
+  /** Set if the cluster has arm64 as a second architecture. A problem with it affects no amd64 machine. */
+  arm64?: { problem: ConditionError | undefined };
   version: string;
   /** Set if the platform does not support nodes of this version with the control plane's version. It says why. */
   skew: string | undefined;

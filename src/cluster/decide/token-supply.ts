@@ -1,5 +1,5 @@
 // Whether fresh tokens are on offer to node classes. An admin is paged for this, so no guest has a say in it. Pure.
-import type { Bootstrap } from '../../contracts/bootstrap.ts';
+import { ShimStalled, type Bootstrap } from '../../contracts/bootstrap.ts';
 import type { ConditionError } from '../../contracts/condition-error.ts';
 import { timestamp } from '../../util/text.ts';
 
@@ -13,6 +13,7 @@ export function tokenSupply(
   base: Pick<Bootstrap, 'overdueAt' | 'tokenExpiresAt'> | ConditionError | undefined,
   now: number,
 ): TokenSupply {
+  if (base instanceof ShimStalled) return { stalled: true, expiresAt: base.tokenExpiresAt };
   const hasBase = base !== undefined && !(base instanceof Error);
   if (hasBase && now >= (base.overdueAt ?? Infinity))
     return { stalled: true, expiresAt: base.tokenExpiresAt };

@@ -1,10 +1,12 @@
-// The conditions ShimReady and NodeVersionSupported. A shim is a pool with no machines, which we create so that
-// the platform generates userdata for it.
+// The conditions ShimReady, NodeVersionSupported and Arm64Ready. A shim is a pool with no machines, which we create
+// so that the platform generates userdata for it.
 import { BASE_SHIM, GuestFailure, type Bootstraps, type ShimDemand } from '../../contracts/bootstrap.ts';
 import { ConditionError } from '../../contracts/condition-error.ts';
 import type { Context } from '../context.ts';
 import { tokenSupply } from '../decide/token-supply.ts';
 import type { Guest } from '../runtime/guest.ts';
+
+const RETRY_MS = 30_000;
 
 export interface ShimFindings {
   bootstraps: Bootstraps;
@@ -42,11 +44,17 @@ export async function keepShims(
   else report.measure({ nodeVersion: base?.version });
   report.measure({ tokenSupply: tokenSupply(base, clock.now()) });
   for (const bootstrap of bootstraps.values()) {
-    if (bootstrap instanceof ConditionError) continue;
+    if (bootstrap instanceof ConditionError) {
+      // Its node classes report it. If no NodePool uses them, no failed condition brings another pass.
+      if (bootstrap.retry) report.againIn(RETRY_MS);
+      continue;
+    }
     report.againAt(bootstrap.renewAt ?? bootstrap.overdueAt);
     if (bootstrap.skew)
       report.fail('NodeVersionSupported', new ConditionError('VersionSkew', bootstrap.skew));
     else report.succeed('NodeVersionSupported');
+    if (bootstrap.arm64?.problem) report.fail('Arm64Ready', bootstrap.arm64.problem);
+    else if (bootstrap.arm64) report.succeed('Arm64Ready');
   }
   return { bootstraps, areHealthy };
 }

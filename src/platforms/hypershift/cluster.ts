@@ -35,6 +35,10 @@ export function controlPlaneNamespace({ namespace, name }: Ref): string {
   return `${namespace}-${name.replaceAll('.', '-')}`;
 }
 
+export function shimPools({ pools }: ClusterObjects): NodePoolObject[] {
+  return pools.filter(({ metadata }) => metadata.annotations[ANNOTATIONS.shim] !== undefined);
+}
+
 export function hasNativeKarpenter({ hostedCluster, controlPlane }: ClusterObjects): boolean {
   return Boolean((hostedCluster ?? controlPlane)?.spec.autoNode?.provisionerConfig?.name);
 }

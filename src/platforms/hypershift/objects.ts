@@ -59,6 +59,7 @@ export type Release = z.infer<typeof Release>;
 export const HostedClusterObject = z.object({
   metadata: Identity.extend({
     uid: z.string(),
+    generation: z.number(),
     creationTimestamp: z.string(),
     deletionTimestamp: Text,
     labels: StringMap.default({}),
@@ -67,7 +68,7 @@ export const HostedClusterObject = z.object({
   spec: SharedSpec.extend({ release: z.object({ image: z.string() }) }),
   status: z
     .object({
-      conditions: conditions('AutoNodeEnabled'),
+      conditions: conditions('AutoNodeEnabled', 'ReconciliationActive'),
       payloadArch: Text,
       version: z.object({ history: z.array(Release).nullish() }).optional(),
       platform: z.object({ aws: z.object({ defaultWorkerSecurityGroupID: Text }).optional() }).optional(),
@@ -108,10 +109,11 @@ export const NodePoolObject = z.object({
   metadata: Identity.extend({
     generation: z.number(),
     deletionTimestamp: Text,
-    annotations: annotations(ANNOTATIONS.shim),
+    annotations: annotations(ANNOTATIONS.shim, ANNOTATIONS.multiArch),
   }),
   spec: z.object({
     clusterName: z.string(),
+    arch: z.string().default('amd64'),
     release: z.object({ image: z.string() }),
     config: z.array(z.object({ name: Text })).default([]),
     platform: z.object({ aws: z.object({ instanceProfile: Text, subnet: Subnet.optional() }).optional() }),
@@ -167,6 +169,7 @@ export const SecretObject = z.object({
       token: Text,
       old_token: Text,
       reason: Base64Text.optional(),
+      message: Base64Text.optional(),
     })
     .default({}),
 });

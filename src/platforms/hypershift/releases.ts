@@ -11,10 +11,14 @@ export function completedReleases(cluster: HostedClusterObject | undefined): Rel
   return (cluster?.status?.version?.history ?? []).filter(({ state }) => state === 'Completed');
 }
 
-/** Chooses the nodes' release image. A node class's pin wins over the `nodes.release` setting. */
+/**
+ * Chooses the nodes' release image. A node class's pin wins over the `nodes.release` setting.
+ * `current` is the release that the shim has now.
+ */
 export function nodeRelease(
   cluster: HostedClusterObject,
   pins: { class?: string; cluster?: string },
+  current: string | undefined,
 ): string {
   // A class is written in the guest, so it may only pick from the history, never name an image.
   if (pins.class !== undefined) return imageOf(cluster, pins.class);
@@ -22,7 +26,8 @@ export function nodeRelease(
     return VERSION.test(pins.cluster) ? imageOf(cluster, pins.cluster) : pins.cluster;
   // No release completes before the first nodes have joined. Until then the oldest is the one installed.
   const installing = cluster.status?.version?.history?.at(-1);
-  return (completedReleases(cluster)[0] ?? installing ?? cluster.spec.release).image;
+  // A restored cluster has no history at first, and its spec may name a release that it has not reached.
+  return (completedReleases(cluster)[0] ?? installing)?.image ?? current ?? cluster.spec.release.image;
 }
 
 /** HyperShift refuses to move a NodePool to an earlier minor version, and then stops refreshing its token. */

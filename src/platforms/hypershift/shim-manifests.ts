@@ -3,11 +3,10 @@ import { BASE_SHIM } from '../../contracts/bootstrap.ts';
 import { ConfigMaps, manifest, type Manifest } from '../../kube/objects/resources.ts';
 import { canonicalJson } from '../../util/json.ts';
 import { ownerReference, poolName, UNREGISTERED_TAINT } from '../shared/shims.ts';
+import type { Architecture } from './architectures.ts';
 import { HostedClusters, NodePools, type HostedClusterObject } from './objects.ts';
 
-export type Architecture = 'amd64' | 'arm64';
-
-export interface ShimPlan {
+export interface PoolPlan {
   /** The id of the ShimRequest that this pool serves. */
   id: string;
   name: string;
@@ -15,6 +14,8 @@ export interface ShimPlan {
   release: string;
   /** Names of ConfigMaps, the shim's own first. */
   config: string[];
+  /** The value of the annotation that marks the release as one of both architectures. */
+  multiArch?: string | undefined;
 }
 
 /** No machine of these types is ever launched. They only have to match the architecture. */
@@ -23,24 +24,22 @@ const INSTANCE_TYPES = { amd64: 'm5.large', arm64: 'm6g.large' };
 /** For a pool with a name of just this length, HyperShift gives its copy of the KubeletConfig an invalid name. */
 const UNUSABLE_NAME_LENGTH = 53;
 
-/** The first architecture's pool provides the userdata. A second pool only resolves its own machine image. */
-export function architecturesOf({ status }: HostedClusterObject): Architecture[] {
-  if (status?.payloadArch === 'Multi') return ['amd64', 'arm64'];
-  return status?.payloadArch === 'ARM64' ? ['arm64'] : ['amd64'];
-}
-
 export function shimName(cluster: string, id: string, architecture: Architecture): string {
   const name = poolName(cluster, id === BASE_SHIM ? '' : id, architecture === 'amd64' ? '' : architecture);
   return name.length === UNUSABLE_NAME_LENGTH ? `${name}-0` : name;
 }
 
-export function shimPool(cluster: HostedClusterObject, plan: ShimPlan): Manifest {
+export function shimPool(cluster: HostedClusterObject, plan: PoolPlan): Manifest {
   const { namespace, name: clusterName } = cluster.metadata;
   const subnetID = cluster.spec.platform.aws?.cloudProviderConfig?.subnet?.id;
   const clusterSubnets = [{ name: `tag:kubernetes.io/cluster/${cluster.spec.infraID}`, values: ['*'] }];
+  const annotations = {
+    [ANNOTATIONS.shim]: plan.id,
+    ...(plan.multiArch && { [ANNOTATIONS.multiArch]: plan.multiArch }),
+  };
   return manifest(
     NodePools,
-    { namespace, name: plan.name, annotations: { [ANNOTATIONS.shim]: plan.id } },
+    { namespace, name: plan.name, annotations },
     {
       spec: {
         clusterName,

@@ -25,25 +25,45 @@ function problemOf(pool: string, { reason, message = '' }: Condition): Condition
     : pending(pool, `its payload: ${message}`);
 }
 
+function currentConditions({ metadata: { generation }, status }: NodePoolObject): Condition[] {
+  return (status?.conditions ?? []).filter(
+    ({ observedGeneration = generation }) => observedGeneration >= generation,
+  );
+}
+
+/** Why HyperShift refuses the pool's current spec, if it does. */
+export function validationProblem(pool: NodePoolObject): ConditionError | undefined {
+  const invalid = currentConditions(pool).find(
+    ({ type, status }) => POOL_VALIDATIONS.includes(type) && status === 'False',
+  );
+  if (!invalid) return undefined;
+  const message = `NodePool ${pool.metadata.name} has ${invalid.type}=False: ${invalid.message ?? ''}`;
+  return new ConditionError('ShimInvalid', message);
+}
+
+/** The machine image that HyperShift last resolved for a pool, and the version that it belongs to. */
+export function machineImage(
+  pool: string,
+  namespace: string,
+  caches: HyperShiftCaches['byKind'],
+): Pick<ShimOutput, 'imageID' | 'version'> | undefined {
+  const machine = caches.MachineDeployment?.get({ namespace, name: pool })?.spec.template.spec;
+  if (!machine) return undefined;
+  const template = caches.AWSMachineTemplate?.get({ namespace, name: machine.infrastructureRef.name ?? '' });
+  const imageID = template?.spec.template.spec.ami?.id;
+  return imageID ? { imageID, version: machine.version } : undefined;
+}
+
 /** Reads what HyperShift has generated for a shim's current spec. Throws ConditionError until that is complete. */
 export function shimOutput(
   pool: NodePoolObject,
   namespace: string,
   caches: HyperShiftCaches['byKind'],
 ): ShimOutput {
-  const { name, generation } = pool.metadata;
-  const conditions = (pool.status?.conditions ?? []).filter(
-    ({ observedGeneration = generation }) => observedGeneration >= generation,
-  );
-  const invalid = conditions.find(
-    ({ type, status }) => POOL_VALIDATIONS.includes(type) && status === 'False',
-  );
-  if (invalid) {
-    throw new ConditionError(
-      'ShimInvalid',
-      `NodePool ${name} has ${invalid.type}=False: ${invalid.message ?? ''}`,
-    );
-  }
+  const { name } = pool.metadata;
+  const invalid = validationProblem(pool);
+  if (invalid) throw invalid;
+  const conditions = currentConditions(pool);
   const payload = findCondition(conditions, 'ValidGeneratedPayload');
   if (!payload || payload.reason === 'NotFound') throw pending(name, 'its payload');
   const payloadProblem = payload.status === 'True' ? undefined : problemOf(name, payload);
@@ -61,18 +81,16 @@ export function shimOutput(
       )
     );
   }
-  const template = caches.AWSMachineTemplate?.get({ namespace, name: machine.infrastructureRef.name ?? '' });
-  const imageID = template?.spec.template.spec.ami?.id;
-  if (!imageID) throw pending(name, 'its machine template');
+  const image = machineImage(name, namespace, caches);
+  if (!image) throw pending(name, 'its machine template');
 
   const skew = findCondition(conditions, 'SupportedVersionSkew');
   return {
     pool: name,
     userDataSecret,
     tokenSecret: userDataSecret.replace(/^user-data-/, 'token-'),
-    imageID,
+    ...image,
     payloadProblem,
-    version: machine.version,
     skew: skew?.status === 'False' ? (skew.message ?? 'unsupported version skew') : undefined,
   };
 }

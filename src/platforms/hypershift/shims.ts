@@ -1,6 +1,7 @@
 import { ANNOTATIONS } from '../../api/names.ts';
 import {
   BASE_SHIM,
+  ShimStalled,
   type Bootstrap,
   type Bootstraps,
   type ShimDemand,
@@ -8,44 +9,66 @@ import {
 } from '../../contracts/bootstrap.ts';
 import { asConditionError, ConditionError } from '../../contracts/condition-error.ts';
 import type { ShimOptions } from '../../contracts/platform.ts';
-import { ConfigMaps, manifest, Secrets } from '../../kube/objects/resources.ts';
+import { isConflict } from '../../kube/client/errors.ts';
+import { Identified } from '../../kube/objects/metadata.ts';
+import { ConfigMaps, keyOf } from '../../kube/objects/resources.ts';
 import { NamedWatches } from '../../kube/runtime/named-watches.ts';
-import { ensureShimObject } from '../shared/shims.ts';
-import { controlPlaneNamespace } from './cluster.ts';
+import { messageOf } from '../../util/errors.ts';
+import { log } from '../../util/log.ts';
+import { Arm64Images, withoutArm64 } from './arm64-images.ts';
+import { controlPlaneNamespace, shimPools } from './cluster.ts';
 import type { ClusterContext } from './context.ts';
-import { NodePools, SecretObject, type HostedClusterObject, type NodePoolObject } from './objects.ts';
-import { isMinorDowngrade, nodeRelease } from './releases.ts';
-import { architecturesOf, kubeletConfigMap, shimName, shimPool, type ShimPlan } from './shim-manifests.ts';
-import { pending, shimOutput, type ShimOutput } from './shim-output.ts';
-import { OVERDUE_LIFE_MS } from './token-expiry.ts';
+import type { HostedClusterObject } from './objects.ts';
+import { pending, shimOutput } from './shim-output.ts';
+import { mainPoolOf, planShim, type ShimPlan } from './shim-plan.ts';
+import { ensurePool, removeAllPools, removePool } from './shim-pools.ts';
 import { ShimTokens } from './tokens.ts';
+import { UserDataReader } from './user-data.ts';
+
+interface SyncOptions extends ShimOptions {
+  cluster: HostedClusterObject;
+  /** Set if `nodes.config` names a ConfigMap that does not exist. */
+  configProblem: ConditionError | undefined;
+}
 
 /** One cluster's zero-replica NodePools, and the bootstrap data that HyperShift generates for them. */
 export class Shims {
   readonly #context: ClusterContext;
-  readonly #namespace: string;
-  readonly #secrets: NamedWatches<SecretObject>;
+  readonly #configMaps: NamedWatches<Identified>;
   readonly #tokens: ShimTokens;
+  readonly #userData: UserDataReader;
+  readonly #arm64Images: Arm64Images;
 
   constructor(context: ClusterContext) {
     this.#context = context;
-    this.#namespace = controlPlaneNamespace(context.objects().ref);
-    this.#secrets = new NamedWatches(context.client, Secrets, SecretObject, () => context.wake());
+    this.#configMaps = new NamedWatches(context.client, ConfigMaps, Identified, () => context.wake());
     this.#tokens = new ShimTokens(context);
+    this.#userData = new UserDataReader(context, this.#tokens);
+    this.#arm64Images = new Arm64Images(context);
   }
 
-  async sync({ requests, inUse }: ShimDemand, options: ShimOptions): Promise<Bootstraps> {
+  async sync({ requests, inUse }: ShimDemand, given: ShimOptions): Promise<Bootstraps> {
     const cluster = this.#context.objects().hostedCluster;
     if (!cluster || cluster.metadata.deletionTimestamp) {
       throw new ConditionError('ShimPending', 'the hosted cluster is gone, and its shims with it');
     }
+    const configProblem = await this.#findMissingConfig(given);
+    if (configProblem) given.onProblem(configProblem);
+    const options = { ...given, cluster, configProblem };
+
     const bootstraps: Bootstraps = new Map();
     for (const request of requests) {
-      bootstraps.set(request.id, await this.#provide(cluster, request, options).catch(asConditionError));
+      const providing = this.#provide(request, options);
+      // Whatever goes wrong with a shim that a tenant asked for must not affect the others.
+      const onError = request.id === BASE_SHIM ? (error: unknown) => this.#stalled(error) : toProblem;
+      bootstraps.set(request.id, await providing.catch(onError));
     }
-    this.#secrets.sweep();
-    this.#tokens.sweep();
-    await this.#removeExcept([...bootstraps.keys(), ...inUse]);
+    for (const watches of [this.#configMaps, this.#tokens, this.#userData]) watches.sweep();
+
+    for (const { metadata } of shimPools(this.#context.objects())) {
+      const id = metadata.annotations[ANNOTATIONS.shim] ?? '';
+      if (!bootstraps.has(id) && !inUse.includes(id)) await this.#removeUnneeded(metadata);
+    }
     return bootstraps;
   }
 
@@ -53,109 +76,96 @@ export class Shims {
     return this.#tokens.expiryOf(userData);
   }
 
-  async removeAll(): Promise<void> {
-    await this.#removeExcept([]);
-    // If a NodePool was refused, its ConfigMap exists without it and was not found above.
-    const { namespace, name } = this.#context.objects().ref;
-    for (const architecture of ['amd64', 'arm64'] as const) {
-      await this.#context.applier.remove(
-        manifest(ConfigMaps, { namespace, name: shimName(name, BASE_SHIM, architecture) }),
-      );
-    }
+  removeAll(): Promise<void> {
+    return removeAllPools(this.#context);
   }
 
   stop(): void {
-    this.#secrets.stop();
-    this.#tokens.stop();
+    for (const watches of [this.#configMaps, this.#tokens, this.#userData]) watches.stop();
   }
 
-  async #provide(
-    cluster: HostedClusterObject,
-    request: ShimRequest,
-    options: ShimOptions,
-  ): Promise<Bootstrap> {
-    const { applier, caches } = this.#context;
-    const plans = this.#plan(cluster, request, options);
-    for (const plan of plans) {
-      const ref = { namespace: cluster.metadata.namespace, name: plan.name };
-      if (isMinorDowngrade(cluster, caches.NodePool.get(ref)?.status?.version, plan.release)) {
-        await applier.remove(manifest(NodePools, ref));
-      }
-      // The ConfigMap comes first, or HyperShift would report the pool as invalid.
-      for (const object of [kubeletConfigMap(cluster, plan.name, request.kubelet), shimPool(cluster, plan)]) {
-        await ensureShimObject(applier, object, { exclusive: true });
-      }
+  /** HyperShift ends the token of a pool that names a missing ConfigMap, so such a name must never reach one. */
+  async #findMissingConfig({ settings, frozen }: ShimOptions): Promise<ConditionError | undefined> {
+    if (frozen) return undefined;
+    const { namespace } = this.#context.objects().ref;
+    for (const { name } of settings.nodes?.config ?? []) {
+      if (await this.#configMaps.get({ namespace, name })) continue;
+      const message = `nodes.config names ConfigMap ${namespace}/${name}, which does not exist`;
+      return new ConditionError('MachineConfigMissing', message);
     }
-    const outputs = plans.map(({ name }) => {
-      const pool = caches.NodePool.get({ namespace: cluster.metadata.namespace, name });
-      if (!pool || pool.metadata.deletionTimestamp) throw pending(name, 'its deletion to finish');
-      return shimOutput(pool, this.#namespace, caches);
-    });
-    const [first] = outputs;
-    const behind = outputs.find(({ version }) => version !== first?.version);
-    if (!first || behind) throw pending(behind?.pool ?? '', 'the same release as its twin');
-    const userData = await this.#userData(first);
-    for (const { payloadProblem } of outputs) if (payloadProblem) options.onProblem(payloadProblem);
+    return undefined;
+  }
+
+  async #provide(request: ShimRequest, options: SyncOptions): Promise<Bootstrap> {
+    const { cluster, settings, frozen, configProblem } = options;
+    const shims = shimPools(this.#context.objects());
+    // Nodes that started without their config would all be replaced when it arrives.
+    if (configProblem && !mainPoolOf(shims, BASE_SHIM)) throw configProblem;
+    const holds = frozen || configProblem !== undefined;
+    const plan = planShim(request, { cluster, shims, nodes: settings.nodes, holds });
+    const arm64Refusal = await this.#ensurePools(cluster, plan, request.kubelet);
+
+    const { caches } = this.#context;
+    const pool = caches.NodePool.get({ namespace: cluster.metadata.namespace, name: plan.main.name });
+    if (!pool || pool.metadata.deletionTimestamp) throw pending(plan.main.name, 'its deletion to finish');
+    const output = shimOutput(pool, controlPlaneNamespace(cluster.metadata), caches);
+    const userData = await this.#userData.read(output, { mayReplacePool: !holds });
+    if (output.payloadProblem && request.id === BASE_SHIM) options.onProblem(output.payloadProblem);
+    const arm64 = plan.isMultiArch
+      ? this.#arm64Images.find(plan, output.version, arm64Refusal)
+      : withoutArm64(cluster, plan);
+
+    const planned = [plan.main.name, plan.arm64?.name];
+    for (const { metadata } of frozen ? [] : shims) {
+      const isOwn = metadata.annotations[ANNOTATIONS.shim] === request.id;
+      if (isOwn && !planned.includes(metadata.name)) await this.#removeUnneeded(metadata);
+    }
     return {
       ...userData,
-      imageIDs: outputs.map(({ imageID }) => imageID),
-      version: first.version,
-      skew: first.skew,
+      imageIDs: arm64?.imageID ? [output.imageID, arm64.imageID] : [output.imageID],
+      ...(arm64 && { arm64: { problem: arm64.problem } }),
+      version: output.version,
+      skew: output.skew,
     };
   }
 
-  #plan(cluster: HostedClusterObject, request: ShimRequest, { settings, frozen }: ShimOptions): ShimPlan[] {
-    const { nodes } = settings;
-    return architecturesOf(cluster).map((architecture) => {
-      const name = shimName(cluster.metadata.name, request.id, architecture);
-      const existing = this.#context.caches.NodePool.get({ namespace: cluster.metadata.namespace, name });
-      const kept = frozen ? existing?.spec : undefined;
-      const config = kept?.config ?? [{ name }, ...(nodes?.config ?? [])];
-      return {
-        id: request.id,
-        name,
-        architecture,
-        release:
-          kept?.release.image ?? nodeRelease(cluster, { class: request.version, cluster: nodes?.release }),
-        config: config.flatMap((reference) => reference.name ?? []),
-      };
+  /** Resolves to why the arm64 pool could not be written. That must not keep amd64 machines from joining. */
+  async #ensurePools(
+    cluster: HostedClusterObject,
+    { main, isMultiArch, arm64 }: ShimPlan,
+    kubelet: object,
+  ): Promise<ConditionError | undefined> {
+    const multiArch = isMultiArch ? this.#arm64Images.annotationFor(main.name) : undefined;
+    await ensurePool(this.#context, cluster, { ...main, multiArch }, kubelet);
+    if (!arm64) return undefined;
+    return ensurePool(this.#context, cluster, { ...arm64, multiArch: '{}' }, kubelet).then(
+      () => undefined,
+      toProblem,
+    );
+  }
+
+  /** Adds to the base shim's problem when its last token ends, if HyperShift has set a time for that. */
+  async #stalled(error: unknown): Promise<ConditionError> {
+    const problem = asConditionError(error);
+    const pool = mainPoolOf(shimPools(this.#context.objects()), BASE_SHIM);
+    if (!pool) return problem;
+    const retiresAt = await this.#tokens.retirementOf(pool.metadata.name).catch(() => undefined);
+    return retiresAt === undefined ? problem : new ShimStalled(problem, retiresAt);
+  }
+
+  /** A pool that is left over does no harm, so a failure only waits for the next pass. */
+  async #removeUnneeded(pool: { name: string; deletionTimestamp?: string | undefined }): Promise<void> {
+    if (pool.deletionTimestamp) return;
+    await removePool(this.#context, pool.name).catch((error: unknown) => {
+      const cluster = keyOf(this.#context.objects().ref);
+      log.warn({ cluster }, `cannot remove NodePool ${pool.name}: ${messageOf(error)}`);
     });
   }
+}
 
-  async #userData(output: ShimOutput): Promise<Pick<Bootstrap, 'userData' | 'tokenExpiresAt' | 'overdueAt'>> {
-    const [userDataSecret, tokenSecret] = await Promise.all([
-      this.#secrets.get({ namespace: this.#namespace, name: output.userDataSecret }),
-      this.#tokens.current(output.tokenSecret),
-    ]);
-    const userData = userDataSecret?.data.value;
-    // The pool's condition can still describe the payload before this one. And one replica's failure to build it
-    // again must not stop tokens: only a payload that is being served has its token rotated.
-    const isServed = tokenSecret?.data.reason === 'AsExpected' || tokenSecret?.data.old_token !== undefined;
-    if (!userData || !isServed) throw output.payloadProblem ?? pending(output.pool, 'its user-data');
-
-    let record = tokenSecret;
-    const expiryOf = (text: string): number | undefined => this.#tokens.expiryIn(record, text);
-    if (expiryOf(userData) === undefined) {
-      // The two Secrets have a watch each, and either can be the first to show a rotation.
-      record = (await this.#tokens.refresh(output.tokenSecret)) ?? record;
-    }
-    const tokenExpiresAt = expiryOf(userData);
-    if (tokenExpiresAt === undefined) {
-      const message = `the user-data of NodePool ${output.pool} holds a token that is no longer valid`;
-      throw new ConditionError('TokenStale', message);
-    }
-    return { userData, tokenExpiresAt, overdueAt: tokenExpiresAt - OVERDUE_LIFE_MS };
-  }
-
-  async #removeExcept(ids: string[]): Promise<void> {
-    const isUnused = ({ metadata }: NodePoolObject): boolean => {
-      const id = metadata.annotations[ANNOTATIONS.shim];
-      return id !== undefined && !ids.includes(id) && !metadata.deletionTimestamp;
-    };
-    for (const { metadata } of this.#context.objects().pools.filter(isUnused)) {
-      const ref = { namespace: metadata.namespace, name: metadata.name };
-      await this.#context.applier.remove(manifest(ConfigMaps, ref));
-      await this.#context.applier.remove(manifest(NodePools, ref));
-    }
-  }
+function toProblem(error: unknown): ConditionError {
+  if (error instanceof ConditionError) return error;
+  return new ConditionError(isConflict(error) ? 'Reconciling' : 'RequestFailed', messageOf(error), {
+    retry: true,
+  });
 }

@@ -11,12 +11,33 @@ export function tokenExpiry(userData: string, secret: SecretObject, seenAt: numb
   const { metadata, data } = secret;
   const token = bearerToken(userData);
   if (token === undefined || ![data.token, data.old_token].includes(token)) return undefined;
+  if (hasOutdatedHash(secret)) return undefined;
 
   const rotatedAt = timeOf(metadata, 'last-token-generation-time') ?? seenAt;
   const periodsLeft = token === data.token ? 2 : 1;
-  // HyperShift sets this time, two hours ahead, when the NodePool's config hash changes.
-  const retiredAt = timeOf(metadata, 'ignition-token-expiration-timestamp') ?? Infinity;
-  return Math.min(rotatedAt + periodsLeft * ROTATION_PERIOD_MS, retiredAt);
+  return Math.min(rotatedAt + periodsLeft * ROTATION_PERIOD_MS, retiresAt(secret));
+}
+
+/** HyperShift sets this time, two hours ahead, when the NodePool's config hash changes. Until then it is Infinity. */
+export function retiresAt({ metadata }: SecretObject): number {
+  return timeOf(metadata, 'ignition-token-expiration-timestamp') ?? Infinity;
+}
+
+/**
+ * Whether the payload has been built. One replica's failure to build it again must not stop tokens, and only a payload
+ * that is being served has its token rotated.
+ */
+export function isServed(secret: SecretObject): boolean {
+  const { reason, old_token } = secret.data;
+  return (reason === 'AsExpected' || old_token !== undefined) && !hasOutdatedHash(secret);
+}
+
+/**
+ * A token Secret keeps the hashes that the pull secret and the trust bundle had at its creation. If either has since
+ * changed in place, a restarted ignition server can never build the payload again.
+ */
+export function hasOutdatedHash({ data }: SecretObject): boolean {
+  return data.reason === 'InvalidConfig' && (data.message?.includes('does not match hash') ?? false);
 }
 
 function timeOf({ annotations }: SecretObject['metadata'], name: string): number | undefined {

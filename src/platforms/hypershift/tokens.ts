@@ -1,14 +1,13 @@
 // HyperShift keeps one token Secret for each NodePool and config hash. The ignition server accepts the tokens in it.
 import * as z from 'zod';
-import { ANNOTATIONS } from '../../api/names.ts';
 import { pointerHeaders } from '../../bootstrap/token.ts';
 import { keyOf, Secrets, type Ref } from '../../kube/objects/resources.ts';
 import { NamedWatches } from '../../kube/runtime/named-watches.ts';
 import { memoize } from '../../util/memoize.ts';
-import { controlPlaneNamespace } from './cluster.ts';
+import { controlPlaneNamespace, shimPools } from './cluster.ts';
 import type { ClusterContext } from './context.ts';
 import { hypershift, SecretObject } from './objects.ts';
-import { tokenExpiry } from './token-expiry.ts';
+import { isServed, retiresAt, tokenExpiry } from './token-expiry.ts';
 
 const SecretName = z.object({ metadata: SecretObject.shape.metadata });
 
@@ -68,6 +67,20 @@ export class ShimTokens {
     return undefined;
   }
 
+  /** When the last working token of a pool ends, if every one of them has been retired. */
+  async retirementOf(pool: string): Promise<number | undefined> {
+    await this.#listOnce();
+    const times: number[] = [];
+    for (const name of [...this.#names].filter((name) => name.replace(/-\w+$/, '') === `token-${pool}`)) {
+      const secret = (await this.#secrets.get(this.#ref(name))) ?? (await this.refresh(name));
+      if (!secret) this.#names.delete(name);
+      else if (isServed(secret)) times.push(retiresAt(secret));
+    }
+    // With no working token left, the time has come already.
+    const last = times.length > 0 ? Math.max(...times) : this.#context.client.clock.now();
+    return Number.isFinite(last) ? last : undefined;
+  }
+
   /** Ends the watches of Secrets that have not been read since the last call. */
   sweep(): void {
     this.#secrets.sweep();
@@ -82,10 +95,7 @@ export class ShimTokens {
     if (this.#hasListed) return;
     const { client, caches } = this.#context;
     await caches.NodePool.current();
-    const shims = this.#context
-      .objects()
-      .pools.filter(({ metadata }) => metadata.annotations[ANNOTATIONS.shim] !== undefined)
-      .map(({ metadata }) => keyOf(metadata));
+    const shims = shimPools(this.#context.objects()).map(({ metadata }) => keyOf(metadata));
     const selection = { namespace: this.#namespace, metadataOnly: true };
     for (const { metadata } of await client.list(Secrets, SecretName, selection)) {
       const pool = metadata.annotations[hypershift('nodePool')] ?? '';
