@@ -15,7 +15,8 @@ const CONDITIONS: Record<ConditionType, string> = {
   ApprovalReady: 'Kubelet CSRs are being watched and approved.',
   LaunchesAllowed: 'The launch gate is open for every node class that a NodePool uses.',
   NodeVersionSupported: "New nodes' version is within the supported skew. Does not affect Ready.",
-  Arm64Ready: 'On a cluster with both architectures, HyperShift gives the arm64 image too. It does not count towards `Ready`',
+  Arm64Ready:
+    'On a cluster with both architectures, HyperShift has resolved the arm64 image too. Does not affect Ready.',
   KarpenterUpToDate: 'Karpenter has the version that the policy asks for. Does not affect Ready.',
   WithinLimits:
     'Appears, as false, while the guest has more CSRs or NodeClaims than real use brings. Does not affect Ready.',
