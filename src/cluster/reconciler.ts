@@ -21,7 +21,7 @@ import { connectCloud } from './steps/cloud.ts';
 import { drainBatch } from './steps/drain.ts';
 import { countNodes, installInGuest, withOtherKarpenter } from './steps/guest.ts';
 import { reportIgnored } from './steps/ignored.ts';
-import { keepKarpenter, stopIfDecided } from './steps/karpenter.ts';
+import { isOurKarpenterRunning, keepKarpenter, stopIfDecided } from './steps/karpenter.ts';
 import { keepLaunchGate } from './steps/launch-gate.ts';
 import { meetNamesake } from './steps/namesake.ts';
 import { keepNodeClasses } from './steps/node-classes.ts';
@@ -165,8 +165,10 @@ export class ClusterReconciler {
     if (action === 'delete') return finishDeletion(context, cloud, hasSecret);
 
     const version = await installInGuest(context);
-    const classes = version && (await keepNodeClasses(context));
-    if (version) await keepLaunchGate(context, cloud, classes?.states);
+    // A Karpenter that runs needs new tokens and its launch gate, also while the guest refuses an update of ours.
+    const hasKarpenter = version !== undefined || isOurKarpenterRunning(context);
+    const classes = hasKarpenter ? await keepNodeClasses(context) : undefined;
+    if (hasKarpenter) await keepLaunchGate(context, cloud, classes?.states);
     const areClassesInjected = classes?.areInjected;
     const karpenter = await keepKarpenter(context, { cloud, hasSecret, version, areClassesInjected });
     if (action === 'drain' && karpenter.isDeployed) await drainBatch(context);

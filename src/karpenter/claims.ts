@@ -120,6 +120,13 @@ export async function patchClaims(
   if (written.includes(false)) throw new ApiError(409, 'claims have changed');
 }
 
+/** Spares a claim that has changed since it was read: a watch that is behind can show a node as a claim that waits. */
+export async function deleteUnchangedClaims(guest: KubeClient, claims: Claim[]): Promise<void> {
+  const deleteClaim = ({ metadata: { name, resourceVersion } }: Claim): Promise<void> =>
+    ignoring([409], guest.delete(NodeClaims, { name }, { resourceVersion }));
+  await pMap(claims, deleteClaim, { concurrency: CONCURRENT_WRITES });
+}
+
 /** Whether a token rotation has moved the claim's hash aside, so that Karpenter cannot see the claim as drifted. */
 export function isShielded({ annotations }: Claim): boolean {
   return ANNOTATIONS.shieldedHash in annotations;

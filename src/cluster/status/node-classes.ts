@@ -21,6 +21,8 @@ export interface GatedClass {
 /** Above the number of classes that are served, so that each class that can launch is listed. */
 const MOST_CLASSES = 300;
 const MOST_POOLS = 10;
+/** A tenant chooses the text of messages and NodePools' names, and the management cluster has to store it. */
+const MOST_DETAIL_BYTES = 64 * 1024;
 /** An API server drops an Event after an hour. */
 const TELL_AGAIN_MS = 30 * 60_000;
 
@@ -31,20 +33,35 @@ export function classStatuses(classes: GatedClass[]): NodeClassStatus[] {
   };
   const byName = (a: GatedClass, b: GatedClass): number => (a.state.name < b.state.name ? -1 : 1);
   const listed = [...classes].sort((a, b) => rank(a) - rank(b) || byName(a, b)).slice(0, MOST_CLASSES);
-  return listed.sort(byName).map((each) => {
-    const { state, pools, failures, gate } = each;
-    const problem = problemOf(each);
-    const poolNames = pools.map(({ metadata }) => metadata.name).sort();
-    return {
-      name: state.name,
-      launchesAllowed: !gate.because,
-      reason: problem?.reason ?? 'AsExpected',
-      message: problem && oneLine(problem.message),
-      nodePools: poolNames.length > 0 ? poolNames.slice(0, MOST_POOLS) : undefined,
-      tokenExpiresAt: state.tokenExpiresAt === undefined ? undefined : timestamp(state.tokenExpiresAt),
-      ...failures,
-    };
-  });
+  const statuses = listed.sort(byName).map(classStatus);
+  dropExcessDetail(statuses);
+  return statuses;
+}
+
+function classStatus(gated: GatedClass): NodeClassStatus {
+  const { state, pools, failures, gate } = gated;
+  const problem = problemOf(gated);
+  const poolNames = pools.map(({ metadata }) => metadata.name).sort();
+  return {
+    name: state.name,
+    launchesAllowed: !gate.because,
+    reason: problem?.reason ?? 'AsExpected',
+    message: problem && oneLine(problem.message),
+    nodePools: poolNames.length > 0 ? poolNames.slice(0, MOST_POOLS) : undefined,
+    tokenExpiresAt: state.tokenExpiresAt === undefined ? undefined : timestamp(state.tokenExpiresAt),
+    ...failures,
+  };
+}
+
+/** The classes that NodePools use keep their detail first. Every class keeps its answer and its reason. */
+function dropExcessDetail(statuses: NodeClassStatus[]): void {
+  const used = statuses.filter(({ nodePools }) => nodePools);
+  const unused = statuses.filter(({ nodePools }) => !nodePools);
+  let bytes = 0;
+  for (const status of [...used, ...unused]) {
+    bytes += Buffer.byteLength(JSON.stringify([status.message, status.nodePools]));
+    if (bytes > MOST_DETAIL_BYTES) Object.assign(status, { message: undefined, nodePools: undefined });
+  }
 }
 
 /** Records an Event on each class that has a problem, and on each NodePool whose pods it leaves pending. */

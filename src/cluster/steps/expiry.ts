@@ -13,9 +13,10 @@ import type { Guest } from '../runtime/guest.ts';
 /** No watch tells of a lost machine, and a Spot interruption gives only two minutes' notice. */
 const POLL_MS = 15_000;
 
-const ClaimEvent = z.object({
-  reason: z.string().default(''),
-  involvedObject: z.object({ name: z.string() }),
+/** A guest's admin can put a megabyte into either field, and a whole list of these is held in memory. */
+export const ClaimEvent = z.object({
+  reason: z.string().max(128).catch(''),
+  involvedObject: z.object({ name: z.string().max(253).catch('') }),
 });
 
 export async function keepExpiries(

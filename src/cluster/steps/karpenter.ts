@@ -25,6 +25,11 @@ export async function stopIfDecided(runtime: ClusterRuntime, action: Action): Pr
   if (decideReplicas({ action }) === 0) await runtime.karpenter.stop();
 }
 
+/** False for one that must give way to another Karpenter, or whose record was rebuilt only to protect deletion. */
+export function isOurKarpenterRunning({ cluster, runtime }: Context): boolean {
+  return !runtime.karpenter.isAtZero && !cluster.conflict && !runtime.record.recovered;
+}
+
 export async function keepKarpenter(
   context: Context,
   found: KarpenterFindings,

@@ -6,9 +6,9 @@ import { ConditionError } from '../../contracts/condition-error.ts';
 import type { NodeClassState } from '../../contracts/provider.ts';
 import {
   claimsByClass,
+  deleteUnchangedClaims,
   isJoining,
   isUnadmitted,
-  NodeClaims,
   patchClaims,
   TERMINATION_FINALIZER,
 } from '../../karpenter/claims.ts';
@@ -158,7 +158,5 @@ async function withdrawClaims(guest: Guest, gates: Map<string, ClassGate>): Prom
   const refused = guest.claims
     .values()
     .filter((claim) => isUnadmitted(claim) && gates.get(claim.className)?.launches === 'closed');
-  await pMap(refused, ({ metadata }) => guest.client.delete(NodeClaims, metadata), {
-    concurrency: CONCURRENT_WRITES,
-  });
+  await deleteUnchangedClaims(guest.client, refused);
 }

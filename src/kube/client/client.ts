@@ -204,7 +204,11 @@ export class KubeClient {
   }
 
   /** An object that is already gone counts as deleted. */
-  async delete(resource: Resource, ref: Ref, preconditions?: { uid: string }): Promise<void> {
+  async delete(
+    resource: Resource,
+    ref: Ref,
+    preconditions?: { uid: string } | { resourceVersion: string },
+  ): Promise<void> {
     const write = this.request('DELETE', pathOf(resource, ref), { preconditions });
     await ignoring([404], this.#redactingRefusal(resource, ref, write));
   }
