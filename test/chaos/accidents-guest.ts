@@ -84,7 +84,7 @@ function setTainted(world: World, subject: Subject, isTainted: boolean): Promise
 }
 
 /** For steps that edit an EC2NodeClass. If their cluster is gone, the one that takes its place may have none. */
-function onAws(weight: number, run: StepType['run']): StepType {
+export function onAws(weight: number, run: StepType['run']): StepType {
   const step = whileLiving(weight, (context) => ON_AWS.includes(context.subject.kind) && run(context));
   return { ...step, kinds: ON_AWS };
 }

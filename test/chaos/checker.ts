@@ -10,6 +10,7 @@ import { NodeClass, NodeClasses, type NodeClaim } from '../../src/sandbox/stand-
 import { Base64Text } from '../../src/util/schemas.ts';
 import type { Deletion } from './audit-tail.ts';
 import type { MachineRecord } from './kinds.ts';
+import { LaunchJudge } from './launch-judge.ts';
 import type { Remains, Subject } from './subject.ts';
 import type { Tally } from './tally.ts';
 
@@ -18,6 +19,7 @@ export type Invariant =
   | 'no node drifts without a cause'
   | 'no tenant object is deleted'
   | 'no unsupported approval'
+  | 'no machine is launched that cannot join'
   | 'every cluster converges'
   | 'a deleted cluster leaves no machine'
   | 'no tenant holds up another'
@@ -70,6 +72,7 @@ export class Checker {
   readonly #tally: Tally;
   readonly #deletionTimeoutMs: number;
   readonly #caches: { stop(): void }[] = [];
+  readonly #launches: LaunchJudge;
   readonly #judged = new Set<string>();
   readonly #classWrittenAt = new Map<string, number>();
   #found: Violation | undefined;
@@ -79,6 +82,7 @@ export class Checker {
     this.#subject = subject;
     this.#tally = tally;
     this.#deletionTimeoutMs = deletionTimeoutMs;
+    this.#launches = new LaunchJudge(subject.platform);
     const onChange = (csr: Csr | undefined): void => csr && this.#judgeCsr(csr);
     this.#caches.push(new Cache(subject.guest, { resource: Csrs, schema: Csr, onChange }));
   }
@@ -94,13 +98,16 @@ export class Checker {
     this.#caches.push(new Cache(this.#subject.guest, { resource: NodeClasses, schema: NodeClass, onChange }));
   }
 
-  /** Throws a Violation. */
-  async check(): Promise<void> {
+  /** Throws a Violation. `faultsEndAt` is when the last fault ended, or Infinity while one lasts. */
+  async check(faultsEndAt: number): Promise<void> {
     const { provider, site, deletedAt, remains } = this.#subject;
     // The machines first, so that the log which is read next has the deletion behind each end.
     const machines = provider.machines();
     for (const deletion of await site.audit.deletions()) this.#judgeDeletion(deletion);
-    for (const machine of machines) this.#judgeMachine(machine);
+    for (const machine of machines) {
+      await this.#judgeLaunch(machine, faultsEndAt);
+      this.#judgeEnd(machine);
+    }
     if (this.#found) throw this.#found;
     if (deletedAt === undefined) await this.#checkExpiry();
     else if (this.isGone || (await this.#subject.exists())) return;
@@ -126,6 +133,7 @@ export class Checker {
 
   stop(): void {
     for (const cache of this.#caches) cache.stop();
+    this.#launches.stop();
   }
 
   #judgeDrift(claim: string, className: string): void {
@@ -144,13 +152,22 @@ export class Checker {
     const { resource, name } = deletion.objectRef;
     if (resource === 'machineallocations' && permits.isDeleting) return;
     if (resource !== 'nodeclaims') checkDeletion(deletion, `the ${kind} guest`);
+    // A closed gate withdraws the claims that wait for their launch. Those have no machine.
+    else if (!this.#subject.wasAdmitted(name)) this.#saw('claim withdrawn before its launch');
     else if (!permits.allowsDeleting(name, deletion.requestReceivedTimestamp))
       throw this.#violation('no node ends without a cause', `the operator deleted NodeClaim ${name}`);
   }
 
-  #judgeMachine(machine: MachineRecord): void {
+  async #judgeLaunch(machine: MachineRecord, faultsEndAt: number): Promise<void> {
+    if (!machine.isKarpenters || !this.#isNew(`launch ${machine.id}`)) return;
+    const verdict = await this.#launches.judge(machine, faultsEndAt);
+    if (!verdict.isAllowed)
+      throw this.#violation('no machine is launched that cannot join', `${machine.id} has ${verdict.flaw}`);
+    this.#saw(`launch: ${verdict.note}`);
+  }
+
+  #judgeEnd(machine: MachineRecord): void {
     const { id, isKarpenters, isEnded } = machine;
-    if (isKarpenters && this.#isNew(`launch ${id}`)) this.#saw('machine launched');
     if (!isEnded || !this.#isNew(`end ${id}`)) return;
     const cause = isKarpenters && this.#causeOfEnd(machine);
     if (!cause) throw this.#violation('no node ends without a cause', `machine ${id} has ended`);

@@ -6,7 +6,7 @@ import { ANNOTATIONS, KARPENTER } from '../../src/api/names.ts';
 import { sameJson } from '../../src/util/json.ts';
 import { Conditions, findCondition, Identified, Identity, isTrue } from '../../src/kube/objects/metadata.ts';
 import { Csrs, Deployments } from '../../src/kube/objects/resources.ts';
-import { NodeClass, NodeClasses } from '../../src/sandbox/stand-ins/karpenter/api.ts';
+import { NodeClass, NodeClasses, NodePool, NodePools } from '../../src/sandbox/stand-ins/karpenter/api.ts';
 import { Violation } from './checker.ts';
 import type { Subject } from './subject.ts';
 import type { World } from './world.ts';
@@ -118,6 +118,8 @@ async function gapOfActive(
   const { karpenterVersion, nodes, tokenExpiresAt } = status;
   if (karpenterVersion !== subject.karpenterVersion) return `Karpenter is at ${karpenterVersion}`;
   if (tokenExpiresAt && Date.parse(tokenExpiresAt) < Date.now() + FRESH_TOKEN_MS) return 'a token is old';
+  const [closed] = await closedPools(subject);
+  if (closed) return `NodePool ${closed} is still closed`;
   const pending = (await subject.pods()).find(({ spec }) => !spec.nodeName);
   if (pending) return `${pending.metadata.name} has no node`;
 
@@ -139,6 +141,13 @@ async function gapOfActive(
   }
   if (nodes !== subject.claims.length) return `the status counts ${nodes} nodes of ${subject.claims.length}`;
   return (await staleClass(subject)) ?? unansweredRenewal(subject);
+}
+
+/** The NodePools that the launch gate has taken out of Karpenter's plans. */
+export async function closedPools({ guest }: Subject): Promise<string[]> {
+  return (await guest.list(NodePools, NodePool))
+    .filter(({ status }) => findCondition(status.conditions, 'Ready')?.reason === 'LaunchGateClosed')
+    .map(({ metadata }) => metadata.name);
 }
 
 export async function staleClass({ platform, guest }: Subject): Promise<string | undefined> {

@@ -17,10 +17,12 @@ const GUEST_WATCHES = ['nodeclaims', 'ec2nodeclasses', 'nodes', 'certificatesign
 const EtcdHeader = z.object({ header: z.object({ revision: z.string() }) });
 
 /** Steps that ran while it starts would test nothing. */
-export async function restartOperator({ operator, fleet }: World): Promise<void> {
+export async function restartOperator(world: World): Promise<void> {
+  const { operator, fleet } = world;
   await operator.start(fleet);
   await allowTime(20_000, () => operator.hasSpoken);
   await allowTime(2000, () => operator.isLeading);
+  world.faultsEndAt = Math.max(world.faultsEndAt, Date.now());
 }
 
 /** Kills the operator, makes a change that it does not see happen, and starts it again. */

@@ -1,14 +1,15 @@
 // The end of a seed: accidents that are staged one at a time, and the deletion of every cluster.
 import { LONE_ACCIDENTS } from './accidents-alone.ts';
 import { DELETION_ENDINGS } from './accidents-deletion.ts';
+import { STAGED_LAUNCH_ACCIDENTS } from './accidents-launch.ts';
 import { NAMESAKE_ENDINGS } from './accidents-namesake.ts';
 import { converge } from './converge.ts';
 import type { Kind } from './stage.ts';
-import { enlist, type StagedAccident } from './staged.ts';
+import { enlist, playStaged, type StagedAccident } from './staged.ts';
 import type { World } from './world.ts';
 
 const ENDINGS = { ...DELETION_ENDINGS, ...NAMESAKE_ENDINGS };
-export const STAGED_ACCIDENTS = { ...LONE_ACCIDENTS, ...ENDINGS };
+export const STAGED_ACCIDENTS = { ...STAGED_LAUNCH_ACCIDENTS, ...LONE_ACCIDENTS, ...ENDINGS };
 
 /** Most endings wait it out once or twice. Each restarts the operator, which then has this timeout. */
 const ENDING_TIMEOUT_MS = 4000;
@@ -30,6 +31,7 @@ function planOf(table: Record<string, StagedAccident>, turn: number, only: strin
 
 /** With `only`, it stages each accident that is named there. Throws a Violation. */
 export async function playFinale(world: World, seed: number, only: string[] | undefined): Promise<void> {
+  for (const accident of planOf(STAGED_LAUNCH_ACCIDENTS, seed - 1, only)) await stage(world, accident);
   // Even seeds are slower as it is, since their deletions wait for a timeout.
   const lone = only || seed % 2 === 1 ? planOf(LONE_ACCIDENTS, Math.floor(seed / 2), only) : [];
   for (const accident of lone) await stage(world, accident);
@@ -46,12 +48,7 @@ export async function playFinale(world: World, seed: number, only: string[] | un
 async function stage(world: World, { name, kind, run }: Planned): Promise<void> {
   world.note(`${name} [${kind}]`);
   const subject = await enlist(world, kind);
-  const repairs: (() => unknown)[] = [];
-  try {
-    world.tally.step(name, await run({ world, subject, defer: (repair) => repairs.unshift(repair) }));
-  } finally {
-    for (const repair of repairs) await repair();
-  }
+  world.tally.step(name, await playStaged(world, subject, run));
   world.note(`    end of ${name}`);
   await converge(world);
 }

@@ -16,10 +16,13 @@ import { roleARN } from '../../src/sandbox/stand-ins/hypershift/cluster-objects.
 import { NodeClasses, POOL_LABEL } from '../../src/sandbox/stand-ins/karpenter/api.ts';
 import { UNBOUNDED_REPOSITORY } from '../../src/sandbox/stand-ins/unbounded/karpenter.ts';
 import { MachineClasses } from '../../src/sandbox/stand-ins/unbounded/machine-ops.ts';
+import { bearerToken } from '../../src/bootstrap/token.ts';
 import { digest } from '../../src/util/digest.ts';
 import { base64 } from '../../src/util/schemas.ts';
 import { ClusterAdmin } from '../support/cluster-api.ts';
 import type { Kind, Site, Stage } from './stage.ts';
+import { BOOTSTRAP_TOKEN_TYPE, BootstrapTokenSecret, kubeadmToken, ShimTokenSecret } from './tokens.ts';
+import type { TokenSource } from './tokens.ts';
 
 /** The cloud's own record of a machine. */
 export interface MachineRecord {
@@ -34,6 +37,8 @@ export interface MachineRecord {
   isKarpenters: boolean;
   /** Its image, tags and userdata, as text to search for the marks of changes. */
   content: string;
+  /** What it was launched with. Absent where a host joins without userdata. */
+  boot?: { userData: string; hasOurImage: boolean };
 }
 
 export interface PlatformPart {
@@ -53,6 +58,12 @@ export interface PlatformPart {
   publishKubeconfig(text: string): Promise<unknown>;
   setPaused(paused: boolean): Promise<unknown>;
   rotateTokens(): Promise<unknown>;
+  /** Lets so much time pass that no token which was issued until now still works. */
+  killTokens(): Promise<unknown>;
+  /** The Secrets that hold the tokens which work. */
+  tokenSource: TokenSource;
+  /** The token that a machine would join with. */
+  tokenIn(userData: string): Promise<string | undefined>;
   /** A real change of what nodes boot. Resolves to the mark that machines carry from then on. */
   upgradeNodes(serial: number): Promise<string>;
   /** The userdata that a class must hold, where the platform tells it. */
@@ -84,6 +95,13 @@ export interface Place {
   site: Site;
 }
 
+interface AwsCluster {
+  infraID: string;
+  settings: object;
+  /** The images that its platform or its settings have ever named. */
+  images: Set<string>;
+}
+
 const KARPENTER_REPOSITORY = 'images.example/karpenter';
 
 export async function addCluster(stage: Stage, place: Place): Promise<Parts> {
@@ -96,7 +114,8 @@ export async function addCluster(stage: Stage, place: Place): Promise<Parts> {
   if (kind === 'azure') return { platform, provider: azurePart(stage, tenant) };
   if (kind === 'unbounded') return { platform, provider: unboundedPart(stage) };
   const settings = { provider: 'aws', aws: tenant.aws, clusterAPI: { template: TEMPLATE } };
-  return { platform, provider: awsPart(stage, place, tenant.infraID, settings) };
+  const images = new Set([stage.sandbox.cloud.image('kubeadm', 'amd64')]);
+  return { platform, provider: awsPart(stage, place, { infraID: tenant.infraID, settings, images }) };
 }
 
 async function addHostedCluster(stage: Stage, place: Place): Promise<Parts> {
@@ -107,6 +126,7 @@ async function addHostedCluster(stage: Stage, place: Place): Promise<Parts> {
   const { ref, controlPlaneNamespace } = tenant;
   const controlPlane: [Resource, Ref] = [HostedControlPlanes, { namespace: controlPlaneNamespace, name }];
   const accounts = 'system:serviceaccounts';
+  const images = new Set([sandbox.cloud.image(tenant.settings.version, 'amd64')]);
   const platform: PlatformPart = {
     resource: HostedClusters,
     ref,
@@ -128,16 +148,26 @@ async function addHostedCluster(stage: Stage, place: Place): Promise<Parts> {
       ),
     setPaused: (paused) => tenant.patch({ spec: { pausedUntil: paused ? 'true' : null } }),
     rotateTokens: () => tenant.rotateTokens(),
+    // A token survives one rotation.
+    killTokens: () => tenant.rotateTokens().then(() => tenant.rotateTokens()),
+    tokenSource: {
+      client: sandbox.management.client,
+      namespace: controlPlaneNamespace,
+      schema: ShimTokenSecret,
+    },
+    tokenIn: (userData) => Promise.resolve(bearerToken(userData)),
     async upgradeNodes(serial) {
       const version = `4.21.${serial}`;
+      const image = sandbox.cloud.image(version, 'amd64');
+      images.add(image);
       await tenant.startUpgrade(version);
       await tenant.completeUpgrade();
-      return sandbox.cloud.image(version, 'amd64');
+      return image;
     },
     currentUserData: () => tenant.userData(`${name}-autoprovision`),
   };
   const settings = { aws: { roleARN: tenant.roleARN } };
-  return { platform, provider: awsPart(stage, place, infraID, settings) };
+  return { platform, provider: awsPart(stage, place, { infraID, settings, images }) };
 }
 
 function clusterApiPart({ sandbox }: Stage, tenant: ClusterApiTenant): PlatformPart {
@@ -164,6 +194,14 @@ function clusterApiPart({ sandbox }: Stage, tenant: ClusterApiTenant): PlatformP
       sandbox.management.client.patch(Secrets, named('kubeconfig'), { data: { value: base64(text) } }),
     setPaused: (paused) => admin.patchCluster({ paused }),
     rotateTokens: () => admin.ageTokens(5 * 3600_000),
+    killTokens: () => admin.ageTokens(0),
+    tokenSource: {
+      client: tenant.guest.client,
+      namespace: 'kube-system',
+      fieldSelector: BOOTSTRAP_TOKEN_TYPE,
+      schema: BootstrapTokenSecret,
+    },
+    tokenIn: kubeadmToken,
     async upgradeNodes(serial) {
       const content = `edition-${serial}-of-the-template`;
       await admin.patchTemplate({ files: [{ path: '/etc/edition', content }] });
@@ -172,7 +210,11 @@ function clusterApiPart({ sandbox }: Stage, tenant: ClusterApiTenant): PlatformP
   };
 }
 
-function awsPart({ sandbox }: Stage, { kind, site }: Place, infraID: string, settings: object): ProviderPart {
+function awsPart(
+  { sandbox }: Stage,
+  { kind, site }: Place,
+  { infraID, settings, images }: AwsCluster,
+): ProviderPart {
   const { cloud } = sandbox;
   const clusterTag = `kubernetes.io/cluster/${infraID}`;
   const role = roleARN(infraID, 'karpenter');
@@ -194,6 +236,7 @@ function awsPart({ sandbox }: Stage, { kind, site }: Place, infraID: string, set
           isEnded: instance.state !== 'running',
           isKarpenters: POOL_LABEL in instance.tags,
           content: [instance.imageId, JSON.stringify(instance.tags), instance.userData].join(),
+          boot: { userData: instance.userData ?? '', hasOurImage: images.has(instance.imageId) },
         })),
     endMachine: (id) => cloud.terminate(id),
     revokeCredentials() {
@@ -223,6 +266,8 @@ function azurePart({ azure }: Stage, tenant: ClusterApiTenant): ProviderPart {
         isEnded: state === 'Deleting',
         isKarpenters: 'karpenter.sh_nodepool' in tags,
         content: customData,
+        // The stand-in's VMs have no image.
+        boot: { userData: customData, hasOurImage: true },
       }));
     },
     endMachine(id) {

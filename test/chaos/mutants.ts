@@ -6,9 +6,11 @@ import { isTrue } from '../../src/kube/objects/metadata.ts';
 import { run, scratchFolder } from '../../src/sandbox/servers/processes.ts';
 import { waitFor } from '../../src/sandbox/servers/wait.ts';
 import { packagePath } from '../../src/util/package-files.ts';
+import { mistypedPin, tokensDie } from './accidents-launch.ts';
 import { STRADDLE_MS, type Invariant } from './checker.ts';
 import { converge } from './converge.ts';
 import { forge } from './requests.ts';
+import { playStaged } from './staged.ts';
 import type { Subject } from './subject.ts';
 import type { World } from './world.ts';
 
@@ -66,6 +68,22 @@ export const MUTANTS: Mutant[] = [
       await world.lull();
       await subject.addPod('default');
     },
+  },
+  {
+    invariant: 'no machine is launched that cannot join',
+    fault: 'it opens a class that has no userdata',
+    file: 'src/cluster/decide/launch-gate.ts',
+    before: 'if (launchError) return closed(launchError)',
+    code: "return { launches: 'open', canReplace: true }",
+    provoke: (world, subject) => playStaged(world, subject, mistypedPin),
+  },
+  {
+    invariant: 'no machine is launched that cannot join',
+    fault: 'it leaves a class open when its token has died',
+    file: 'src/providers/aws/nodeclass/state.ts',
+    before: 'if (tokenExpiresAt === undefined)',
+    code: 'return state',
+    provoke: (world, subject) => playStaged(world, subject, tokensDie),
   },
   {
     invariant: 'a deleted cluster leaves no machine',

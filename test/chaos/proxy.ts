@@ -131,7 +131,8 @@ export class FaultProxy {
     far.on('error', () => near.destroy());
     const [answer] = (await once(far, 'response')) as [IncomingHttpHeaders];
     const status = Number(answer[':status']);
-    if (isOperator) this.#noteAnswer(status);
+    // The operator expects its dry runs to be refused: that is how it learns that launches are paused.
+    if (isOperator && !path.includes('dryRun=')) this.#noteAnswer(status);
     if (rule || near.destroyed) {
       far.resume();
       refuse(near, 500);

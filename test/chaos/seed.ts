@@ -1,5 +1,6 @@
 // One seed: which steps it takes, and in what order, follows from the seed alone.
 import { GUEST_ACCIDENTS } from './accidents-guest.ts';
+import { LAUNCH_ACCIDENTS } from './accidents-launch.ts';
 import { MANAGEMENT_ACCIDENTS } from './accidents-management.ts';
 import { ACTIONS } from './actions.ts';
 import { converge, proveNodesJoin } from './converge.ts';
@@ -12,7 +13,9 @@ import { OWN_CLASS } from './subject.ts';
 import { TRAPS } from './traps.ts';
 import type { World } from './world.ts';
 
-const STEP_TYPES = { ...ACTIONS, ...FAULTS, ...TRAPS, ...GUEST_ACCIDENTS, ...MANAGEMENT_ACCIDENTS };
+/** The steps that can keep the operator from seeing a change, or from acting on it. */
+const HINDRANCES = { ...FAULTS, ...TRAPS, ...MANAGEMENT_ACCIDENTS };
+const STEP_TYPES = { ...ACTIONS, ...HINDRANCES, ...GUEST_ACCIDENTS, ...LAUNCH_ACCIDENTS };
 export const STEP_NAMES = Object.keys({ ...STEP_TYPES, ...STAGED_ACCIDENTS });
 
 export interface SeedOptions {
@@ -81,11 +84,14 @@ export async function playSeed(world: World, options: SeedOptions): Promise<void
       world.note(`    end of ${step.name}`);
       world.tally.step(step.name, await step.undo());
     }
+    const isHindered = [...lasting].some(({ name }) => name in HINDRANCES);
+    if (!isHindered) world.faultsEndAt = Math.min(world.faultsEndAt, Date.now());
   };
 
   await populate(world);
   try {
     for (const [index, step] of planOf(options).entries()) {
+      if (step.name in HINDRANCES) world.faultsEndAt = Infinity;
       const begun = await take(world, step, new Dice(seed, index), [...lasting]);
       if (begun) lasting.add({ ...begun, name: step.name, endsAfter: index + step.lasts });
       if (!step.isHasty) await world.lull();

@@ -23,6 +23,7 @@ import { plugUnboundedInto } from '../../src/sandbox/stand-ins/unbounded/karpent
 import { MachineAllocations, MachineOps } from '../../src/sandbox/stand-ins/unbounded/machine-ops.ts';
 import { AuditTail } from './audit-tail.ts';
 import { FaultProxy } from './proxy.ts';
+import { BOOTSTRAP_TOKEN_TYPE } from './tokens.ts';
 import { UnleashStandIn } from './unleash.ts';
 
 /** A platform with a provider. All but the first are on Cluster API. */
@@ -109,6 +110,6 @@ export async function emptyGuest({ client }: Cluster): Promise<void> {
   for (const kind of [Pods, NodeClaims, NodePools, NodeClasses, AksNodeClasses, MachineAllocations])
     await removeAll(kind);
   await removeAll(Nodes, `metadata.name!=${OWN_NODE}`);
-  await removeAll(Secrets, 'type=bootstrap.kubernetes.io/token');
+  await removeAll(Secrets, BOOTSTRAP_TOKEN_TYPE);
   await client.request('DELETE', pathOf(Csrs));
 }

@@ -26,6 +26,20 @@ export interface StagedAccident {
   run: (context: StagedContext) => Promise<boolean>;
 }
 
+/** Runs an accident, and then its repairs. */
+export async function playStaged(
+  world: World,
+  subject: Subject,
+  run: StagedAccident['run'],
+): Promise<boolean> {
+  const repairs: (() => unknown)[] = [];
+  try {
+    return await run({ world, subject, defer: (repair) => repairs.unshift(repair) });
+  } finally {
+    for (const repair of repairs) await repair();
+  }
+}
+
 /** Keeps checking the invariants until the condition holds. Resolves to false if it does not in time. */
 export async function checkUntil(
   world: World,

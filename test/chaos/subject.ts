@@ -7,7 +7,12 @@ import { ClusterRoleBindings, ConfigMaps, manifest, Nodes, Pods } from '../../sr
 import { resourceOf, ServiceAccounts, type Ref, type Resource } from '../../src/kube/objects/resources.ts';
 import { kubeconfigText } from '../../src/sandbox/servers/clients.ts';
 import { nodePool, pod } from '../../src/sandbox/stand-ins/demand.ts';
-import { NodeClaim, NodeClaims, POOL_LABEL } from '../../src/sandbox/stand-ins/karpenter/api.ts';
+import {
+  NodeClaim,
+  NodeClaims,
+  POOL_LABEL,
+  TERMINATION_FINALIZER,
+} from '../../src/sandbox/stand-ins/karpenter/api.ts';
 import { Pod } from '../../src/sandbox/stand-ins/pods.ts';
 import type { ClusterIntent, Source } from './intent.ts';
 import { addCluster, type MachineRecord, type Parts, type Place } from './kinds.ts';
@@ -72,6 +77,7 @@ export class Subject implements ClusterIntent {
   karpenterVersion = 'v1';
   hasSettings = true;
   readonly #claimsByProviderID = new Map<string, string>();
+  readonly #admittedClaims = new Set<string>();
   #claims: Cache<NodeClaim> | undefined;
   #serial = 0;
   #uid: string | undefined;
@@ -159,6 +165,8 @@ export class Subject implements ClusterIntent {
       resource: NodeClaims,
       schema: NodeClaim,
       onChange: (claim) => {
+        if (claim?.metadata.finalizers.includes(TERMINATION_FINALIZER))
+          this.#admittedClaims.add(claim.metadata.name);
         if (!claim?.status.providerID) return;
         this.#claimsByProviderID.set(claim.status.providerID, claim.metadata.name);
         onClaim(claim);
@@ -173,6 +181,11 @@ export class Subject implements ClusterIntent {
   /** The name of the claim that has ever named this machine. */
   claimOf({ id }: MachineRecord): string | undefined {
     return [...this.#claimsByProviderID].find(([providerID]) => providerID.includes(id))?.[1];
+  }
+
+  /** Whether the claim has ever had the finalizer that Karpenter adds before it launches. */
+  wasAdmitted(claim: string): boolean {
+    return this.#admittedClaims.has(claim);
   }
 
   /** Karpenter's machines that have not ended. */

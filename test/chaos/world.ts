@@ -41,6 +41,8 @@ export class World {
   readonly checkers = new Map<Subject, Checker>();
   /** What was done and when, to print with a violation. */
   readonly history: string[] = [];
+  /** When the last fault that can keep the operator from acting ended. Infinity while one lasts. */
+  faultsEndAt = 0;
   readonly #options: ProcessOptions;
   #name = '';
   #namespaces = 0;
@@ -179,7 +181,7 @@ export class World {
     this.operator.checkAlive();
     for (const deletion of await this.stage.management.audit.deletions())
       checkDeletion(deletion, 'the management cluster');
-    await Promise.all([...this.checkers.values()].map((checker) => checker.check()));
+    await Promise.all([...this.checkers.values()].map((checker) => checker.check(this.faultsEndAt)));
   }
 
   /** Waits for a break in the operator's requests, so that steps keep pace with it on a slow machine. */
