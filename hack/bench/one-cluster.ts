@@ -1,6 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import * as z from 'zod';
 import { OPERATOR } from '../../src/api/names.ts';
+import { pointerHeaders } from '../../src/bootstrap/token.ts';
 import type { KubeClient } from '../../src/kube/client/client.ts';
 import { inlineEndpoint } from '../../src/kube/kubeconfig/inline.ts';
 import { Identity } from '../../src/kube/objects/metadata.ts';
@@ -21,7 +22,6 @@ const ROUNDS = 21;
 const PAUSE_MS = 250;
 
 const UserData = z.object({ metadata: Identity, data: z.object({ value: Base64Text }) });
-const Ignition = z.looseObject({ ignition: z.looseObject({}) });
 
 export function oneClusterRows(options: Options): Promise<Row[]> {
   return Rig.use(options, async (rig) => {
@@ -39,9 +39,6 @@ export function oneClusterRows(options: Options): Promise<Row[]> {
     const secret = await shimUserData(management.client, tenant);
     const injection = await timeInjection(management.client, secret, tenant);
     const peerInjection = peer && (await timeInjection(management.client, peer.userDataSecret, peer.tenant));
-    const tagging = await timeClassChange(tenant, (value) =>
-      tenant.patch({ spec: { platform: { aws: { resourceTags: [{ key: 'round', value }] } } } }),
-    );
     await rig.stopOperator();
     const floor = await timeBareInjection(management.client, secret, tenant);
     return [
@@ -71,7 +68,6 @@ export function oneClusterRows(options: Options): Promise<Row[]> {
         peer: peerInjection ?? RECORDED.injectionMs,
         ...twiceTheFloor(floor),
       },
-      { measure: "A cluster's new tag to its updated class, p50", ours: tagging, unit: 'ms' },
     ];
   });
 }
@@ -105,9 +101,11 @@ async function timeClassChange(
 
 async function timeInjection(management: KubeClient, secret: Ref, tenant: Tenant): Promise<number> {
   const original = await management.get(Secrets, secret, UserData);
-  const { ignition } = Ignition.parse(JSON.parse(original?.data.value ?? ''));
+  const text = original?.data.value ?? '';
+  const hash = pointerHeaders(text).get('TargetConfigVersionHash') ?? '';
   return timeClassChange(tenant, (marker) => {
-    const value = base64(JSON.stringify({ ignition: { ...ignition, proxy: { noProxy: [marker] } } }));
+    // Userdata with the same config hash would be rotated in, after the settle time.
+    const value = base64(text.replace(`"${hash}"`, `"${marker}"`));
     return management.patch(Secrets, secret, { data: { value } });
   });
 }

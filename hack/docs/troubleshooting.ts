@@ -24,6 +24,8 @@ const CONDITIONS: Record<ConditionType, string> = {
     'Appears, as false, while the Autoprovisioner has a setting or an annotation that has no effect. Does not affect Ready.',
   NodeNamesKnown:
     "Appears, as false, while the DHCP domain of the machines' VPC cannot be read. Does not affect Ready.",
+  MachinesTagged:
+    "Running machines have the cluster's current tags. Appears only if there are tags and machines. Does not affect Ready.",
 };
 
 const REFUSALS: Record<Refusal['reason'], string> = {

@@ -52,6 +52,8 @@ export const ANNOTATIONS = {
   multiArch: `${GROUP}/multi-arch`,
   /** On a node class: the values that the operator filled in. */
   injected: `${GROUP}/injected`,
+  /** On a node class: the fields that the operator puts back if they are removed, one to a line. */
+  requiredFields: `${GROUP}/required-fields`,
   /** On a node class: how far a token rotation has got. */
   rotation: `${GROUP}/rotation`,
   /** On a NodeClaim: its node class hash, saved here during a token rotation so that the node does not drift. */

@@ -149,6 +149,7 @@ export const ADVISORIES = [
   'WithinLimits',
   'NodeNamesKnown',
   'NothingIgnored',
+  'MachinesTagged',
 ] as const;
 
 export type ConditionType = (typeof STEPS)[number] | (typeof ADVISORIES)[number] | 'Ready';

@@ -1,4 +1,5 @@
 // How a node registers, for userdata that runs `kubeadm join`.
+import { posix } from 'node:path';
 import { isMap, isScalar, isSeq, parseAllDocuments, type Document, type YAMLSeq } from 'yaml';
 import * as z from 'zod';
 import type { UserData } from '../contracts/userdata.ts';
@@ -26,6 +27,17 @@ const Key = z
   .string()
   .regex(new RegExp(`^([a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?/)?${WORD}$`), 'not a label key');
 const Value = z.string().regex(new RegExp(`^(${WORD})?$`), 'not a label value');
+
+/** A list from kubeadm's v1beta4, and a map before that. */
+const Flags = z
+  .union([
+    z
+      .array(z.object({ name: z.string(), value: z.unknown() }))
+      .transform((list) => list.map(({ name, value }) => [name, value] as const)),
+    z.record(z.string(), z.unknown()).transform((map) => Object.entries(map)),
+  ])
+  .transform((pairs) => pairs.map(([name, value]) => [name, String(value)] as const))
+  .catch([]);
 
 const Registration = z.strictObject({
   labels: z.record(Key, Value).optional(),
@@ -81,6 +93,21 @@ export function register(userData: UserData, registration: Registration): UserDa
   if (!kubelet) return rewritten;
   const path = `${folder.replace(/(?<!\/)\/+$/, '')}/kubeletconfiguration-${kubelet.name}+merge.json`;
   return rewritten.add({ files: [{ path, content: canonicalJson(kubelet.config), mode: 0o644 }] });
+}
+
+/** The flags that the JoinConfiguration gives the kubelet. */
+export function kubeletFlags(userData: UserData): Map<string, string> {
+  const args = readJoin(userData).join.getIn(ARGS);
+  const given: unknown = isMap(args) || isSeq(args) ? args.toJSON() : [];
+  return new Map(Flags.parse(given));
+}
+
+/** The patches of the kubelet's configuration that the userdata writes as text, in the order that kubeadm applies them. */
+export function kubeletPatches(userData: UserData): string[] {
+  const folder = z.string().safeParse(readJoin(userData).join.getIn(['patches', 'directory'])).data;
+  if (!folder) return [];
+  const names = new Set(userData.text().match(/kubeletconfiguration[-+.\w]{0,200}/g));
+  return [...names].sort().flatMap((name) => userData.file(posix.join(folder, name))?.content ?? []);
 }
 
 function readJoin(userData: UserData): { documents: Document[]; join: Document; isTemplate: boolean } {

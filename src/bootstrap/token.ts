@@ -32,3 +32,11 @@ export function withoutToken(userData: string): string {
   const token = bearerToken(userData);
   return token ? userData.replace(`"Bearer ${token}"`, '"Bearer"') : userData;
 }
+
+/** Whether both name the same config hash. HyperShift replaces its own nodes only when that hash changes. */
+export function hasSameConfig(userData: string, other: string): boolean {
+  const [hash, otherHash] = [userData, other].map((text) =>
+    pointerHeaders(text).get('TargetConfigVersionHash'),
+  );
+  return hash !== undefined && hash === otherHash;
+}

@@ -35,6 +35,11 @@ export class ShimStalled extends ConditionError {
   }
 }
 
+/** What a kubelet keeps from pods, as in a KubeletConfiguration. */
+export type Reserves = Partial<
+  Record<'systemReserved' | 'kubeReserved' | 'evictionHard', Record<string, string>>
+>;
+
 /** What a shim produces: everything that a machine needs to become a node. */
 export interface Bootstrap {
   /** This contains a join token, so never log it. */
@@ -42,6 +47,13 @@ export interface Bootstrap {
   /** A digest that ignores the token. It is set if `Provider.delivery` must still complete this kubeadm userdata. */
   stamp?: string;
   tokenExpiresAt: number;
+  /**
+   * Goes up when a new version of the operator changes the shim's config of its own accord. The userdata that results
+   * then replaces no node.
+   */
+  revision?: number | undefined;
+  /** `defaults` hold where the request's kubelet settings say nothing. `fixed` are those that hold in any case. */
+  reserves?: { defaults: Reserves; fixed?: Reserves };
   /** When to call `syncShims` again for a new token. It is set if no watch will announce one. */
   renewAt?: number;
   /** When the platform should have replaced the token. It is set only if the guest cannot forge that time. */

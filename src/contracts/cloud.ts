@@ -17,6 +17,15 @@ export interface Machine {
   addresses: string[];
 }
 
+/** The tags that are due on the machines of each node class, by the name of the class. */
+export type MachineTags = Map<string, Record<string, string>>;
+
+export interface TagOutcome {
+  /** When there is work to do again, even if the tags stay the same. */
+  againAt: number;
+  problem?: ConditionError;
+}
+
 /** A fault in how the cloud is set up. Karpenter is not started while it lasts. */
 export interface PreflightFailure {
   problem: ConditionError;
@@ -46,6 +55,8 @@ export interface Cloud {
   terminate(machines: Machine[]): Promise<void>;
   /** Deletes what Karpenter created beside machines, such as launch templates. Call it once no machine is left. */
   removeLeftovers?(): Promise<void>;
+  /** Adds and changes tags on running machines. It is called in every pass, and limits its own calls to the cloud. */
+  keepTags?(byClass: MachineTags): Promise<TagOutcome>;
   /** Checks how the cloud is set up. It is called before each start of Karpenter, and once a minute while it runs. */
   preflight?(): Promise<PreflightFailure | undefined>;
   /** Gives the guest's client to a cloud that reads from the guest. It is undefined while the guest is unreachable. */

@@ -9,7 +9,7 @@ import type { EventSubject } from '../kube/runtime/events.ts';
 import type { Clock } from '../util/clock.ts';
 import type { Bootstraps, ShimDemand } from './bootstrap.ts';
 import type { Claim } from './claim.ts';
-import type { Cloud } from './cloud.ts';
+import type { Cloud, MachineTags } from './cloud.ts';
 import type { CloudLocation, HostedCluster, Subnet } from './cluster.ts';
 import type { ConditionError } from './condition-error.ts';
 import type { UserData } from './userdata.ts';
@@ -43,7 +43,7 @@ export interface Provider {
   nodeImages?(settings: Settings): string[] | undefined;
   /** The reasons of the Events with which its Karpenter announces that the cloud is about to take a machine. */
   readonly interruptionReasons?: string[];
-  admissionPolicies(cluster: HostedCluster): Manifest[];
+  admissionPolicies(cluster: HostedCluster, settings: Settings): Manifest[];
   /** Fills in variables such as `${infraID}`. Throws ConditionError if the cluster cannot run with the result. */
   completeSettings(cluster: HostedCluster, settings: Settings): Settings;
   /** Copies the latest credentials into the stored settings. A cluster that is not running takes no other change. */
@@ -172,6 +172,8 @@ export interface NodeClassState {
   launchError?: ConditionError | undefined;
   /** Why the class is not as it should be. Its machines may still be able to join. */
   problem?: ConditionError | undefined;
+  /** Settings that will not do what they seem to. Each gets an Event, and affects no condition. */
+  warnings?: string[] | undefined;
   /** Undefined if its machines need no token. */
   tokenExpiresAt?: number | undefined;
   /** Changes whenever the class does, except for a new token. */
@@ -187,6 +189,8 @@ export interface NodeClassReport {
   problem?: ConditionError | undefined;
   subnets: Subnet[];
   againInMs: number | undefined;
+  /** For `Cloud.keepTags`. Classes without machines or without tags are left out. */
+  machineTags?: MachineTags;
   /** The version that new nodes get, if that is not the shim's version. */
   nodeVersion?: string;
   /** The contents of the sidecar's files. Leave this out to keep the current ones. */

@@ -147,10 +147,13 @@ export class Sandbox {
     const settings = withDefaults(given);
     const { infraID } = settings;
     const clusterTag = { [`kubernetes.io/cluster/${infraID}`]: 'owned' };
+    const isPublicOnly = settings.annotations['hypershift.openshift.io/aws-machine-public-ips'] === 'true';
+    if (isPublicOnly) this.cloud.subnetsWithoutNat.add(settings.subnetID);
+    const roleTag = `kubernetes.io/role/${isPublicOnly ? 'elb' : 'internal-elb'}`;
     this.cloud.subnets.push({
       id: settings.subnetID,
       zone: `${settings.region}a`,
-      tags: { ...clusterTag, 'kubernetes.io/role/internal-elb': '1', 'karpenter.sh/discovery': infraID },
+      tags: { ...clusterTag, [roleTag]: '1', 'karpenter.sh/discovery': infraID },
     });
     // The default group gets no discovery tag unless HyperShift runs Karpenter itself.
     const groupTags = { ...clusterTag, Name: `${infraID}-default-sg` };
@@ -187,7 +190,8 @@ export class Sandbox {
 
   #boot(instance: Instance, resumedGuests: Cluster[] = []): void {
     const { id, userData } = instance;
-    if (!userData) return;
+    const isCutOff = this.cloud.subnetsWithoutNat.has(instance.subnetId) && !instance.publicIp;
+    if (!userData || isCutOff) return;
     if (this.nodes) this.nodes.boot(id, identityOf(instance));
     else this.machines.boot(id, identityOf(instance), this.state?.diskOf(id, resumedGuests));
   }

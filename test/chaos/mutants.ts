@@ -38,7 +38,7 @@ export const MUTANTS: Mutant[] = [
     invariant: 'no node drifts without a cause',
     fault: 'it writes a new token without shielding claims',
     file: 'src/providers/aws/nodeclass/rotation.ts',
-    before: 'if (spec.userData === wanted.userData)',
+    before: 'if (spec.userData === wanted.userData &&',
     code: "return { action: 'write', rotation }",
     provoke: async (_world: World, subject: Subject): Promise<void> => {
       await sleep(STRADDLE_MS);

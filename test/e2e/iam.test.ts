@@ -59,6 +59,7 @@ const changes = (tags) => [
     { ...having(tags), ...setting({ Name: 'a', 'karpenter.sh/nodeclaim': 'a' }) },
   ],
   ['ec2:CreateTags', ec2('instance'), { ...having(tags), ...setting({ [CLUSTER_NAME]: 'demo-x1' }) }],
+  ['ec2:CreateTags', ec2('instance'), { ...having(tags), ...setting({ billing: 'a' }) }],
   ['iam:TagInstanceProfile', PROFILE, { ...having(tags), ...setting(OURS) }],
   ...['AddRoleTo', 'RemoveRoleFrom', 'Delete'].map((verb) => [
     `iam:${verb}InstanceProfile`,
@@ -157,6 +158,16 @@ test.each([
     ],
   ],
   ["use, tag or remove a neighbour's resources", changes(NEIGHBOURS)],
+  [
+    "give its machine a neighbour's cluster tag later",
+    [
+      [
+        'ec2:CreateTags',
+        ec2('instance'),
+        { ...having(OURS), ...setting({ 'kubernetes.io/cluster/other-x2': 'owned' }) },
+      ],
+    ],
+  ],
   [
     "take over a neighbour's machine",
     [['ec2:CreateTags', ec2('instance'), { ...having(NEIGHBOURS), ...setting(OURS) }]],

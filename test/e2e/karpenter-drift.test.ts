@@ -1,8 +1,10 @@
-// Any change but the token's drifts nodes as usual.
+// A tenant's edit, a new release and new machine config drift nodes as usual. The operator's own changes do not.
 import { beforeAll, expect, test } from 'vitest';
 import { findCondition } from '../../src/kube/objects/metadata.ts';
-import { ConfigMaps, manifest } from '../../src/kube/objects/resources.ts';
-import { NodeClasses, NodePools } from '../../src/sandbox/stand-ins/karpenter/api.ts';
+import { ConfigMaps, manifest, Nodes } from '../../src/kube/objects/resources.ts';
+import { pod } from '../../src/sandbox/stand-ins/demand.ts';
+import { NodeClasses, NodePools, TYPE_LABEL } from '../../src/sandbox/stand-ins/karpenter/api.ts';
+import { examplesIn } from '../support/served.ts';
 import { fitBrakes, holdRotation, STEPS } from './karpenter/brakes.ts';
 import { holds } from './karpenter/guest.ts';
 import { onBothCrdSets } from './karpenter/rig.ts';
@@ -101,5 +103,39 @@ onBothCrdSets((rig) => {
     await rig.override(guest.tenant, { nodes: { config: [{ name: 'chrony' }] } });
     await expect.poll(() => guest.drifted.get(metadata.name)).toBe('NodeClassDrift');
     expect(guest.refusals()).toEqual([]);
+  });
+
+  test("the manual's NodePool gives a worker, which outlasts new cluster tags and the removal of our fields", async () => {
+    const [nodeClass, pool] = examplesIn('node-classes.md');
+    const { name } = nodeClass.metadata;
+    // moto describes only some instance types well enough.
+    pool.spec.template.spec.requirements.push({ key: TYPE_LABEL, operator: 'In', values: ['m6i.xlarge'] });
+    const nodeSelector = { 'node-role.kubernetes.io/worker': '' };
+    await guest.cluster.apply([nodeClass, pool, pod('on-a-worker', { nodeSelector })]);
+    await expect.poll(() => holds(guest.claims(name)[0], 'Initialized')).toBe(true);
+    const [claim] = guest.claims(name);
+    expect((await guest.get(Nodes, claim.status.nodeName)).metadata.labels).toMatchObject({
+      ...nodeSelector,
+      'hypershift.openshift.io/nodepool-globalps-enabled': 'true',
+      'karpenter.sh/capacity-type': 'on-demand',
+    });
+
+    await guest.tenant.patch({
+      spec: { platform: { aws: { resourceTags: [{ key: 'billing', value: 'a' }] } } },
+    });
+    await expect.poll(async () => (await guest.instanceOf(claim)).tags.billing).toBe('a');
+    await guest.rotationDone(await guest.shimUserData(), name);
+
+    // Helm sends this when those fields leave its manifest. With the operator away, Karpenter is sure to see it.
+    const { spec } = guest.nodeClass(name);
+    await rig.operator.kill();
+    const removal = { userData: null, amiFamily: null, amiSelectorTerms: null, tags: null };
+    await guest.client.patch(NodeClasses, { name }, { spec: removal });
+    await expect.poll(() => guest.refusals().join()).toContain('has completed it');
+    await rig.startOperator();
+    await expect.poll(() => guest.nodeClass(name).spec).toEqual(spec);
+    await guest.classObserved(name);
+    await guest.checkDrift();
+    expect(guest.drifted.has(claim.metadata.name)).toBe(false);
   });
 });

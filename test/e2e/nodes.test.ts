@@ -65,6 +65,13 @@ async function addNode(pool = 'default') {
   return { id, claim, name: claim.status.nodeName, machine: rig.sandbox.nodes.get(id) };
 }
 
+/** What a Node or a NodeClaim does not offer to pods, in millicores or bytes. */
+function keptBack({ status }, resource: string) {
+  const units = resource === 'cpu' ? { m: 1, '': 1000 } : { '': 1, Ki: 2 ** 10, Mi: 2 ** 20, Gi: 2 ** 30 };
+  const amount = (text: string) => parseInt(text) * units[text.replace(/^\d+/, '')];
+  return amount(status.capacity[resource]) - amount(status.allocatable[resource]);
+}
+
 function askKubelet({ name }, path: string) {
   return guest.cluster.kubectl(['get', '--raw', `/api/v1/nodes/${name}/proxy/${path}`]);
 }
@@ -165,7 +172,7 @@ test("a node has namespaces of its own, and cannot write to the host's sysctls, 
   expect(hostSettings()).toEqual(hostAtStart);
 });
 
-test("a class's kubelet settings show in its kubelet's /configz", async () => {
+test("a class's kubelet settings reach its kubelet, and Karpenter plans with no more than that offers", async () => {
   const kubelet = { maxPods: 42, systemReserved: { cpu: '250m' }, imageGCHighThresholdPercent: 91 };
   const spec = JSON.stringify(manifest(NodeClasses, { name: 'tuned' }, { spec: { kubelet } }));
   await guest.cluster.kubectl(['create', '--filename=-'], spec);
@@ -175,6 +182,18 @@ test("a class's kubelet settings show in its kubelet's /configz", async () => {
 
   expect(JSON.parse(await askKubelet(tuned, 'configz')).kubeletconfig).toMatchObject(kubelet);
   expect(JSON.parse(await askKubelet(first, 'configz')).kubeletconfig.maxPods).toBe(250);
+
+  // A container node has this machine's capacity, and not that of its instance type. So what is kept back is compared.
+  for (const [{ claim, name }, millicores] of [
+    [first, 500],
+    [tuned, 250],
+  ]) {
+    const node = await guest.get(Nodes, name);
+    expect(keptBack(node, 'cpu')).toBe(millicores);
+    expect(keptBack(node, 'memory')).toBeGreaterThan(2 ** 30);
+    for (const resource of ['cpu', 'memory'])
+      expect(keptBack(claim, resource), resource).toBeGreaterThanOrEqual(keptBack(node, resource));
+  }
 });
 
 test("on a new address a node stays itself, and serves again once the cloud's record agrees", async () => {

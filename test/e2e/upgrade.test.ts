@@ -44,6 +44,7 @@ let hypershift: Guest, clusterApi: Guest, rotating: Guest;
 const statements = new Map<Guest, z.infer<typeof PrintedRole>['permissionPolicy']['Statement']>();
 let heldRotation, before, installation: string;
 
+const classKey = (name: string) => objectKey(NodeClasses.kind, { name });
 const settled = () => [hypershift, clusterApi];
 const inEach = <T>(guests: Guest[], work: (guest: Guest) => Promise<T>) => Promise.all(guests.map(work));
 
@@ -56,7 +57,8 @@ beforeAll(async () => {
   rig.operator = await sandbox.startOperator({ binary: released, args: OPERATOR_ARGS });
 
   const tenants = await Promise.all([
-    sandbox.addHostedCluster({ name: 'hosted' }),
+    // From this release on, the working tree gives the default shim another config than the released version did.
+    sandbox.addHostedCluster({ name: 'hosted', version: '4.23.0' }),
     ClusterApi.startGuest(sandbox, 'kubeadm').then((guest) => capi.add(guest, { namespace: 'capi' })),
     sandbox.addHostedCluster({ name: 'rotating' }),
   ]);
@@ -168,8 +170,17 @@ test('the working tree takes over, and finishes a rotation that was under way', 
   await heldRotation.release();
   rig.operator = await rig.sandbox.startOperator({ args: OPERATOR_ARGS });
 
+  // The working tree also tells Karpenter of OpenShift's reserve, which changes each class's hash.
+  const reserveOf = (guest: Guest, name?: string) => guest.nodeClass(name).spec.kubelet.systemReserved;
+  await expect.poll(() => reserveOf(rotating)).toMatchObject({ cpu: '500m' });
   await rotating.rotationDone(heldRotation.userData);
-  expect(rotating.shielded()).toEqual([]);
+  await expect.poll(() => rotating.shielded()).toEqual([]);
+  await expect.poll(() => reserveOf(hypershift, 'tuned')).toMatchObject({ cpu: '100m', memory: '1Gi' });
+  await hypershift.rotationDone(before.guests[0][classKey('tuned')].spec.userData, 'tuned');
+  await expect
+    .poll(() => hypershift.nodeClass().spec.userData)
+    .not.toBe(before.guests[0][classKey('default')].spec.userData);
+  await hypershift.rotationDone(await hypershift.shimUserData());
   // `Ready` may still be what the released version wrote. A class that gets its userdata shows the new one at work.
   await inEach(settled(), async (guest) => {
     await guest.cluster.apply([manifest(NodeClasses, { name: 'later' }, { spec: {} })]);
@@ -179,7 +190,20 @@ test('the working tree takes over, and finishes a rotation that was under way', 
 });
 
 test('nothing that was stored is lost or changed', async () => {
-  expect(await snapshot()).toMatchObject(before);
+  // These are what the swap above is meant to change.
+  const [classes] = before.guests;
+  for (const name of CLASSES) {
+    const { annotations } = classes[classKey(name)];
+    const { hash } = annotations['autoprovision.dev/rotation'];
+    annotations['autoprovision.dev/rotation'] = { equivalents: expect.arrayContaining([hash]) };
+  }
+  const revised = classes[classKey('default')];
+  revised.spec.userData = await hypershift.shimUserData();
+  Object.assign(revised.annotations['autoprovision.dev/injected'], {
+    content: expect.any(String),
+    tokenExpiresAt: expect.any(Number),
+  });
+  await expect.poll(snapshot).toMatchObject(before);
 });
 
 test('a rotation replaces no node, and new nodes join', async () => {

@@ -6,13 +6,20 @@ import { ANNOTATIONS, HOME_LABEL, MANAGED } from '../../src/api/names.ts';
 import { stampOf } from '../../src/bootstrap/stamp.ts';
 import { inlineEndpoint } from '../../src/kube/kubeconfig/inline.ts';
 import { grant, rule } from '../../src/kube/objects/rbac.ts';
-import { ClusterRoles, Csrs, manifest, Namespaces, Nodes } from '../../src/kube/objects/resources.ts';
+import {
+  ClusterRoles,
+  ConfigMaps,
+  Csrs,
+  manifest,
+  Namespaces,
+  Nodes,
+} from '../../src/kube/objects/resources.ts';
 import { namedClient } from '../../src/sandbox/servers/clients.ts';
 import { OPERATOR_ACCOUNT } from '../../src/sandbox/servers/operator.ts';
 import { Clusters, ControlPlanes, MachinePools } from '../../src/sandbox/stand-ins/cluster-api/api.ts';
 import { ClusterApi } from '../../src/sandbox/stand-ins/cluster-api/cluster-api.ts';
 import { nodePool, pod } from '../../src/sandbox/stand-ins/demand.ts';
-import { NodeClaims, NodeClasses } from '../../src/sandbox/stand-ins/karpenter/api.ts';
+import { HASH, NodeClaims, NodeClasses } from '../../src/sandbox/stand-ins/karpenter/api.ts';
 import { ClusterAdmin } from '../support/cluster-api.ts';
 import { noise } from '../support/kubeadm-data.ts';
 import { useSandbox } from '../support/sandbox.ts';
@@ -84,6 +91,23 @@ test("a pending pod gets a node, with Karpenter's taint alone and both certifica
   expect(csrs.flatMap(({ spec }) => spec.groups)).not.toContain(
     'system:bootstrappers:kubeadm:default-node-token',
   );
+});
+
+test("Karpenter is told of the reserve in the cluster's kubelet configuration, and no node is replaced", async () => {
+  const hashes = async (kind) =>
+    (await guest.client.list(kind, z.any())).map(({ metadata }) => metadata.annotations[HASH]);
+  const before = await hashes(NodeClasses);
+  const kubelet = 'systemReserved: {cpu: 700m}';
+  await guest.client.patch(
+    ConfigMaps,
+    { namespace: 'kube-system', name: 'kubelet-config' },
+    { data: { kubelet } },
+  );
+  await expect
+    .poll(async () => (await guest.client.get(NodeClasses, { name: 'default' }, z.any())).spec.kubelet)
+    .toEqual({ maxPods: 250, systemReserved: { cpu: '700m' } });
+  await expect.poll(() => hashes(NodeClasses)).not.toEqual(before);
+  await expect.poll(() => hashes(NodeClaims)).toEqual(await hashes(NodeClasses));
 });
 
 test('an override cannot name a template or a store, nor move the nodes out of reach', async () => {

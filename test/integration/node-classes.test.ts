@@ -162,6 +162,9 @@ function examples() {
   return [manual, ...readdirSync(folder).map((file) => [file, readFileSync(join(folder, file), 'utf8')])];
 }
 
+// Upstream's examples select their security group by this tag, and are not ready without one.
+sandbox.cloud.securityGroups.push({ id: 'sg-0123456789', tags: { 'karpenter.sh/discovery': 'demo' } });
+
 test.each(examples())('the example of %s applies, and gets its userdata and images', async (_file, text) => {
   const { code, stdout, stderr } = await apply(text.replaceAll('${CLUSTER_NAME}', tenant.infraID), '-o=name');
   expect(code, stderr).toBe(0);

@@ -22,7 +22,9 @@ import { Applier } from '../../src/kube/runtime/apply.ts';
 import { Store } from '../../src/kube/runtime/store.ts';
 import { hasFields } from '../../src/kube/runtime/subset.ts';
 import { JoinTokens } from '../../src/platforms/cluster-api/tokens.ts';
+import { KubeletConfigMap } from '../../src/platforms/cluster-api/reserves.ts';
 import { demandOf, requestsOf } from '../../src/providers/aws/nodeclass/demand.ts';
+import { diskWarnings } from '../../src/providers/aws/nodeclass/disks.ts';
 import { fingerprint } from '../../src/providers/aws/nodeclass/fingerprint.ts';
 import { lastAppliedWithoutOurs } from '../../src/providers/aws/nodeclass/last-applied.ts';
 import { HASH, LAST_APPLIED, NodeClass } from '../../src/providers/aws/nodeclass/node-class.ts';
@@ -96,6 +98,7 @@ const classInput = {
 };
 const headers = [{ name: 'Authorization', value: 'Bearer the-token' }];
 const spec = { amiFamily: 'AL2023', tags: { a: 'b' }, kubelet: { maxPods: 1 }, subnetSelectorTerms: [{}] };
+const supplied = { offered: { 'tags.a': 'b', 'kubelet.systemReserved.cpu': '1' }, taken: ['tags.a'] };
 const injected = { shim: 'a', content: 'b', tokenExpiresAt: 1, tags: ['a'], filledProfile: true };
 const nodeClass = {
   metadata: {
@@ -103,7 +106,8 @@ const nodeClass = {
     labels: MANAGED,
     annotations: {
       [LAST_APPLIED]: new Embedded({ spec }),
-      [ANNOTATIONS.injected]: new Embedded({ ...injected, builtIn: spec }),
+      [ANNOTATIONS.injected]: new Embedded({ ...injected, supplied, builtIn: spec }),
+      [ANNOTATIONS.requiredFields]: 'userData\ntags.a',
       [ANNOTATIONS.rotation]: new Embedded({ hash: '1', equivalents: ['2'] }),
       [ANNOTATIONS.version]: '4.21.0',
     },
@@ -140,6 +144,7 @@ const READERS = {
         ),
       );
       fingerprint(read.spec);
+      diskWarnings(read.spec, '/dev/xvda');
       lastAppliedWithoutOurs(read.lastApplied, cluster);
       const wanted = orConditionError(() => classContent(read, classInput));
       if (wanted.spec) JSON.stringify([mergePatch(read.spec, wanted.spec), wanted.injected]);
@@ -183,6 +188,11 @@ const READERS = {
       apparentNodeName(csr.spec.request);
       timestamp(checkShape(csr, bootstrapper).createdAt ?? 0);
     },
+  },
+  "the cluster's kubelet configuration": {
+    schema: KubeletConfigMap,
+    sample: { metadata, data: { kubelet: new Embedded({ systemReserved: { cpu: '1' }, evictionHard: {} }) } },
+    use: ({ reserves }) => digest(reserves),
   },
   'a Lease': {
     schema: LeaseObject,

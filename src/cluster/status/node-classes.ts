@@ -4,7 +4,7 @@ import { ROUTINE } from '../../api/reasons.ts';
 import type { ConditionError } from '../../contracts/condition-error.ts';
 import type { NodeClassState } from '../../contracts/provider.ts';
 import { NodePools, type NodePool } from '../../karpenter/node-pools.ts';
-import type { EventSubject } from '../../kube/runtime/events.ts';
+import type { EventSubject, Notice } from '../../kube/runtime/events.ts';
 import { oneLine, timestamp } from '../../util/text.ts';
 import type { ClassGate } from '../decide/launch-gate.ts';
 import type { GateMemory } from '../runtime/gate-memory.ts';
@@ -64,15 +64,21 @@ function dropExcessDetail(statuses: NodeClassStatus[]): void {
   }
 }
 
-/** Records an Event on each class that has a problem, and on each NodePool whose pods it leaves pending. */
+/** Records an Event on each class that has a problem or a warning, and on each NodePool whose pods it leaves pending. */
 export function tellTenant(
   memory: GateMemory,
   { events, client }: Guest,
   classes: GatedClass[],
 ): Promise<void> {
   const notices = new Map<string, () => Promise<boolean>>();
+  const tell = (subject: EventSubject, notice: Notice): void => {
+    notices.set(JSON.stringify([subject, notice]), () => events.record(subject, notice));
+  };
   for (const each of classes) {
     const { state, pools, gate } = each;
+    for (const message of state.warnings ?? []) {
+      if (state.subject) tell(state.subject, { type: 'Warning', reason: 'NodeClassWarning', message });
+    }
     const problem = problemOf(each);
     if (!problem || ROUTINE.includes(problem.reason)) continue;
     const message = `node class ${state.name}${gate.because ? ' may not launch' : ''}: ${problem.message}`;
@@ -82,8 +88,7 @@ export function tellTenant(
       ...(state.subject ? [state.subject] : []),
       ...(gate.because ? pools.map(subjectOf) : []),
     ];
-    for (const subject of subjects)
-      notices.set(JSON.stringify([subject, notice]), () => events.record(subject, notice));
+    for (const subject of subjects) tell(subject, notice);
   }
   return memory.tellOnce(notices);
 }

@@ -53,7 +53,7 @@ async function install(context: Context, guest: Guest): Promise<KarpenterVersion
   const [version] = await Promise.all([
     installCrds(context, guest),
     grantRights(context, guest),
-    ensureAll(guest, provider.admissionPolicies(cluster)),
+    ensureAll(guest, provider.admissionPolicies(cluster, runtime.record.settings)),
   ]);
   // Until now these watches may have been waiting for their CRDs.
   guest.claims.retryNow();

@@ -14,7 +14,7 @@ const ReadablePool = NodePool.optional().catch(undefined);
 /** Removes our admission policies, which would refuse another Karpenter's writes, and our marks on its objects. */
 export async function handOver(guest: Guest, provider: Provider, cluster: HostedCluster): Promise<void> {
   await provider.handOver?.(guest.client);
-  const policies = [...provider.admissionPolicies(cluster), ...launchPolicy([])];
+  const policies = [...provider.admissionPolicies(cluster, {}), ...launchPolicy([])];
   await Promise.all(policies.map((policy) => guest.applier.remove(policy)));
   await releaseAllExpiries(guest);
   for (const pool of (await ignoring([404], guest.client.list(NodePools, ReadablePool))) ?? []) {

@@ -11,6 +11,7 @@ import { classesInUse } from '../../karpenter/node-pools.ts';
 import { timestamp } from '../../util/text.ts';
 import type { Context } from '../context.ts';
 import type { Guest } from '../runtime/guest.ts';
+import { tagMachines } from './machine-tags.ts';
 import { keepShims } from './shims.ts';
 import { storeSecret } from './tokens.ts';
 
@@ -51,6 +52,7 @@ export async function keepNodeClasses(context: Context): Promise<ClassFindings |
     return result;
   });
   if (!synced) return undefined;
+  await tagMachines(context, synced.machineTags);
 
   reportClasses(context, synced, inUse);
   const problems = [synced.problem, ...(synced.classes ?? []).map(({ problem }) => problem)];

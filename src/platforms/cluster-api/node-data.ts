@@ -2,10 +2,11 @@
 import { UserDataError } from '../../bootstrap/errors.ts';
 import { register } from '../../bootstrap/kubeadm.ts';
 import { readUserData } from '../../bootstrap/userdata.ts';
-import type { Bootstrap, ShimRequest } from '../../contracts/bootstrap.ts';
+import type { Bootstrap, Reserves, ShimRequest } from '../../contracts/bootstrap.ts';
 import { ConditionError } from '../../contracts/condition-error.ts';
 import { digest } from '../../util/digest.ts';
 import { UNREGISTERED_TAINT } from '../shared/shims.ts';
+import { nodeReserves } from './reserves.ts';
 import type { Token } from './tokens.ts';
 
 /** Cluster API removes this taint only from the nodes of its own Machines, so ours must not have it. */
@@ -22,13 +23,15 @@ export function nodeBootstrap(
   { name, data, version }: Generated,
   request: ShimRequest,
   token: Token,
+  clusterWide: Reserves = {},
 ): Bootstrap {
   if (request.version !== undefined) {
     const message = "on Cluster API a node's version is that of its image, and cannot be pinned";
     throw new ConditionError('UnknownRelease', message);
   }
   try {
-    const userData = register(readUserData(data), {
+    const generated = readUserData(data);
+    const userData = register(generated, {
       token: token.value,
       taints: [UNREGISTERED_TAINT],
       withoutTaints: [UNINITIALIZED_TAINT],
@@ -41,6 +44,7 @@ export function nodeBootstrap(
       stamp: digest([name, request.kubelet], 32),
       tokenExpiresAt: token.expiresAt,
       renewAt: token.renewAt,
+      reserves: nodeReserves(generated, clusterWide),
       imageIDs: [],
       version: version.replace(/^v/, ''),
       skew: undefined,

@@ -1,6 +1,6 @@
 import { ANNOTATIONS } from '../../api/names.ts';
 import { ShimMachinePools } from '../../api/shim-pool.ts';
-import type { Bootstraps, ShimDemand } from '../../contracts/bootstrap.ts';
+import { GuestFailure, type Bootstraps, type Reserves, type ShimDemand } from '../../contracts/bootstrap.ts';
 import { asConditionError, ConditionError, orConditionError } from '../../contracts/condition-error.ts';
 import type { GuestScope, ShimOptions } from '../../contracts/platform.ts';
 import type { KubeClient } from '../../kube/client/client.ts';
@@ -22,20 +22,23 @@ import {
   type ClusterObject,
   type OurObject,
 } from './objects.ts';
+import { ClusterReserves } from './reserves.ts';
 import { JoinTokens, type Token } from './tokens.ts';
 
 /** One cluster's zero-replica MachinePool, its join tokens, and the data that Cluster API generates for it. */
 export class Shims {
   readonly #context: ClusterContext;
   readonly #tokens: JoinTokens;
+  readonly #reserves: ClusterReserves;
   readonly #secrets: NamedWatches<SecretObject>;
   readonly #templates: NamedWatches<TemplateObject>;
-  #composed: { from: Generated; token: string; bootstraps: Bootstraps } | undefined;
+  #composed: { from: Generated; state: string; bootstraps: Bootstraps } | undefined;
 
   constructor(context: ClusterContext) {
     const wake = (): void => context.wake();
     this.#context = context;
     this.#tokens = new JoinTokens(wake);
+    this.#reserves = new ClusterReserves(wake);
     this.#secrets = new NamedWatches(context.client, Secrets, SecretObject, wake);
     this.#templates = new NamedWatches(context.client, KubeadmConfigTemplates, TemplateObject, wake);
   }
@@ -46,12 +49,15 @@ export class Shims {
       throw new ConditionError('ShimPending', 'the Cluster is gone, and its shims with it');
     }
     const token = await this.#tokens.current(options.guest);
+    const reserves = await this.#reserves.current(options.guest.client).catch((cause: unknown) => {
+      throw new GuestFailure("the guest's kubelet configuration cannot be read", { cause });
+    });
     const generated = options.frozen
       ? await this.#kept()
       : await this.#generateOrKeep(cluster, token, options);
     this.#secrets.sweep();
     this.#templates.sweep();
-    return this.#compose(generated, token, demand);
+    return this.#compose(generated, token, reserves, demand);
   }
 
   tokenExpiry(userData: string): Promise<number | undefined> {
@@ -66,21 +72,25 @@ export class Shims {
 
   stop(): void {
     this.#tokens.stop();
+    this.#reserves.stop();
     this.#secrets.stop();
     this.#templates.stop();
   }
 
   /** All node classes share one pool: their kubelet settings are added to its data. */
-  #compose(from: Generated, token: Token, { requests }: ShimDemand): Bootstraps {
-    const tokenState = `${token.value} ${token.expiresAt}`;
-    const { from: before, token: tokenBefore, bootstraps: known } = this.#composed ?? {};
-    const isSame = before?.name === from.name && before.data === from.data && tokenBefore === tokenState;
+  #compose(from: Generated, token: Token, reserves: Reserves, { requests }: ShimDemand): Bootstraps {
+    const state = digest([token.value, token.expiresAt, reserves]);
+    const { from: before, state: stateBefore, bootstraps: known } = this.#composed ?? {};
+    const isSame = before?.name === from.name && before.data === from.data && stateBefore === state;
     const bootstraps: Bootstraps = new Map();
     for (const request of requests) {
       const kept = isSame ? known?.get(request.id) : undefined;
-      bootstraps.set(request.id, kept ?? orConditionError(() => nodeBootstrap(from, request, token)));
+      bootstraps.set(
+        request.id,
+        kept ?? orConditionError(() => nodeBootstrap(from, request, token, reserves)),
+      );
     }
-    this.#composed = { from, token: tokenState, bootstraps };
+    this.#composed = { from, state, bootstraps };
     return bootstraps;
   }
 

@@ -148,6 +148,7 @@ function awsFacts(objects: ClusterObjects): Pick<HostedCluster, 'aws' | 'nodeNet
     instanceProfile:
       hostedCluster?.metadata.annotations[hypershift('aws-karpenter-default-instance-profile')] ??
       poolProfile,
+    publicIPs: hostedCluster?.metadata.annotations[hypershift('aws-machine-public-ips')] === 'true',
   };
   const nodeNetwork = {
     securityGroupID: hostedCluster?.status?.platform?.aws?.defaultWorkerSecurityGroupID,

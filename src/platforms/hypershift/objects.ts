@@ -63,7 +63,10 @@ export const HostedClusterObject = z.object({
     creationTimestamp: z.string(),
     deletionTimestamp: Text,
     labels: StringMap.default({}),
-    annotations: annotations(hypershift('aws-karpenter-default-instance-profile')),
+    annotations: annotations(
+      hypershift('aws-karpenter-default-instance-profile'),
+      hypershift('aws-machine-public-ips'),
+    ),
   }),
   spec: SharedSpec.extend({ release: z.object({ image: z.string() }) }),
   status: z

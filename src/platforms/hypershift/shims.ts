@@ -19,6 +19,7 @@ import { Arm64Images, withoutArm64 } from './arm64-images.ts';
 import { controlPlaneNamespace, shimPools } from './cluster.ts';
 import type { ClusterContext } from './context.ts';
 import type { HostedClusterObject } from './objects.ts';
+import { shimKubelet } from './reserves.ts';
 import { pending, shimOutput } from './shim-output.ts';
 import { mainPoolOf, planShim, type ShimPlan } from './shim-plan.ts';
 import { ensurePool, removeAllPools, removePool } from './shim-pools.ts';
@@ -103,7 +104,8 @@ export class Shims {
     if (configProblem && !mainPoolOf(shims, BASE_SHIM)) throw configProblem;
     const holds = frozen || configProblem !== undefined;
     const plan = planShim(request, { cluster, shims, nodes: settings.nodes, holds });
-    const arm64Refusal = await this.#ensurePools(cluster, plan, request.kubelet);
+    const { kubelet, reserves, revision } = shimKubelet(cluster, plan.main.release, request.kubelet);
+    const arm64Refusal = await this.#ensurePools(cluster, plan, kubelet);
 
     const { caches } = this.#context;
     const pool = caches.NodePool.get({ namespace: cluster.metadata.namespace, name: plan.main.name });
@@ -122,6 +124,8 @@ export class Shims {
     }
     return {
       ...userData,
+      reserves,
+      revision,
       imageIDs: arm64?.imageID ? [output.imageID, arm64.imageID] : [output.imageID],
       ...(arm64 && { arm64: { problem: arm64.problem } }),
       version: output.version,

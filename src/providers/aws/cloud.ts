@@ -1,5 +1,5 @@
 import pMap from 'p-map';
-import type { Cloud, Machine } from '../../contracts/cloud.ts';
+import type { Cloud, Machine, MachineTags, TagOutcome } from '../../contracts/cloud.ts';
 import type { ConditionError } from '../../contracts/condition-error.ts';
 import type { CloudScope } from '../../contracts/provider.ts';
 import { NODE_POOL_LABEL } from '../../karpenter/claims.ts';
@@ -8,6 +8,7 @@ import { messageOf } from '../../util/errors.ts';
 import { redactErrors } from '../../util/redact.ts';
 import { BaseCloud, forEachDespiteErrors } from '../base-cloud.ts';
 import { DhcpDomains } from './dhcp.ts';
+import { InstanceTags } from './instance-tags.ts';
 import { Leftovers, type Send } from './leftovers.ts';
 import { clusterTag, instanceID, toMachine, vpcOf, withDhcpDomain } from './machine.ts';
 import type { AwsSdk, Call, Session } from './sdk.ts';
@@ -55,6 +56,7 @@ export class Ec2Cloud extends BaseCloud implements Cloud {
   readonly #target: Ec2Target;
   readonly #leftovers: Leftovers;
   readonly #domains: DhcpDomains;
+  readonly #tags: InstanceTags;
   readonly #sdk: SharedSdk;
   #session: Session | undefined;
   #assuming: Promise<Session> | undefined;
@@ -67,6 +69,7 @@ export class Ec2Cloud extends BaseCloud implements Cloud {
       this.makeIndependentCall(action, await this.#signedIn(send));
     this.#leftovers = new Leftovers(target, independently);
     this.#domains = new DhcpDomains(scope, independently);
+    this.#tags = new InstanceTags(target.infraID, independently, scope.clock);
   }
 
   async probe(): Promise<void> {
@@ -103,6 +106,10 @@ export class Ec2Cloud extends BaseCloud implements Cloud {
 
   removeLeftovers(): Promise<void> {
     return this.#leftovers.remove();
+  }
+
+  keepTags(byClass: MachineTags): Promise<TagOutcome> {
+    return this.#tags.keep(byClass);
   }
 
   useGuest(client: KubeClient | undefined): void {

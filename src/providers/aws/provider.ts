@@ -43,7 +43,7 @@ export const aws: Provider = {
   classPins: { resource: NodeClassResource, schema: NodeClass },
   settingNotes: {
     'aws.instanceProfile':
-      'aws.instanceProfile only fills node classes that have none, and replaces no node.',
+      'aws.instanceProfile is for new machines of node classes that name none, and replaces no node.',
   },
   interruptionReasons: [
     'SpotInterrupted',
@@ -53,8 +53,8 @@ export const aws: Provider = {
     'InstanceUnhealthy',
   ],
   nodeImages: (settings) => settings.aws?.imageIDs,
-  admissionPolicies: (cluster) => [
-    ...classPolicies(cluster),
+  admissionPolicies: (cluster, settings) => [
+    ...classPolicies(cluster, settings),
     ...annotationPolicy(NodeClassResource, ON_NODE_CLASSES),
   ],
   completeSettings,

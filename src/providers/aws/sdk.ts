@@ -1,6 +1,7 @@
 // The operator's calls to AWS, except for those in iam/calls.ts. Loaded on first use, since the SDK is large.
 import { Agent } from 'node:https';
 import {
+  CreateTagsCommand,
   DeleteLaunchTemplateCommand,
   DescribeDhcpOptionsCommand,
   DescribeVpcsCommand,
@@ -102,6 +103,12 @@ export class AwsSdk {
     const command = new DescribeDhcpOptionsCommand({ DhcpOptionsIds: [id] });
     const answer = await this.#withEc2(call, (client, options) => client.send(command, options));
     return answer.DhcpOptions?.[0];
+  }
+
+  async createTags(call: SignedCall, ids: string[], tags: Record<string, string>): Promise<void> {
+    const Tags = Object.entries(tags).map(([Key, Value]) => ({ Key, Value }));
+    const command = new CreateTagsCommand({ Resources: ids, Tags });
+    await this.#withEc2(call, (client, options) => client.send(command, options));
   }
 
   describeLaunchTemplates(call: SignedCall, filters: Filters): Promise<unknown[]> {

@@ -15,7 +15,7 @@ import { jsonText } from '../../util/schemas.ts';
 import { namedClient } from '../servers/clients.ts';
 import { requireLoopback } from '../servers/loopback.ts';
 import type { KeyPair } from '../servers/pki.ts';
-import { KubeletConfig, type KubeletSetup, type MachineIdentity } from './boot.ts';
+import { KubeletConfig, ReservedCpu, type KubeletSetup, type MachineIdentity } from './boot.ts';
 import { kubeadmJoin } from './cluster-api/kubeadm-join.ts';
 import { obtainCertificate } from './csr.ts';
 import { BOOTSTRAP_KUBECONFIG, fetchPayload, KUBELET_CONFIG, PAYLOAD_ARCH } from './ignition.ts';
@@ -151,10 +151,12 @@ export class Machine {
       'ephemeral-storage': '120Gi',
       pods: String(config.maxPods),
     };
+    const { systemReserved, kubeReserved } = ReservedCpu.parse(config);
+    const millicores = cpus * 1000 - (systemReserved?.cpu ?? 0) - (kubeReserved?.cpu ?? 0);
     const status = {
       addresses,
       capacity,
-      allocatable: capacity,
+      allocatable: { ...capacity, cpu: `${millicores}m` },
       conditions: withConditions([], [condition('Ready', true, 'KubeletReady')]),
       nodeInfo: { kubeletVersion: 'stand-in' },
     };

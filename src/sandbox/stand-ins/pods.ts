@@ -9,7 +9,7 @@ export const Taint = z.object({ key: z.string(), value: z.string().optional(), e
 export type Taint = z.infer<typeof Taint>;
 export const Taints = z.array(Taint).default([]);
 
-const Millicores = z.string().transform((text) => parseFloat(text) * (text.endsWith('m') ? 1 : 1000));
+export const Millicores = z.string().transform((text) => parseFloat(text) * (text.endsWith('m') ? 1 : 1000));
 
 export const Pod = z.object({
   metadata: Metadata,

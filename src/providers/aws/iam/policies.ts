@@ -165,7 +165,8 @@ function machineStatements({ partition, account, region, tag, infraID }: Scope):
     StringLike: { [`aws:${of}Tag/${NODE_POOL_LABEL}`]: '*' },
   });
   const createActions = CREATE.map((action) => `ec2:${action}`);
-  const tagsAfterLaunch = ['Name', CLUSTER_NAME_TAG, 'karpenter.sh/nodeclaim'];
+  // Karpenter names a machine after its launch, and the operator keeps the cluster's tags current on it.
+  const ownershipTags = ['kubernetes.io/cluster/*', NODE_POOL_LABEL];
   const inOwnName = { [REQUESTED_NAME]: infraID };
   return [
     // A shared VPC's subnets belong to another account.
@@ -179,10 +180,10 @@ function machineStatements({ partition, account, region, tag, infraID }: Scope):
       [`arn:${partition}:ec2:${region}:${account}:*`],
       ours('Request', { ...inOwnName, 'ec2:CreateAction': CREATE }),
     ),
-    allow('NameOwnMachines', ['ec2:CreateTags'], arns(account, ['instance']), {
+    allow('TagOwnMachines', ['ec2:CreateTags'], arns(account, ['instance']), {
       ...ours('Resource'),
       StringEqualsIfExists: inOwnName,
-      'ForAllValues:StringEquals': { 'aws:TagKeys': tagsAfterLaunch },
+      'ForAllValues:StringNotLike': { 'aws:TagKeys': ownershipTags },
     }),
     allow(
       'RemoveOwn',

@@ -2,9 +2,12 @@ import type { Settings } from '../../../api/settings.ts';
 import type { HostedCluster, NodeNetwork } from '../../../contracts/cluster.ts';
 import { ConditionError } from '../../../contracts/condition-error.ts';
 import { clusterTag } from '../machine.ts';
-import type { ClassSpec, Injected } from './node-class.ts';
+import { PROFILE, PUBLIC_IP, TAGS } from './fields.ts';
+import type { ClassSpec } from './node-class.ts';
 import { DEFAULT_KUBELET } from './shim-request.ts';
 import type { ClassInput } from './spec.ts';
+import type { Offer } from './supplied.ts';
+import { clusterTags } from './tags.ts';
 
 const ROOT_VOLUME = {
   deviceName: '/dev/xvda',
@@ -19,14 +22,16 @@ export function withDefaults(spec: ClassSpec, { cluster, settings }: ClassInput)
   return { ...defaults, ...spec, kubelet: { ...DEFAULT_KUBELET, ...spec.kubelet } };
 }
 
-function platformDefaults(spec: ClassSpec, { infraID }: HostedCluster, network: NodeNetwork): ClassSpec {
+function platformDefaults(spec: ClassSpec, { infraID, aws }: HostedCluster, network: NodeNetwork): ClassSpec {
   if (!spec.securityGroupSelectorTerms && !network.securityGroupID) {
     throw new ConditionError('ControlPlaneNotReady', 'the cluster has no default security group yet');
   }
-  const privateSubnets = { tags: { 'kubernetes.io/role/internal-elb': '1', [clusterTag(infraID)]: '*' } };
+  // A public address is of use only in a public subnet.
+  const role = aws?.publicIPs ? 'elb' : 'internal-elb';
+  const taggedSubnets = { tags: { [`kubernetes.io/role/${role}`]: '1', [clusterTag(infraID)]: '*' } };
   const knownSubnets = network.subnetIDs.slice(0, 29).map((id) => ({ id }));
   return {
-    subnetSelectorTerms: [privateSubnets, ...knownSubnets],
+    subnetSelectorTerms: [taggedSubnets, ...knownSubnets],
     securityGroupSelectorTerms: [{ id: network.securityGroupID }],
     blockDeviceMappings: [ROOT_VOLUME],
   };
@@ -50,18 +55,26 @@ export function byID(setting: string, ids: string[] | undefined): { id: string }
   return ids.map((id) => ({ id }));
 }
 
-export function identityOf(
-  { role, instanceProfile }: ClassSpec,
-  previous: Injected | undefined,
-  { cluster, settings }: ClassInput,
-): { identity: ClassSpec; filledProfile: boolean } {
-  const filledProfile = previous?.filledProfile ?? false;
-  if (role) return { identity: filledProfile ? { instanceProfile: undefined } : {}, filledProfile: false };
-  if (instanceProfile) return { identity: {}, filledProfile };
-  const profile = settings.aws?.instanceProfile ?? cluster.aws?.instanceProfile;
-  if (!profile) {
-    const message = 'aws.instanceProfile is not set, and the cluster has no NodePool to take it from';
-    throw new ConditionError('InstanceProfileMissing', message);
+export function rootDeviceName({ nodeNetwork }: HostedCluster, { aws }: Settings): string {
+  return (nodeNetwork ? undefined : aws?.rootDeviceName) ?? ROOT_VOLUME.deviceName;
+}
+
+/** The values that we keep current in every class. A change to one of them replaces no node. */
+export function currentOffers(
+  { cluster, bootstrap }: ClassInput,
+  instanceProfile: string | undefined,
+): Offer[] {
+  const offers: Offer[] = clusterTags(cluster).map(({ key, value, enforced }) => ({
+    field: `${TAGS}.${key}`,
+    value,
+    enforced,
+  }));
+  // Karpenter learns from the class alone how much of a machine is not for pods.
+  for (const [map, amounts] of Object.entries(bootstrap.reserves?.defaults ?? {})) {
+    for (const [key, value] of Object.entries(amounts))
+      offers.push({ field: `kubelet.${map}.${key}`, value });
   }
-  return { identity: { instanceProfile: profile }, filledProfile: true };
+  if (cluster.aws?.publicIPs) offers.push({ field: PUBLIC_IP, value: true });
+  if (instanceProfile) offers.push({ field: PROFILE, value: instanceProfile });
+  return offers;
 }

@@ -5,7 +5,7 @@ import { ConditionError, orConditionError } from '../../../contracts/condition-e
 import { isJoining } from '../../../karpenter/claims.ts';
 import { HASH, type NodeClass } from './node-class.ts';
 import { BASE_REQUEST, shimRequest } from './shim-request.ts';
-import { baseSpec, type ClassContent } from './spec.ts';
+import { baseSpec, ownKubelet, type ClassContent } from './spec.ts';
 
 /** Each shim makes the platform generate and serve a payload, so their number is capped. */
 const MAX_EXTRA_SHIMS = 8;
@@ -25,9 +25,7 @@ export function requestsOf(
   const asked = classes
     .filter(({ deleting }) => !deleting)
     .map((nodeClass) => {
-      const request = orConditionError(() =>
-        shimRequest(baseSpec(nodeClass).kubelet, nodeClass.pinnedVersion),
-      );
+      const request = orConditionError(() => requestOfClass(nodeClass));
       const hasIt = !(request instanceof ConditionError) && request.id === nodeClass.injected?.shim;
       return { name: nodeClass.metadata.name, request, keepsIt: hasIt && isInUse(nodeClass) };
     })
@@ -49,6 +47,15 @@ export function requestsOf(
     return request;
   };
   return new Map(asked.map(({ name, request }) => [name, grant(request)]));
+}
+
+function requestOfClass(nodeClass: NodeClass): ShimRequest {
+  const { pinnedVersion, injected } = nodeClass;
+  const own = ownKubelet(nodeClass);
+  // A tenant's empty map, such as `systemReserved: {}`, is part of the shim's id. Our entries have since hidden it.
+  const emptyMaps = Object.keys(baseSpec(nodeClass).kubelet ?? {}).map((name) => [name, {}] as const);
+  const withEmptyMaps = shimRequest({ ...Object.fromEntries(emptyMaps), ...own }, pinnedVersion);
+  return withEmptyMaps.id === injected?.shim ? withEmptyMaps : shimRequest(own, pinnedVersion);
 }
 
 export function demandOf(classes: NodeClass[], requests: ReturnType<typeof requestsOf>): ShimDemand {

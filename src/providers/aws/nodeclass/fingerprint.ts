@@ -28,6 +28,11 @@ export function fingerprint(spec: ClassSpec): string {
   return digest(normalized(hashedFields(spec), '', 0));
 }
 
+/** Equal for two specs exactly when Karpenter's hashes of them are. */
+export function exactFingerprint(spec: ClassSpec): string {
+  return digest([fingerprint(spec), spec.userData]);
+}
+
 /** Whether a stored fingerprint belongs to this spec. Version 0.1.0 stored a digest of the spec as it was spelt. */
 export function hasFingerprint(spec: ClassSpec, stored: string): boolean {
   return stored === fingerprint(spec) || stored === digest(hashedFields(spec));

@@ -5,6 +5,7 @@ import { Conditions, Metadata } from '../../../kube/objects/metadata.ts';
 import { resource } from '../../../kube/objects/resources.ts';
 import { jsonText, shortList, StringMap } from '../../../util/schemas.ts';
 import { classBasics } from '../../node-class-state.ts';
+import { fieldsIn } from './fields.ts';
 
 export const NodeClassResource = resource('karpenter.k8s.aws/v1', 'EC2NodeClass');
 
@@ -26,13 +27,29 @@ export const ClassSpec = z.looseObject({
 });
 export type ClassSpec = z.infer<typeof ClassSpec>;
 
+/** Fields are named as in fields.ts. */
+export const Supplied = z.object({
+  /** Our value for each field, whether or not the class took it. */
+  offered: z.record(z.string(), z.union([z.string(), z.boolean()])),
+  /** The fields in which the class has our value, and not one of the tenant's. */
+  taken: shortList(z.string()),
+});
+export type Supplied = z.infer<typeof Supplied>;
+
 export const Injected = z.object({
   /** The id of the shim whose userdata is in the class. */
   shim: z.string(),
   /** A digest of that userdata without its token. */
   content: z.string(),
   tokenExpiresAt: z.number().min(0).max(Date.UTC(9999)),
-  /** Keys of the cluster's tags that we added. */
+  /** The `Bootstrap.revision` at which that userdata got its node configuration. */
+  revision: z.number().optional(),
+  /** The spec as we last saw it complete, by its `fingerprint` and a digest of its userdata with the token. */
+  complete: z.object({ fingerprint: z.string(), userData: z.string() }).optional(),
+  supplied: Supplied.optional(),
+  /** The profile of the cluster's other pools, as it was when this class first needed it. */
+  poolProfile: z.string().optional(),
+  /** Keys of the cluster's tags that we added. Version 0.1.0 has this and the next field in place of `supplied`. */
   tags: shortList(z.string()),
   /** True if we filled in the instance profile. We remove it again if the tenant sets a role. */
   filledProfile: z.boolean(),
@@ -44,23 +61,39 @@ export const Injected = z.object({
 export type Injected = z.infer<typeof Injected>;
 
 export const Rotation = z.object({
-  /** Userdata was swapped, and Karpenter's new hash is not confirmed yet. */
-  pending: z.object({ from: z.string(), hashVersion: z.string(), fingerprint: z.string() }).optional(),
-  /** The hash after the last rotation, and the earlier ones that differ from it in the token alone. */
+  /** A change of ours was swapped in, and Karpenter's new hash is not confirmed yet. */
+  pending: z
+    .object({
+      from: z.string(),
+      hashVersion: z.string(),
+      fingerprint: z.string(),
+      /** The `exactFingerprint` of the spec whose hash is `from`. */
+      origin: z.string().optional(),
+    })
+    .optional(),
+  /** A generation of the class at which Karpenter may not change its hash. See incomplete.ts. */
+  heldAt: z.string().optional(),
+  /** The hash after the last rotation, and the earlier ones that differ from it only in changes of ours. */
   hash: z.string().optional(),
   equivalents: shortList(z.string()).default([]),
 });
 export type Rotation = z.infer<typeof Rotation>;
 
+const ManagedFields = z.object({
+  manager: z.string().optional(),
+  operation: z.string(),
+  subresource: z.string().optional(),
+  fieldsV1: z.object({ 'f:spec': z.unknown().optional() }).optional(),
+});
+
+const AppliedText = jsonText(z.object({ spec: z.unknown() }));
 const InjectedText = jsonText(Injected);
 const RotationText = jsonText(Rotation);
 
 export const NodeClass = z
   .object({
     metadata: Metadata.extend({
-      managedFields: z
-        .array(z.object({ operation: z.string(), subresource: z.string().optional() }))
-        .default([]),
+      managedFields: z.array(ManagedFields).default([]),
     }),
     spec: ClassSpec.default({}),
     status: z
@@ -75,6 +108,10 @@ export const NodeClass = z
     const isApplied = managedFields.some(
       ({ operation, subresource }) => operation === 'Apply' && !subresource,
     );
+    const ownedByOthers = managedFields
+      .filter(({ manager }) => manager !== OPERATOR)
+      .flatMap(({ fieldsV1 }) => fieldsIn(fieldsV1?.['f:spec'], 'f:'));
+    const lastAppliedSpec = AppliedText.safeParse(annotations[LAST_APPLIED]).data?.spec;
     return {
       ...classBasics(metadata, status.conditions, [spec.userData]),
       spec,
@@ -82,6 +119,9 @@ export const NodeClass = z
       /** Somebody has applied a manifest to it, client side or server side. */
       isDeclared: isApplied || LAST_APPLIED in annotations,
       lastApplied: annotations[LAST_APPLIED],
+      /** The fields that a tenant has written or applied, of those that we may supply. */
+      declared: [...ownedByOthers, ...fieldsIn(lastAppliedSpec)],
+      requiredFields: annotations[ANNOTATIONS.requiredFields],
       pinnedVersion: annotations[ANNOTATIONS.version],
       hash: annotations[HASH],
       hashVersion: annotations[HASH_VERSION] ?? '',

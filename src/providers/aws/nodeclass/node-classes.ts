@@ -34,6 +34,7 @@ import {
   type ClassInput,
 } from './spec.ts';
 import { CHECK_OVERDUE_MS, classState, classTokenExpiry, type Progress } from './state.ts';
+import { machineTags } from './tags.ts';
 import { ClassWriter } from './writer.ts';
 
 const MAX_CLASS_BYTES = 8 * 1024 * 1024;
@@ -128,11 +129,13 @@ export class Ec2NodeClasses implements NodeClasses {
 
     const isAbandoned = [...claims].some(([name, own]) => this.#isDeleted(name) && own.some(isShielded));
     const { problem } = isAbandoned ? await attempt(() => handOverDeleted(client).then(() => ({}))) : {};
+    const withMachines = this.#classes.values().filter(({ metadata }) => claims.has(metadata.name));
     return {
       classes: states,
       problem,
       againInMs,
       subnets: this.#classes.values().flatMap(({ subnets }) => subnets),
+      machineTags: machineTags(input.cluster, withMachines),
     };
   }
 
@@ -172,9 +175,11 @@ export class Ec2NodeClasses implements NodeClasses {
     const isSettled = nodeClass.isObserved && stillMs >= settleMs;
     const wanted =
       outcome instanceof ConditionError ? undefined : withEarlierShims(outcome, nodeClass, claims, isSettled);
+    const { spec, change } = wanted ?? { spec: nodeClass.spec };
     const step = nextStep({
       nodeClass,
-      wanted: wanted?.spec ?? nodeClass.spec,
+      wanted: spec,
+      change,
       claims,
       stillMs,
       settleMs,

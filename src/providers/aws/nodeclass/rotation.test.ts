@@ -23,6 +23,7 @@ function step(nodeClass, input = {}) {
   const injected = { content: contentDigest(first.userData) };
   return nextStep({
     nodeClass: {
+      metadata: { generation: 7 },
       spec: first,
       hash: 'H1',
       hashVersion: 'v5',
@@ -72,6 +73,36 @@ test('any other change is written plainly', () => {
     action: 'write',
     rotation: { equivalents: [] },
   });
+});
+
+describe('a change of ours', () => {
+  const tagged = { ...first, tags: { a: 'b' } };
+  const ours = { wanted: tagged, change: 'ours' };
+
+  test('is swapped in like a token, while the same change by a tenant is written plainly', () => {
+    expect(step({}, ours).action).toBe('swap');
+    expect(step({}, { ...ours, stillMs: 0 }).action).toBe('wait');
+    expect(step({}, { wanted: tagged }).action).toBe('write');
+  });
+
+  test('does not end a rotation that is under way', () => {
+    const next = step({ ...swapped, hash: 'H2' }, { ...ours, wanted: { ...tagged, ...second }, stillMs: 0 });
+    expect(next).toMatchObject({ action: 'wait', rotation: swapped.rotation });
+  });
+
+  test('that is taken back before Karpenter has hashed it leaves nothing pending', () => {
+    const { rotation } = step({}, ours);
+    expect(step({ spec: tagged, rotation, isObserved: false }, { ...ours, wanted: first })).toEqual({
+      action: 'write',
+      rotation: { equivalents: [] },
+    });
+  });
+});
+
+test('the hash of a refilled class is held for half the settle time', () => {
+  const { rotation } = step({ metadata: { generation: 6 } }, { wanted: first, change: 'refill' });
+  const later = (stillMs) => step({ rotation }, { wanted: first, change: 'ours', stillMs }).rotation.heldAt;
+  expect([later(29_000), later(30_000)]).toEqual(['7', undefined]);
 });
 
 test("another Karpenter's class is taken over without drift", () => {

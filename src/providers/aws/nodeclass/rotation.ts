@@ -1,14 +1,16 @@
-// Decides how to write a node class so that a new token replaces no node. Pure. See docs/rotation.md.
+// Decides how to write a node class so that a change of ours replaces no node. Pure. See docs/rotation.md.
 import { ANNOTATIONS } from '../../../api/names.ts';
 import type { Claim } from '../../../contracts/claim.ts';
-import { fingerprint, hasFingerprint } from './fingerprint.ts';
-import { HASH, type ClassSpec, type NodeClass, type Rotation } from './node-class.ts';
-import { contentDigest } from './spec.ts';
 import { isJoining } from '../../../karpenter/claims.ts';
+import { exactFingerprint, fingerprint, hasFingerprint } from './fingerprint.ts';
+import { HASH, type ClassSpec, type NodeClass, type Rotation } from './node-class.ts';
+import { contentDigest, type Change } from './spec.ts';
 
 export interface RotationInput {
   nodeClass: NodeClass;
   wanted: ClassSpec;
+  /** A new token alone always counts as `ours`. */
+  change?: Change | undefined;
   claims: Claim[];
   /** How long the class's spec and hash have been unchanged. */
   stillMs: number;
@@ -32,35 +34,63 @@ const KEPT_EQUIVALENTS = 8;
 const LAUNCH_TIMEOUT_MS = 5 * 60_000;
 
 export function nextStep(input: RotationInput): RotationStep {
+  const { nodeClass, change, stillMs, settleMs } = input;
+  const { heldAt, ...stored } = nodeClass.rotation;
+  const { generation = 0 } = nodeClass.metadata;
+  const holdMs = settleMs / 2;
+  // After a refill the hash is held for a while, in case Karpenter is still busy with the incomplete class.
+  if (change === 'refill')
+    return { action: 'write', rotation: { ...stored, heldAt: String(generation + 1) }, againInMs: holdMs };
+  if (change === 'ours' && heldAt === String(generation) && stillMs < holdMs)
+    return { action: 'wait', rotation: nodeClass.rotation, againInMs: holdMs - stillMs };
+  return rotationStep({ ...input, nodeClass: { ...nodeClass, rotation: stored } });
+}
+
+function rotationStep(input: RotationInput): RotationStep {
   const { nodeClass, wanted, claims, stillMs, settleMs, karpenter } = input;
   const { hash, hashVersion, spec } = nodeClass;
+  const isOurs = input.change === 'ours' || fingerprint(spec) === fingerprint(wanted);
+  const hasUserData = spec.userData !== undefined;
+  // Only a change that is not ours ends a pending rotation early.
+  const compared = isOurs && hasUserData ? spec : wanted;
   // Karpenter's own cache must have the new hash before any claim does.
-  const { rotation, againInMs } = observe(nodeClass, wanted, settleMs / 2 - stillMs);
-  if (spec.userData === wanted.userData) return { action: 'write', rotation, againInMs };
+  const { rotation, againInMs } = observe(nodeClass, compared, settleMs / 2 - stillMs);
+  if (spec.userData === wanted.userData && (!isOurs || fingerprint(spec) === fingerprint(wanted)))
+    return { action: 'write', rotation, againInMs };
 
-  const swap = (from: string): RotationStep => ({
-    action: 'swap',
-    rotation: { ...rotation, pending: { from, hashVersion, fingerprint: fingerprint(wanted) } },
-  });
-  if (fingerprint(spec) !== fingerprint(wanted)) {
-    // Taking over a class from another Karpenter must not replace the nodes which that one launched.
-    const isForeign =
-      spec.userData !== undefined && contentDigest(spec.userData) !== nodeClass.injected?.content;
-    const adopts =
-      isForeign && hash !== undefined && nodeClass.isObserved && claims.length > 0 && !rotation.pending;
+  const swap = (from: string): RotationStep => {
+    const origin = rotation.pending ? rotation.pending.origin : exactFingerprint(spec);
+    const pending = { from, hashVersion, fingerprint: fingerprint(wanted), origin };
+    return { action: 'swap', rotation: { ...rotation, pending } };
+  };
+  if (!isOurs) {
+    const adopts = isForeign(nodeClass) && hash !== undefined && claims.length > 0 && !rotation.pending;
     return adopts ? swap(hash) : { action: 'write', rotation };
   }
 
-  // Only the token differs. With no claim, and none about to be launched, nothing can drift.
+  // The change is ours. With no claim, and none about to be launched, nothing can drift.
   if (claims.length === 0 && (hash === undefined || karpenter === 'stopped')) {
     return { action: 'write', rotation: { equivalents: [] } };
   }
-  // The hash must be known to belong to this spec, or to the one that a pending rotation began with.
-  const isHashKnown = rotation.pending ? hash === rotation.pending.from : nodeClass.isObserved;
-  if (hash === undefined || !isHashKnown || karpenter === 'upgrading')
+  // Admission keeps Karpenter from hashing a class that has lost its userdata, so the hash is still that of its nodes.
+  if (!hasUserData && hash !== undefined) return swap(rotation.pending?.from ?? hash);
+  if (hash === undefined || !isHashKnown(nodeClass, rotation) || karpenter === 'upgrading')
     return { action: 'wait', rotation, againInMs };
   if (stillMs < settleMs) return { action: 'wait', rotation, againInMs: settleMs - stillMs };
+  // A change that is taken back before Karpenter has hashed it brings no new hash to wait for.
+  const { pending, ...finished } = rotation;
+  if (pending?.origin === exactFingerprint(wanted)) return { action: 'write', rotation: finished };
   return swap(hash);
+}
+
+/** Taking over a class from another Karpenter must not replace the nodes which that one launched. */
+function isForeign({ spec, injected, isObserved }: NodeClass): boolean {
+  return isObserved && spec.userData !== undefined && contentDigest(spec.userData) !== injected?.content;
+}
+
+/** The hash must be known to belong to this spec, or to the one that a pending rotation began with. */
+function isHashKnown({ hash, isObserved }: NodeClass, { pending }: Rotation): boolean {
+  return pending ? hash === pending.from : isObserved;
 }
 
 /** Ends a pending rotation, either because Karpenter's new hash has settled or because a real change overtook it. */
@@ -94,8 +124,8 @@ function completed(before: Rotation, from: string, hash: string): Rotation {
 }
 
 /**
- * Ends a pending rotation at once, for an operator that stops looking after the class. `rehash` is set where only
- * the token has changed but the new hash is not known yet, so that Karpenter itself must give it to the claims.
+ * Ends a pending rotation at once, for an operator that stops looking after the class. `rehash` is set where the
+ * change is ours but the new hash is not known yet, so that Karpenter itself must give it to the claims.
  */
 export function lastStep(nodeClass: NodeClass): { rotation: Rotation; rehash: boolean } {
   const { pending, ...rotation } = observe(nodeClass, nodeClass.spec, 0).rotation;

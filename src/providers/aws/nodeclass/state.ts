@@ -8,6 +8,7 @@ import { memoize } from '../../../util/memoize.ts';
 import { classIdentity, notReadyProblem, terminatingError } from '../../node-class-state.ts';
 import { NodeClassResource, PLACEHOLDER_IMAGES, type NodeClass } from './node-class.ts';
 import { contentDigest } from './spec.ts';
+import { warningsOf } from './warnings.ts';
 
 /** What a pass did with one class. */
 export interface Progress {
@@ -43,6 +44,7 @@ export async function classState(
     problem: progress.problem,
     revision: revisionOf(nodeClass),
     wantsPause: progress.wantsPause,
+    warnings: warningsOf(nodeClass, input),
   };
   if (nodeClass.deleting) return { ...state, launchError: terminatingError(nodeClass) };
   if (!isInjected(nodeClass)) {

@@ -11,6 +11,7 @@ import { managedFieldsOf } from '../../../kube/runtime/apply.ts';
 import type { Cache } from '../../../kube/runtime/cache.ts';
 import { sameJson } from '../../../util/json.ts';
 import { mergePatch } from '../../../util/merge-patch.ts';
+import { requiredFields } from './incomplete.ts';
 import { lastAppliedWithoutOurs } from './last-applied.ts';
 import { LAST_APPLIED, NodeClassResource, type NodeClass, type Rotation } from './node-class.ts';
 import { claimChange, isLaunching, type HashAnnotations } from './rotation.ts';
@@ -29,7 +30,10 @@ export class ClassWriter {
   }
 
   async createDefault({ spec, injected }: ClassContent): Promise<void> {
-    const annotations = { [ANNOTATIONS.injected]: JSON.stringify(injected) };
+    const annotations = {
+      [ANNOTATIONS.injected]: JSON.stringify(injected),
+      [ANNOTATIONS.requiredFields]: requiredFields(injected),
+    };
     const metadata = { name: DEFAULT_CLASS, labels: MANAGED, annotations };
     const nodeClass = manifest(NodeClassResource, metadata, { spec });
     await this.#disown(await this.#scope.client.create(nodeClass));
@@ -46,6 +50,8 @@ export class ClassWriter {
     const annotations: Record<string, string | undefined> = {};
     if (!sameJson(injected, nodeClass.injected)) annotations[ANNOTATIONS.injected] = JSON.stringify(injected);
     if (!sameJson(rotation, nodeClass.rotation)) annotations[ANNOTATIONS.rotation] = JSON.stringify(rotation);
+    const required = content ? requiredFields(content.injected) : nodeClass.requiredFields;
+    if (required !== nodeClass.requiredFields) annotations[ANNOTATIONS.requiredFields] = required;
     const lastApplied = content
       ? lastAppliedWithoutOurs(nodeClass.lastApplied, cluster)
       : nodeClass.lastApplied;

@@ -8,6 +8,7 @@ import { digest } from '../../../util/digest.ts';
 import { messageOf } from '../../../util/errors.ts';
 import { closeServer, listenOnLoopback } from '../../servers/loopback.ts';
 import {
+  createTags,
   deleteLaunchTemplate,
   describeInstances,
   describeLaunchTemplates,
@@ -29,6 +30,7 @@ export type Action =
   | 'TerminateInstances'
   | 'DescribeVpcs'
   | 'DescribeDhcpOptions'
+  | 'CreateTags'
   | 'DescribeLaunchTemplates'
   | 'DeleteLaunchTemplate'
   | 'ListInstanceProfiles'
@@ -67,6 +69,8 @@ export class Cloud extends EventEmitter<{ launch: [Instance]; terminate: [Instan
   readonly launchTemplates = new Set<LaunchTemplate>();
   readonly instanceProfiles = new Set<InstanceProfile>();
   readonly subnets: (Tagged & { zone: string })[] = [];
+  /** The ids of subnets from which only a machine with a public address reaches anything. */
+  readonly subnetsWithoutNat = new Set<string>();
   readonly securityGroups: Tagged[] = [];
   readonly dhcpDomains: DhcpDomains = new Map();
   /** The architecture of each image, by id. */
@@ -218,6 +222,7 @@ export class Cloud extends EventEmitter<{ launch: [Instance]; terminate: [Instan
         instance.visibleAt <= Date.now(),
     );
     if (action === 'DescribeInstances') return describeInstances(query, visible, this);
+    if (action === 'CreateTags') return createTags(query, visible);
     if (action === 'TerminateInstances')
       return terminateInstances(query, visible, (id) => this.terminate(id));
     const templates = [...this.launchTemplates].filter(

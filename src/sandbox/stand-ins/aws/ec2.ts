@@ -131,6 +131,15 @@ export function terminateInstances(
   return { instancesSet: { item } };
 }
 
+export function createTags(query: Map<string, string>, visible: Instance[]): object {
+  const values = listParameter(query, 'Tag', '.Value');
+  const tags = listParameter(query, 'Tag', '.Key').map((key, index) => [key, values[index] ?? ''] as const);
+  for (const instance of instancesById(listParameter(query, 'ResourceId'), visible)) {
+    Object.assign(instance.tags, Object.fromEntries(tags));
+  }
+  return { return: true };
+}
+
 function readFilters<T>(
   query: Map<string, string>,
   fieldOf: (name: string) => Field<T>,

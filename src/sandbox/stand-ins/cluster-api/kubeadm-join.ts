@@ -8,6 +8,7 @@ import { parse } from 'yaml';
 import * as z from 'zod';
 import { inlineEndpoint, type InlineKubeconfig } from '../../../kube/kubeconfig/inline.ts';
 import { ConfigMaps, Nodes } from '../../../kube/objects/resources.ts';
+import { isRecord } from '../../../util/json.ts';
 import { Base64Text } from '../../../util/schemas.ts';
 import { namedClient } from '../../servers/clients.ts';
 import { requireLoopback } from '../../servers/loopback.ts';
@@ -35,6 +36,7 @@ const ClusterInfo = z.object({ data: z.object({ kubeconfig: z.string() }) });
 const Kubeconfig = z.object({
   clusters: z.tuple([z.object({ cluster: z.object({ 'certificate-authority-data': Base64Text }) })]),
 });
+const StoredKubeletConfig = z.object({ data: z.object({ kubelet: z.string() }).optional() });
 const KubeletPatch = z.looseObject({ maxPods: z.number().optional() });
 
 export async function kubeadmJoin(identity: MachineIdentity, signal: AbortSignal): Promise<KubeletSetup> {
@@ -45,28 +47,36 @@ export async function kubeadmJoin(identity: MachineIdentity, signal: AbortSignal
   const { apiServerEndpoint, token, caCertHashes } = discovery.bootstrapToken;
   const server = `https://${apiServerEndpoint}`;
   const access = { server, ca: await discoverCA(server, caCertHashes, signal), token };
-  await readAsKubeadm(access, nodeName);
+  const clusterWide = await readAsKubeadm(access, nodeName);
 
   const config: KubeletSetup['config'] = {
     maxPods: 110,
     serverTLSBootstrap: false,
+    ...clusterWide,
     registerWithTaints: taints,
   };
   for (const path of [...files.keys()].sort()) {
     if (!patches || !path.startsWith(`${patches.directory}/kubeletconfiguration`)) continue;
-    Object.assign(config, KubeletPatch.parse(parse(files.get(path) ?? '')));
+    for (const [field, value] of Object.entries(KubeletPatch.parse(parse(files.get(path) ?? '')))) {
+      const before = config[field];
+      config[field] = isRecord(before) && isRecord(value) ? { ...before, ...value } : value;
+    }
   }
   const flags = new Map(kubeletExtraArgs.map(({ name, value }) => [name, value]));
-  const labels = (flags.get('node-labels')?.split(',') ?? []).map((pair) => pair.split('='));
+  // A flag replaces the whole map of the configuration file.
+  if (flags.has('system-reserved')) config.systemReserved = pairsOf(flags.get('system-reserved'));
+  if (flags.has('kube-reserved')) config.kubeReserved = pairsOf(flags.get('kube-reserved'));
   const node = {
     nodeName,
     providerID: flags.get('provider-id') ?? '',
-    labels: {
-      ...identity.labels,
-      ...Object.fromEntries(labels.map(([key = '', value = '']) => [key, value])),
-    },
+    labels: { ...identity.labels, ...pairsOf(flags.get('node-labels')) },
   };
   return { access, config, node };
+}
+
+function pairsOf(flag: string | undefined): Record<string, string> {
+  const pairs = (flag?.split(',') ?? []).map((pair) => pair.split('='));
+  return Object.fromEntries(pairs.map(([key = '', value = '']) => [key, value]));
 }
 
 /** As kubeadm does: unverified at first, and then held to the pinned key. */
@@ -81,13 +91,15 @@ async function discoverCA(server: string, hashes: string[], signal: AbortSignal)
   throw new Error("the cluster's CA is not among caCertHashes");
 }
 
-async function readAsKubeadm(access: InlineKubeconfig, nodeName: string): Promise<void> {
+/** Resolves to the cluster's kubelet configuration. */
+async function readAsKubeadm(access: InlineKubeconfig, nodeName: string): Promise<object> {
   const client = namedClient('kubeadm', inlineEndpoint(access));
   try {
     await client.get(Nodes, { name: nodeName }, z.unknown());
-    for (const name of ['kubeadm-config', 'kubelet-config']) {
-      await client.get(ConfigMaps, { namespace: 'kube-system', name }, z.unknown());
-    }
+    const namespace = 'kube-system';
+    await client.get(ConfigMaps, { namespace, name: 'kubeadm-config' }, z.unknown());
+    const stored = await client.get(ConfigMaps, { namespace, name: 'kubelet-config' }, StoredKubeletConfig);
+    return KubeletPatch.parse(parse(stored?.data?.kubelet ?? '{}'));
   } finally {
     client.close();
   }

@@ -10,6 +10,7 @@ import { scratchFolder } from '../../servers/processes.ts';
 import { keptAuthority, keptPort } from '../../state/identity.ts';
 import { Records } from '../../state/records.ts';
 import { BOOTSTRAP_KUBECONFIG, dataUrl, KUBELET_CONFIG, PAYLOAD_ARCH } from '../ignition.ts';
+import { systemReserved } from './node-sizing.ts';
 import { payloadArchOf } from './validation.ts';
 
 /** One configuration of one NodePool. */
@@ -157,6 +158,7 @@ export class IgnitionServer {
         kind: 'KubeletConfiguration',
         maxPods: 250,
         ...grant.kubelet,
+        systemReserved: systemReserved(grant.version, grant.kubelet),
       }),
     }).map(([path, content]) => ({ path, contents: { source: dataUrl(content) } }));
     return [200, JSON.stringify({ ignition: { version: '3.2.0' }, storage: { files } })];

@@ -42,6 +42,8 @@ const Annotated = z.object({ metadata: Metadata });
 /** A stand-in for HyperShift's NodePool controller. It launches no machine, whatever the replica count. */
 export class PoolController {
   imageFor: ImageLookup;
+  /** CAs that userdata also names, as some releases of HyperShift do for a proxy. They are not in the config hash. */
+  extraAuthorities: string[] = [];
   /** Why an ignition server replica fails to build payloads, as pools report from their next reconcile. */
   payloadFailure: string | undefined;
   /** By hosted cluster, the images that its region lacks. An entry without a version is for every release. */
@@ -202,7 +204,7 @@ export class PoolController {
     );
     const waitMs = grant.readyAt - Date.now();
     const tokens = await this.#writeTokens(source.pool, objects);
-    const userData = objects.userDataSecret(grant, this.#ignition.ca);
+    const userData = objects.userDataSecret(grant, [this.#ignition.ca, ...this.extraAuthorities]);
     const template = objects.machineTemplate(ami);
     const machines = template
       ? [template, objects.machineDeployment(source.version, userData, template)]

@@ -44,7 +44,7 @@ export class PoolObjects {
     return manifest(Secrets, metadata, { data });
   }
 
-  userDataSecret(grant: Grant, ca: string): Manifest {
+  userDataSecret(grant: Grant, authorities: string[]): Manifest {
     const proxy = this.#cluster.spec.configuration?.proxy;
     const httpHeaders = [
       { name: 'Authorization', value: `Bearer ${base64(grant.token)}` },
@@ -59,7 +59,7 @@ export class PoolObjects {
         httpsProxy: proxy.httpsProxy,
         noProxy: proxy.noProxy?.split(','),
       },
-      security: { tls: { certificateAuthorities: [{ source: dataUrl(ca) }] } },
+      security: { tls: { certificateAuthorities: authorities.map((ca) => ({ source: dataUrl(ca) })) } },
       version: '3.2.0',
     };
     const data = { value: base64(JSON.stringify({ ignition })), disableTemplating: base64(base64('true')) };

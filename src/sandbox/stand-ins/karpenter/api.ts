@@ -41,6 +41,7 @@ export const NodeClass = z.object({
     role: z.string().optional(),
     userData: z.string().optional(),
     tags: StringMap.optional(),
+    associatePublicIPAddress: z.boolean().optional(),
   }),
   status: z
     .looseObject({

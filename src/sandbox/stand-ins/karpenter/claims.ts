@@ -85,8 +85,9 @@ async function launch(context: Context, claim: NodeClaim): Promise<void> {
       [CLASS_LABEL]: nodeClass.metadata.name,
     };
     const placement = { account, zone: subnet.zone, subnetId: subnet.id };
-    const { userData } = nodeClass.spec;
-    const instance = cloud.launch({ ...placement, arch, instanceType, imageId, tags, userData });
+    const { userData, associatePublicIPAddress } = nodeClass.spec;
+    const publicIp = associatePublicIPAddress ? `203.0.113.${1 + (cloud.instances.size % 250)}` : undefined;
+    const instance = cloud.launch({ ...placement, publicIp, arch, instanceType, imageId, tags, userData });
     launched = { instance, hash: hashOf(nodeClass, context.caBundle) };
     context.launched.set(metadata.uid, launched);
   }

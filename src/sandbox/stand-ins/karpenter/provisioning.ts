@@ -2,6 +2,7 @@ import { randomBytes } from 'node:crypto';
 import { findCondition, isTrue } from '../../../kube/objects/metadata.ts';
 import { manifest } from '../../../kube/objects/resources.ts';
 import { vcpusOf } from '../aws/instances.ts';
+import { ReservedCpu } from '../boot.ts';
 import { ownerReference } from '../loop.ts';
 import { place, roomOn, type Room } from '../pods.ts';
 import {
@@ -17,6 +18,7 @@ import {
   type Context,
   type Core,
   type NodeClaim,
+  type NodeClass,
   type NodePool,
 } from './api.ts';
 import { isReady } from './node-classes.ts';
@@ -95,6 +97,13 @@ function ec2Offers(context: Context): Offer[] {
     return (allowedValues(spec.requirements, ARCH_LABEL) ?? ['amd64', 'arm64'])
       .filter((arch) => imageFor(nodeClass, arch))
       .map((arch) => ({ ...metadata.labels, ...nodeLabels(spec, arch), [POOL_LABEL]: pool.metadata.name }))
-      .map((labels) => ({ pool, ...emptyRoom(labels, spec) }));
+      .map((labels) => emptyRoom(labels, spec))
+      .map((room) => ({ pool, ...room, millicores: room.millicores - plannedReserve(nodeClass) }));
   });
+}
+
+/** Karpenter knows only what the class says, and otherwise assumes what a node of EKS with four vCPUs reserves. */
+function plannedReserve({ spec }: NodeClass): number {
+  const { systemReserved, kubeReserved } = ReservedCpu.parse(spec.kubelet ?? {});
+  return (systemReserved?.cpu ?? 0) + (kubeReserved?.cpu ?? 80);
 }
