@@ -9,6 +9,8 @@ export interface Claim {
   poolName: string | undefined;
   /** Karpenter launches a machine only for a claim that has its finalizer. */
   hasFinalizer: boolean;
+  /** Kept only until the claim has Karpenter's, so that we can add that one to them. */
+  otherFinalizers?: string[] | undefined;
   /** Karpenter sets this when it launches the machine. */
   providerID: string | undefined;
   /** Why Karpenter could not launch the machine, in its own words. */

@@ -64,6 +64,7 @@ export const ClaimObject: z.ZodType<Claim> = z
       Date.parse(findCondition(status.conditions, type)?.lastTransitionTime ?? metadata.creationTimestamp);
     const waitedMs = Date.parse(metadata.deletionTimestamp ?? '') - since('Registered');
     const hasTimedOut = status.providerID && !status.nodeName && waitedMs >= REGISTRATION_TIMEOUT_MS;
+    const hasFinalizer = metadata.finalizers.includes(TERMINATION_FINALIZER);
     const disruption = findCondition(status.conditions, 'DisruptionReason');
     return {
       metadata: { name: metadata.name, resourceVersion: metadata.resourceVersion },
@@ -72,7 +73,8 @@ export const ClaimObject: z.ZodType<Claim> = z
       expiresAt: lifetime === null ? undefined : withinCalendar(createdAt + lifetime),
       className: spec.nodeClassRef.name,
       poolName: metadata.labels[NODE_POOL_LABEL],
-      hasFinalizer: metadata.finalizers.includes(TERMINATION_FINALIZER),
+      hasFinalizer,
+      ...(!hasFinalizer && metadata.finalizers.length > 0 && { otherFinalizers: metadata.finalizers }),
       providerID: status.providerID || undefined,
       ...launchProblemOf(status.conditions),
       nodeName: status.nodeName || undefined,

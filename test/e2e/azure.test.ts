@@ -218,9 +218,11 @@ test("the bootstrap server's image changes only with an upgrade slot", async () 
 
 test('a Karpenter that is stopped in its upgrade gives its slot back', async () => {
   const sidecarImage = 'images.example/autoprovision:stopped';
-  await applyPolicy({ clusterAPI: { template: TEMPLATE, version: 'v1.33.0' }, karpenter: { sidecarImage } });
+  const foreign = azure.arm.launch(group, 'aks-default-stray', tagsOf('other'));
+  await applyPolicy({ karpenter: { sidecarImage } });
   await expect.poll(() => workloads.isRunning(karpenter.namespace)).toBe(false);
   await expect.poll(async () => (await slots()).data.clusters).toBe('{}');
+  group.vms.delete(foreign.name);
   await applyPolicy();
   await expect.poll(reason).toBe('AsExpected');
 });

@@ -28,12 +28,12 @@ test('renewing the guest token takes two writes, and leaves the cloud token alon
   const renewal = async () => JSON.parse((await secret()).metadata.annotations[ANNOTATIONS.tokens]);
   const count = async (resource) =>
     (await operatorWrites(sandbox, tenant)).filter((write) => write.includes(` ${resource} `)).length;
-  const [{ data }, tokenRequests] = [await secret(), await count('serviceaccounts')];
+  const [{ data }, tokenRequests] = [await secret(), await count('serviceaccounts/token')];
   const annotations = { [ANNOTATIONS.tokens]: JSON.stringify({ ...(await renewal()), renewAt: 0 }) };
   await management.patch(Secrets, demo.karpenterRef, { metadata: { annotations } });
 
   await expect.poll(async () => (await renewal()).renewAt).toBeGreaterThan(Date.now() + 30 * 60_000);
-  await expect.poll(() => count('serviceaccounts')).toBe(tokenRequests + 1);
+  await expect.poll(() => count('serviceaccounts/token')).toBe(tokenRequests + 1);
   expect((await secret()).data['cloud-token']).toBe(data['cloud-token']);
 });
 

@@ -71,7 +71,7 @@ async function findLost(
     interruptedClaims(guest, provider.interruptionReasons).catch(() => []),
   ]);
   const live = new Set(machines?.filter(({ state }) => state === 'live').map(({ id }) => id));
-  const gone = machines ? claims.filter((claim) => !live.has(idOf(claim))) : [];
+  const gone = machines ? claims.filter((claim) => idOf(claim) !== '' && !live.has(idOf(claim))) : [];
   return [...gone.map(({ metadata }) => metadata.name), ...interrupted];
 }
 

@@ -37,9 +37,9 @@ export async function keepLaunchGate(
   await report.step('LaunchesAllowed', async () => {
     const pools = guest.nodePools.values().filter(({ deleting }) => !deleting);
     const decide = (): GatedClass[] => decideGates(context, guest, states, pools);
-    const decided = decide();
-    // A trial that begins closes its class again.
-    const classes = (await admitClaims(context, guest, decided)) ? decide() : decided;
+    const [admission] = await Promise.allSettled([admitClaims(context, guest, decide())]);
+    // A trial that has just begun closes its class again.
+    const classes = decide();
     reportGates(context, classes, classesInUse(pools));
 
     const gates = new Map(classes.map(({ state, gate }) => [state.name, gate]));
@@ -51,7 +51,7 @@ export async function keepLaunchGate(
       keepExpiries(context, guest, cloud, gates),
       tellTenant(runtime.gate, guest, classes),
     ]);
-    for (const outcome of outcomes) if (outcome.status === 'rejected') throw outcome.reason;
+    for (const outcome of [admission, ...outcomes]) if (outcome.status === 'rejected') throw outcome.reason;
     if (guest.nodePools.failure) throw guest.nodePools.failure;
   });
 }
@@ -90,12 +90,16 @@ function decideGates(
   });
 }
 
-/** Gives claims the finalizer that the policy refuses to Karpenter. Resolves to whether a trial has begun. */
-async function admitClaims({ runtime }: Context, guest: Guest, classes: GatedClass[]): Promise<boolean> {
+/** Gives claims the finalizer that the policy refuses to Karpenter. */
+async function admitClaims({ runtime }: Context, guest: Guest, classes: GatedClass[]): Promise<void> {
   const waiting = claimsByClass(guest.claims.values().filter(isUnadmitted));
   const admit = (claims: Claim[]): Promise<void> =>
-    patchClaims(guest.client, claims, () => ({ finalizers: [TERMINATION_FINALIZER] }), guest.claims);
-  let hasTrial = false;
+    patchClaims(
+      guest.client,
+      claims,
+      ({ otherFinalizers = [] }) => ({ finalizers: [...otherFinalizers, TERMINATION_FINALIZER] }),
+      guest.claims,
+    );
   for (const { state, gate } of classes) {
     const claims = waiting.get(state.name) ?? [];
     const [first] = claims;
@@ -104,11 +108,10 @@ async function admitClaims({ runtime }: Context, guest: Guest, classes: GatedCla
     const hasReopened = gate.launches === 'open' && runtime.gate.launchesOf(state.name) !== 'open';
     if (gate.launches === 'supervised' || hasReopened) await ignoring([409], admit(claims));
     if (gate.launches !== 'trial') continue;
-    await admit([first]);
+    // It is noted first, since a write whose answer is lost must not lead to a second trial.
     runtime.gate.history.trialBegan(first);
-    hasTrial = true;
+    await admit([first]);
   }
-  return hasTrial;
 }
 
 function reportGates({ report }: Context, classes: GatedClass[], inUse: Set<string>): void {
