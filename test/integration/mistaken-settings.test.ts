@@ -2,9 +2,11 @@
 import { expect, test } from 'vitest';
 import { Autoprovisioners } from '../../src/api/autoprovisioner.ts';
 import { ANNOTATIONS } from '../../src/api/names.ts';
+import { WholeObject } from '../../src/kube/objects/metadata.ts';
+import { Events } from '../../src/kube/objects/resources.ts';
+import { ControlPlanes } from '../../src/platforms/hypershift/objects.ts';
 import { run, scratchFolder } from '../../src/sandbox/servers/processes.ts';
 import { ensureTools } from '../../src/sandbox/servers/tools.ts';
-import { ControlPlanes } from '../../src/platforms/hypershift/objects.ts';
 import { useSandbox } from '../support/sandbox.ts';
 import { ON, Served, setPolicy } from '../support/served.ts';
 
@@ -78,6 +80,10 @@ test('a misspelt annotation on a node class is pointed out', async () => {
     .poll(() => warningsFor(`${typo}=4.21.0`, '--dry-run=server'))
     .toEqual([expect.stringContaining(`annotation ${typo} is ignored`)]);
   expect(await warningsFor(`${ANNOTATIONS.version}=4.21.0`, '--dry-run=server')).toEqual([]);
+
+  await warningsFor(`${typo}=4.21.0`);
+  const events = () => demo.guest.list(Events, WholeObject, { fieldSelector: 'reason=NodeClassWarning' });
+  await expect.poll(events).toMatchObject([{ message: expect.stringContaining(typo) }]);
 });
 
 test('a cluster whose stored settings are now refused keeps its nodes, and still gets fresh tokens', async () => {

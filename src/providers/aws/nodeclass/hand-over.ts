@@ -4,7 +4,7 @@ import type { Claim } from '../../../contracts/claim.ts';
 import { listClaims } from '../../../karpenter/claims.ts';
 import type { KubeClient } from '../../../kube/client/client.ts';
 import { ignoring, isConflict } from '../../../kube/client/errors.ts';
-import { HASH_VERSION, NodeClass, NodeClassResource } from './node-class.ts';
+import { HASH, HASH_VERSION, NodeClass, NodeClassResource } from './node-class.ts';
 import { claimChange, lastStep, type HashAnnotations } from './rotation.ts';
 import { annotateClaims } from './writer.ts';
 
@@ -60,7 +60,8 @@ async function endRotation(guest: KubeClient, nodeClass: NodeClass, claims: Clai
       return annotations[ANNOTATIONS.shieldedHash] === nodeClass.rotation.pending?.from;
     };
     await annotateClaims(guest, claims.filter(isCovered), () => ({ [HASH_VERSION]: null }));
-    await storeRotation({ [HASH_VERSION]: null });
+    // The old hash goes too, so that an operator which comes back cannot begin a rotation from it.
+    await storeRotation({ [HASH_VERSION]: null, [HASH]: null });
     // A Karpenter that runs is now writing to these claims.
     const current = (await listClaims(guest)).filter(({ className }) => className === metadata.name);
     await annotateClaims(guest, current, (claim) => claimChange(claim, rotation, hash));

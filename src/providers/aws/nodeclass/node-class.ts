@@ -6,6 +6,7 @@ import { resource } from '../../../kube/objects/resources.ts';
 import { jsonText, shortList, StringMap } from '../../../util/schemas.ts';
 import { classBasics } from '../../node-class-state.ts';
 import { fieldsIn } from './fields.ts';
+import { ON_NODE_CLASSES, unknownAnnotation } from '../../../api/annotations.ts';
 
 export const NodeClassResource = resource('karpenter.k8s.aws/v1', 'EC2NodeClass');
 
@@ -123,6 +124,7 @@ export const NodeClass = z
       declared: [...ownedByOthers, ...fieldsIn(lastAppliedSpec)],
       requiredFields: annotations[ANNOTATIONS.requiredFields],
       pinnedVersion: annotations[ANNOTATIONS.version],
+      annotationWarning: unknownAnnotation(annotations, ON_NODE_CLASSES),
       hash: annotations[HASH],
       hashVersion: annotations[HASH_VERSION] ?? '',
       injected: InjectedText.safeParse(annotations[ANNOTATIONS.injected]).data,

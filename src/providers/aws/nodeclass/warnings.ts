@@ -8,13 +8,15 @@ import { valueOf } from './fields.ts';
 import type { ClassSpec, NodeClass } from './node-class.ts';
 
 export function warningsOf(
-  { spec, injected }: NodeClass,
+  { spec, injected, annotationWarning }: NodeClass,
   { cluster, settings, bootstraps }: NodeClassInput,
 ): string[] {
   const bootstrap = injected && bootstraps.get(injected.shim);
   if (!bootstrap || bootstrap instanceof ConditionError) return [];
   const own = (field: string): boolean => !injected.supplied?.taken.includes(field);
   return [
+    // Admission warns of this too, but clients such as Flux do not show its warnings.
+    ...(annotationWarning ? [annotationWarning] : []),
     ...diskWarnings(spec, rootDeviceName(cluster, settings)),
     ...overruledReserves(spec, bootstrap.reserves?.fixed ?? {}, own),
   ];
