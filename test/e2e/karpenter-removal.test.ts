@@ -7,6 +7,7 @@ import { manifest, Nodes, Pods, resource } from '../../src/kube/objects/resource
 import { NodeClasses } from '../../src/sandbox/stand-ins/karpenter/api.ts';
 import { KARPENTER_USER } from './karpenter/guest.ts';
 import { onBothCrdSets } from './karpenter/rig.ts';
+import { karpenterLogs, SKIPS_POOL } from './karpenter/gate.ts';
 
 const Budgets = resource('policy/v1', 'PodDisruptionBudget');
 const CLUSTERS = ['drain', 'plain', 'paused', 'protected', 'dead', 'neighbour'];
@@ -78,10 +79,8 @@ onBothCrdSets((rig) => {
     const refusedWrites = async (filter) =>
       (await guest.cluster.writes({ user: KARPENTER_USER, ...filter })).length;
     await expect.poll(() => refusedWrites({ resource: 'pods/eviction', code: 429 })).toBeGreaterThan(2);
-    // Karpenter tries to make room for the pod that it has to evict.
-    await expect
-      .poll(() => refusedWrites({ resource: 'nodeclaims', verb: 'create', code: 403 }))
-      .toBeGreaterThan(0);
+    // Karpenter looks for room for the pod that it has to evict, and finds its NodePool closed.
+    await karpenterLogs(guest, SKIPS_POOL)();
     expect((await guest.status()).phase).toBe('Draining');
     expect(await guest.instanceIDs()).toEqual(instances);
     expect(await guest.client.list(Pods, z.any())).toHaveLength(2);

@@ -1,7 +1,7 @@
 // With the real Karpenter: faults on the platform's side launch no machine that cannot join.
 import { afterAll, afterEach, beforeAll, expect, test } from 'vitest';
 import { ConfigMaps, manifest } from '../../src/kube/objects/resources.ts';
-import { expectClosed, karpenterLogs, liveClaims } from './karpenter/gate.ts';
+import { expectClosed, karpenterLogs, liveClaims, SKIPS_POOL } from './karpenter/gate.ts';
 import { holds } from './karpenter/guest.ts';
 import { watchLaunches } from './karpenter/launches.ts';
 import { Rig } from './karpenter/rig.ts';
@@ -64,7 +64,7 @@ test('when an invalid config has cost the token, nothing is launched until it is
   await guest.tenant.expireRetiredTokens();
   await expectClosed(guest, 'default', 'TokenExpired');
   const { length: before } = launches.all;
-  const skipsPool = karpenterLogs(guest, /ignoring nodepool, not ready/);
+  const skipsPool = karpenterLogs(guest, SKIPS_POOL);
   await guest.addPods('default', 1);
   await skipsPool();
   expect(launches.all).toHaveLength(before);

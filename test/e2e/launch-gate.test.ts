@@ -7,12 +7,11 @@ import { Events, manifest, Pods } from '../../src/kube/objects/resources.ts';
 import { nodePool, pod } from '../../src/sandbox/stand-ins/demand.ts';
 import { NodeClaims, NodeClasses, NodePools } from '../../src/sandbox/stand-ins/karpenter/api.ts';
 import { letTimeOut, watchLaunches } from './karpenter/launches.ts';
-import { expectClosed, gateOf, karpenterLogs, liveClaims } from './karpenter/gate.ts';
+import { expectClosed, gateOf, karpenterLogs, liveClaims, SKIPS_POOL } from './karpenter/gate.ts';
 import { holds } from './karpenter/guest.ts';
 import { Policies, Rig } from './karpenter/rig.ts';
 
 const KEEP_DRIFTED = { disruption: { budgets: [{ nodes: '0', reasons: ['Drifted'] }] } };
-const SKIPPED_POOL = /ignoring nodepool, not ready/;
 const FLAGS = ['--trial-interval=20s', '--rotation-settle=4s'];
 const ELDERS = Array.from({ length: 8 }, (_, index) => `elder-${index}`);
 const rig = new Rig();
@@ -198,7 +197,7 @@ describe('when machines do not join for a cause that cannot be seen', () => {
     await expect
       .poll(() => gateOf(guest, 'cut-off'))
       .toMatchObject({ trialClaim: booting('cut-off')[0].metadata.name });
-    await karpenterLogs(guest, SKIPPED_POOL)();
+    await karpenterLogs(guest, SKIPS_POOL)();
     expect(launches.of('cut-off')).toHaveLength(2 + 3 + 2);
   });
 

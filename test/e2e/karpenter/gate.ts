@@ -3,6 +3,8 @@ import { expect } from 'vitest';
 import { findCondition } from '../../../src/kube/objects/metadata.ts';
 import { NodePools } from '../../../src/sandbox/stand-ins/karpenter/api.ts';
 
+export const SKIPS_POOL = /ignoring nodepool, not ready/;
+
 export async function gateOf(guest, name: string) {
   return (await guest.status()).nodeClasses?.find((each) => each.name === name);
 }
