@@ -172,9 +172,9 @@ test('megabyte objects are read past, or refused where they would have to be kep
   await times(10, (index) => hostile.guest.delete(NodeClassResource, { name: `bulky-${index}` }), 4);
 });
 
-test('1,000 node classes meet the limit, and Karpenter runs on', async () => {
+test('of 1,000 node classes the first 250 are served, and Karpenter runs on', async () => {
   await floodWithClasses(hostile.guest, 1000);
-  await expect.poll(() => hostile.shows('NodeClassesReady', 'LimitExceeded')).toContain('more than 250');
+  await expect.poll(() => hostile.shows('NodeClassesReady', 'TooManyNodeClasses')).toContain('at most 250');
   expect(await hostile.replicas()).toBe(1);
   await expectJoin(hostile);
 });
