@@ -17,6 +17,14 @@ function ofClusters(metric: string, ...labels: string[]): string {
   return `max by (${by}) (autoprovision_cluster_${metric}{hosted_cluster=~"$cluster"})`;
 }
 
+function ofResource(resource: string): string {
+  return `max by (hosted_cluster) (autoprovision_cluster_usage{hosted_cluster=~"$cluster",resource="${resource}"})`;
+}
+
+function vCPUHoursBy(label: string): string {
+  return `sum by (${label}) (increase(autoprovision_cluster_vcpu_hours_total{hosted_cluster=~"$cluster"}[1d]))`;
+}
+
 function rateBy(labels: string, counter: string): string {
   return `sum by (${labels}) (rate(${counter}[$__rate_interval]))`;
 }
@@ -48,6 +56,30 @@ const GRAPHS: Panel[] = [
     queries: { '{{source}}': `count by (source) (${ofClusters('gate_enabled', 'source')})` },
   },
   { title: 'Nodes, largest clusters', queries: { [CLUSTER]: `topk(10, ${ofClusters('nodes')})` } },
+  {
+    title: 'Share of a limit in use, fullest clusters',
+    unit: 'percentunit',
+    queries: {
+      [`${CLUSTER} {{resource}}`]: `topk(10, ${ofClusters('usage', 'resource')} / (${ofClusters('limit', 'resource')} > 0))`,
+    },
+  },
+  {
+    title: 'GPUs, largest clusters',
+    queries: { [CLUSTER]: `topk(10, ${ofResource('gpus')})` },
+  },
+  {
+    title: 'Memory, largest clusters',
+    unit: 'bytes',
+    queries: { [CLUSTER]: `topk(10, ${ofResource('memory')})` },
+  },
+  {
+    title: 'vCPU-hours of the last day, by capacity type',
+    queries: { '{{capacity_type}}': vCPUHoursBy('capacity_type') },
+  },
+  {
+    title: 'vCPU-hours of the last day, largest clusters',
+    queries: { [CLUSTER]: `topk(10, ${vCPUHoursBy('hosted_cluster')})` },
+  },
   {
     title: 'Claims without a node',
     queries: { [CLUSTER]: `topk(10, ${ofClusters('node_claims')} - ${ofClusters('nodes')})` },

@@ -4,6 +4,7 @@ import { resource } from '../kube/objects/resources.ts';
 import { StringMap } from '../util/schemas.ts';
 import { onlyOurs } from './annotations.ts';
 import { DateTime, StatusConditions } from './condition.ts';
+import { Limits, Usage } from './limits.ts';
 import { GROUP, VERSION } from './names.ts';
 import { OverrideSpec } from './settings.ts';
 import { readableFields, storedSpec } from './stored.ts';
@@ -39,6 +40,8 @@ export const AutoprovisionerStatus = z.object({
   nodes: z.int().optional().describe('Registered nodes that Karpenter owns.'),
   nodeClaims: z.int().optional(),
   vCPUs: z.int().optional().describe('Of those nodes.'),
+  usage: Usage.optional().describe("Karpenter's machines, joined or not, by the cloud's record."),
+  limits: Limits.optional().describe('The limits that are in force now.'),
   karpenterVersion: z.string().optional().describe("The tag, or else the digest, of Karpenter's image."),
   nodeVersion: z
     .string()

@@ -14,7 +14,7 @@ export const GUEST_ACCOUNT = { namespace: 'kube-system', name: 'karpenter' };
 export const GUEST_STATUS = { namespace: 'kube-system', name: 'autoprovision-status' };
 /** In the operator's namespace: the clusters that are upgrading. */
 export const UPGRADES_CONFIGMAP = 'autoprovision-upgrades';
-/** In the operator's namespace: the Secrets with a backup of each cluster's record. */
+/** In the operator's namespace: each cluster's backup Secret, and its ServiceAccount for cloud tokens. */
 export const BACKUP_PREFIX = 'autoprovision-cluster-';
 
 /** The node class that the operator creates in each guest. */
@@ -38,7 +38,7 @@ export const ANNOTATIONS = {
   tokens: `${GROUP}/tokens`,
   /** On Karpenter's pod: a digest of the files that it reads only at start. */
   files: `${GROUP}/files`,
-  /** Set by an admin on an Autoprovisioner, to let Karpenter start although it will end nodes. */
+  /** Set by an admin on an Autoprovisioner, to let a Karpenter start that is being held back. */
   acknowledge: `${GROUP}/acknowledge`,
   /** On an Autoprovisioner: the `since` of the record that `release` removed, so that nothing puts it back. */
   released: `${GROUP}/released`,
@@ -60,4 +60,6 @@ export const ANNOTATIONS = {
   shieldedHash: `${GROUP}/shielded-hash`,
   /** On a NodeClaim: Karpenter may not end this node for its age yet, because it could not be replaced. */
   expiryDeferred: `${GROUP}/expiry-deferred`,
+  /** On a NodePool: the limits that we have lowered for a while, and what they were. */
+  ceiling: `${GROUP}/ceiling`,
 } as const;

@@ -86,6 +86,19 @@ export const REASONS = {
   UserDataMissing: 'Nothing, unless it lasts: then look at the conditions ShimReady and NodeClassesReady.',
   LaunchesFailing:
     'Find out with `autoprovision status` why machines do not join. The class reopens when a trial launch joins.',
+  LimitReached: 'Raise the limit, or have the tenant use less. Drifted and expired nodes wait for room too.',
+  NotAllowed:
+    'Have the tenant correct the node class or NodePool that the message names, or widen aws.allow.',
+  Hibernating: 'Nothing. To wake the cluster, set hibernate to false, or wait for its schedule to end.',
+  HibernationNotOrdered:
+    "To hibernate the cluster, give the order in its Autoprovisioner, or change the policy's order.",
+  OverLimit: 'Have the tenant remove nodes, or raise the limit. No node that has joined is ended for it.',
+  NodesNotAllowed:
+    'Delete the NodeClaims of these machines when it suits. Their replacements follow the rules.',
+  GateBypassed:
+    'Find out who in the guest got around the launch gate, then run the command in the message. Nodes are kept.',
+  NodePoolRefused:
+    'Correct the entry of nodePools that the message names. A pool that exists keeps its spec.',
 
   StartHeld: 'Check the nodes that the message names, then run the command in it to accept their loss.',
   KarpenterStarting: "Nothing, unless it lasts: then look at the Deployment's pods.",
@@ -105,6 +118,7 @@ export const TENANTS_TO_FIX: string[] = [
   'NodeClassInvalid',
   'NodeClassMissing',
   'NodeClassTerminating',
+  'NotAllowed',
   'TooManyNodeClasses',
   'TooManyShims',
   'UnknownRelease',
@@ -120,6 +134,7 @@ export const ROUTINE: string[] = [
   'PlatformPaused',
   'NodesRetained',
   'Draining',
+  'Hibernating',
   'Removing',
   'Deleting',
   'ControlPlaneNotReady',
@@ -147,6 +162,8 @@ export const ADVISORIES = [
   'Arm64Ready',
   'KarpenterUpToDate',
   'WithinLimits',
+  'NodesAllowed',
+  'NodePoolsReady',
   'NodeNamesKnown',
   'NothingIgnored',
   'MachinesTagged',

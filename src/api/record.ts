@@ -1,5 +1,6 @@
 import * as z from 'zod';
 import { GateValue } from './autoprovisioner.ts';
+import { Schedule } from './limits.ts';
 import { Settings } from './settings.ts';
 
 export const KarpenterVersion = z.object({
@@ -34,10 +35,16 @@ export const ClusterRecord = z.object({
   /** Sources whose gate value false, or whose whenDisabled: Drain, does not start a drain even when it wins. */
   overruled: z.array(z.string()),
   overruledDrains: z.array(z.string()).optional(),
+  /** Ids of the orders to hibernate that apply to the cluster, and of those that do not count even when they win. */
+  hibernationOrders: z.array(z.string()).optional(),
+  overruledHibernations: z.array(z.string()).optional(),
+  /** Set once machines have been launched past the launch gate. Karpenter is stopped until an admin acknowledges it. */
+  bypass: z.object({ code: z.string(), message: z.string() }).optional(),
   /** A digest of the cluster's labels. */
   labels: z.string().optional(),
   /** The last settings that worked, with variables filled in. */
-  settings: Settings,
+  // Merging can give more schedules than one source may have.
+  settings: Settings.extend({ schedules: z.array(Schedule).optional() }),
   /** Absent until Karpenter is first started; until then it has launched nothing. */
   karpenter: KarpenterVersion.optional(),
   /** When the cluster's deletion began. It lets us finish even if the cluster is then removed by force. */

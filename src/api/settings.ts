@@ -1,4 +1,5 @@
 import * as z from 'zod';
+import { ByteSize, Limits, Schedule } from './limits.ts';
 
 const VARIABLE = String.raw`\$\{(infraID|name|namespace|accountID)\}`;
 const ACCOUNT = String.raw`([0-9]{12}|\$\{accountID\})`;
@@ -63,6 +64,33 @@ const AwsSettings = z.object({
     .optional()
     .describe("Cluster API only: the issuer of the guest's ServiceAccount tokens, for `autoprovision iam`."),
 });
+
+/** For policies only. A field that is left out allows anything. */
+const AwsAllow = z.object({
+  instanceTypes: z
+    .array(z.string().regex(/^[-.a-z0-9*]{1,32}$/))
+    .min(1)
+    .max(50)
+    .optional()
+    .describe('Names in which * stands for any text, such as m6i.* or c*.'),
+  capacityTypes: z
+    .array(z.enum(['spot', 'on-demand']))
+    .min(1)
+    .max(2)
+    .optional()
+    .describe('A capacity reservation counts as on-demand.'),
+  subnetIDs: awsIDs('subnet').describe('A selector by tag must resolve to these alone.'),
+  securityGroupIDs: awsIDs('sg').describe('A selector by tag must resolve to these alone.'),
+  instanceProfiles: z
+    .array(template('-A-Za-z0-9+=,.@_'))
+    .min(1)
+    .max(10)
+    .optional()
+    .describe('By name, with the variables of roleARN. A node class may then not give a role.'),
+  publicIPs: z.boolean().optional().describe('False refuses public addresses.'),
+  maxVolumeSize: ByteSize.optional().describe('Of each disk that a machine is launched with.'),
+});
+export type AwsAllow = z.infer<typeof AwsAllow>;
 
 const GUID = '[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}';
 const Guid = z.string().regex(new RegExp(`^${GUID}$`));
@@ -176,6 +204,15 @@ const PayloadStoreSettings = z.object({
   secret: ObjectName.describe("A Secret in the operator's namespace, with accessKeyID and secretAccessKey."),
 });
 
+const NodePoolSetting = z.object({
+  name: ObjectName.max(63).describe("The NodePool's name."),
+  spec: z.looseObject({}).optional().describe("The spec of Karpenter's NodePool."),
+});
+export type NodePoolSetting = z.infer<typeof NodePoolSetting>;
+
+export const TokenIssuer = z.enum(['Guest', 'Management']);
+export type TokenIssuer = z.infer<typeof TokenIssuer>;
+
 /** What both a policy and an override may say. */
 export const OverrideSpec = z.object({
   featureGates: Switches.optional().describe(
@@ -192,6 +229,15 @@ export const OverrideSpec = z.object({
   aws: AwsSettings.optional().describe('Settings of the aws provider.'),
   azure: AzureSettings.optional().describe('Settings of the azure provider.'),
   nodes: NodeSettings.optional().describe('HyperShift only: what the nodes run.'),
+  limits: Limits.optional().describe(
+    "On all of Karpenter's machines together. An override can only lower one.",
+  ),
+  hibernate: z.boolean().optional().describe("True drains all of Karpenter's nodes, and launches none."),
+  schedules: z
+    .array(Schedule)
+    .max(20)
+    .optional()
+    .describe('While one is in force, its limits or its hibernate apply too.'),
 });
 export type OverrideSpec = z.infer<typeof OverrideSpec>;
 
@@ -202,8 +248,23 @@ export const Settings = OverrideSpec.omit({ featureGates: true, suspend: true })
     .max(63)
     .optional()
     .describe("aws, azure or unbounded. Default: from the cluster's platform."),
+  aws: AwsSettings.extend({ allow: AwsAllow.optional().describe('What a tenant may launch.') })
+    .optional()
+    .describe('Settings of the aws provider.'),
+  tokenIssuer: TokenIssuer.optional().describe(
+    "Whose tokens the cloud trusts. With Management, a guest's admin holds no cloud credential. Default: Guest.",
+  ),
+  nodePools: z
+    .array(NodePoolSetting)
+    .max(20)
+    .optional()
+    .describe('Karpenter NodePools to keep in the guest.'),
   karpenter: KarpenterSettings.optional().describe('What runs on the management cluster.'),
   clusterAPI: ClusterApiSettings.optional().describe('Settings of the cluster-api platform.'),
   payloadStore: PayloadStoreSettings.optional().describe("Holds userdata that is above the cloud's limit."),
 });
 export type Settings = z.infer<typeof Settings>;
+
+export function issuerOf({ tokenIssuer }: Settings): TokenIssuer {
+  return tokenIssuer ?? 'Guest';
+}

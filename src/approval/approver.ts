@@ -1,6 +1,6 @@
 import * as z from 'zod';
 import type { Claim } from '../contracts/claim.ts';
-import type { Cloud } from '../contracts/cloud.ts';
+import type { Cloud, Machine } from '../contracts/cloud.ts';
 import { ConditionError } from '../contracts/condition-error.ts';
 import type { Bootstrapper } from '../contracts/platform.ts';
 import { NodeClaims } from '../karpenter/claims.ts';
@@ -23,6 +23,12 @@ import { approvalSeconds, verdicts } from './metrics.ts';
 import { checkShape, type KubeletRequest, type Refusal } from './shape.ts';
 import { decide } from './verdict.ts';
 
+/** The cluster's limits and rules, as far as approval needs them. */
+export interface Places {
+  /** Why the machine gets no certificate. A machine that is joining and is not refused takes its place for good. */
+  refusalFor(machine: Machine, isJoining: boolean): Refusal | undefined;
+}
+
 export interface ApproverOptions {
   cluster: string;
   client: KubeClient;
@@ -30,6 +36,7 @@ export interface ApproverOptions {
   cloud: Cloud;
   bootstrapper: Bootstrapper;
   events: EventRecorder;
+  places: Places;
   /** Called when the outcome of `check`, or `overflow`, changes. */
   onHealth(): void;
 }
@@ -52,6 +59,7 @@ const MAX_NODES = 25_000;
 const CONCURRENT_APPROVALS = 64;
 /** A machine that Karpenter did not launch has no NodeClaim. Its own approver gets this long before we report it. */
 const REPORT_UNCLAIMED_AFTER_MS = 5000;
+const REPORT_UNCOUNTED_AFTER_MS = 10_000;
 const LONGEST_RECHECK_MS = 30_000;
 /** An API server drops an Event after an hour, and keeps a pending request for a day. */
 const REPORT_AGAIN_MS = 20 * 60_000;
@@ -191,6 +199,12 @@ export class Approver {
       now,
     });
     if (verdict.approved) {
+      const excess = this.#options.places.refusalFor(verdict.machine, shape.kind === 'first-client');
+      // Each new count has all requests examined again.
+      const isBeingCounted =
+        excess?.reason === 'NotCounted' && now - pending.seenAt < REPORT_UNCOUNTED_AFTER_MS;
+      if (isBeingCounted) return REPORT_UNCOUNTED_AFTER_MS;
+      if (excess) return (await this.#report(csr, pending, excess, verdict.claim)) ?? LONGEST_RECHECK_MS;
       if (await this.#approve(csr, verdict.claim)) {
         verdicts.inc({ verdict: 'Approved' });
         approvalSeconds.observe({ kind: shape.kind }, (clock.now() - pending.seenAt) / 1000);

@@ -23,7 +23,10 @@ export interface Refusal {
     | 'AlreadyRegistered'
     | 'ClaimDeleting'
     | 'OutsideWindow'
-    | 'NameNotInRecord';
+    | 'NameNotInRecord'
+    | 'NotCounted'
+    | 'OverLimit'
+    | 'NotAllowed';
   message: string;
 }
 

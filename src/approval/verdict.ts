@@ -26,7 +26,8 @@ export interface Evidence {
   now: number;
 }
 
-export type Verdict = { approved: true; claim: Claim } | { approved: false; claim?: Claim; refusal: Refusal };
+export type Verdict =
+  { approved: true; claim: Claim; machine: Machine } | { approved: false; claim?: Claim; refusal: Refusal };
 
 /** Approves a well-shaped request only where the cloud's record of a claimed machine supports all of it. */
 export function decide(request: KubeletRequest, evidence: Evidence): Verdict {
@@ -34,9 +35,9 @@ export function decide(request: KubeletRequest, evidence: Evidence): Verdict {
     (candidate): candidate is Claimed => candidate.claim !== undefined,
   );
   const verdicts = claimed.map((candidate): Verdict => {
-    const { claim } = candidate;
+    const { claim, machine } = candidate;
     const refusal = refusalFor(request, candidate, evidence);
-    return refusal ? { approved: false, claim, refusal } : { approved: true, claim };
+    return refusal ? { approved: false, claim, refusal } : { approved: true, claim, machine };
   });
   const message = `no NodeClaim has a machine that the cloud calls ${request.nodeName}`;
   return (

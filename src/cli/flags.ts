@@ -25,6 +25,7 @@ export interface OperatorFlags {
   rotationSettle: string;
   trialInterval: string;
   outageLimit: string;
+  hibernationDeadline: string;
   logLevel: string;
 }
 
@@ -110,6 +111,12 @@ export function operatorFlags(): Option[] {
     flag('--outage-limit <duration>', 'how long Karpenter can go on without the operator, from 12m to 1h')
       .argParser(outageLimit)
       .default('1h'),
+    flag(
+      '--hibernation-deadline <duration>',
+      "how long a hibernating cluster's nodes wait for PodDisruptionBudgets",
+    )
+      .argParser(duration)
+      .default('30m'),
     flag('--log-level <level>', 'the least severe level to log')
       .choices(['debug', 'info', 'warn', 'error'])
       .default('info'),

@@ -6,10 +6,15 @@ import { withFleet } from '../commands/session.ts';
 
 export async function iam(
   key: string,
-  flags: ReportFlags & { workerRole?: string[]; kmsKey?: string[] },
+  flags: ReportFlags & { workerRole?: string[]; kmsKey?: string[]; vpc?: string; ami?: string[] },
 ): Promise<void> {
   const { notes, ...policies } = await withFleet(flags, (session) =>
-    accessPolicies(session, key, { workerRoles: flags.workerRole ?? [], kmsKeys: flags.kmsKey }),
+    accessPolicies(session, key, {
+      workerRoles: flags.workerRole ?? [],
+      kmsKeys: flags.kmsKey,
+      vpc: flags.vpc,
+      images: flags.ami,
+    }),
   );
   for (const note of notes) console.error(oneLine(note));
   process.stdout.write(render(policies, flags.output, () => []));

@@ -79,6 +79,15 @@ export function buildProgram(clock = systemClock): Command {
     .action(lazily(async () => (await import('./status.ts')).status));
 
   command(
+    'usage',
+    "show each cluster's machines against its limits, or one cluster's by type",
+    'autoprovision usage clusters/demo',
+    reportFlags(),
+  )
+    .addArgument(clusterArgument())
+    .action(lazily(async () => (await import('./usage.ts')).usage));
+
+  command(
     'gates',
     "list the known gates, or show each source's answer for one cluster",
     'autoprovision gates clusters/demo',
@@ -110,6 +119,8 @@ export function buildProgram(clock = systemClock): Command {
         "the name or ARN of the nodes' role (default: the usual names for its instance profile)",
       ),
       repeatedFlag('--kms-key <arn>', "a customer-managed KMS key that encrypts the nodes' volumes"),
+      flag('--vpc <id>', "the nodes' VPC (default: that of the HostedCluster)"),
+      repeatedFlag('--ami <id>', 'a private image that the nodes boot from'),
       ...reportFlags(['json', 'yaml']),
     ],
   )

@@ -44,6 +44,7 @@ export async function run(flags: RunFlags, baseClock: Clock): Promise<void> {
       deletionTimeoutMs: milliseconds(flags.deletionTimeout),
       settleMs: milliseconds(flags.rotationSettle),
       trialIntervalMs: milliseconds(flags.trialInterval),
+      hibernationDeadlineMs: milliseconds(flags.hibernationDeadline),
       outageLimitMs: milliseconds(flags.outageLimit),
     },
   });

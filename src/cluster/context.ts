@@ -30,12 +30,13 @@ export interface ManagementView {
   readableCluster(key: string): HostedCluster | undefined;
 }
 
-/** The values of `--rotation-settle`, `--deletion-timeout`, `--trial-interval` and `--outage-limit`. */
+/** The values of the operator's flags that are durations. */
 export interface Timings {
   settleMs: number;
   deletionTimeoutMs: number;
   trialIntervalMs: number;
   outageLimitMs: number;
+  hibernationDeadlineMs: number;
 }
 
 /** What the fleet gives to the reconciler of each cluster. */

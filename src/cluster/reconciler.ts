@@ -13,6 +13,7 @@ import { Recovery } from './recovery.ts';
 import type { Guest } from './runtime/guest.ts';
 import { LONGEST_PASS_MS, RunningPass } from './runtime/running-pass.ts';
 import { ClusterRuntime } from './runtime/runtime.ts';
+import type { UsageMeter } from './runtime/usage-meter.ts';
 import { ClusterEvents } from './status/events.ts';
 import { Report } from './status/report.ts';
 import { StatusWriter } from './status/writer.ts';
@@ -20,11 +21,14 @@ import { approveCertificates } from './steps/approval.ts';
 import { connectCloud } from './steps/cloud.ts';
 import { drainBatch } from './steps/drain.ts';
 import { countNodes, installInGuest, withOtherKarpenter } from './steps/guest.ts';
+import { drainForHibernation } from './steps/hibernation.ts';
 import { reportIgnored } from './steps/ignored.ts';
 import { isOurKarpenterRunning, keepKarpenter, stopIfDecided } from './steps/karpenter.ts';
 import { keepLaunchGate } from './steps/launch-gate.ts';
+import { enforceLimits, followLimits } from './steps/limits.ts';
 import { meetNamesake } from './steps/namesake.ts';
 import { keepNodeClasses } from './steps/node-classes.ts';
+import { keepNodePools } from './steps/node-pools.ts';
 import { keepRecord } from './steps/record.ts';
 import { resumeRemoval, switchOff } from './steps/removal.ts';
 import { keepSecret, renewTokens } from './steps/tokens.ts';
@@ -157,6 +161,7 @@ export class ClusterReconciler {
     // Nodes need their certificates in every phase, whether Karpenter runs or not.
     const tokens = await renewTokens(context);
     const cloud = await connectCloud(context);
+    const inForce = followLimits(context, cloud);
     await approveCertificates(context, cloud);
     const hasSecret = await keepSecret(context, tokens);
     if (isShortPass && action === 'run') return {};
@@ -164,14 +169,17 @@ export class ClusterReconciler {
     if (action === 'remove') return switchOff(context, cloud);
     if (action === 'delete') return finishDeletion(context, cloud, hasSecret);
 
+    if (await enforceLimits(context, cloud)) return {};
     const version = await installInGuest(context);
     // A Karpenter that runs needs new tokens and its launch gate, also while the guest refuses an update of ours.
     const hasKarpenter = version !== undefined || isOurKarpenterRunning(context);
     const classes = hasKarpenter ? await keepNodeClasses(context) : undefined;
-    if (hasKarpenter) await keepLaunchGate(context, cloud, classes?.states);
+    if (hasKarpenter && action === 'run') await keepNodePools(context);
+    if (hasKarpenter) await keepLaunchGate(context, cloud, classes?.states, inForce);
     const areClassesInjected = classes?.areInjected;
     const karpenter = await keepKarpenter(context, { cloud, hasSecret, version, areClassesInjected });
     if (action === 'drain' && karpenter.isDeployed) await drainBatch(context);
+    if (action === 'run' && inForce.hibernation && karpenter.isDeployed) await drainForHibernation(context);
 
     await settleUpgrade(context, { ...karpenter, isGuestReady: Boolean(tokens && version) });
     await runtime.backUp().catch((error: unknown) => report.fail('CloudReady', error));
@@ -185,6 +193,10 @@ export class ClusterReconciler {
 
   get guest(): Guest | undefined {
     return this.#runtime?.guest;
+  }
+
+  get meter(): UsageMeter | undefined {
+    return this.#runtime?.quota.census.meter;
   }
 
   get isWritingStatus(): boolean {

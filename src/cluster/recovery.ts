@@ -147,5 +147,6 @@ function recoveredRecord(
   if (provider instanceof ConditionError) return { record, problem: provider.message };
   const settings = proposedSettings(cluster, resolution, provider);
   if (settings instanceof ConditionError) return { record, problem: settings.message };
-  return { record: { ...record, provider: provider.name, settings } };
+  const awake = { ...settings, hibernate: undefined, schedules: undefined };
+  return { record: { ...record, provider: provider.name, settings: awake } };
 }

@@ -1,7 +1,7 @@
 // Predicts what the operator would do to one cluster if policies or overrides changed. It does no I/O.
 import type { AutoprovisionerStatus, GateValue, Phase } from '../api/autoprovisioner.ts';
 import type { Settings } from '../api/settings.ts';
-import { whyIgnored } from '../cluster/decide/ignored.ts';
+import { ignoredHibernations, whyIgnored } from '../cluster/decide/ignored.ts';
 import { decideAction, expectedPhase, type Decision, type HasClaims } from '../cluster/decide/phase.ts';
 import { accountChangeRefusal, proposedSettings, providerFor } from '../cluster/decide/settings.ts';
 import { PROVIDERS } from '../cluster/providers.ts';
@@ -9,9 +9,11 @@ import type { HostedCluster } from '../contracts/cluster.ts';
 import { ConditionError, orConditionError } from '../contracts/condition-error.ts';
 import type { Platform } from '../contracts/platform.ts';
 import type { Provider } from '../contracts/provider.ts';
+import { inForceAt } from '../gates/limits.ts';
 import type { Resolution } from '../gates/resolve.ts';
 import { findCondition } from '../kube/objects/metadata.ts';
 import { sameJson } from '../util/json.ts';
+import { inForceNotes, nodePoolNotes, stoppingLimits } from './limit-notes.ts';
 import { changedSettings, type SettingChange } from './settings.ts';
 
 export interface ForecastInput {
@@ -20,6 +22,7 @@ export interface ForecastInput {
   status: AutoprovisionerStatus;
   before: Resolution;
   after: Resolution;
+  now: number;
 }
 
 export interface NodeEffect {
@@ -35,6 +38,8 @@ export interface Forecast {
   settings: SettingChange[];
   nodes: NodeEffect | undefined;
   notes: string[];
+  /** Set if the rules for launches change: the settings to check the guest's classes and NodePools against. */
+  newRules?: Settings | undefined;
 }
 
 /** What the operator would do under one set of policies and overrides. */
@@ -73,6 +78,7 @@ export function forecast(input: ForecastInput): Forecast | undefined {
     isDeferred && 'Other changed settings wait until the cluster runs again.',
     ...ignoredNotes,
     ...(cluster.record ? settings.flatMap(providerNotes) : []),
+    ...(then.decision.action === 'run' ? limitNotes(input, now.settings, then.settings, settings) : []),
   ];
   return {
     cluster: cluster.key,
@@ -81,7 +87,30 @@ export function forecast(input: ForecastInput): Forecast | undefined {
     settings,
     nodes: hasClaims(input) === 'no' ? undefined : nodeEffect(input, now, then),
     notes: notes.filter((note) => typeof note === 'string'),
+    newRules: hasNewRules(cluster, now.settings, then.settings) ? then.settings : undefined,
   };
+}
+
+function limitNotes(input: ForecastInput, from: Settings, to: Settings, changes: SettingChange[]): string[] {
+  const touches = (...names: string[]): boolean =>
+    changes.some(({ setting }) => names.includes(setting.split('.')[0] ?? ''));
+  return [
+    ...(touches('limits', 'schedules', 'hibernate') ? inForceNotes(to, input.now) : []),
+    ...(touches('limits', 'schedules') ? stoppingLimits(to, input.status.usage) : []),
+    ...ignoredHibernations(input.cluster, input.after).map((note) => `Note: ${note}.`),
+    ...nodePoolNotes(from, to),
+    ...(touches('tokenIssuer') && input.cluster.record
+      ? [
+          'The cluster keeps its issuer until the cloud accepts the new one: apply the trust policy that `iam` then prints.',
+        ]
+      : []),
+  ];
+}
+
+function hasNewRules(cluster: HostedCluster, from: Settings, to: Settings): boolean {
+  const revisionOf = (settings: Settings): string | undefined =>
+    recordedProvider(cluster)?.launchRules?.(settings)?.revision;
+  return revisionOf(to) !== undefined && revisionOf(to) !== revisionOf(from);
 }
 
 function outlook(input: ForecastInput, resolution: Resolution): Outlook {
@@ -131,15 +160,16 @@ function settledPhase({ decision, problem }: Outlook, previous: Phase | undefine
   return decision.action === 'run' && !problem ? 'Active' : expectedPhase(decision, previous);
 }
 
-function nodeEffect(
-  { platform, cluster, status }: ForecastInput,
-  now: Outlook,
-  then: Outlook,
-): NodeEffect | undefined {
+function nodeEffect(input: ForecastInput, now: Outlook, then: Outlook): NodeEffect | undefined {
+  const { platform, cluster, status } = input;
   if (then.decision.action === 'drain' && now.decision.action !== 'drain') {
     return { effect: 'drained', exceptPinned: false };
   }
   if (then.decision.action !== 'run') return undefined;
+  const hibernates = ({ settings }: Outlook): boolean =>
+    inForceAt(settings, input.now).hibernation !== undefined;
+  if (hibernates(then) && !(hibernates(now) && now.decision.action === 'run'))
+    return { effect: 'drained', exceptPinned: false };
   const replaced = platform.replacedNodes({
     cluster,
     provider: recordedProvider(cluster),

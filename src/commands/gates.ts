@@ -1,6 +1,8 @@
 import type { GateValue } from '../api/autoprovisioner.ts';
-import { whyIgnored } from '../cluster/decide/ignored.ts';
+import { orderedSettings } from '../cluster/decide/drain-orders.ts';
+import { ignoredHibernations, ignoredRaises, whyIgnored } from '../cluster/decide/ignored.ts';
 import { AUTOPROVISION, type Gate, type Registry } from '../gates/registry.ts';
+import { inForceNotes } from './limit-notes.ts';
 import type { Session } from './session.ts';
 import { listSettings, type SettingValue } from './settings.ts';
 
@@ -33,7 +35,8 @@ export function knownGates(registry: Registry): KnownGates {
 
 export function explainGate(session: Session, key: string): GateExplanation {
   const cluster = session.cluster(key);
-  const { gate, answers, settings, origins, suspendedBy, invalid } = session.resolve(cluster);
+  const resolution = session.resolve(cluster);
+  const { gate, answers, settings, origins, suspendedBy, invalid } = resolution;
   const given = listSettings(settings, origins);
   const ignored = given.flatMap((entry) => {
     const reason = whyIgnored(entry.setting, cluster, settings);
@@ -47,6 +50,11 @@ export function explainGate(session: Session, key: string): GateExplanation {
     invalid &&
       `${invalid.source} is invalid, so the gate and settings keep their last values: ${invalid.message}`,
     suspendedBy && `Suspended by ${suspendedBy}: Karpenter is stopped whatever the gate says.`,
+    ...inForceNotes(orderedSettings(cluster, resolution), session.client.clock.now()),
+    ...[
+      ...ignoredRaises(session.view.provisioners.get(key)?.spec.limits, resolution),
+      ...ignoredHibernations(cluster, resolution),
+    ].map((note) => `Note: ${note}.`),
   ];
   return {
     cluster: key,

@@ -1,6 +1,7 @@
 import pMap from 'p-map';
 import { Autoprovisioners } from '../api/autoprovisioner.ts';
 import { Policies } from '../api/policy.ts';
+import type { Settings } from '../api/settings.ts';
 import type { HostedCluster } from '../contracts/cluster.ts';
 import { ConditionError, orConditionError } from '../contracts/condition-error.ts';
 import type { Provider } from '../contracts/provider.ts';
@@ -8,6 +9,8 @@ import type { FleetView } from '../fleet/view.ts';
 import { overrideLayer, type PolicyLayer } from '../gates/layers.ts';
 import { applies } from '../gates/resolve.ts';
 import { listClaims } from '../karpenter/claims.ts';
+import { NodePools, PoolRequirements } from '../karpenter/node-pools.ts';
+import { whyNotAllowed } from '../karpenter/requirements.ts';
 import type { KubeClient } from '../kube/client/client.ts';
 import { messageOf } from '../util/errors.ts';
 import { someOf } from '../util/text.ts';
@@ -26,7 +29,7 @@ export interface AffectedNodes {
   guestError?: string;
 }
 
-export interface ClusterPlan extends Omit<Forecast, 'nodes'> {
+export interface ClusterPlan extends Omit<Forecast, 'nodes' | 'newRules'> {
   nodes: AffectedNodes | undefined;
 }
 
@@ -70,13 +73,24 @@ export async function plan(session: Session, proposal: Proposal): Promise<Plan> 
     const status = session.status(cluster.key);
     const before = session.resolve(cluster);
     const after = session.resolve(cluster, { policies, override: proposal.overrides.get(cluster.key) });
-    const change = forecast({ platform: view.platform, cluster, status, before, after });
+    const change = forecast({
+      platform: view.platform,
+      cluster,
+      status,
+      before,
+      after,
+      now: session.client.clock.now(),
+    });
     return change ? { cluster, change } : [];
   });
-  const withNodes = async ({ cluster, change }: (typeof forecasts)[number]): Promise<ClusterPlan> => ({
-    ...change,
-    nodes: change.nodes && (await affectedNodes(session, cluster, change.nodes)),
-  });
+  const withNodes = async ({ cluster, change }: (typeof forecasts)[number]): Promise<ClusterPlan> => {
+    const { nodes, notes, newRules, ...rest } = change;
+    return {
+      ...rest,
+      nodes: nodes && (await affectedNodes(session, cluster, nodes)),
+      notes: [...notes, ...(newRules ? await ruleNotes(session, cluster, newRules) : [])],
+    };
+  };
   return {
     clusters: await pMap(forecasts, withNodes, { concurrency: CONCURRENT_GUESTS }),
     unchanged: keys.length - forecasts.length,
@@ -88,6 +102,36 @@ function proposedLayers(view: FleetView, proposal: Proposal): PolicyLayer[] {
   const stored = view.policies.values().map(({ metadata, spec }) => [metadata.name, spec] as const);
   const specs = new Map([...stored, ...proposal.policies]);
   return view.toLayers([...specs].map(([name, spec]) => ({ metadata: { name }, spec })));
+}
+
+/** What new rules would stop in one guest, and which of its machines would break them. */
+async function ruleNotes(session: Session, cluster: HostedCluster, settings: Settings): Promise<string[]> {
+  const provider = recordedProvider(cluster);
+  const rules = provider?.launchRules?.(settings);
+  if (!provider || !rules) return [];
+  const refusals = async (guest: KubeClient): Promise<string[]> => {
+    const classes = (await provider.refusedClasses?.(guest, settings)) ?? [];
+    const pools = await listReadable(guest, NodePools, PoolRequirements);
+    return [
+      ...[...classes].map(([name, rule]) => `Node class ${name} would stop launching: ${rule}.`),
+      ...pools.flatMap(({ metadata, spec }) => {
+        const cause = whyNotAllowed(spec.template.spec.requirements, rules);
+        return cause ? `NodePool ${metadata.name} would stop launching: ${cause}.` : [];
+      }),
+    ];
+  };
+  const notes = await session
+    .withGuest(cluster.key, refusals)
+    .catch((error: unknown) => [`Its node classes cannot be checked against the rules: ${messageOf(error)}`]);
+  const kept = (session.status(cluster.key).usage?.byType ?? [])
+    .filter(
+      ({ instanceType, capacityType }) =>
+        rules.allowsType?.(instanceType) === false || rules.capacityTypes?.includes(capacityType) === false,
+    )
+    .map(({ nodes, instanceType, capacityType }) => `${nodes} ${capacityType} ${instanceType}`);
+  return kept.length > 0
+    ? [...notes, `These machines would break the rules, and be kept: ${someOf(kept)}.`]
+    : notes;
 }
 
 async function affectedNodes(

@@ -45,7 +45,7 @@ export async function fleetStatus(
   const presenceFor = await operators.read();
   const clusters = clusterKeys(session).map((key) => {
     // A cluster can have hundreds of classes, and the fleet's report is one line for each cluster.
-    const { nodeClasses, ...summary } = summarize(session, key, presenceFor(key));
+    const { nodeClasses, usage, ...summary } = summarize(session, key, presenceFor(key));
     return summary;
   });
   return { clusters };

@@ -3,6 +3,7 @@ export interface Claim {
   metadata: { name: string; resourceVersion: string };
   createdAt: number;
   deleting: boolean;
+  deletedAt?: number | undefined;
   /** When Karpenter will delete the claim because of `spec.expireAfter`. */
   expiresAt: number | undefined;
   className: string;

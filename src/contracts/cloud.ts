@@ -1,4 +1,6 @@
+import type { Settings } from '../api/settings.ts';
 import type { KubeClient } from '../kube/client/client.ts';
+import type { InstanceTypes } from './capacity.ts';
 import type { ConditionError } from './condition-error.ts';
 
 /** The cloud's own record of a machine. */
@@ -9,6 +11,13 @@ export interface Machine {
   /** True if the machine has both this cluster's tag and Karpenter's. */
   owned: boolean;
   launchedAt: number;
+  /** Leave these out if the cloud's record does not have them. */
+  instanceType?: string | undefined;
+  capacityType?: 'spot' | 'on-demand' | undefined;
+  /** Which of the rules that `listOwned` was given the machine breaks. */
+  violation?: string | undefined;
+  /** Set if it is too early to tell that. */
+  isUnchecked?: boolean | undefined;
   /** Its NodeClaim's name. Set it if a Karpenter that stopped in the middle of a launch resumes with this machine. */
   claimName?: string | undefined;
   /** The names that its Node may have. Certificate requests are checked against these and the next two fields. */
@@ -49,8 +58,10 @@ export interface Cloud {
   describe(ids: string[]): Promise<Machine[]>;
   /** Why `describe` may have left out a name that a node could have. Nodes with the usual names still join. */
   namingProblem?(): Promise<ConditionError | undefined>;
-  /** Every machine that is `owned` and has not ended. */
-  listOwned(): Promise<Machine[]>;
+  /** Every machine that is `owned` and has not ended. With settings, each is checked against their rules. */
+  listOwned(checkAgainst?: Settings): Promise<Machine[]>;
+  /** Has at least the named types that the cloud knows. With `all`, it has every type of the region. */
+  instanceTypes?(names: string[], all: boolean): Promise<InstanceTypes>;
   /** Terminates those of the machines that are `owned`, and ignores the rest. */
   terminate(machines: Machine[]): Promise<void>;
   /** Deletes what Karpenter created beside machines, such as launch templates. Call it once no machine is left. */

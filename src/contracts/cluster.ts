@@ -7,6 +7,7 @@ export interface AwsFacts {
   /** Tags for every machine. An `enforced` tag wins over a node class's tag with the same key. */
   tags: { key: string; value: string; enforced: boolean }[];
   instanceProfile: string | undefined;
+  vpcID?: string | undefined;
   /** The cluster's subnets have no NAT, so each machine needs a public address. */
   publicIPs?: boolean;
 }

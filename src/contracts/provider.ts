@@ -43,6 +43,14 @@ export interface Provider {
   nodeImages?(settings: Settings): string[] | undefined;
   /** The reasons of the Events with which its Karpenter announces that the cloud is about to take a machine. */
   readonly interruptionReasons?: string[];
+  /** The kind of its node classes. */
+  readonly nodeClassKind: Resource;
+  /** Undefined if the settings allow a tenant to launch anything. */
+  launchRules?(settings: Settings): LaunchRules | undefined;
+  /** Copies the rules of `latest`, if it has any, into the stored settings. */
+  withRules?(cluster: HostedCluster, stored: Settings, latest: Settings): Settings;
+  /** For `autoprovision plan`: the guest's node classes that break a rule of the settings, each with that rule. */
+  refusedClasses?(guest: KubeClient, settings: Settings): Promise<Map<string, string>>;
   admissionPolicies(cluster: HostedCluster, settings: Settings): Manifest[];
   /** Fills in variables such as `${infraID}`. Throws ConditionError if the cluster cannot run with the result. */
   completeSettings(cluster: HostedCluster, settings: Settings): Settings;
@@ -60,6 +68,20 @@ export interface Provider {
   accessPolicies?(cluster: HostedCluster, settings: Settings, request: AccessRequest): CloudAccessPolicies;
 }
 
+/** What a NodeClaim may ask for. The provider itself checks node classes and machines against its other rules. */
+export interface LaunchRules {
+  /** Changes whenever any of the rules does. */
+  revision: string;
+  /** Undefined if any instance type will do. */
+  allowsType: ((name: string) => boolean) | undefined;
+  /** The same in words, for a tenant. */
+  allowedTypes: string;
+  /** The values of Karpenter's capacity type label. Undefined if any will do. */
+  capacityTypes: string[] | undefined;
+  /** The labels that Karpenter derives from an instance type's name. */
+  labelsOf(instanceType: string): Record<string, string>;
+}
+
 export interface EnvRule {
   accepts(value: string): boolean;
   /** Completes the sentence "the variable must …". */
@@ -75,12 +97,23 @@ export interface Delivery {
 }
 
 export interface AccessRequest {
-  /** The audience of the cluster's web identity tokens. */
-  audience: string;
+  /** The tokens that the settings ask for. While a cluster moves to their issuer, those that it still uses follow. */
+  trusted: [TrustedToken, ...TrustedToken[]];
   /** The cloud roles that nodes may run as. If it is empty, the platform's naming convention is assumed. */
   workerRoles: string[];
   /** The customer-managed keys that the nodes' volumes are encrypted with. */
   kmsKeys?: string[] | undefined;
+  /** The network that nodes run in, where the platform does not say. */
+  vpc?: string | undefined;
+  /** Private images that nodes may boot from, beside those in the settings. */
+  images?: string[] | undefined;
+}
+
+export interface TrustedToken {
+  /** Undefined for the guest's own issuer. */
+  issuerURL?: string;
+  subject: string;
+  audience: string;
 }
 
 export interface CloudAccessPolicies {

@@ -1,13 +1,16 @@
 // Gauges that are read from the fleet at each scrape, so that no series outlives its cluster.
-import { Gauge } from 'prom-client';
+import { Counter, Gauge } from 'prom-client';
 import type { AutoprovisionerStatus } from '../api/autoprovisioner.ts';
+import type { Limits } from '../api/limits.ts';
 import type { ClusterReconciler } from '../cluster/reconciler.ts';
 import { backupName } from '../cluster/runtime/backups.ts';
 import { isOurCondition } from '../cluster/status/conditions.ts';
+import { RESOURCES } from '../contracts/capacity.ts';
 import type { Ownership } from '../election/ownership.ts';
 import type { Gate, GateValues } from '../gates/registry.ts';
 import type { UnleashSource } from '../gates/unleash.ts';
 import { isTrue } from '../kube/objects/metadata.ts';
+import { quantityOf } from '../kube/objects/quantity.ts';
 import { someOf } from '../util/text.ts';
 import type { Fleet } from './fleet.ts';
 
@@ -109,6 +112,27 @@ export function registerFleetMetrics(observe: () => Observed): void {
   clusterGauge('node_claims', 'NodeClaims, registered or not.', [], ({ nodeClaims }) => [[nodeClaims]]);
   clusterGauge('vcpus', 'vCPUs of the registered nodes that Karpenter owns.', [], ({ vCPUs }) => [[vCPUs]]);
   clusterGauge(
+    'usage',
+    "Karpenter's machines by the cloud's record: nodes, cpu, memory in bytes, and gpus.",
+    ['resource'],
+    ({ usage }) => amountsOf(usage),
+  );
+  clusterGauge('limit', 'The limits that are in force, in the same units.', ['resource'], ({ limits }) =>
+    amountsOf(limits),
+  );
+  new Counter({
+    name: 'autoprovision_cluster_vcpu_hours_total',
+    help: "vCPU-hours of Karpenter's running machines, by the cloud's record.",
+    labelNames: ['hosted_cluster', 'capacity_type'],
+    collect() {
+      this.reset();
+      for (const [key, { meter }] of observe().fleet.reconcilers) {
+        for (const [type, hours] of meter?.vCPUHours() ?? [])
+          this.inc({ hosted_cluster: key, capacity_type: type }, hours);
+      }
+    },
+  });
+  clusterGauge(
     'token_expiry_timestamp_seconds',
     'When the oldest token in any node class stops letting new nodes join.',
     [],
@@ -185,6 +209,11 @@ export function registerFleetMetrics(observe: () => Observed): void {
   gauge('process_resident_memory_bytes', "The operator's resident memory.", [], () => [
     [process.memoryUsage.rss()],
   ]);
+}
+
+function amountsOf(amounts: Limits = {}): Sample[] {
+  const given = RESOURCES.filter((resource) => amounts[resource] !== undefined);
+  return given.map((resource) => [quantityOf(amounts[resource]), { resource }]);
 }
 
 /** As Kubernetes writes it. */

@@ -1,12 +1,15 @@
+import { issuerOf } from '../api/settings.ts';
 import type { Services } from '../cluster/context.ts';
 import { decideDeletion } from '../cluster/deletion/decide.ts';
 import { CLOUD_POLL_MS } from '../cluster/deletion/execute.ts';
 import { DID_NOT_END, reportMachinesLeft } from '../cluster/deletion/machines-left.ts';
 import { PROVIDERS } from '../cluster/providers.ts';
-import { Backups, type Backup, type MachinesLeft } from '../cluster/runtime/backups.ts';
+import { Backups, cloudAccount, type Backup, type MachinesLeft } from '../cluster/runtime/backups.ts';
+import { mintForAccount, type MintedToken } from '../cluster/runtime/tokens.ts';
 import { ClusterEvents } from '../cluster/status/events.ts';
 import type { Cloud } from '../contracts/cloud.ts';
 import { asConditionError, ConditionError, orConditionError } from '../contracts/condition-error.ts';
+import type { CloudScope } from '../contracts/provider.ts';
 import { messageOf } from '../util/errors.ts';
 import { log } from '../util/log.ts';
 import { WorkQueue } from '../util/queue.ts';
@@ -20,6 +23,8 @@ const NOT_DELETED = 'the cluster is gone but was not seen to be deleted, and may
 interface Orphan {
   since: number;
   cloud: Cloud | undefined;
+  /** Set if the management cluster issues the cluster's tokens. */
+  minted?: MintedToken;
   emptyCloud: Stopwatch;
 }
 
@@ -65,15 +70,18 @@ export class Orphans {
       return undefined;
     }
     const now = client.clock.now();
-    const orphan = this.#orphans.get(name) ?? {
+    const orphan: Orphan = this.#orphans.get(name) ?? {
       since: now,
-      cloud: this.#cloudOf(backup),
+      cloud: this.#cloudOf(backup, () => orphan.minted?.token ?? backup.cloudToken),
       emptyCloud: new Stopwatch(),
     };
     this.#orphans.set(name, orphan);
     // The watch of backups can be ahead of the watch that shows the record, or behind a `release`.
     if (now < orphan.since + CLOUD_POLL_MS || !(await backups.readLive(backup))) return CLOUD_POLL_MS;
 
+    const audience = PROVIDERS.find((each) => each.name === backup.record.provider)?.tokenAudience;
+    if (audience && issuerOf(backup.record.settings) === 'Management' && now >= (orphan.minted?.renewAt ?? 0))
+      orphan.minted = await mintForAccount(client, cloudAccount(view.namespace, backup), audience);
     const outcome = await this.#endMachines(backup, orphan, now);
     if (outcome === 'done') await backups.remove(backup);
     else if (outcome !== 'waiting' && !backup.left)
@@ -140,12 +148,12 @@ export class Orphans {
     });
   }
 
-  #cloudOf({ record, cloudToken }: Backup): Cloud | undefined {
+  #cloudOf({ record, cloudToken }: Backup, token: CloudScope['token']): Cloud | undefined {
     const provider = PROVIDERS.find(({ name }) => name === record.provider);
-    if (!provider || !cloudToken) return undefined;
+    if (!provider || (!cloudToken && issuerOf(record.settings) === 'Guest')) return undefined;
     const { infraID = '', region = '', settings } = record;
     const { clock } = this.#services.client;
-    const scope = { clock, token: () => cloudToken, onHealth: () => undefined, signal: this.#abort.signal };
+    const scope = { clock, token, onHealth: () => undefined, signal: this.#abort.signal };
     return provider.cloud({ infraID, region }, settings, scope);
   }
 }

@@ -2,6 +2,7 @@ import type { PolicySpec } from '../api/policy.ts';
 import { Settings, type OverrideSpec } from '../api/settings.ts';
 import type { Stored } from '../api/stored.ts';
 import { messageOf } from '../util/errors.ts';
+import { checkSettings } from './check.ts';
 import { AUTOPROVISION, type Registry } from './registry.ts';
 
 /** What one policy or override says. */
@@ -52,6 +53,7 @@ function toLayer(
     if (spec.unreadable) throw new Error(spec.unreadable);
     const settings = Settings.parse(spec);
     const enabled = registry.expand(spec.featureGates ?? {})[AUTOPROVISION];
+    checkSettings(settings);
     check?.(settings);
     return { ...layer, settings, enabled, problem: undefined };
   } catch (error) {

@@ -2,9 +2,10 @@ import type { GateValue, OperatorAnswers } from '../api/autoprovisioner.ts';
 import type { Settings } from '../api/settings.ts';
 import type { HostedCluster } from '../contracts/cluster.ts';
 import { selects } from '../kube/objects/selector.ts';
-import { hashBucket } from '../util/digest.ts';
+import { digest, hashBucket } from '../util/digest.ts';
 import { isRecord } from '../util/json.ts';
 import type { Layer, PolicyLayer } from './layers.ts';
+import { withoutRaises } from './limits.ts';
 
 export interface Answer {
   source: string;
@@ -22,6 +23,13 @@ export interface ResolveInput {
   lastGate: GateValue | undefined;
 }
 
+export interface HibernationOrder {
+  source: string;
+  setting: 'hibernate' | 'schedules';
+  /** Stays the same for as long as the source says the same. */
+  id: string;
+}
+
 export interface Resolution {
   gate: GateValue;
   /** Every source, weakest first. */
@@ -31,6 +39,8 @@ export interface Resolution {
   origins: Record<string, string>;
   /** Every source that says whenDisabled: Drain, whether or not it wins. */
   drainSources: string[];
+  /** Every order to hibernate, whether or not it wins. */
+  hibernationOrders: HibernationOrder[];
   suspendedBy: string | undefined;
   /** A source that matches but is invalid; a policy is named before the override. `settings` lacks its values. */
   invalid: { source: string; message: string } | undefined;
@@ -71,7 +81,8 @@ export function resolve(input: ResolveInput): Resolution {
   const settings: Record<string, unknown> = {};
   const origins: Record<string, string> = {};
   for (const layer of layers) {
-    mergeInto(settings, layer.settings, (path) => (origins[path] = layer.source));
+    const given = layer === override ? withoutRaises(layer.settings, settings) : layer.settings;
+    mergeInto(settings, given, (path) => (origins[path] = layer.source));
   }
   return {
     gate,
@@ -81,6 +92,7 @@ export function resolve(input: ResolveInput): Resolution {
     drainSources: layers
       .filter((layer) => layer.settings.whenDisabled === 'Drain')
       .map(({ source }) => source),
+    hibernationOrders: layers.flatMap(hibernationOrdersOf),
     suspendedBy: layers.findLast((layer) => layer.suspend)?.source,
     invalid: broken?.problem ? { source: broken.source, message: broken.problem } : undefined,
   };
@@ -91,6 +103,15 @@ export function applies({ spec }: PolicyLayer, cluster: ResolveInput['cluster'])
   if (spec.selector && !selects(spec.selector, cluster.labels)) return false;
   // Only the cluster's name is hashed, so that neither a restore nor a renamed policy selects other clusters.
   return spec.percent === undefined || hashBucket(cluster.key, 100) < spec.percent;
+}
+
+function hibernationOrdersOf({ source, settings }: Layer): HibernationOrder[] {
+  const schedules = (settings.schedules ?? []).filter(({ hibernate }) => hibernate);
+  const orders: HibernationOrder[] = [];
+  if (settings.hibernate) orders.push({ source, setting: 'hibernate', id: source });
+  if (schedules.length > 0)
+    orders.push({ source, setting: 'schedules', id: `${source}/${digest(schedules, 8)}` });
+  return orders;
 }
 
 /** Objects merge field by field; lists and plain values replace. */

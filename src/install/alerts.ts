@@ -64,6 +64,20 @@ export const ALERTS: Alert[] = [
     summary: `Machines of ${CLUSTER} are launched, and do not become nodes.`,
   },
   {
+    name: 'AutoprovisionGateBypassed',
+    severity: 'critical',
+    expr: perCluster(failsWith('GateBypassed')),
+    for: '0m',
+    summary: `Somebody in ${CLUSTER} launched machines past its limits or rules, so its Karpenter is stopped.`,
+  },
+  {
+    name: 'AutoprovisionOverLimit',
+    severity: 'warning',
+    expr: perCluster(failsWith('OverLimit')),
+    for: '2h',
+    summary: `${CLUSTER} has had more machines than its limits allow for two hours.`,
+  },
+  {
     name: 'AutoprovisionClusterNotReady',
     severity: 'warning',
     expr: `${perCluster('autoprovision_cluster_ready')} == 0 and ${inPhase('Pending|Active')} unless ${perCluster(failsWith('PlatformPaused'))}`,

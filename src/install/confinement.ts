@@ -9,7 +9,7 @@ import {
   OPERATOR,
   UPGRADES_CONFIGMAP,
 } from '../api/names.ts';
-import { admissionPolicy, cel } from '../kube/objects/admission.ts';
+import { admissionPolicy, cel, matching } from '../kube/objects/admission.ts';
 import { READ, usernameOf } from '../kube/objects/rbac.ts';
 import {
   ConfigMaps,
@@ -113,7 +113,7 @@ const LIMITS: Limit[] = [
 
 export function confinement(namespace: string): Manifest[] {
   const written = CONFINED_RULES.filter(({ verbs }) => verbs.some((verb) => !READ.includes(verb)));
-  return admissionPolicy(`${OPERATOR}-confinement`, 'Deny', {
+  const objects = admissionPolicy(`${OPERATOR}-confinement`, 'Deny', {
     matchConstraints: {
       resourceRules: written.map(({ apiGroups, resources }) => ({
         apiGroups,
@@ -130,6 +130,18 @@ export function confinement(namespace: string): Manifest[] {
       reason: 'Forbidden',
     })),
   });
+  const tokens = admissionPolicy(`${OPERATOR}-cloud-tokens`, 'Deny', {
+    matchConstraints: matching('', 'serviceaccounts/token', ['CREATE']),
+    matchConditions: [{ name: 'operator', expression: isOperator(namespace) }],
+    validations: [
+      {
+        expression: `request.name.startsWith(${cel(BACKUP_PREFIX)})`,
+        message: `${OPERATOR} may ask only for the tokens that its clusters show to their clouds`,
+        reason: 'Forbidden',
+      },
+    ],
+  });
+  return [...objects, ...tokens];
 }
 
 /** In CEL: the request comes from the operator's ServiceAccount. */
@@ -147,7 +159,11 @@ function variables(namespace: string): Record<string, string> {
     after: 'dyn(object)',
     pod: 'variables.after.spec.template.spec',
     inControlPlane: `${cel(labels)}.exists(key, dyn(namespaceObject).metadata.?labels[?key].orValue('') == 'true')`,
-    isBackup: all(isKind([Secrets]), inOwnNamespace, `request.name.startsWith(${cel(BACKUP_PREFIX)})`),
+    isBackup: all(
+      isKind([Secrets, ServiceAccounts]),
+      inOwnNamespace,
+      `request.name.startsWith(${cel(BACKUP_PREFIX)})`,
+    ),
     hasReservedName: any(
       all(isKind(karpenterKinds), 'variables.inControlPlane', `request.name == ${cel(KARPENTER)}`),
       all(isKind([ConfigMaps]), 'variables.inControlPlane', `request.name in ${cel(adopted)}`),

@@ -27,6 +27,8 @@ export function operatorRbac(namespace: string): Manifest[] {
   const ownRules = [
     rule('coordination.k8s.io', ['leases'], [...WATCH, ...WRITE]),
     rule('', ['secrets'], WRITE),
+    rule('', ['serviceaccounts'], ['create', 'delete']),
+    rule('', ['serviceaccounts/token'], ['create']),
   ];
   return [
     ...grant(account, { name: OPERATOR }, clusterRules),

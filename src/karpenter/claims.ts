@@ -70,6 +70,7 @@ export const ClaimObject: z.ZodType<Claim> = z
       metadata: { name: metadata.name, resourceVersion: metadata.resourceVersion },
       createdAt,
       deleting: metadata.deletionTimestamp !== undefined,
+      ...(metadata.deletionTimestamp && { deletedAt: Date.parse(metadata.deletionTimestamp) || 0 }),
       expiresAt: lifetime === null ? undefined : withinCalendar(createdAt + lifetime),
       className: spec.nodeClassRef.name,
       poolName: metadata.labels[NODE_POOL_LABEL],
@@ -120,6 +121,12 @@ export async function patchClaims(
   };
   const written = await pMap(claims, patchClaim, { concurrency: CONCURRENT_WRITES });
   if (written.includes(false)) throw new ApiError(409, 'claims have changed');
+}
+
+export async function deleteClaims(guest: KubeClient, claims: Claim[]): Promise<void> {
+  await pMap(claims, ({ metadata }) => guest.delete(NodeClaims, metadata), {
+    concurrency: CONCURRENT_WRITES,
+  });
 }
 
 /** Spares a claim that has changed since it was read: a watch that is behind can show a node as a claim that waits. */

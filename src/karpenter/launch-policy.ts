@@ -1,5 +1,5 @@
 // The admission policy by which a guest's API server enforces the launch gate, also while the operator is down.
-import { ANNOTATIONS } from '../api/names.ts';
+import { ANNOTATIONS, OPERATOR } from '../api/names.ts';
 import type { KubeClient } from '../kube/client/client.ts';
 import { admissionPolicy, cel, matching } from '../kube/objects/admission.ts';
 import { manifest, type Manifest } from '../kube/objects/resources.ts';
@@ -28,8 +28,9 @@ function hasFinalizer(object: string): string {
 /**
  * The classes are written into the policy and not into a parameter object. An API server stops following the
  * parameters' kind for good once its last policy is deleted, so the gate would be stuck after a second installation.
+ * Where limits or rules apply, the policy holds for the tenant's own NodeClaims too.
  */
-export function launchPolicy(classes: OpenClass[]): Manifest[] {
+export function launchPolicy(classes: OpenClass[], { isRestricted = false } = {}): Manifest[] {
   const deadlines = Object.fromEntries(classes.map(({ name, until = NEVER }) => [name, timestamp(until)]));
   const supervised = classes.filter(({ isSupervised }) => isSupervised).map(({ name }) => name);
   const variables = {
@@ -41,7 +42,15 @@ export function launchPolicy(classes: OpenClass[]): Manifest[] {
     // Karpenter adds its finalizer right before it launches.
     startsLaunch: `object != null && ${hasFinalizer('object')} && (oldObject == null || !(${hasFinalizer('oldObject')}))`,
   };
+  const isKarpenter = `request.userInfo.username == ${cel(GUEST_USERNAME)}`;
+  const isTenant = `(request.operation != 'DELETE' && request.options.?fieldManager.orValue('') != ${cel(OPERATOR)})`;
+  const ownClaims = {
+    expression: `request.operation != 'CREATE' || ${isKarpenter} || request.?dryRun.orValue(false)`,
+    message:
+      'this cluster has limits or launch rules, so only Karpenter may create NodeClaims: add a NodePool',
+  };
   const validations = [
+    ...(isRestricted ? [ownClaims] : []),
     {
       expression: `(request.operation != 'CREATE' && !variables.startsLaunch) || variables.isOpen`,
       message: 'this node class may not launch now; ConfigMap kube-system/autoprovision-status says why',
@@ -62,7 +71,9 @@ export function launchPolicy(classes: OpenClass[]): Manifest[] {
     matchConditions: [
       {
         name: 'karpenter',
-        expression: `request.userInfo.username == ${cel(GUEST_USERNAME)} || request.?dryRun.orValue(false)`,
+        expression: [isKarpenter, 'request.?dryRun.orValue(false)', ...(isRestricted ? [isTenant] : [])].join(
+          ' || ',
+        ),
       },
     ],
     variables: Object.entries(variables).map(([name, expression]) => ({ name, expression })),

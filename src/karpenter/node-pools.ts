@@ -1,12 +1,13 @@
 // Karpenter's NodePools, and the mark by which a closed launch gate takes one out of Karpenter's plans.
 import * as z from 'zod';
-import { DEFAULT_CLASS } from '../api/names.ts';
+import { ANNOTATIONS, DEFAULT_CLASS } from '../api/names.ts';
 import type { KubeClient } from '../kube/client/client.ts';
 import { ignoring } from '../kube/client/errors.ts';
 import { Conditions, findCondition, Identity, WholeObject } from '../kube/objects/metadata.ts';
 import { resource } from '../kube/objects/resources.ts';
 import { shortList } from '../util/schemas.ts';
 import { oneLine, timestamp } from '../util/text.ts';
+import { Requirements } from './requirements.ts';
 
 export const NodePools = resource('karpenter.sh/v1', 'NodePool');
 
@@ -18,6 +19,7 @@ export const NodePool = z
       uid: z.string(),
       generation: z.number().default(0),
       deletionTimestamp: z.string().optional(),
+      annotations: z.object({ [ANNOTATIONS.ceiling]: z.string().optional() }).default({}),
     }),
     spec: z.object({
       template: z.object({
@@ -26,12 +28,13 @@ export const NodePool = z
     }),
     status: z.object({ conditions: Conditions }).default({ conditions: [] }),
   })
-  .transform(({ metadata: { deletionTimestamp, ...metadata }, spec, status }) => {
+  .transform(({ metadata: { deletionTimestamp, annotations, ...metadata }, spec, status }) => {
     const ready = findCondition(status.conditions, 'Ready');
     return {
       metadata,
       deleting: deletionTimestamp !== undefined,
       className: spec.template.spec.nodeClassRef.name,
+      hasCeiling: ANNOTATIONS.ceiling in annotations,
       isReady: ready?.status === 'True',
       /** The message with which we made the pool not Ready, if we did. */
       closedMessage: ready?.reason === CLOSED_REASON ? oneLine(ready.message ?? '') : undefined,
@@ -79,4 +82,14 @@ export async function markNodePool(
   const conditions = status.conditions.map((old) => (old.type === 'Ready' ? { ...old, ...ready } : old));
   const patch = { metadata: { resourceVersion: metadata.resourceVersion }, status: { conditions } };
   return ignoring([404], guest.patch(NodePools, pool.metadata, patch, 'status'));
+}
+
+export const PoolRequirements = z.object({
+  metadata: Identity,
+  spec: z.object({ template: z.object({ spec: z.object({ requirements: Requirements }) }) }),
+});
+
+/** They can be long, so they are read when needed and not kept. */
+export async function requirementsOfPool(guest: KubeClient, name: string): Promise<Requirements> {
+  return (await guest.get(NodePools, { name }, PoolRequirements))?.spec.template.spec.requirements ?? [];
 }

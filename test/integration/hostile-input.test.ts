@@ -1,9 +1,9 @@
 // What one tenant stores in its own cluster must not stop the operator for the others.
 import { expect, onTestFinished, test } from 'vitest';
-import { Identified, WholeObject } from '../../src/kube/objects/metadata.ts';
+import { Identified, LAST_APPLIED, WholeObject } from '../../src/kube/objects/metadata.ts';
 import * as kinds from '../../src/kube/objects/resources.ts';
 import { Cache } from '../../src/kube/runtime/cache.ts';
-import { LAST_APPLIED, NodeClassResource } from '../../src/providers/aws/nodeclass/node-class.ts';
+import { NodeClassResource } from '../../src/providers/aws/nodeclass/node-class.ts';
 import { useSandbox } from '../support/sandbox.ts';
 import { ON, Served, setPolicy } from '../support/served.ts';
 

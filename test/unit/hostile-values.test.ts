@@ -16,7 +16,7 @@ import { LeaseObject, otherKarpenterAmong } from '../../src/karpenter/other-karp
 import { KubeClient } from '../../src/kube/client/client.ts';
 import { secretsOfRequest } from '../../src/kube/client/secrets.ts';
 import { parseInlineKubeconfig } from '../../src/kube/kubeconfig/inline.ts';
-import { WholeObject } from '../../src/kube/objects/metadata.ts';
+import { LAST_APPLIED, WholeObject } from '../../src/kube/objects/metadata.ts';
 import { ConfigMaps, manifest } from '../../src/kube/objects/resources.ts';
 import { Applier } from '../../src/kube/runtime/apply.ts';
 import { Store } from '../../src/kube/runtime/store.ts';
@@ -27,7 +27,7 @@ import { demandOf, requestsOf } from '../../src/providers/aws/nodeclass/demand.t
 import { diskWarnings } from '../../src/providers/aws/nodeclass/disks.ts';
 import { fingerprint } from '../../src/providers/aws/nodeclass/fingerprint.ts';
 import { lastAppliedWithoutOurs } from '../../src/providers/aws/nodeclass/last-applied.ts';
-import { HASH, LAST_APPLIED, NodeClass } from '../../src/providers/aws/nodeclass/node-class.ts';
+import { HASH, NodeClass } from '../../src/providers/aws/nodeclass/node-class.ts';
 import { toProblem } from '../../src/providers/aws/nodeclass/problem.ts';
 import { classContent } from '../../src/providers/aws/nodeclass/spec.ts';
 import { Allocation } from '../../src/providers/unbounded/allocation.ts';

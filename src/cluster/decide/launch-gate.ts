@@ -15,13 +15,17 @@ export interface LaunchFacts {
   /** The class's claims that are being launched, or whose machines are booting. */
   joining: string[];
   isDraining: boolean;
+  /** Set while the whole cluster may launch nothing: it hibernates, or is at a limit. */
+  closure?: ConditionError | undefined;
+  /** The cluster has limits or rules, so each claim has to be checked. */
+  isRestricted?: boolean | undefined;
   now: number;
 }
 
 export type Launches =
   /** Karpenter launches by itself. */
   | 'open'
-  /** A launch has failed. The operator admits each claim, so that none slips past the failure that closes the class. */
+  /** The operator admits each claim, so that none slips past a limit, or past the failure that closes the class. */
   | 'supervised'
   /** Claims wait for a change of the class to end. */
   | 'paused'
@@ -51,10 +55,11 @@ export function decideLaunches(facts: LaunchFacts): ClassGate {
     return closed(new ConditionError('TokenExpired', message));
   }
   if (isDraining) return closed(new ConditionError('Draining', "the cluster's nodes are being drained"));
+  if (facts.closure) return closed(facts.closure);
   if (failures && failures.failedLaunches >= FAILED_LAUNCH_LIMIT)
     return { ...decideTrial(facts, failures), until };
 
-  const usual = failures ? 'supervised' : 'open';
+  const usual = failures || facts.isRestricted ? 'supervised' : 'open';
   // After a failure, no node is given up until the next launch has ended, or none has followed.
   const isInDoubt =
     failures && (joining.length > 0 || now < Date.parse(failures.lastFailedLaunchAt) + BOOT_MS);

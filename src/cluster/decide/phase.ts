@@ -60,6 +60,8 @@ export function decideAction(situation: Situation): Decision {
     return decide('remove', 'Removing', 'removing what the operator added');
   }
   if (gate.enabled && cluster.conflict) return decide('pause', 'Conflict', cluster.conflict.message);
+  if (gate.enabled && cluster.record?.bypass)
+    return decide('pause', 'GateBypassed', cluster.record.bypass.message);
   if (gate.enabled) return { action: 'run' };
   return decideSwitchedOff(situation);
 }
@@ -110,6 +112,7 @@ const PHASES: Partial<Record<Reason, Phase>> = {
   GateDisabled: 'Disabled',
   Conflict: 'Pending',
   Suspended: 'Paused',
+  GateBypassed: 'Paused',
   NodesRetained: 'Paused',
   ClusterNotFound: 'Paused',
   Draining: 'Draining',

@@ -1,12 +1,14 @@
 // Which provider and settings a cluster gets, given its record and its sources. Pure.
 import type { ClusterRecord } from '../../api/record.ts';
-import type { Settings } from '../../api/settings.ts';
+import { issuerOf, type Settings } from '../../api/settings.ts';
 import type { HostedCluster } from '../../contracts/cluster.ts';
 import { ConditionError, orConditionError } from '../../contracts/condition-error.ts';
 import type { Provider } from '../../contracts/provider.ts';
+import { lowerLimits, withLimitsOf } from '../../gates/limits.ts';
 import type { Resolution } from '../../gates/resolve.ts';
 import { gateWithoutBuiltInCrd } from '../../karpenter/crashes.ts';
 import { providerNamed } from '../providers.ts';
+import { orderedSettings } from './drain-orders.ts';
 import type { HasClaims } from './phase.ts';
 
 /** The part of a record that says which cluster it is of. A cluster that is gone changes none of it. */
@@ -24,20 +26,44 @@ export function proposedSettings(
   resolution: Resolution,
   provider: Provider,
 ): Settings | ConditionError {
-  const { gate, settings, invalid, suspendedBy } = resolution;
+  const { gate, invalid, suspendedBy } = resolution;
+  const settings = orderedSettings(cluster, resolution);
   const stored = cluster.record?.settings;
   const isRunning = gate.enabled && !suspendedBy && cluster.deletedAt === undefined;
   if (stored && cluster.pausedUntil !== undefined) return stored;
   const crash = gateWithoutBuiltInCrd(settings, provider);
   if (invalid) {
     if (!stored) return new ConditionError('Waiting', `${invalid.source} is invalid`);
-    // An override cannot set `karpenter`, so an invalid one must not keep a policy from changing it either.
-    const takesKarpenter = invalid.source === 'override' && isRunning && !crash;
-    return takesKarpenter ? { ...stored, karpenter: settings.karpenter } : stored;
+    if (invalid.source !== 'override' || !isRunning) return stored;
+    // An override cannot set these, so an invalid one must not keep a policy from changing them either.
+    const { karpenter, tokenIssuer, nodePools } = crash ? stored : settings;
+    return { ...tightened(cluster, stored, settings, provider), karpenter, tokenIssuer, nodePools };
   }
   if (crash && (isRunning || !stored)) return new ConditionError('InvalidSettings', crash);
-  const wanted = isRunning || !stored ? settings : provider.withCredentials(stored, settings);
+  const tokenIssuer = settings.tokenIssuer ?? stored?.tokenIssuer;
+  const wanted =
+    isRunning || !stored ? settings : { ...provider.withCredentials(stored, settings), tokenIssuer };
   return orConditionError(() => provider.completeSettings(cluster, wanted));
+}
+
+/** For a cluster that keeps its stored settings: a mistake in an override must not fend off a new limit or rule. */
+export function tightened(
+  cluster: HostedCluster,
+  stored: Settings,
+  asked: Settings,
+  provider: Provider,
+): Settings {
+  const schedules = withLimitsOf(asked.schedules, stored.schedules);
+  return {
+    ...(provider.withRules?.(cluster, stored, asked) ?? stored),
+    limits: lowerLimits(stored.limits, asked.limits),
+    schedules: schedules.length > 0 ? schedules : undefined,
+  };
+}
+
+/** Who the settings sign in to the cloud as, and with whose token. */
+export function credentialOf(provider: Provider, settings: Settings): string {
+  return `${provider.identity(settings).principal} by ${issuerOf(settings)}`;
 }
 
 /** Refuses settings for another cloud account while there are nodes: from there we could neither see nor end them. */

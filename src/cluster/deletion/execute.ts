@@ -52,7 +52,7 @@ export async function finishDeletion(context: Context, cloud: Cloud, hasSecret: 
     case 'drain': {
       const count = machines instanceof ConditionError ? 0 : machines.length;
       report.againAt(step.until);
-      if (guest && isDeployed) await deleteClaims(guest, step.claims, timestamp(facts.deletedAt));
+      if (guest && isDeployed) await deleteByForce(guest, step.claims, timestamp(facts.deletedAt));
       throw waitFor(`${count} machines to end, until ${timestamp(step.until)}`, CLOUD_POLL_MS);
     }
     case 'wait':
@@ -113,7 +113,7 @@ async function prepareDrain(context: Context, guest: Guest): Promise<KarpenterVe
 }
 
 /** The deadline is in the past, so that Karpenter does not wait for PodDisruptionBudgets. */
-async function deleteClaims(guest: Guest, claims: Claim[], deadline: string): Promise<void> {
+async function deleteByForce(guest: Guest, claims: Claim[], deadline: string): Promise<void> {
   const due = claims.filter(
     (claim) => !claim.deleting || claim.annotations[TERMINATION_DEADLINE] !== deadline,
   );
@@ -131,7 +131,7 @@ async function giveUp(context: Context, facts: DeletionFacts, cause: string): Pr
     facts.machines instanceof ConditionError || facts.sharedTags
       ? claimedMachines(runtime.guest?.claims.values() ?? [])
       : facts.machines.map(({ id }) => id);
-  const backup = { cluster: cluster.key, record: runtime.record, cloudToken: runtime.cloudToken };
+  const backup = { cluster: cluster.key, record: runtime.record, cloudToken: runtime.cloudToken('Guest') };
   // The RBAC of version 0.1.0 allows no backup. That costs the alert, but must not block the deletion for ever.
   await ignoring([403], reportMachinesLeft(backup, { machines, cause }, runtime.backups, context.events));
 }

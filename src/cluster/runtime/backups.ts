@@ -2,7 +2,8 @@ import * as z from 'zod';
 import { BACKUP_PREFIX, MANAGED } from '../../api/names.ts';
 import { ClusterRecord } from '../../api/record.ts';
 import type { KubeClient } from '../../kube/client/client.ts';
-import { manifest, Secrets, type Ref } from '../../kube/objects/resources.ts';
+import { Identified } from '../../kube/objects/metadata.ts';
+import { manifest, Secrets, ServiceAccounts, type Ref } from '../../kube/objects/resources.ts';
 import { digest } from '../../util/digest.ts';
 import { canonicalJson } from '../../util/json.ts';
 import { base64, jsonText } from '../../util/schemas.ts';
@@ -26,6 +27,11 @@ const StoredBackup = jsonText(Backup);
 /** An earlier cluster of the same name has a backup of its own. */
 export function backupName({ cluster, record }: BackupID): string {
   return prefixOf(cluster) + digest(record.infraID ?? '', 8);
+}
+
+/** The subject of the cluster's cloud tokens, where the management cluster issues them. It outlives the cluster too. */
+export function cloudAccount(namespace: string, id: BackupID): { namespace: string; name: string } {
+  return { namespace, name: backupName(id) };
 }
 
 function prefixOf(cluster: string): string {
@@ -76,6 +82,9 @@ export class Backups {
   }
 
   async remove(id: BackupID): Promise<void> {
+    const account = cloudAccount(this.#namespace, id);
+    if (await this.#client.get(ServiceAccounts, account, Identified))
+      await this.#client.delete(ServiceAccounts, account);
     // With the RBAC of version 0.1.0 there is no backup, and the attempt to delete one would be refused.
     if (await this.readLive(id)) await this.#client.delete(Secrets, this.#ref(id));
   }

@@ -6,13 +6,15 @@ import type { Launches } from '../decide/launch-gate.ts';
 import { LaunchHistory } from './launch-history.ts';
 
 /** The gate works these out anew in each pass. Any other reason for a closed class lies in the class itself. */
-const GATES_OWN_REASONS = ['LaunchesFailing', 'Draining'];
+const GATES_OWN_REASONS = ['LaunchesFailing', 'Draining', 'LimitReached', 'Hibernating', 'CloudCallFailed'];
 
 /** What one guest's launch gate knows between passes. It starts from the cluster's stored status. */
 export class GateMemory {
   readonly history: LaunchHistory;
   #classes: NodeClassState[] | undefined;
   #launches = new Map<string, Launches>();
+  #closedPools = new Map<string, { because: ConditionError; until: number }>();
+  #poolVerdicts = new Map<string, string | undefined>();
   #told = new Set<string>();
   #lost: { names: Set<string>; until: number } | undefined;
 
@@ -34,6 +36,27 @@ export class GateMemory {
 
   enforced(launches: Map<string, Launches>): void {
     this.#launches = launches;
+  }
+
+  closePool(name: string, because: ConditionError, until: number): void {
+    this.#closedPools.set(name, { because, until });
+  }
+
+  /** The NodePools that are closed for a while, whatever their class allows, by name. */
+  closedPools(now: number): ReadonlyMap<string, { because: ConditionError; until: number }> {
+    this.#closedPools = new Map([...this.#closedPools].filter(([, { until }]) => now < until));
+    return this.#closedPools;
+  }
+
+  /** Runs each check whose key was not among those of the last call, and resolves to the verdicts by key. */
+  async checkPoolsOnce(
+    checks: Map<string, () => Promise<string | undefined>>,
+  ): Promise<Map<string, string | undefined>> {
+    const verdicts = new Map<string, string | undefined>();
+    for (const [key, check] of checks)
+      verdicts.set(key, this.#poolVerdicts.has(key) ? this.#poolVerdicts.get(key) : await check());
+    this.#poolVerdicts = verdicts;
+    return verdicts;
   }
 
   /** Calls `tell` for each notice that has not been told yet. It resolves to whether the notice was stored. */

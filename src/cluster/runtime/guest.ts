@@ -1,4 +1,4 @@
-import { Approver } from '../../approval/approver.ts';
+import { Approver, type Places } from '../../approval/approver.ts';
 import type { ClientRequest } from '../../approval/csr.ts';
 import type { Claim } from '../../contracts/claim.ts';
 import type { Cloud } from '../../contracts/cloud.ts';
@@ -31,6 +31,7 @@ export interface GuestOptions {
   bootstrapper: Bootstrapper;
   settleMs: number;
   gate: GateMemory;
+  places: Places;
   upstreamLease: string | undefined;
   mayWrite: () => boolean;
   wake: () => void;
@@ -83,7 +84,7 @@ export class Guest {
       onLease: () => this.#passes.ask(COUNT_INTERVAL_MS),
       onOwned: this.#askForPass,
       onHealth: () => {
-        this.#approval?.approver.lookAgain();
+        this.recheckCsrs();
         this.#passes.ask();
       },
     });
@@ -104,6 +105,10 @@ export class Guest {
 
   clientRequests(): Map<string, ClientRequest> {
     return this.#approval?.approver.clientRequests() ?? new Map<string, ClientRequest>();
+  }
+
+  recheckCsrs(): void {
+    this.#approval?.approver.lookAgain();
   }
 
   get hasClaims(): HasClaims {
@@ -140,10 +145,19 @@ export class Guest {
   approver(cloud: Cloud): Approver {
     if (this.#approval?.cloud !== cloud) {
       this.#approval?.approver.stop();
-      const { cluster, bootstrapper } = this.#options;
+      const { cluster, bootstrapper, places } = this.#options;
       const { client, claims, events } = this;
       const onHealth = this.#askForPass;
-      const approver = new Approver({ cluster, client, claims, cloud, bootstrapper, events, onHealth });
+      const approver = new Approver({
+        cluster,
+        client,
+        claims,
+        cloud,
+        bootstrapper,
+        events,
+        places,
+        onHealth,
+      });
       this.#approval = { cloud, approver };
     }
     return this.#approval.approver;

@@ -72,6 +72,12 @@ export class LaunchHistory {
     return history.failures !== before;
   }
 
+  /** The claim's machine was ended before it could join, for being over a limit or against a rule. */
+  launchRefused(claim: Claim, now: number): void {
+    const history = this.#classes.get(claim.className);
+    if (history) this.#failed(history, claim, now);
+  }
+
   #joined(history: ClassHistory, { createdAt }: Claim): void {
     history.lastJoinedAt = Math.max(history.lastJoinedAt ?? 0, createdAt);
     const lastFailedAt = Date.parse(history.failures?.lastFailedLaunchAt ?? '');

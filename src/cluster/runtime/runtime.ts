@@ -1,5 +1,6 @@
 import { KARPENTER } from '../../api/names.ts';
 import type { ClusterRecord } from '../../api/record.ts';
+import { issuerOf, type TokenIssuer } from '../../api/settings.ts';
 import type { HostedCluster } from '../../contracts/cluster.ts';
 import type { ClusterHandle } from '../../contracts/platform.ts';
 import type { Provider } from '../../contracts/provider.ts';
@@ -9,12 +10,15 @@ import type { Applier } from '../../kube/runtime/apply.ts';
 import { sameJson } from '../../util/json.ts';
 import { Stopwatch } from '../../util/stopwatch.ts';
 import type { Services } from '../context.ts';
-import { backupName, Backups } from './backups.ts';
+import { credentialOf } from '../decide/settings.ts';
+import { backupName, Backups, cloudAccount } from './backups.ts';
 import { CloudAccess } from './cloud-access.ts';
 import { Guest } from './guest.ts';
 import { Karpenter } from './karpenter.ts';
+import { Offences } from './offences.ts';
 import { Payloads } from './payloads.ts';
-import { Tokens } from './tokens.ts';
+import { Quota } from './quota.ts';
+import { mintForAccount, Tokens, type MintedToken } from './tokens.ts';
 import { ourApplier } from './workloads.ts';
 import { GateMemory } from './gate-memory.ts';
 
@@ -33,6 +37,10 @@ export class ClusterRuntime {
   readonly karpenter: Karpenter;
   readonly tokens: Tokens;
   readonly gate: GateMemory;
+  readonly quota: Quota;
+  readonly offences = new Offences();
+  /** By the name of each NodePool that a policy gives: the version at which it was last found as it should be. */
+  readonly keptPools = new Map<string, string>();
   readonly payloads: Payloads;
   readonly backups: Backups;
   /** Runs while the cloud shows no machine of a deleted cluster. */
@@ -44,7 +52,7 @@ export class ClusterRuntime {
   readonly #ref: Ref;
   readonly #options: ClusterRuntimeOptions;
   readonly #abort = new AbortController();
-  /** By principal: the role that is in use, and a new one that is being tried. */
+  /** By credential: the role that is in use, and a new one that is being tried. */
   readonly #clouds = new Map<string, CloudAccess>();
   #guest: Guest | undefined;
   #record: ClusterRecord | undefined;
@@ -67,6 +75,7 @@ export class ClusterRuntime {
     this.tokens = new Tokens(workloads.Secret, ref);
     const stored = view.provisioners.get(cluster.key)?.status?.nodeClasses;
     this.gate = new GateMemory(stored, options.trialIntervalMs);
+    this.quota = new Quota(client.clock, wake);
     this.backups = new Backups(client, workloads.Secret, view.namespace);
   }
 
@@ -95,30 +104,39 @@ export class ClusterRuntime {
     return this.#guest;
   }
 
-  /** Karpenter's Secret goes with its namespace, and the backup then has the only token. */
-  get cloudToken(): string | undefined {
-    const name = backupName({ cluster: this.#key, record: { infraID: this.#infraID } });
-    return this.tokens.latest?.cloud ?? this.backups.named(name)?.cloudToken;
+  cloudToken(issuer: TokenIssuer): string | undefined {
+    const token = this.tokens.forCloud(issuer);
+    // Karpenter's Secret goes with its namespace, and the backup then has the only token that a dead guest issued.
+    if (token !== undefined || issuer === 'Management') return token;
+    return this.backups.named(backupName({ cluster: this.#key, record: { infraID: this.#infraID } }))
+      ?.cloudToken;
+  }
+
+  /** Has the management cluster issue a token for the cloud. */
+  mintManagementToken(audience: string): Promise<MintedToken> {
+    const { client, view } = this.#options;
+    const account = cloudAccount(view.namespace, { cluster: this.#key, record: { infraID: this.#infraID } });
+    return mintForAccount(client.until(this.#abort.signal), account, audience);
   }
 
   cloudAccess(provider: Provider, cluster: HostedCluster, settings = this.record.settings): CloudAccess {
-    const { principal } = provider.identity(settings);
+    const credential = credentialOf(provider, settings);
     const { clock } = this.#options.client;
     const scope = {
       clock,
-      token: () => this.cloudToken,
+      token: () => this.cloudToken(issuerOf(settings)),
       onHealth: this.#options.wake,
       signal: this.#abort.signal,
     };
     const access =
-      this.#clouds.get(principal) ?? new CloudAccess(provider.cloud(cluster, settings, scope), clock);
-    this.#clouds.set(principal, access);
+      this.#clouds.get(credential) ?? new CloudAccess(provider.cloud(cluster, settings, scope), clock);
+    this.#clouds.set(credential, access);
     return access;
   }
 
-  forgetRolesExcept(principals: string[]): void {
-    for (const principal of this.#clouds.keys())
-      if (!principals.includes(principal)) this.#clouds.delete(principal);
+  forgetCredentialsExcept(credentials: string[]): void {
+    for (const credential of this.#clouds.keys())
+      if (!credentials.includes(credential)) this.#clouds.delete(credential);
   }
 
   /** Copies the stored record, with these changes, and the cloud token to the cluster's backup. */
@@ -126,7 +144,7 @@ export class ClusterRuntime {
     const stored = this.#options.view.platform.cluster(this.#key)?.record;
     if (!stored || stored.removing) return;
     const record = { ...stored, infraID: this.#infraID, ...change };
-    await this.backups.store({ cluster: this.#key, record, cloudToken: this.tokens.latest?.cloud });
+    await this.backups.store({ cluster: this.#key, record, cloudToken: this.tokens.forCloud('Guest') });
   }
 
   /** A file of Karpenter's Secret. */
@@ -147,6 +165,7 @@ export class ClusterRuntime {
         bootstrapper: this.handle.bootstrapper,
         settleMs,
         gate: this.gate,
+        places: this.quota,
         upstreamLease,
         mayWrite,
         clock: this.#options.client.clock,
@@ -173,6 +192,7 @@ export class ClusterRuntime {
   close(): void {
     this.#abort.abort();
     this.#guest?.close();
+    this.quota.census.stop();
     this.handle.stop();
     this.payloads.stop();
   }

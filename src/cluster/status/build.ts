@@ -41,7 +41,7 @@ export function buildStatus(input: StatusInput): AutoprovisionerStatus {
   }
 
   // A figure that could not be measured in this pass keeps its last value.
-  const { nodes, nodeClaims, vCPUs, nodeVersion, tokenExpiresAt, nodeClasses } = {
+  const { nodes, nodeClaims, vCPUs, nodeVersion, tokenExpiresAt, nodeClasses, usage, limits } = {
     ...previous,
     ...findings.figures,
   };
@@ -50,7 +50,7 @@ export function buildStatus(input: StatusInput): AutoprovisionerStatus {
     phase: decidePhase(result, previous?.phase, ready.ok),
     gate: resolution.gate,
     operatorAnswers: input.operatorAnswers,
-    ...(record && { nodes, nodeClaims, vCPUs, nodeVersion, tokenExpiresAt, nodeClasses }),
+    ...(record && { nodes, nodeClaims, vCPUs, nodeVersion, tokenExpiresAt, nodeClasses, usage, limits }),
     stalledTokenExpiresAt: record && stalledTokenExpiry(findings.figures.tokenSupply, previous),
     karpenterVersion: record?.karpenter && versionOfImage(record.karpenter.image),
     conditions: toConditions(conditions, input.now, previous?.conditions, metadata.generation),

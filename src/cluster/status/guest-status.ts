@@ -12,7 +12,7 @@ const ROOM = { nodeClasses: 256 * 1024, nodePools: 16 * 1024, unjoinedMachines: 
 
 /** The keys that describe the cluster as a whole. */
 export function guestStatus(status: AutoprovisionerStatus): Record<string, string> {
-  const { phase, nodeVersion, tokenExpiresAt } = status;
+  const { phase, nodeVersion, tokenExpiresAt, limits } = status;
   const conditions = (status.conditions ?? []).filter(isOurCondition);
   const classes = findCondition(conditions, 'NodeClassesReady');
   const isTenantsToFix = TENANTS_TO_FIX.includes(classes?.reason ?? '');
@@ -22,6 +22,7 @@ export function guestStatus(status: AutoprovisionerStatus): Record<string, strin
     conditions: conditions.map(({ type, status, reason }) => `${type}=${status} (${reason})\n`).join(''),
     ...(nodeVersion && { nodeVersion }),
     ...(tokenExpiresAt && { tokenExpiresAt }),
+    ...(limits && { limits: stringify(limits) }),
     ...(isTenantsToFix && { message: classes?.message }),
   };
 }

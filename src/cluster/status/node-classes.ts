@@ -24,7 +24,7 @@ const MOST_POOLS = 10;
 /** A tenant chooses the text of messages and NodePools' names, and the management cluster has to store it. */
 const MOST_DETAIL_BYTES = 64 * 1024;
 /** An API server drops an Event after an hour. */
-const TELL_AGAIN_MS = 30 * 60_000;
+export const TELL_AGAIN_MS = 30 * 60_000;
 
 export function classStatuses(classes: GatedClass[]): NodeClassStatus[] {
   const rank = ({ state, pools }: GatedClass): number => {
@@ -86,7 +86,7 @@ export function tellTenant(
     const notice = { type: 'Warning', reason: problem.reason, message, occurrence } as const;
     const subjects = [
       ...(state.subject ? [state.subject] : []),
-      ...(gate.because ? pools.map(subjectOf) : []),
+      ...(gate.because ? pools.map(subjectOfPool) : []),
     ];
     for (const subject of subjects) tell(subject, notice);
   }
@@ -100,6 +100,6 @@ function problemOf({ gate, state }: GatedClass): Pick<ConditionError, 'reason' |
   return { reason: problem.reason, message: 'its userdata cannot be stored' };
 }
 
-function subjectOf({ metadata: { name, uid } }: NodePool): EventSubject {
+export function subjectOfPool({ metadata: { name, uid } }: NodePool): EventSubject {
   return { apiVersion: NodePools.apiVersion, kind: NodePools.kind, name, uid };
 }

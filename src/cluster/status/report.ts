@@ -17,7 +17,7 @@ export interface Outcome {
 
 type Figures = Pick<
   AutoprovisionerStatus,
-  'nodes' | 'nodeClaims' | 'vCPUs' | 'nodeVersion' | 'tokenExpiresAt' | 'nodeClasses'
+  'nodes' | 'nodeClaims' | 'vCPUs' | 'nodeVersion' | 'tokenExpiresAt' | 'nodeClasses' | 'usage' | 'limits'
 >;
 
 export interface Findings {

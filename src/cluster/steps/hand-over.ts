@@ -1,6 +1,7 @@
 // Leaves a guest's Karpenter objects fit for another Karpenter, or for none.
 import type { HostedCluster } from '../../contracts/cluster.ts';
 import type { Provider } from '../../contracts/provider.ts';
+import { keepCeiling } from '../../karpenter/ceiling.ts';
 import { isExpiryDeferred, isShielded } from '../../karpenter/claims.ts';
 import { launchPolicy } from '../../karpenter/launch-policy.ts';
 import { markNodePool, NodePool, NodePools } from '../../karpenter/node-pools.ts';
@@ -19,6 +20,7 @@ export async function handOver(guest: Guest, provider: Provider, cluster: Hosted
   await releaseAllExpiries(guest);
   for (const pool of (await ignoring([404], guest.client.list(NodePools, ReadablePool))) ?? []) {
     if (pool) await markNodePool(guest.client, pool, undefined);
+    if (pool?.hasCeiling) await keepCeiling(guest.client, pool.metadata.name, undefined);
   }
 }
 
@@ -27,6 +29,6 @@ export function needsHandOver({ claims, nodePools, owned }: Guest): boolean {
   return (
     [AdmissionPolicies, AdmissionPolicyBindings].some(({ kind }) => owned[kind]?.size) ||
     claims.values().some((claim) => isShielded(claim) || isExpiryDeferred(claim)) ||
-    nodePools.values().some(({ closedMessage }) => closedMessage !== undefined)
+    nodePools.values().some(({ closedMessage, hasCeiling }) => closedMessage !== undefined || hasCeiling)
   );
 }

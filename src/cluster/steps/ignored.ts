@@ -2,7 +2,7 @@
 import { ON_AUTOPROVISIONERS, unknownAnnotation } from '../../api/annotations.ts';
 import { ConditionError } from '../../contracts/condition-error.ts';
 import type { Inputs } from '../context.ts';
-import { whyIgnored } from '../decide/ignored.ts';
+import { ignoredHibernations, ignoredRaises, whyIgnored } from '../decide/ignored.ts';
 import type { Reporter } from '../status/report.ts';
 
 /** Looks only at the Autoprovisioner, since one policy may well hold the settings of several platforms. */
@@ -14,6 +14,10 @@ export function reportIgnored({ cluster, provisioner, resolution }: Inputs, repo
     const reason = source === 'override' && whyIgnored(setting, cluster, resolution.settings);
     return reason ? [`${setting} is ignored: ${reason}`] : [];
   });
-  if (sentences.length === 0) return;
-  report.fail('NothingIgnored', new ConditionError('SettingIgnored', sentences.join('; ')));
+  sentences.push(...ignoredRaises(provisioner?.spec.limits, resolution));
+  if (sentences.length > 0)
+    report.fail('NothingIgnored', new ConditionError('SettingIgnored', sentences.join('; ')));
+
+  const [unordered] = ignoredHibernations(cluster, resolution);
+  if (unordered) report.fail('NothingIgnored', new ConditionError('HibernationNotOrdered', unordered));
 }

@@ -1,27 +1,23 @@
 // The condition LaunchesAllowed: decides which node classes may launch, and has the guest enforce it.
 import pMap from 'p-map';
-import type { Claim } from '../../contracts/claim.ts';
 import type { Cloud } from '../../contracts/cloud.ts';
 import { ConditionError } from '../../contracts/condition-error.ts';
 import type { NodeClassState } from '../../contracts/provider.ts';
-import {
-  claimsByClass,
-  deleteUnchangedClaims,
-  isJoining,
-  isUnadmitted,
-  patchClaims,
-  TERMINATION_FINALIZER,
-} from '../../karpenter/claims.ts';
+import type { InForce } from '../../gates/limits.ts';
+import { claimsByClass, deleteUnchangedClaims, isJoining, isUnadmitted } from '../../karpenter/claims.ts';
 import { launchPolicy } from '../../karpenter/launch-policy.ts';
-import { classesInUse, markNodePool, type NodePool } from '../../karpenter/node-pools.ts';
-import { ignoring } from '../../kube/client/errors.ts';
+import { classesInUse, markNodePool, requirementsOfPool, type NodePool } from '../../karpenter/node-pools.ts';
+import { whyNotAllowed } from '../../karpenter/requirements.ts';
 import { digest } from '../../util/digest.ts';
 import type { Context } from '../context.ts';
+import { whyFull } from '../decide/admission.ts';
 import { decideLaunches, type ClassGate } from '../decide/launch-gate.ts';
 import type { Guest } from '../runtime/guest.ts';
 import { classStatuses, tellTenant, type GatedClass } from '../status/node-classes.ts';
+import { admitClaims } from './admission.ts';
 import { keepExpiries } from './expiry.ts';
 import { ensureAll, mayLaunch } from './guest.ts';
+import { hibernating } from './hibernation.ts';
 
 const CONCURRENT_WRITES = 16;
 
@@ -30,15 +26,17 @@ export async function keepLaunchGate(
   context: Context,
   cloud: Cloud,
   found: NodeClassState[] | undefined,
+  inForce: InForce,
 ): Promise<void> {
   const { guest, runtime, report } = context;
   const states = runtime.gate.classes(found);
   if (!guest || !states) return;
   await report.step('LaunchesAllowed', async () => {
     const pools = guest.nodePools.values().filter(({ deleting }) => !deleting);
-    const decide = (): GatedClass[] => decideGates(context, guest, states, pools);
+    const decide = (): GatedClass[] =>
+      decideGates(context, guest, states, pools, closureOf(context, inForce));
     const [admission] = await Promise.allSettled([admitClaims(context, guest, decide())]);
-    // A trial that has just begun closes its class again.
+    // A trial that has just begun closes its class again, and the last claim that fits closes them all.
     const classes = decide();
     reportGates(context, classes, classesInUse(pools));
 
@@ -46,7 +44,8 @@ export async function keepLaunchGate(
     // Each of these protects machines by itself, so one that the guest refuses must not stop the others.
     const outcomes = await Promise.allSettled([
       enforce(context, guest, classes)
-        .then(() => markNodePools(guest, classes))
+        .then(() => closedPoolsOf(context, guest, pools))
+        .then((closed) => markNodePools(guest, classes, closed))
         .then(() => withdrawClaims(guest, gates)),
       keepExpiries(context, guest, cloud, gates),
       tellTenant(runtime.gate, guest, classes),
@@ -61,8 +60,10 @@ function decideGates(
   guest: Guest,
   states: NodeClassState[],
   pools: NodePool[],
+  closure: ConditionError | undefined,
 ): GatedClass[] {
   const { history } = context.runtime.gate;
+  const isRestricted = context.runtime.quota.restrictions !== undefined;
   const now = context.clock.now();
   const joining = claimsByClass(guest.claims.values().filter(isJoining));
   const classes = new Map(states.map((state) => [state.name, { state, pools: [] as NodePool[] }]));
@@ -85,33 +86,66 @@ function decideGates(
     const failures = history.failuresOf(state.name);
     const names = (joining.get(state.name) ?? []).map(({ metadata }) => metadata.name);
     const nodeClass = pools.length > 0 ? state : { ...state, wantsPause: false };
-    const gate = decideLaunches({ nodeClass, failures, joining: names, isDraining, now });
+    const gate = decideLaunches({
+      nodeClass,
+      failures,
+      joining: names,
+      isDraining,
+      closure,
+      isRestricted,
+      now,
+    });
     return { state, pools, failures, gate };
   });
 }
 
-/** Gives claims the finalizer that the policy refuses to Karpenter. */
-async function admitClaims({ runtime }: Context, guest: Guest, classes: GatedClass[]): Promise<void> {
-  const waiting = claimsByClass(guest.claims.values().filter(isUnadmitted));
-  const admit = (claims: Claim[]): Promise<void> =>
-    patchClaims(
-      guest.client,
-      claims,
-      ({ otherFinalizers = [] }) => ({ finalizers: [...otherFinalizers, TERMINATION_FINALIZER] }),
-      guest.claims,
+/** Why no class may launch, if that is so. */
+function closureOf({ runtime }: Context, { hibernation }: InForce): ConditionError | undefined {
+  if (hibernation) return hibernating(hibernation);
+  const budget = runtime.quota.budget();
+  if (budget) return whyFull(budget);
+  return runtime.quota.restrictions && runtime.quota.census.failure;
+}
+
+/** The NodePools that may not launch although their class may, each with the reason. */
+async function closedPoolsOf(
+  context: Context,
+  guest: Guest,
+  pools: NodePool[],
+): Promise<Map<string, string>> {
+  const { runtime, report, clock } = context;
+  const closed = new Map<string, string>();
+  for (const [name, { because, until }] of runtime.gate.closedPools(clock.now())) {
+    closed.set(name, because.message);
+    report.warn(
+      'LaunchesAllowed',
+      new ConditionError(because.reason, `NodePool ${name}: ${because.message}`),
     );
-  for (const { state, gate } of classes) {
-    const claims = waiting.get(state.name) ?? [];
-    const [first] = claims;
-    if (!first) continue;
-    // Karpenter would retry a refused launch by itself, but only after a while.
-    const hasReopened = gate.launches === 'open' && runtime.gate.launchesOf(state.name) !== 'open';
-    if (gate.launches === 'supervised' || hasReopened) await ignoring([409], admit(claims));
-    if (gate.launches !== 'trial') continue;
-    // It is noted first, since a write whose answer is lost must not lead to a second trial.
-    runtime.gate.history.trialBegan(first);
-    await admit([first]);
+    report.againAt(until);
   }
+  const { rules, types } = runtime.quota.budget() ?? {};
+  if (!rules || !types) return closed;
+  const keyOf = ({ metadata }: NodePool): string =>
+    [metadata.uid, metadata.generation, rules.revision].join();
+  const check =
+    ({ metadata }: NodePool) =>
+    async (): Promise<string | undefined> => {
+      const requirements = await requirementsOfPool(guest.client, metadata.name);
+      return guest.client.paced(() => whyNotAllowed(requirements, rules, types));
+    };
+  const verdicts = await runtime.gate.checkPoolsOnce(
+    new Map(pools.map((pool) => [keyOf(pool), check(pool)])),
+  );
+  for (const pool of pools) {
+    const message = verdicts.get(keyOf(pool));
+    if (message === undefined) continue;
+    closed.set(pool.metadata.name, message);
+    report.fail(
+      'LaunchesAllowed',
+      new ConditionError('NotAllowed', `NodePool ${pool.metadata.name}: ${message}`),
+    );
+  }
+  return closed;
 }
 
 function reportGates({ report }: Context, classes: GatedClass[], inUse: Set<string>): void {
@@ -120,10 +154,13 @@ function reportGates({ report }: Context, classes: GatedClass[], inUse: Set<stri
     report.againAt(gate.trialAt ?? gate.until);
     if (gate.because && inUse.has(state.name)) {
       const { reason, message } = gate.because;
-      report.fail(
-        'LaunchesAllowed',
-        new ConditionError(reason, `node class ${state.name} may not launch: ${message}`),
-      );
+      // Such a cluster does what was asked of it, and stays Ready.
+      if (reason === 'LimitReached' || reason === 'Hibernating') report.warn('LaunchesAllowed', gate.because);
+      else
+        report.fail(
+          'LaunchesAllowed',
+          new ConditionError(reason, `node class ${state.name} may not launch: ${message}`),
+        );
     }
   }
 }
@@ -137,17 +174,22 @@ async function enforce({ runtime }: Context, guest: Guest, classes: GatedClass[]
       isSupervised: gate.launches !== 'open',
     }))
     .sort((a, b) => (a.name < b.name ? -1 : 1));
-  await ensureAll(guest, launchPolicy(open));
+  await ensureAll(guest, launchPolicy(open, { isRestricted: runtime.quota.restrictions !== undefined }));
+  runtime.quota.gateEnforced();
   runtime.gate.enforced(new Map(classes.map(({ state, gate }) => [state.name, gate.launches])));
 }
 
-async function markNodePools(guest: Guest, classes: GatedClass[]): Promise<void> {
+async function markNodePools(
+  guest: Guest,
+  classes: GatedClass[],
+  closedPools: Map<string, string>,
+): Promise<void> {
   const marks = classes.flatMap(({ state, gate, pools }) => {
     const isClosed = gate.launches === 'closed';
     const message = isClosed
       ? `node class ${state.name} may not launch: ${gate.because?.message}`
       : undefined;
-    return pools.map((pool) => ({ pool, message }));
+    return pools.map((pool) => ({ pool, message: message ?? closedPools.get(pool.metadata.name) }));
   });
   const mark = async ({ pool, message }: (typeof marks)[number]): Promise<void> => {
     const written = await markNodePool(guest.client, pool, message);

@@ -1,6 +1,7 @@
 import { ANNOTATIONS } from '../../api/names.ts';
 import type { Claim } from '../../contracts/claim.ts';
 import type { Cloud } from '../../contracts/cloud.ts';
+import type { HostedCluster } from '../../contracts/cluster.ts';
 import { ConditionError } from '../../contracts/condition-error.ts';
 import { isExpiryDeferred, listClaims } from '../../karpenter/claims.ts';
 import { digest } from '../../util/digest.ts';
@@ -44,10 +45,14 @@ export async function checkStartIsSafe(
   // The code is a digest of these nodes, so an old acknowledgement does not accept the loss of others.
   const code = digest([expired, unclaimed], 8);
   if (losses.length === 0 || provisioner?.metadata.annotations[ANNOTATIONS.acknowledge] === code) return;
-  const command = `kubectl -n ${cluster.namespace} annotate --overwrite autoprovisioner ${cluster.name} ${ANNOTATIONS.acknowledge}=${code}`;
   throw new ConditionError(
     'StartHeld',
-    `on starting, Karpenter would ${losses.join(' and ')}. To accept that: ${command}`,
+    `on starting, Karpenter would ${losses.join(' and ')}. To accept that: ${acknowledgement(cluster, code)}`,
     { retry: true },
   );
+}
+
+/** The command with which an admin lets a Karpenter start that is being held back. */
+export function acknowledgement({ namespace, name }: HostedCluster, code: string): string {
+  return `kubectl -n ${namespace} annotate --overwrite autoprovisioner ${name} ${ANNOTATIONS.acknowledge}=${code}`;
 }

@@ -188,6 +188,16 @@ export class KubeClient {
     return this.request('POST', this.#asManager(path), object);
   }
 
+  /** Creates the object, or replaces it if it has a resourceVersion. An unknown field is refused, and not dropped. */
+  writeStrictly(object: Manifest): Promise<unknown> {
+    const isNew = object.metadata.resourceVersion === undefined;
+    const path = pathOf(
+      resourceOf(object),
+      isNew ? { namespace: object.metadata.namespace } : object.metadata,
+    );
+    return this.request(isNew ? 'POST' : 'PUT', `${this.#asManager(path)}&fieldValidation=Strict`, object);
+  }
+
   /** Server-side apply, taking over fields that other managers own. */
   apply(object: Manifest, { dryRun = false } = {}): Promise<unknown> {
     const query = dryRun ? '&force=true&dryRun=All' : '&force=true';

@@ -1,6 +1,8 @@
 import * as z from 'zod';
 import { shortList, StringMap, Time } from '../../util/schemas.ts';
 
+export const LAST_APPLIED = 'kubectl.kubernetes.io/last-applied-configuration';
+
 /** The metadata that every cached object keeps. Extend it with the fields in use. */
 export const Identity = z.object({
   name: z.string(),

@@ -1,8 +1,7 @@
-import { quantityToScalar } from '@kubernetes/client-node/dist/util.js';
 import { isRecord } from '../../util/json.ts';
+import { quantityOf } from '../objects/quantity.ts';
 
 const QUANTITY_MAPS = ['requests', 'limits'];
-const QUANTITY = /^([\d.]+)([mkMGTPE]|[KMGTPE]i)?$/;
 
 /** Whether `live` contains all of `wanted`. The server adds defaults, drops empty values and rewrites quantities. */
 export function hasFields(live: unknown, wanted: unknown, isQuantityMap = false): boolean {
@@ -26,10 +25,7 @@ export function hasFields(live: unknown, wanted: unknown, isQuantityMap = false)
 
 /** The API server rounds a quantity up to thousandths. Anything else gives NaN, which equals nothing. */
 function thousandthsOf(quantity: unknown): number {
-  if (typeof quantity !== 'string' && typeof quantity !== 'number') return NaN;
-  const [, number, unit = ''] = QUANTITY.exec(String(quantity)) ?? [];
-  // The library is given only the unit, because it throws on a fraction such as 1.5Gi.
-  const thousandths = Number(number) * Number(quantityToScalar(`1${unit}`)) * 1000;
+  const thousandths = quantityOf(quantity) * 1000;
   // In binary, 1.1 * 1000 is slightly over 1100.
   return Math.ceil(Number(thousandths.toPrecision(15)));
 }

@@ -148,6 +148,7 @@ function awsFacts(objects: ClusterObjects): Pick<HostedCluster, 'aws' | 'nodeNet
     instanceProfile:
       hostedCluster?.metadata.annotations[hypershift('aws-karpenter-default-instance-profile')] ??
       poolProfile,
+    vpcID: aws.cloudProviderConfig?.vpc,
     publicIPs: hostedCluster?.metadata.annotations[hypershift('aws-machine-public-ips')] === 'true',
   };
   const nodeNetwork = {

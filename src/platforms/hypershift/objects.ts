@@ -43,7 +43,7 @@ const SharedSpec = z.object({
       .object({
         region: z.string(),
         endpointAccess: Text,
-        cloudProviderConfig: z.object({ subnet: Subnet.optional() }).optional(),
+        cloudProviderConfig: z.object({ vpc: Text, subnet: Subnet.optional() }).optional(),
         resourceTags: z
           .array(z.object({ key: z.string(), value: z.string(), overridePolicy: Text }))
           .default([]),

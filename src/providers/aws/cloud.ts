@@ -1,4 +1,6 @@
 import pMap from 'p-map';
+import type { Settings } from '../../api/settings.ts';
+import type { InstanceTypes } from '../../contracts/capacity.ts';
 import type { Cloud, Machine, MachineTags, TagOutcome } from '../../contracts/cloud.ts';
 import type { ConditionError } from '../../contracts/condition-error.ts';
 import type { CloudScope } from '../../contracts/provider.ts';
@@ -7,7 +9,9 @@ import type { KubeClient } from '../../kube/client/client.ts';
 import { messageOf } from '../../util/errors.ts';
 import { redactErrors } from '../../util/redact.ts';
 import { BaseCloud, forEachDespiteErrors } from '../base-cloud.ts';
+import { InstanceTypeCatalog } from '../instance-types.ts';
 import { DhcpDomains } from './dhcp.ts';
+import { checkMachine, largestVolumes, toInstanceType } from './equipment.ts';
 import { InstanceTags } from './instance-tags.ts';
 import { Leftovers, type Send } from './leftovers.ts';
 import { clusterTag, instanceID, toMachine, vpcOf, withDhcpDomain } from './machine.ts';
@@ -23,7 +27,7 @@ export interface Ec2Target {
 
 interface Found {
   machine: Machine;
-  vpc: string | undefined;
+  described: unknown;
 }
 
 const DESCRIBE = 'ec2:DescribeInstances';
@@ -42,6 +46,7 @@ const VARYING = /\s?Encoded authorization failure message.*|: current date\/time
 
 /** Loads the AWS SDK on first use, since it is large. The provider gives the same one to every cluster. */
 export class SharedSdk {
+  readonly instanceTypes = new InstanceTypeCatalog();
   #loading: Promise<AwsSdk> | undefined;
 
   load(): Promise<AwsSdk> {
@@ -65,8 +70,8 @@ export class Ec2Cloud extends BaseCloud implements Cloud {
     super(scope, LIST_RATE);
     this.#target = target;
     this.#sdk = sdk;
-    const independently = async <T>(action: string, send: Send<T>): Promise<T> =>
-      this.makeIndependentCall(action, await this.#signedIn(send));
+    const independently = <T>(action: string, send: Send<T>): Promise<T> =>
+      this.#callIndependently(action, send);
     this.#leftovers = new Leftovers(target, independently);
     this.#domains = new DhcpDomains(scope, independently);
     this.#tags = new InstanceTags(target.infraID, independently, scope.clock);
@@ -89,14 +94,33 @@ export class Ec2Cloud extends BaseCloud implements Cloud {
     return this.#domains.problem();
   }
 
-  async listOwned(): Promise<Machine[]> {
+  async listOwned(checkAgainst?: Settings): Promise<Machine[]> {
     await this.listBudget.take(this.scope.signal);
-    const found = await this.#find({
-      [`tag:${clusterTag(this.#target.infraID)}`]: ['owned'],
-      'tag-key': [NODE_POOL_LABEL],
-      'instance-state-name': ['pending', 'running', 'stopping', 'stopped', 'shutting-down'],
-    });
-    return found.map(({ machine }) => machine).filter(({ owned, state }) => owned && state !== 'ended');
+    const ours = { [`tag:${clusterTag(this.#target.infraID)}`]: ['owned'], 'tag-key': [NODE_POOL_LABEL] };
+    const states = ['pending', 'running', 'stopping', 'stopped', 'shutting-down'];
+    const listed = await this.#find({ ...ours, 'instance-state-name': states });
+    const found = listed.filter(({ machine }) => machine.owned && machine.state !== 'ended');
+    const allow = checkAgainst?.aws?.allow;
+    if (!allow) return found.map(({ machine }) => machine);
+
+    // Only the volumes that a machine was launched with have Karpenter's tag. Those of its pods do not.
+    const listVolumes: Send<unknown[]> = (aws, call) => aws.describeVolumes(call, ours);
+    const needsVolumes = allow.maxVolumeSize !== undefined && found.length > 0;
+    const volumes = largestVolumes(
+      needsVolumes ? await this.#callIndependently('ec2:DescribeVolumes', listVolumes) : [],
+    );
+    return found.map(({ machine, described }) =>
+      checkMachine(machine, described, allow, volumes.get(machine.id)),
+    );
+  }
+
+  instanceTypes(names: string[], all: boolean): Promise<InstanceTypes> {
+    const wanted = { names, all, now: this.scope.clock.now() };
+    return this.#sdk.instanceTypes.get(this.#target.region, wanted, (asked) =>
+      this.#callIndependently('ec2:DescribeInstanceTypes', async (aws, call) =>
+        (await aws.describeInstanceTypes(call, asked)).map(toInstanceType),
+      ),
+    );
   }
 
   async terminate(machines: Machine[]): Promise<void> {
@@ -134,7 +158,8 @@ export class Ec2Cloud extends BaseCloud implements Cloud {
   }
 
   /** A guest's admin can name any machine in a NodeClaim, so only the VPCs of the cluster's own are looked up. */
-  async #named({ machine, vpc }: Found): Promise<Machine> {
+  async #named({ machine, described }: Found): Promise<Machine> {
+    const vpc = vpcOf(described);
     return machine.owned && vpc ? withDhcpDomain(machine, await this.#domains.domainOf(vpc)) : machine;
   }
 
@@ -144,13 +169,17 @@ export class Ec2Cloud extends BaseCloud implements Cloud {
       for (const instance of instances) this.#leftovers.noteInstance(instance);
       return instances.map((instance) => ({
         machine: toMachine(instance, this.#target.infraID),
-        vpc: vpcOf(instance),
+        described: instance,
       }));
     });
   }
 
   async #call<T>(action: string, send: Send<T>): Promise<T> {
     return this.makeCall(action, await this.#signedIn(send));
+  }
+
+  async #callIndependently<T>(action: string, send: Send<T>): Promise<T> {
+    return this.makeIndependentCall(action, await this.#signedIn(send));
   }
 
   /** Resolves to a function that makes the call with a current session. */
@@ -173,7 +202,7 @@ export class Ec2Cloud extends BaseCloud implements Cloud {
       return this.#session;
     this.#assuming ??= this.prepareCall('sts:AssumeRoleWithWebIdentity', () => {
       const token = this.scope.token();
-      if (!token) throw new Error('the guest has issued no web identity token');
+      if (!token) throw new Error('no web identity token has been issued');
       return redactErrors(() => [token], aws.assumeRole(call, this.#target.roleARN, token));
     }).finally(() => (this.#assuming = undefined));
     this.#session = await this.#assuming;

@@ -9,6 +9,8 @@ const Instance = z.object({
   InstanceId: z.string(),
   State: z.object({ Name: z.string() }),
   LaunchTime: z.date(),
+  InstanceType: Text,
+  InstanceLifecycle: Text,
   PrivateDnsName: Text,
   PrivateIpAddress: Text,
   PublicDnsName: Text,
@@ -73,6 +75,8 @@ export function toMachine(described: unknown, infraID: string): Machine {
     state: STATES[instance.State.Name] ?? 'stopped',
     owned: tags.get(clusterTag(infraID)) === 'owned' && tags.has(NODE_POOL_LABEL),
     launchedAt: instance.LaunchTime.getTime(),
+    instanceType: instance.InstanceType,
+    capacityType: instance.InstanceLifecycle === 'spot' ? 'spot' : 'on-demand',
     // If the host name is the instance id, the cloud controller also accepts the bare id as the Node's name.
     nodeNames: distinct([instance.PrivateDnsName, hostName === instance.InstanceId ? hostName : undefined]),
     dnsNames: distinct([instance.PrivateDnsName, hostName, instance.PublicDnsName]),

@@ -1,4 +1,5 @@
 import { annotationPolicy, ON_NODE_CLASSES } from '../../api/annotations.ts';
+import { launchRules } from './allow.ts';
 import { accessPolicies } from './iam/policies.ts';
 import type { Provider } from '../../contracts/provider.ts';
 import { READ, rule } from '../../kube/objects/rbac.ts';
@@ -7,11 +8,12 @@ import { Ec2Cloud, SharedSdk } from './cloud.ts';
 import { delivery } from './delivery.ts';
 import { ENV_RULES } from './environment.ts';
 import { classPolicies } from './nodeclass/admission.ts';
+import { refusedClasses } from './nodeclass/allowed.ts';
 import { awsCrds } from './nodeclass/crd.ts';
 import { handOver } from './nodeclass/hand-over.ts';
 import { NodeClass, NodeClassResource } from './nodeclass/node-class.ts';
 import { Ec2NodeClasses } from './nodeclass/node-classes.ts';
-import { completeSettings, regionOf, roleOf } from './settings.ts';
+import { completeSettings, regionOf, roleOf, withLatestRules } from './settings.ts';
 
 const CONSTANT_ENV = {
   // Neither is used with a custom image. Unset, the first makes Karpenter call EKS, and the second
@@ -53,6 +55,10 @@ export const aws: Provider = {
     'InstanceUnhealthy',
   ],
   nodeImages: (settings) => settings.aws?.imageIDs,
+  nodeClassKind: NodeClassResource,
+  launchRules,
+  withRules: withLatestRules,
+  refusedClasses,
   admissionPolicies: (cluster, settings) => [
     ...classPolicies(cluster, settings),
     ...annotationPolicy(NodeClassResource, ON_NODE_CLASSES),
@@ -73,7 +79,7 @@ export const aws: Provider = {
   },
 
   pod(cluster, settings, paths) {
-    const { interruptionQueue, isolatedVPC } = settings.aws ?? {};
+    const { interruptionQueue, isolatedVPC, allow } = settings.aws ?? {};
     const credentials = [
       '[default]',
       `role_arn = ${roleOf(settings)}`,
@@ -89,6 +95,8 @@ export const aws: Provider = {
         AWS_SHARED_CREDENTIALS_FILE: `${paths.folder}/credentials`,
         ...(interruptionQueue && { INTERRUPTION_QUEUE: interruptionQueue }),
         ...(isolatedVPC && { ISOLATED_VPC: 'true' }),
+        // Karpenter tries out its rights with a type of its own choice, which the role may not be allowed to launch.
+        ...((allow?.instanceTypes ?? allow?.capacityTypes) && { DISABLE_DRY_RUN: 'true' }),
       },
     };
   },

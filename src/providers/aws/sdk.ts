@@ -8,7 +8,9 @@ import {
   EC2Client,
   type EC2ClientConfig,
   paginateDescribeInstances,
+  paginateDescribeInstanceTypes,
   paginateDescribeLaunchTemplates,
+  paginateDescribeVolumes,
   TerminateInstancesCommand,
 } from '@aws-sdk/client-ec2';
 import { AssumeRoleWithWebIdentityCommand, STSClient, type STSClientConfig } from '@aws-sdk/client-sts';
@@ -28,6 +30,8 @@ type Filters = Record<string, string[]>;
 
 const PAGE_SIZE = 1000;
 const TEMPLATE_PAGE_SIZE = 200;
+const TYPE_PAGE_SIZE = 100;
+const VOLUME_PAGE_SIZE = 500;
 
 const Session = z
   .object({
@@ -85,6 +89,30 @@ export class AwsSdk {
         instances.push(...Reservations.flatMap((reservation) => reservation.Instances ?? []));
       }
       return instances;
+    });
+  }
+
+  /** Without names, it gives every type of the region. */
+  describeInstanceTypes(call: SignedCall, names: string[] | undefined): Promise<unknown[]> {
+    return this.#withEc2(call, async (client, options) => {
+      const paging = { client, pageSize: TYPE_PAGE_SIZE };
+      const input = names && names.length <= TYPE_PAGE_SIZE ? filtered({ 'instance-type': names }) : {};
+      const types: unknown[] = [];
+      for await (const page of paginateDescribeInstanceTypes(paging, input, options)) {
+        types.push(...(page.InstanceTypes ?? []));
+      }
+      return types;
+    });
+  }
+
+  describeVolumes(call: SignedCall, filters: Filters): Promise<unknown[]> {
+    return this.#withEc2(call, async (client, options) => {
+      const paging = { client, pageSize: VOLUME_PAGE_SIZE };
+      const volumes: unknown[] = [];
+      for await (const page of paginateDescribeVolumes(paging, filtered(filters), options)) {
+        volumes.push(...(page.Volumes ?? []));
+      }
+      return volumes;
     });
   }
 

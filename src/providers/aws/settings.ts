@@ -1,6 +1,6 @@
-import { AWS_REGION, type Settings } from '../../api/settings.ts';
+import { AWS_REGION, type AwsAllow, type Settings } from '../../api/settings.ts';
 import type { CloudLocation, HostedCluster } from '../../contracts/cluster.ts';
-import { ConditionError } from '../../contracts/condition-error.ts';
+import { ConditionError, orConditionError } from '../../contracts/condition-error.ts';
 import { fillIn } from '../variables.ts';
 
 // Values come from the cluster's owner, and end up in a credentials file, a host name and cloud filters.
@@ -32,16 +32,31 @@ export function completeSettings(cluster: HostedCluster, settings: Settings): Se
   if (cluster.region) delete aws.region;
   for (const field of ['roleARN', 'instanceProfile', 'interruptionQueue'] as const) {
     const template = aws[field];
-    if (template === undefined) continue;
-    const value = fillIn(template, cluster);
-    if (!SHAPES[field].test(value)) throw invalid(`aws.${field}`, value);
-    const name = value.slice(value.lastIndexOf('/') + 1);
-    if (name.length > LONGEST_NAMES[field]) {
-      throw invalid(`aws.${field}`, value, `: the name has more than ${LONGEST_NAMES[field]} characters`);
-    }
-    aws[field] = value;
+    if (template !== undefined) aws[field] = filled(cluster, field, template);
   }
-  return { ...settings, aws };
+  return { ...settings, aws: { ...aws, ...(aws.allow && { allow: completeAllow(cluster, aws.allow) }) } };
+}
+
+export function withLatestRules(cluster: HostedCluster, stored: Settings, { aws }: Settings): Settings {
+  const { allow } = aws ?? {};
+  const complete = allow && orConditionError(() => completeAllow(cluster, allow));
+  if (!complete || complete instanceof ConditionError) return stored;
+  return { ...stored, aws: { ...stored.aws, allow: complete } };
+}
+
+function completeAllow(cluster: HostedCluster, allow: AwsAllow): AwsAllow {
+  const instanceProfiles = allow.instanceProfiles?.map((name) => filled(cluster, 'instanceProfile', name));
+  return { ...allow, ...(instanceProfiles && { instanceProfiles }) };
+}
+
+function filled(cluster: HostedCluster, field: keyof typeof SHAPES, template: string): string {
+  const value = fillIn(template, cluster);
+  if (!SHAPES[field].test(value)) throw invalid(`aws.${field}`, value);
+  const name = value.slice(value.lastIndexOf('/') + 1);
+  if (name.length > LONGEST_NAMES[field]) {
+    throw invalid(`aws.${field}`, value, `: the name has more than ${LONGEST_NAMES[field]} characters`);
+  }
+  return value;
 }
 
 export function roleOf(settings: Settings): string {

@@ -1,12 +1,15 @@
 import * as z from 'zod';
+import type { Capacity, InstanceTypes } from '../../contracts/capacity.ts';
 import type { Cloud, Machine, PreflightFailure } from '../../contracts/cloud.ts';
 import type { CloudScope } from '../../contracts/provider.ts';
 import { messageOf } from '../../util/errors.ts';
 import { BaseCloud, forEachDespiteErrors } from '../base-cloud.ts';
+import { InstanceTypeCatalog } from '../instance-types.ts';
 import {
   checkResourceGroup,
   NetworkInterface,
   SecurityGroup,
+  toInstanceTypes,
   toMachines,
   VirtualMachine,
 } from './records.ts';
@@ -24,12 +27,14 @@ export class AzureCloud extends BaseCloud implements Cloud {
   readonly spacingMs = 2000;
   readonly #azure: Azure;
   readonly #infraID: string;
+  readonly #catalog: InstanceTypeCatalog;
   #arm: Promise<Arm> | undefined;
 
-  constructor(azure: Azure, infraID: string, scope: CloudScope) {
+  constructor(azure: Azure, infraID: string, scope: CloudScope, catalog = new InstanceTypeCatalog()) {
     super(scope, VM_LIST_RATE);
     this.#azure = azure;
     this.#infraID = infraID;
+    this.#catalog = catalog;
   }
 
   /** Names repeat across resource groups, so one of another group is not ours to look up. */
@@ -62,6 +67,14 @@ export class AzureCloud extends BaseCloud implements Cloud {
     return toMachines(vms, [], this.#infraID).filter(({ owned }) => owned);
   }
 
+  instanceTypes(names: string[], all: boolean): Promise<InstanceTypes> {
+    const { location } = this.#azure;
+    const list = async (): Promise<[string, Capacity][]> =>
+      toInstanceTypes(await (await this.#loadArm()).skus(location));
+    const wanted = { names, all, now: this.scope.clock.now() };
+    return this.#catalog.get(location, wanted, () => this.makeIndependentCall('azure:ListSkus', list));
+  }
+
   terminate(machines: Machine[]): Promise<void> {
     return forEachDespiteErrors(
       machines.filter(({ owned }) => owned),
@@ -87,7 +100,10 @@ export class AzureCloud extends BaseCloud implements Cloud {
   }
 
   #call<T>(action: string, send: (arm: Arm) => Promise<T>): Promise<T> {
-    const arm = (this.#arm ??= import('./sdk.ts').then((sdk) => new sdk.Arm(this.#azure, this.scope)));
-    return this.makeCall(action, async () => send(await arm));
+    return this.makeCall(action, async () => send(await this.#loadArm()));
+  }
+
+  #loadArm(): Promise<Arm> {
+    return (this.#arm ??= import('./sdk.ts').then((sdk) => new sdk.Arm(this.#azure, this.scope)));
   }
 }

@@ -1,7 +1,9 @@
 import { annotationPolicy, ON_NODE_CLASSES } from '../../api/annotations.ts';
 import { ANNOTATIONS } from '../../api/names.ts';
 import type { Provider } from '../../contracts/provider.ts';
+import { allowNarrowing } from '../../karpenter/claim-crd.ts';
 import { READ, rule } from '../../kube/objects/rbac.ts';
+import { InstanceTypeCatalog } from '../instance-types.ts';
 import { accessPolicies } from './access.ts';
 import { AzureCloud } from './cloud.ts';
 import { AksNodeClasses, AzureNodeClasses } from './node-classes.ts';
@@ -10,6 +12,8 @@ import { azureOf, completeSettings, groupPath } from './settings.ts';
 
 /** An AKSNodeClass cannot pin a version. */
 const KNOWN_ANNOTATIONS = ON_NODE_CLASSES.filter((key) => key !== ANNOTATIONS.version);
+
+const catalog = new InstanceTypeCatalog();
 
 export const azure: Provider = {
   name: 'azure',
@@ -25,7 +29,9 @@ export const azure: Provider = {
       'nodepools.karpenter.sh',
     ],
     optional: ['capacitybuffers.autoscaling.x-k8s.io'],
+    adjust: allowNarrowing,
   },
+  nodeClassKind: AksNodeClasses,
   guestRules: [
     rule('karpenter.azure.com', ['aksnodeclasses', 'aksnodeclasses/status'], [...READ, 'update', 'patch']),
     rule('apiextensions.k8s.io', ['customresourcedefinitions'], ['list', 'watch']),
@@ -50,6 +56,6 @@ export const azure: Provider = {
     return { account, principal: `client ${given.clientID} of tenant ${given.tenantID} in ${account}` };
   },
 
-  cloud: ({ infraID }, settings, scope) => new AzureCloud(azureOf(settings), infraID, scope),
+  cloud: ({ infraID }, settings, scope) => new AzureCloud(azureOf(settings), infraID, scope, catalog),
   nodeClasses: (scope) => new AzureNodeClasses(scope),
 };

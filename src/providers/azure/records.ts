@@ -1,7 +1,9 @@
 // What Azure's records say about a cluster's machines and its resource group. Pure.
 import * as z from 'zod';
+import type { Capacity } from '../../contracts/capacity.ts';
 import type { Machine, PreflightFailure } from '../../contracts/cloud.ts';
 import { ConditionError } from '../../contracts/condition-error.ts';
+import { MIB } from '../../kube/objects/quantity.ts';
 import { StringMap } from '../../util/schemas.ts';
 import { someOf } from '../../util/text.ts';
 
@@ -20,6 +22,8 @@ export const VirtualMachine = z.object({
   tags: Tags,
   provisioningState: z.string().optional(),
   timeCreated: z.date().optional(),
+  hardwareProfile: z.object({ vmSize: z.string().optional() }).optional(),
+  priority: z.string().optional(),
 });
 export type VirtualMachine = z.infer<typeof VirtualMachine>;
 
@@ -31,6 +35,26 @@ export type NetworkInterface = z.infer<typeof NetworkInterface>;
 
 export const SecurityGroup = z.object({ name: z.string(), tags: Tags });
 export type SecurityGroup = z.infer<typeof SecurityGroup>;
+
+const Sku = z.object({
+  resourceType: z.string().optional(),
+  name: z.string().default(''),
+  capabilities: z.array(z.object({ name: z.string(), value: z.string() })).default([]),
+});
+
+export function toInstanceTypes(skus: unknown[]): [string, Capacity][] {
+  const sizes = z
+    .array(Sku)
+    .parse(skus)
+    .filter(({ resourceType }) => resourceType === 'virtualMachines');
+  return sizes.map(({ name, capabilities }) => {
+    const amount = (capability: string): number =>
+      Number(capabilities.find((each) => each.name === capability)?.value) || 0;
+    // Azure calls it GB, and means GiB.
+    const memory = Math.round(amount('MemoryGB') * 1024) * MIB;
+    return [name, { nodes: 1, cpu: amount('vCPUs'), memory, gpus: Math.ceil(amount('GPUs')) }];
+  });
+}
 
 export function toMachines(
   vms: VirtualMachine[],
@@ -51,6 +75,8 @@ export function toMachines(
       state: vm.provisioningState === 'Deleting' ? 'ending' : 'live',
       owned: vm.tags.has(POOL_TAG) && vm.tags.get(CLUSTER_TAG) === infraID,
       launchedAt: vm.timeCreated?.getTime() ?? 0,
+      instanceType: vm.hardwareProfile?.vmSize,
+      capacityType: vm.priority === 'Spot' ? 'spot' : 'on-demand',
       nodeNames: [name],
       dnsNames: [name],
       addresses: addresses.get(vm.id.toLowerCase()) ?? [],

@@ -76,6 +76,11 @@ export class Arm {
     return this.#list((options) => this.#network.networkSecurityGroups.list(this.#group, options));
   }
 
+  skus(location: string): Promise<unknown[]> {
+    const filter = `location eq '${location}'`;
+    return this.#list((options) => this.#compute.resourceSkus.list({ ...options, filter }));
+  }
+
   /** Resolves once Azure has accepted it. */
   async deleteVirtualMachine(name: string): Promise<void> {
     await this.#call((options) =>
@@ -105,7 +110,7 @@ export class Arm {
   /** The credential answers from its cache until shortly before the access token expires. */
   async #signIn(): Promise<void> {
     const assertion = this.#scope.token();
-    if (!assertion) throw new Error('the guest has issued no federated token');
+    if (!assertion) throw new Error('no federated token has been issued');
     this.#assertion = assertion;
     this.#remember(assertion);
     this.#accessToken = await this.#within(SIGN_IN_TIMEOUT_MS, (options) =>

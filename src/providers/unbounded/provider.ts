@@ -39,12 +39,14 @@ export const unbounded: Provider = {
     rule('autoscaling.k8s.io', ['verticalpodautoscalers'], READ),
     rule('autoscaling.x-k8s.io', ['capacitybuffers'], ['update', 'patch']),
   ],
+  nodeClassKind: MachineClasses,
   upstreamLease: 'unbounded-karpenter',
   admissionPolicies: allocationPolicy,
 
   completeSettings(_cluster, settings) {
     wantedImage(unbounded, settings);
-    return settings;
+    // There is no cloud to trust a token.
+    return { ...settings, tokenIssuer: undefined };
   },
 
   withCredentials: (stored) => stored,

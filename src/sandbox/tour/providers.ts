@@ -50,11 +50,18 @@ export async function providerTour({ provider, once }: ProviderTourOptions): Pro
   const tenant = await capi.add(guest);
   const stage = await setUp(sandbox, tenant);
   await tell(sandbox, await startOperator(sandbox, stage.operatorEnv), once, async () => {
-    say(`Applying policy "${provider}", which turns the Autoprovision gate on with that provider`);
-    const spec = { featureGates: { Autoprovision: true }, provider, ...stage.settings };
+    say(
+      `Applying policy "${provider}", which turns the Autoprovision gate on with that provider and gives it a NodePool`,
+    );
+    const spec = {
+      featureGates: { Autoprovision: true },
+      provider,
+      nodePools: [{ name: 'general' }],
+      ...stage.settings,
+    };
     await sandbox.management.apply([manifest(Policies, { name: provider }, { spec })]);
     await reachPhase(sandbox.management, tenant, 'Active');
-    await joinNode(tenant, stage.followLaunch, stage.nodeClasses);
+    await joinNode(tenant, stage.followLaunch);
     return `
 Look around, from another terminal:
   ${kubectlFor(sandbox.management)} get autoprovisionpolicies,autoprovisioners,deployments -A

@@ -4,7 +4,7 @@ import { appendFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { Autoprovisioner, Autoprovisioners, type Phase } from '../../api/autoprovisioner.ts';
 import { findCondition } from '../../kube/objects/metadata.ts';
-import { Pods, type Resource } from '../../kube/objects/resources.ts';
+import { Pods } from '../../kube/objects/resources.ts';
 import { messageOf } from '../../util/errors.ts';
 import { packagePath } from '../../util/package-files.ts';
 import type { Sandbox } from '../sandbox.ts';
@@ -13,7 +13,7 @@ import type { Operator } from '../servers/operator.ts';
 import { scratchFolder } from '../servers/processes.ts';
 import { ensureTools } from '../servers/tools.ts';
 import { waitFor } from '../servers/wait.ts';
-import { nodePool, pod } from '../stand-ins/demand.ts';
+import { pod } from '../stand-ins/demand.ts';
 import type { Tenant } from '../stand-ins/hypershift/tenant.ts';
 import { Pod } from '../stand-ins/pods.ts';
 
@@ -69,14 +69,10 @@ export async function reachPhase(management: Cluster, { key, ref }: Hosted, phas
 }
 
 /** Asks for a node with a pending pod. `followLaunch` tells what the provider does about it. */
-export async function joinNode(
-  { key, guest }: Hosted,
-  followLaunch: () => Promise<void>,
-  nodeClasses?: Resource,
-): Promise<void> {
+export async function joinNode({ key, guest }: Hosted, followLaunch: () => Promise<void>): Promise<void> {
   const web = pod('web');
-  await guest.apply([nodePool({ nodeClasses }), web]);
-  say(`Created a Karpenter NodePool in ${key}, and pod "web", which is pending: there is no node`);
+  await guest.apply([web]);
+  say(`Created pod "web" in ${key}, which is pending: there is no node`);
   await followLaunch();
   const nodeName = await waitFor(
     'the pod to get its node',

@@ -118,10 +118,13 @@ async function useRealKarpenter(sandbox: Sandbox): Promise<string> {
 
 async function openGate(management: Cluster, demo: Tenant, other: Tenant): Promise<void> {
   say('Applying policy "canary", which turns the Autoprovision gate on for clusters labelled tier=canary');
+  say('The policy also gives each of them a NodePool, and a limit of five nodes');
   const spec = {
     selector: { matchLabels: { tier: 'canary' } },
     featureGates: { Autoprovision: true },
     aws: { roleARN: ROLE_ARN_TEMPLATE },
+    nodePools: [{ name: 'general' }],
+    limits: { nodes: 5 },
   };
   await management.apply([manifest(Policies, { name: 'canary' }, { spec })]);
 
@@ -139,7 +142,7 @@ function nextSteps(management: Cluster, demo: Cluster, other: Cluster): string {
   return `
 Look around, from another terminal:
   ${kubectlFor(management)} get autoprovisionpolicies,autoprovisioners -A
-  ${kubectlFor(demo)} get nodes,nodeclaims,ec2nodeclasses,csr,pods
+  ${kubectlFor(demo)} get nodes,nodeclaims,nodepools,ec2nodeclasses,csr,pods
 
 Ask for another node:
   ${kubectlFor(demo)} run more --image=app --overrides='{"spec":{"containers":[{"name":"app","image":"app","resources":{"requests":{"cpu":"3"}}}]}}'

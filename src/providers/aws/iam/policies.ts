@@ -1,21 +1,21 @@
 // The IAM policies of one cluster's role: what Karpenter calls, and what the operator itself calls. Pure.
 import type { Settings } from '../../../api/settings.ts';
 import type { HostedCluster } from '../../../contracts/cluster.ts';
-import type { AccessRequest, CloudAccessPolicies } from '../../../contracts/provider.ts';
+import type { AccessRequest, CloudAccessPolicies, TrustedToken } from '../../../contracts/provider.ts';
 import { NODE_POOL_LABEL } from '../../../karpenter/claims.ts';
-import { GUEST_USERNAME } from '../../../karpenter/rbac.ts';
 import { clusterTag } from '../machine.ts';
 import { completeSettings, regionOf, roleOf } from '../settings.ts';
+import { guardrails } from './guardrails.ts';
 
 export interface Statement {
   Sid: string;
-  Effect: 'Allow';
+  Effect: 'Allow' | 'Deny';
   Action: string[];
   Resource: string[];
   Condition?: Record<string, Record<string, string | string[]>> | undefined;
 }
 
-interface Scope {
+export interface Scope {
   partition: string;
   account: string;
   region: string;
@@ -26,6 +26,8 @@ interface Scope {
 
 /** IAM's limit for a managed policy, not counting white space. */
 export const MAX_POLICY_CHARACTERS = 6144;
+/** Its limit for the inline policies of a role. */
+const MAX_INLINE_CHARACTERS = 10_240;
 const VERSION = '2012-10-17';
 /** Karpenter finds its machines and launch templates by this tag, and ends those that it does not know. */
 const CLUSTER_NAME_TAG = 'eks:eks-cluster-name';
@@ -101,7 +103,8 @@ export function accessPolicies(
   const scope = { partition, account, region, tag: clusterTag(cluster.infraID), infraID: cluster.infraID };
   const usualRoles = usualWorkerRoles(cluster, settings.aws?.instanceProfile ?? '');
   const workerRoles = request.workerRoles.length > 0 ? request.workerRoles : usualRoles;
-  const { kmsKeys = [] } = request;
+  const { kmsKeys = [], vpc = cluster.aws?.vpcID } = request;
+  const images = [...(given.aws?.imageIDs ?? []), ...(request.images ?? [])];
 
   const permissionPolicy = {
     Version: VERSION,
@@ -110,22 +113,33 @@ export function accessPolicies(
       ...profileStatements(scope, workerRoles),
       ...keyStatements(scope, kmsKeys),
       ...readStatements(scope, settings),
+      ...guardrails(scope, { allow: settings.aws?.allow, vpc, images }),
     ],
   };
   const size = JSON.stringify(permissionPolicy).length;
-  if (size > MAX_POLICY_CHARACTERS) {
-    throw new Error(`the policy would have ${size} characters, and IAM allows ${MAX_POLICY_CHARACTERS}`);
+  if (size > MAX_INLINE_CHARACTERS) {
+    throw new Error(`the policy would have ${size} characters, and IAM allows ${MAX_INLINE_CHARACTERS}`);
   }
   const notes = [
     !given.aws?.roleARN && `No policy or override sets aws.roleARN yet; ${role} is a suggestion.`,
     request.workerRoles.length === 0 &&
       `The nodes' role is taken to be ${usualRoles.join(' or ')}; --worker-role names another.`,
+    !vpc &&
+      "The role may launch into any VPC of the region, since the cluster's is not known; --vpc names it.",
+    size > MAX_POLICY_CHARACTERS &&
+      'The permission policy is too long for a managed policy: attach it to the role inline.',
+    request.trusted.length > 1 &&
+      'The trust policy has both issuers. Print it again once the cluster has moved.',
     kmsKeys.length === 0 &&
       "If volumes are encrypted with a customer-managed key, even as the account's default, name it with --kms-key.",
   ];
+  const guestIssuer = cluster.aws?.issuerURL ?? given.aws?.issuerURL;
   return {
     role,
-    trustPolicy: trustPolicy(scope, cluster.aws?.issuerURL ?? given.aws?.issuerURL, request.audience),
+    trustPolicy: {
+      Version: VERSION,
+      Statement: request.trusted.map((token) => trust(scope, token, guestIssuer)),
+    },
     permissionPolicy,
     notes: notes.filter((note) => typeof note === 'string'),
   };
@@ -142,18 +156,19 @@ function suggestedRole(region: string): string {
   return `arn:${partition}:iam::\${accountID}:role/\${infraID}-karpenter`;
 }
 
-function trustPolicy({ partition, account }: Scope, issuerURL: string | undefined, audience: string): object {
-  const issuer = ISSUER.exec(issuerURL ?? '')?.[1];
-  if (!issuer || issuer === 'kubernetes.default.svc') {
-    throw new Error(`the cluster's issuerURL is ${JSON.stringify(issuerURL ?? '')}, which IAM cannot trust`);
+function trust({ partition, account }: Scope, token: TrustedToken, guestIssuer: string | undefined): object {
+  const issuerURL = token.issuerURL ?? guestIssuer ?? '';
+  const issuer = ISSUER.exec(issuerURL)?.[1];
+  if (!issuer || issuer.startsWith('kubernetes.default.svc')) {
+    const whose = token.issuerURL ? "the management cluster's issuer" : "the cluster's issuerURL";
+    throw new Error(`${whose} is ${JSON.stringify(issuerURL)}, which IAM cannot trust`);
   }
-  const statement = {
+  return {
     Effect: 'Allow',
     Principal: { Federated: `arn:${partition}:iam::${account}:oidc-provider/${issuer}` },
     Action: 'sts:AssumeRoleWithWebIdentity',
-    Condition: { StringEquals: { [`${issuer}:aud`]: audience, [`${issuer}:sub`]: GUEST_USERNAME } },
+    Condition: { StringEquals: { [`${issuer}:aud`]: token.audience, [`${issuer}:sub`]: token.subject } },
   };
-  return { Version: VERSION, Statement: [statement] };
 }
 
 function machineStatements({ partition, account, region, tag, infraID }: Scope): Statement[] {
@@ -232,7 +247,8 @@ function keyStatements({ region }: Scope, keys: string[]): Statement[] {
 }
 
 function readStatements({ partition, account, region }: Scope, { aws = {} }: Settings): Statement[] {
-  const describeActions = DESCRIBED.map((kind) => `ec2:Describe${kind}`);
+  const kinds = aws.allow?.maxVolumeSize ? [...DESCRIBED, 'Volumes'] : DESCRIBED;
+  const describeActions = kinds.map((kind) => `ec2:Describe${kind}`);
   const statements = [
     // EC2 has no way to limit these by tag.
     allow('DescribeInRegion', describeActions, ['*'], { StringEquals: { 'aws:RequestedRegion': region } }),

@@ -2,11 +2,13 @@ import { ANNOTATIONS, MANAGED_BY_LABEL, OPERATOR } from '../../../api/names.ts';
 import type { Settings } from '../../../api/settings.ts';
 import type { HostedCluster } from '../../../contracts/cluster.ts';
 import { admissionPolicy, cel, matching } from '../../../kube/objects/admission.ts';
+import { LAST_APPLIED } from '../../../kube/objects/metadata.ts';
 import type { Manifest } from '../../../kube/objects/resources.ts';
+import { allowValidations } from './allowed.ts';
 import { rootDeviceName } from './defaults.ts';
 import { RAID_UNSUPPORTED, SMALLEST_ROOT_GIB, smallRootAdvice } from './disks.ts';
 import { incompleteClassPolicy } from './incomplete.ts';
-import { LAST_APPLIED, OWNED_FIELDS, PLACEHOLDER_IMAGES } from './node-class.ts';
+import { OWNED_FIELDS, PLACEHOLDER_IMAGES } from './node-class.ts';
 import { spotPolicy } from './spot.ts';
 import { clusterTags } from './tags.ts';
 
@@ -77,6 +79,7 @@ export function classPolicies(cluster: HostedCluster, settings: Settings): Manif
       expression: `!has(object.spec.role) || !has(object.spec.instanceProfile) || (oldObject != null && ${unchanged('instanceProfile')})`,
       message: 'set spec.role or spec.instanceProfile, not both',
     },
+    ...allowValidations(settings),
     ...enforcedTags.map((key) => ({
       expression: `variables.isNew || ${unchanged(`tags[?${cel(key)}]`)} || !object.spec.?tags[?${cel(key)}].hasValue()`,
       message: `tag ${cel(key)} is set by the hosted cluster: remove it from spec.tags in your manifest`,

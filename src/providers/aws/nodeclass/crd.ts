@@ -1,5 +1,6 @@
 import * as z from 'zod';
 import type { ProviderCrds } from '../../../contracts/provider.ts';
+import { allowNarrowing } from '../../../karpenter/claim-crd.ts';
 import type { Manifest } from '../../../kube/objects/resources.ts';
 import { PLACEHOLDER_IMAGES } from './node-class.ts';
 
@@ -24,7 +25,7 @@ export const awsCrds: ProviderCrds = {
   folder: 'karpenter-aws',
   required: [CLASS_CRD, 'nodeclaims.karpenter.sh', 'nodepools.karpenter.sh'],
   optional: ['nodeoverlays.karpenter.sh', 'capacitybuffers.autoscaling.x-k8s.io'],
-  adjust: (crd) => (crd.metadata.name === CLASS_CRD ? allowEmptySpec(crd) : crd),
+  adjust: (crd) => (crd.metadata.name === CLASS_CRD ? allowEmptySpec(crd) : allowNarrowing(crd)),
 };
 
 /** Upstream requires images, subnets, security groups and an identity at creation, before we can fill them in. */

@@ -1,6 +1,7 @@
 import type { Settings } from '../../../api/settings.ts';
 import type { HostedCluster, NodeNetwork } from '../../../contracts/cluster.ts';
 import { ConditionError } from '../../../contracts/condition-error.ts';
+import { GIB, quantityOf } from '../../../kube/objects/quantity.ts';
 import { clusterTag } from '../machine.ts';
 import { PROFILE, PUBLIC_IP, TAGS } from './fields.ts';
 import type { ClassSpec } from './node-class.ts';
@@ -9,17 +10,20 @@ import type { ClassInput } from './spec.ts';
 import type { Offer } from './supplied.ts';
 import { clusterTags } from './tags.ts';
 
-const ROOT_VOLUME = {
-  deviceName: '/dev/xvda',
-  ebs: { volumeSize: '120Gi', volumeType: 'gp3', encrypted: true },
-};
+const ROOT_DEVICE = '/dev/xvda';
+const ROOT_GIB = 120;
 
 /** Fills in only unset fields. Following the cluster's NodePools would replace nodes whenever those change. */
 export function withDefaults(spec: ClassSpec, { cluster, settings }: ClassInput): ClassSpec {
   const defaults = cluster.nodeNetwork
     ? platformDefaults(spec, cluster, cluster.nodeNetwork)
     : settingsDefaults(spec, settings);
-  return { ...defaults, ...spec, kubelet: { ...DEFAULT_KUBELET, ...spec.kubelet } };
+  return {
+    ...defaults,
+    blockDeviceMappings: [rootVolume(cluster, settings)],
+    ...spec,
+    kubelet: { ...DEFAULT_KUBELET, ...spec.kubelet },
+  };
 }
 
 function platformDefaults(spec: ClassSpec, { infraID, aws }: HostedCluster, network: NodeNetwork): ClassSpec {
@@ -33,7 +37,6 @@ function platformDefaults(spec: ClassSpec, { infraID, aws }: HostedCluster, netw
   return {
     subnetSelectorTerms: [taggedSubnets, ...knownSubnets],
     securityGroupSelectorTerms: [{ id: network.securityGroupID }],
-    blockDeviceMappings: [ROOT_VOLUME],
   };
 }
 
@@ -42,8 +45,13 @@ function settingsDefaults(spec: ClassSpec, { aws = {} }: Settings): ClassSpec {
     subnetSelectorTerms: spec.subnetSelectorTerms ?? byID('subnetIDs', aws.subnetIDs),
     securityGroupSelectorTerms:
       spec.securityGroupSelectorTerms ?? byID('securityGroupIDs', aws.securityGroupIDs),
-    blockDeviceMappings: [{ ...ROOT_VOLUME, deviceName: aws.rootDeviceName ?? ROOT_VOLUME.deviceName }],
   };
+}
+
+function rootVolume(cluster: HostedCluster, settings: Settings): object {
+  const allowedGiB = Math.floor(quantityOf(settings.aws?.allow?.maxVolumeSize) / GIB) || Infinity;
+  const ebs = { volumeSize: `${Math.min(ROOT_GIB, allowedGiB)}Gi`, volumeType: 'gp3', encrypted: true };
+  return { deviceName: rootDeviceName(cluster, settings), ebs };
 }
 
 export function byID(setting: string, ids: string[] | undefined): { id: string }[] {
@@ -56,12 +64,12 @@ export function byID(setting: string, ids: string[] | undefined): { id: string }
 }
 
 export function rootDeviceName({ nodeNetwork }: HostedCluster, { aws }: Settings): string {
-  return (nodeNetwork ? undefined : aws?.rootDeviceName) ?? ROOT_VOLUME.deviceName;
+  return (nodeNetwork ? undefined : aws?.rootDeviceName) ?? ROOT_DEVICE;
 }
 
 /** The values that we keep current in every class. A change to one of them replaces no node. */
 export function currentOffers(
-  { cluster, bootstrap }: ClassInput,
+  { cluster, settings, bootstrap }: ClassInput,
   instanceProfile: string | undefined,
 ): Offer[] {
   const offers: Offer[] = clusterTags(cluster).map(({ key, value, enforced }) => ({
@@ -75,6 +83,8 @@ export function currentOffers(
       offers.push({ field: `kubelet.${map}.${key}`, value });
   }
   if (cluster.aws?.publicIPs) offers.push({ field: PUBLIC_IP, value: true });
+  // Otherwise the subnet would decide.
+  else if (settings.aws?.allow?.publicIPs === false) offers.push({ field: PUBLIC_IP, value: false });
   if (instanceProfile) offers.push({ field: PROFILE, value: instanceProfile });
   return offers;
 }

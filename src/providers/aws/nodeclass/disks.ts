@@ -1,18 +1,11 @@
 // Finds disk settings that were written for another image, whose own userdata would have set the disks up. Pure.
 import * as z from 'zod';
+import { GIB, quantityOf } from '../../../kube/objects/quantity.ts';
 import { shortList } from '../../../util/schemas.ts';
 import type { ClassSpec } from './node-class.ts';
 
 /** OpenShift's own image takes 16 GiB, and the containers that every node runs take several more. */
 export const SMALLEST_ROOT_GIB = 30;
-const GIB = 1024 ** 3;
-/** The CRD allows no other units. */
-const BYTES = new Map([
-  ['Gi', GIB],
-  ['Ti', 1024 * GIB],
-  ['G', 1e9],
-  ['T', 1e12],
-]);
 
 export const RAID_UNSUPPORTED =
   'spec.instanceStorePolicy is not supported: nothing on these nodes mounts the instance store, and Karpenter ' +
@@ -41,7 +34,7 @@ export function diskWarnings(spec: ClassSpec, rootDevice: string): string[] {
     return [...warnings, `${fault}, but ${smallRootAdvice(rootDevice)}`];
   }
   const size = root.ebs?.volumeSize ?? '';
-  if (bytesOf(size) < SMALLEST_ROOT_GIB * GIB)
+  if (quantityOf(size) < SMALLEST_ROOT_GIB * GIB)
     warnings.push(`${size} is too small, as ${smallRootAdvice(rootDevice)}`);
   const planned = mappings.find(({ rootVolume }) => rootVolume) ?? mappings.at(-1);
   if (planned !== root) {
@@ -52,8 +45,8 @@ export function diskWarnings(spec: ClassSpec, rootDevice: string): string[] {
   return warnings;
 }
 
-/** NaN for a size that is absent or cannot be read. */
-function bytesOf(size: string): number {
-  const [, amount, unit = ''] = /^(\d+)([GT]i?)$/.exec(size) ?? [];
-  return Number(amount) * (BYTES.get(unit) ?? NaN);
+/** The size of each disk of the class. It is undefined where the class leaves it to a snapshot. */
+export function volumeSizes(spec: ClassSpec): (string | undefined)[] {
+  const mappings = Mappings.safeParse(spec.blockDeviceMappings ?? []).data;
+  return mappings?.map(({ ebs }) => ebs?.volumeSize) ?? [undefined];
 }

@@ -1,7 +1,7 @@
 // An EC2NodeClass, and what we keep in its annotations.
 import * as z from 'zod';
 import { ANNOTATIONS, DEFAULT_CLASS, MANAGED_BY_LABEL, OPERATOR } from '../../../api/names.ts';
-import { Conditions, Metadata } from '../../../kube/objects/metadata.ts';
+import { Conditions, LAST_APPLIED, Metadata } from '../../../kube/objects/metadata.ts';
 import { resource } from '../../../kube/objects/resources.ts';
 import { jsonText, shortList, StringMap } from '../../../util/schemas.ts';
 import { classBasics } from '../../node-class-state.ts';
@@ -13,7 +13,6 @@ export const NodeClassResource = resource('karpenter.k8s.aws/v1', 'EC2NodeClass'
 /** Karpenter's hash of a class's spec, on the class and on each claim launched from it. A difference is drift. */
 export const HASH = 'karpenter.k8s.aws/ec2nodeclass-hash';
 export const HASH_VERSION = 'karpenter.k8s.aws/ec2nodeclass-hash-version';
-export const LAST_APPLIED = 'kubectl.kubernetes.io/last-applied-configuration';
 
 export const OWNED_FIELDS = ['userData', 'amiFamily', 'amiSelectorTerms'] as const;
 /** No such image exists, so a class is not Ready, and launches nothing, until we have filled in the real one. */
@@ -101,8 +100,9 @@ export const NodeClass = z
       .object({
         conditions: Conditions,
         subnets: shortList(z.object({ id: z.string(), zone: z.string().default('') })).default([]),
+        securityGroups: shortList(z.object({ id: z.string() })).default([]),
       })
-      .default({ conditions: [], subnets: [] }),
+      .prefault({}),
   })
   .transform(({ metadata, spec, status }) => {
     const { name, annotations, labels, managedFields } = metadata;
@@ -129,6 +129,7 @@ export const NodeClass = z
       hashVersion: annotations[HASH_VERSION] ?? '',
       injected: InjectedText.safeParse(annotations[ANNOTATIONS.injected]).data,
       rotation: RotationText.safeParse(annotations[ANNOTATIONS.rotation]).data ?? { equivalents: [] },
+      securityGroupIDs: status.securityGroups.map(({ id }) => id.slice(0, 64)),
       subnets: status.subnets.filter(({ id }) => /^subnet-[0-9a-z]{1,32}$/.test(id)),
     };
   });

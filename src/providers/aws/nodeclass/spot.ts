@@ -1,11 +1,12 @@
 import type { Settings } from '../../../api/settings.ts';
+import { CAPACITY_TYPE } from '../../../karpenter/requirements.ts';
 import { admissionPolicy, cel, matching } from '../../../kube/objects/admission.ts';
 import type { Manifest } from '../../../kube/objects/resources.ts';
 
-const CAPACITY_TYPE = cel('karpenter.sh/capacity-type');
+const LABEL = cel(CAPACITY_TYPE);
 
-const EXCLUDES_SPOT = `object.spec.template.?metadata.?labels[?${CAPACITY_TYPE}].orValue('spot') != 'spot' ||
-  object.spec.template.spec.requirements.exists(r, r.key == ${CAPACITY_TYPE} &&
+const EXCLUDES_SPOT = `object.spec.template.?metadata.?labels[?${LABEL}].orValue('spot') != 'spot' ||
+  object.spec.template.spec.requirements.exists(r, r.key == ${LABEL} &&
     r.operator == ('spot' in r.?values.orValue([]) ? 'NotIn' : 'In'))`;
 
 /** Warns whoever writes a NodePool that allows Spot, unless Karpenter is told of interruptions. */
@@ -19,6 +20,12 @@ export function spotPolicy({ aws, karpenter }: Settings): Manifest[] {
     failurePolicy: 'Ignore',
     matchConstraints: matching('karpenter.sh', 'nodepools', ['CREATE', 'UPDATE']),
     matchConditions: [{ name: 'new-spec', expression: 'oldObject == null || object.spec != oldObject.spec' }],
-    validations: [{ expression: hasQueue ? 'true' : EXCLUDES_SPOT, message }],
+    validations: [
+      {
+        expression:
+          hasQueue || aws?.allow?.capacityTypes?.includes('spot') === false ? 'true' : EXCLUDES_SPOT,
+        message,
+      },
+    ],
   });
 }

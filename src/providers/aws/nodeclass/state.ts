@@ -6,6 +6,7 @@ import { digest } from '../../../util/digest.ts';
 import { sameJson } from '../../../util/json.ts';
 import { memoize } from '../../../util/memoize.ts';
 import { classIdentity, notReadyProblem, terminatingError } from '../../node-class-state.ts';
+import { classViolation } from './allowed.ts';
 import { NodeClassResource, PLACEHOLDER_IMAGES, type NodeClass } from './node-class.ts';
 import { contentDigest } from './spec.ts';
 import { warningsOf } from './warnings.ts';
@@ -61,7 +62,9 @@ export async function classState(
     const launchError = new ConditionError('TokenExpired', message);
     return { ...state, launchError, problem: progress.problem ?? launchError };
   }
-  return { ...state, tokenExpiresAt, launchError: notReady, problem: progress.problem ?? notReady };
+  const violation = classViolation(nodeClass, input.settings);
+  const launchError = violation ? new ConditionError('NotAllowed', violation) : notReady;
+  return { ...state, tokenExpiresAt, launchError, problem: progress.problem ?? launchError };
 }
 
 /** Undefined if the platform does not accept the token that is in the class. */

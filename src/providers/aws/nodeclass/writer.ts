@@ -5,15 +5,15 @@ import type { NodeClassScope } from '../../../contracts/provider.ts';
 import { listClaims, patchClaims } from '../../../karpenter/claims.ts';
 import type { KubeClient } from '../../../kube/client/client.ts';
 import { ApiError, ignoring } from '../../../kube/client/errors.ts';
-import { Identified, WholeObject } from '../../../kube/objects/metadata.ts';
+import { Identified, LAST_APPLIED } from '../../../kube/objects/metadata.ts';
 import { manifest } from '../../../kube/objects/resources.ts';
-import { managedFieldsOf } from '../../../kube/runtime/apply.ts';
 import type { Cache } from '../../../kube/runtime/cache.ts';
+import { disown } from '../../../kube/runtime/disown.ts';
 import { sameJson } from '../../../util/json.ts';
 import { mergePatch } from '../../../util/merge-patch.ts';
 import { requiredFields } from './incomplete.ts';
 import { lastAppliedWithoutOurs } from './last-applied.ts';
-import { LAST_APPLIED, NodeClassResource, type NodeClass, type Rotation } from './node-class.ts';
+import { NodeClassResource, type NodeClass, type Rotation } from './node-class.ts';
 import { claimChange, isLaunching, type HashAnnotations } from './rotation.ts';
 import type { ClassContent } from './spec.ts';
 
@@ -109,30 +109,10 @@ export class ClassWriter {
     return annotateClaims(client, claims, (claim) => claimChange(claim, rotation, classHash), cache);
   }
 
-  /** Gives up ownership of the fields that we wrote, so that a server-side apply can set them without a conflict. */
   async #disown(answer: unknown): Promise<void> {
-    const { client } = this.#scope;
     this.#classes.accept(answer);
-    let live: WholeObject | undefined = WholeObject.parse(answer);
-    // Karpenter writes to a class as soon as it changes, so a conflict here is usual.
-    for (let attempt = 0; live && attempt < 5; attempt += 1) {
-      const others = managedFieldsOf(live).filter(({ manager }) => manager !== client.fieldManager);
-      // One entry must remain: an empty list means "leave as is", and without entries the next apply invents an owner.
-      const keeper = {
-        manager: client.fieldManager,
-        operation: 'Update',
-        apiVersion: NodeClassResource.apiVersion,
-      };
-      const fieldsV1 = { 'f:metadata': { 'f:annotations': { [`f:${ANNOTATIONS.injected}`]: {} } } };
-      const managedFields = [...others, { ...keeper, fieldsType: 'FieldsV1', fieldsV1 }];
-      const patch = { metadata: { resourceVersion: live.metadata.resourceVersion, managedFields } };
-      const disowned = await ignoring([404, 409], client.patch(NodeClassResource, live.metadata, patch));
-      if (disowned) {
-        this.#classes.accept(disowned);
-        return;
-      }
-      live = await client.get(NodeClassResource, live.metadata, WholeObject);
-    }
+    const disowned = await disown(this.#scope.client, NodeClassResource, answer, ANNOTATIONS.injected);
+    if (disowned) this.#classes.accept(disowned);
   }
 }
 

@@ -11,7 +11,9 @@ import {
   createTags,
   deleteLaunchTemplate,
   describeInstances,
+  describeInstanceTypes,
   describeLaunchTemplates,
+  describeVolumes,
   terminateInstances,
   type LaunchTemplate,
 } from './ec2.ts';
@@ -28,6 +30,8 @@ export type Action =
   | typeof ASSUME_ROLE
   | 'DescribeInstances'
   | 'TerminateInstances'
+  | 'DescribeInstanceTypes'
+  | 'DescribeVolumes'
   | 'DescribeVpcs'
   | 'DescribeDhcpOptions'
   | 'CreateTags'
@@ -222,6 +226,8 @@ export class Cloud extends EventEmitter<{ launch: [Instance]; terminate: [Instan
         instance.visibleAt <= Date.now(),
     );
     if (action === 'DescribeInstances') return describeInstances(query, visible, this);
+    if (action === 'DescribeInstanceTypes') return describeInstanceTypes(query, this);
+    if (action === 'DescribeVolumes') return describeVolumes(query, visible, this);
     if (action === 'CreateTags') return createTags(query, visible);
     if (action === 'TerminateInstances')
       return terminateInstances(query, visible, (id) => this.terminate(id));

@@ -1,5 +1,5 @@
 import { AwsError } from './iam.ts';
-import { DEFAULT_VPC, STATE_CODES, vcpusOf, type Instance } from './instances.ts';
+import { DEFAULT_VPC, INSTANCE_TYPES, STATE_CODES, vcpusOf, type Instance } from './instances.ts';
 
 const MAX_FILTER_VALUES = 200;
 const MAX_TERMINATED = 1000;
@@ -75,6 +75,43 @@ export function describeInstances(query: Map<string, string>, visible: Instance[
   );
   const { items, next } = pageOf(matching, query.get('NextToken'), Number(maxResults ?? Infinity), paging);
   return { reservationSet: { item: items.map(reservationXml) }, nextToken: next };
+}
+
+export function describeInstanceTypes(query: Map<string, string>, paging: Paging): object {
+  const maxResults = Number(query.get('MaxResults') ?? 100);
+  if (!(maxResults >= 5 && maxResults <= 100))
+    throw new AwsError('InvalidParameterValue', 'MaxResults must be from 5 to 100');
+  const filters = readFilters<{ name: string }>(query, (filter) => {
+    if (filter !== 'instance-type')
+      throw new AwsError('InvalidParameterValue', `The filter '${filter}' is invalid`);
+    return ({ name }) => [name];
+  });
+  const matching = INSTANCE_TYPES.filter((type) => filters.every((passes) => passes(type)));
+  const { items, next } = pageOf(matching, query.get('NextToken'), maxResults, paging);
+  const item = items.map(({ name, vcpus, mib, gpus }) => ({
+    instanceType: name,
+    vCpuInfo: { defaultVCpus: vcpus },
+    memoryInfo: { sizeInMiB: mib },
+    gpuInfo: gpus > 0 ? { gpus: { item: { count: gpus } } } : undefined,
+  }));
+  return { instanceTypeSet: { item }, nextToken: next };
+}
+
+/** A volume has the tags of the instance that it was launched with, and shows only once that runs. */
+export function describeVolumes(query: Map<string, string>, visible: Instance[], paging: Paging): object {
+  const filters = readFilters(query, tagField);
+  const volumes = visible
+    .filter((instance) => instance.state === 'running' && filters.every((passes) => passes(instance)))
+    .flatMap(({ id, volumeSizes = [] }) =>
+      volumeSizes.map((size) => ({ size, attachmentSet: { item: { instanceId: id } } })),
+    );
+  const { items, next } = pageOf(
+    volumes,
+    query.get('NextToken'),
+    Number(query.get('MaxResults') ?? Infinity),
+    paging,
+  );
+  return { volumeSet: { item: items }, nextToken: next };
 }
 
 export function describeLaunchTemplates(
@@ -196,6 +233,8 @@ function reservationXml(instance: Instance): object {
     imageId: instance.imageId,
     instanceState: stateXml(instance.state),
     instanceType: instance.instanceType,
+    instanceLifecycle: instance.isSpot ? 'spot' : undefined,
+    groupSet: { item: (instance.securityGroupIds ?? []).map((groupId) => ({ groupId })) },
     launchTime: instance.launchTime.toISOString(),
     placement: { availabilityZone: instance.zone, tenancy: 'default' },
     architecture: instance.arch === 'amd64' ? 'x86_64' : instance.arch,

@@ -18,6 +18,8 @@ export interface Issuer {
   key: KeyObject;
   /** What its OpenID Connect provider is registered for. Default: HyperShift's. */
   audience?: string;
+  /** Default: Karpenter's account in a guest. */
+  subject?: string;
 }
 
 export interface Session {
@@ -46,7 +48,17 @@ export class Iam {
   /** Creates the role if need be, and lets that cluster's Karpenter account assume it. */
   trust(roleARN: string, issuer: Issuer): void {
     this.addIssuer(issuer);
-    this.#roles.set(roleARN, (this.#roles.get(roleARN) ?? new Set<string>()).add(issuer.url));
+    this.#roles.set(
+      roleARN,
+      (this.#roles.get(roleARN) ?? new Set<string>()).add(
+        `${issuer.url} ${issuer.subject ?? TRUSTED_SUBJECT}`,
+      ),
+    );
+  }
+
+  /** Credentials that were issued to it go on working. */
+  distrust(roleARN: string, issuer: Issuer): void {
+    this.#roles.get(roleARN)?.delete(`${issuer.url} ${issuer.subject ?? TRUSTED_SUBJECT}`);
   }
 
   /** Credentials already issued for it stop working too. */
@@ -57,7 +69,7 @@ export class Iam {
   async assumeRole(roleARN: string, token: string): Promise<Session> {
     const { iss = '', sub } = await this.#verify(token);
     // AWS does not tell a missing role from one that trusts someone else.
-    if (sub !== TRUSTED_SUBJECT || !this.#roles.get(roleARN)?.has(iss)) {
+    if (!this.#roles.get(roleARN)?.has(`${iss} ${sub ?? ''}`)) {
       throw new AwsError('AccessDenied', 'Not authorized to perform sts:AssumeRoleWithWebIdentity', 403);
     }
     const session = {

@@ -28,6 +28,10 @@ export interface Instance {
   arch: string;
   subnetId: string;
   vpcId?: string;
+  securityGroupIds?: string[];
+  isSpot?: boolean;
+  /** In GiB, of the volumes that it was launched with. */
+  volumeSizes?: number[];
   /** It has the region's default domain, whatever the VPC's DHCP options say. */
   privateDnsName: string;
   /** The DHCP option `domain-name` that the machine booted with, if that is not the default. Null for none. */
@@ -93,6 +97,20 @@ export function vcpusOf(instanceType: string): number {
   const multiple = /\.(\d*)xlarge$/.exec(instanceType);
   return multiple ? 4 * Number(multiple[1] || 1) : 2;
 }
+
+const GIB_PER_VCPU = { c6i: 2, g5: 4, m6g: 4, m6i: 4, m7g: 4, r6i: 8, t3: 4 };
+
+export const INSTANCE_TYPES = Object.entries(GIB_PER_VCPU).flatMap(([family, gibPerVcpu]) =>
+  ['large', 'xlarge', '2xlarge', '4xlarge', '8xlarge'].map((size) => {
+    const name = `${family}.${size}`;
+    return {
+      name,
+      vcpus: vcpusOf(name),
+      mib: vcpusOf(name) * gibPerVcpu * 1024,
+      gpus: family === 'g5' ? 1 : 0,
+    };
+  }),
+);
 
 /** What the machine learns about itself, with the addresses that the AWS cloud provider reports. */
 export function identityOf(instance: Instance): MachineIdentity {

@@ -20,6 +20,19 @@ const DELETION_MS = 300;
 const GROUP_PATH =
   /^\/subscriptions\/([^/]+)\/resourceGroups\/([^/]+)\/providers\/([^/]+\/[^/]+)(?:\/([^/]+))?$/i;
 
+export const VM_SIZE = 'Standard_D4s_v5';
+const SKUS = [
+  { resourceType: 'disks', name: 'Premium_LRS', capabilities: [{ name: 'MaxSizeGiB', value: '4' }] },
+  {
+    resourceType: 'virtualMachines',
+    name: VM_SIZE,
+    capabilities: [
+      { name: 'vCPUs', value: '4' },
+      { name: 'MemoryGB', value: '16' },
+    ],
+  },
+];
+
 export interface Vm {
   name: string;
   providerID: string;
@@ -107,7 +120,11 @@ export class Arm extends EventEmitter<{ launch: [Vm]; delete: [Vm] }> {
   async signIn(tenant: string, clientID: string, assertion: string): Promise<string> {
     const issuer = tenant === TENANT ? this.identities.get(clientID) : undefined;
     if (!issuer) throw new Error(`AADSTS700016: the directory has no application ${clientID}.`);
-    const expected = { issuer: issuer.url, subject: TRUSTED_SUBJECT, audience: 'api://AzureADTokenExchange' };
+    const expected = {
+      issuer: issuer.url,
+      subject: issuer.subject ?? TRUSTED_SUBJECT,
+      audience: 'api://AzureADTokenExchange',
+    };
     await jwtVerify(assertion, issuer.key, expected).catch((error: unknown) => {
       if (error instanceof errors.JWTExpired) {
         throw new Error(
@@ -180,6 +197,8 @@ export class Arm extends EventEmitter<{ launch: [Vm]; delete: [Vm] }> {
     if (!this.tokens.has(token)) return refusal(401, 'InvalidAuthenticationToken');
     if (!url.searchParams.has('api-version')) return refusal(400, 'MissingApiVersionParameter');
     if (url.pathname === '/operation') return { status: 200, body: { status: 'InProgress' } };
+    if (url.pathname === `/subscriptions/${SUBSCRIPTION}/providers/Microsoft.Compute/skus`)
+      return page(SKUS, url);
     const [, subscription, groupName = '', type, name] = GROUP_PATH.exec(url.pathname) ?? [];
     const group = subscription === SUBSCRIPTION ? this.groupFor(token, groupName) : undefined;
     if (!group) return refusal(403, 'AuthorizationFailed');
@@ -247,7 +266,7 @@ function resourcesOf({ name: group, vms, securityGroups }: ResourceGroup): Recor
       id: vmID(group.toUpperCase(), name),
       name,
       tags,
-      properties: { provisioningState: state, timeCreated: createdAt },
+      properties: { provisioningState: state, timeCreated: createdAt, hardwareProfile: { vmSize: VM_SIZE } },
     })),
     'Microsoft.Network/networkInterfaces': [...vms.values()].map(({ name, address }) => ({
       name,

@@ -11,7 +11,7 @@ import { startCore, type Driver } from '../karpenter/core.ts';
 import type { Report } from '../loop.ts';
 import { Taints, type Taint } from '../pods.ts';
 import type { Launch, Workload } from '../workloads.ts';
-import type { Arm, ResourceGroup } from './arm.ts';
+import { VM_SIZE, type Arm, type ResourceGroup } from './arm.ts';
 import { askBootstrapServer, provisionValues } from './request.ts';
 
 export const AksNodeClasses = resource('karpenter.azure.com/v1beta1', 'AKSNodeClass');
@@ -90,7 +90,7 @@ function driver(arm: Arm, env: Environment, address: string): Driver {
   const vmName = ({ metadata }: NodeClaim): string => `aks-${metadata.name}`;
   return {
     nodeClasses: AksNodeClasses,
-    instanceType: 'Standard_D4s_v5',
+    instanceType: VM_SIZE,
 
     async launch(claim, guest) {
       const { token, group } = await signIn(arm, env);

@@ -78,10 +78,19 @@ export async function provisionFrom(context: Core, offers: () => Offer[]): Promi
     const { metadata, spec } = offer.pool;
     const name = `${metadata.name}-${randomBytes(3).toString('hex').slice(1)}`;
     const ownerReferences = [{ ...ownerReference(NodePools, metadata), blockOwnerDeletion: true }];
+    // Karpenter lists the types that the pods fit on.
+    const type = offer.labels[TYPE_LABEL];
+    const given = spec.template.spec.requirements;
+    const requirements = type
+      ? [
+          ...given.filter(({ key }) => key !== TYPE_LABEL),
+          { key: TYPE_LABEL, operator: 'In', values: [type] },
+        ]
+      : given;
     const claim = manifest(
       NodeClaims,
       { name, labels: offer.labels, ownerReferences },
-      { spec: spec.template.spec },
+      { spec: { ...spec.template.spec, requirements } },
     );
     context.claims.accept(await context.loop.client.create(claim));
     rooms.push(offer);

@@ -1,0 +1,211 @@
+import type { Places } from '../../approval/approver.ts';
+import type { Refusal } from '../../approval/shape.ts';
+import { largestOf, ONE_NODE, sumOf, type Capacity } from '../../contracts/capacity.ts';
+import type { Claim } from '../../contracts/claim.ts';
+import type { Machine } from '../../contracts/cloud.ts';
+import { isUnadmitted } from '../../karpenter/claims.ts';
+import type { Clock } from '../../util/clock.ts';
+import type { Budget, SizeRange } from '../decide/admission.ts';
+import { decidePlaces, type Candidate, type Excess, type Restrictions } from '../decide/restrictions.ts';
+import { Census, type CensusSource } from './census.ts';
+import type { Guest } from './guest.ts';
+
+/** A machine that may not join, and is to be ended. */
+export interface Offender extends Candidate {
+  excess: Excess;
+  /** It was launched under the present restrictions. */
+  isNew: boolean;
+  /** It was launched past the launch gate. */
+  isBypass: boolean;
+}
+
+export interface Judgement {
+  placed: Set<string>;
+  refused: Map<string, Excess>;
+  offenders: Offender[];
+}
+
+type Following = CensusSource & { guest: Guest };
+
+/** A changed admission policy takes a moment to come into force, and Karpenter launches as before meanwhile. */
+const POLICY_LAG_MS = 5000;
+const ANY_SIZE: SizeRange = {
+  least: ONE_NODE,
+  most: { nodes: 1, cpu: Infinity, memory: Infinity, gpus: Infinity },
+};
+
+/**
+ * Holds one cluster to its limits and rules. It keeps nothing that a restart must know: nodes that have joined by then
+ * keep their places, and the other machines get theirs in the order of their launch.
+ */
+export class Quota implements Places {
+  readonly census: Census;
+  readonly #clock: Clock;
+  #following: Following | undefined;
+  #judgement: Judgement | undefined;
+  /** The sizes of the machines that have a place for good, by their ids. */
+  readonly #kept = new Map<string, Capacity>();
+  /** The claims that we admitted, by name. */
+  readonly #admitted = new Map<string, SizeRange>();
+  /** What was launched, or being launched, before the present restrictions applied. */
+  #earlier = { until: Infinity, claims: new Set<string>(), machines: new Set<string>(), hasCount: false };
+
+  constructor(clock: Clock, wake: () => void) {
+    this.#clock = clock;
+    this.census = new Census(clock, () => {
+      this.#judgement = undefined;
+      if (this.restrictions) this.#following?.guest.recheckCsrs();
+      wake();
+    });
+  }
+
+  get restrictions(): Restrictions | undefined {
+    return this.#following?.restrictions;
+  }
+
+  /** Call it in each pass, before certificates are approved. */
+  follow(following: Following): void {
+    const hasChanged = following.restrictions?.revision !== this.restrictions?.revision;
+    if (hasChanged) this.excuseEarlierLaunches();
+    this.#following = following;
+    this.#judgement = undefined;
+    this.census.follow(following, following.guest.claims.values());
+    if (hasChanged) following.guest.recheckCsrs();
+  }
+
+  excuseEarlierLaunches(): void {
+    this.#earlier = { until: Infinity, claims: new Set(), machines: new Set(), hasCount: false };
+  }
+
+  /** Call it once the guest has been told to leave each launch to us. */
+  gateEnforced(): void {
+    this.#earlier.until = Math.min(this.#earlier.until, this.#clock.monotonic() + POLICY_LAG_MS);
+  }
+
+  refusalFor(machine: Machine, isJoining: boolean): Refusal | undefined {
+    if (!this.restrictions || this.#kept.has(machine.id)) return undefined;
+    const judgement = (this.#judgement ??= this.judge());
+    const excess = judgement?.refused.get(machine.id);
+    if (excess) return excess;
+    if (!isJoining) return undefined;
+    if (!judgement?.placed.has(machine.id))
+      return {
+        reason: 'NotCounted',
+        message: `${machine.id} has yet to be counted against the cluster's limits`,
+      };
+    this.#kept.set(machine.id, this.census.latest?.types?.get(machine.instanceType ?? '') ?? ONE_NODE);
+    return undefined;
+  }
+
+  admitted(claim: Claim, size: SizeRange): void {
+    this.#admitted.set(claim.metadata.name, size);
+  }
+
+  /** What there is to admit claims from. Undefined until the machines have been counted. */
+  budget(): Budget | undefined {
+    const { restrictions, guest } = this.#following ?? {};
+    const { machines, types } = this.census.latest ?? {};
+    if (!restrictions || !guest || !machines) return undefined;
+    const claims = this.#claimsByMachine();
+    const counted = new Set(machines.map(({ id }) => id));
+    const uncounted = guest.claims.values().filter((claim) => {
+      const isAdmitted = claim.hasFinalizer || this.#admitted.has(claim.metadata.name);
+      return isAdmitted && !claim.deleting && !counted.has(this.#machineOf(claim) ?? '');
+    });
+    const sizesOf = (isClaimed: boolean): Capacity =>
+      sumOf(machines.filter(({ id }) => claims.has(id) === isClaimed).map(({ size }) => size));
+    const used = (end: keyof SizeRange): Capacity => {
+      const launching = uncounted.map(({ metadata }) => (this.#admitted.get(metadata.name) ?? ANY_SIZE)[end]);
+      // A machine that no claim names yet is most likely one of those that are being launched.
+      return sumOf([sizesOf(true), largestOf([sizesOf(false), sumOf(launching)])]);
+    };
+    return { ...restrictions, types, used: { least: used('least'), most: used('most') } };
+  }
+
+  /** Decides which machines may join. Undefined until they have been counted. */
+  judge(): Judgement | undefined {
+    const { restrictions, guest } = this.#following ?? {};
+    const { machines } = this.census.latest ?? {};
+    if (!restrictions || !guest || !machines || guest.claims.error) return undefined;
+    const claims = this.#claimsByMachine();
+    this.#noteEarlier(machines, guest.claims.values());
+    this.#forgetGone(machines, claims, guest);
+
+    const requests = guest.clientRequests();
+    const candidates: Candidate[] = [];
+    const others: Capacity[] = [];
+    for (const machine of machines.filter(({ id }) => !this.#kept.has(id))) {
+      const claim = claims.get(machine.id);
+      const hasJoined =
+        Boolean(claim?.nodeName) || requests.get(claim?.metadata.name ?? '')?.state === 'approved';
+      const isEarlier = this.#earlier.machines.has(machine.id);
+      if (isEarlier && hasJoined) this.#kept.set(machine.id, machine.size);
+      // It may be a node that has lost its claim, so it is not ours to end.
+      else if (isEarlier && !claim) others.push(machine.size);
+      else candidates.push({ machine, claim, hasJoined });
+    }
+    const { placed, refused } = decidePlaces(
+      candidates,
+      sumOf([...this.#kept.values(), ...others]),
+      restrictions.limits,
+    );
+    for (const { machine, hasJoined } of candidates)
+      if (hasJoined && placed.has(machine.id)) this.#kept.set(machine.id, machine.size);
+
+    const offenders = candidates.flatMap((candidate): Offender[] => {
+      const excess = refused.get(candidate.machine.id);
+      return excess ? [{ ...candidate, excess, ...this.#blame(candidate) }] : [];
+    });
+    this.#judgement = { placed, refused, offenders };
+    return this.#judgement;
+  }
+
+  #blame({ machine, claim, hasJoined }: Candidate): Pick<Offender, 'isNew' | 'isBypass'> {
+    // Without a claim, it may be from an earlier launch that Karpenter has yet to write down.
+    const isNew =
+      !this.#earlier.machines.has(machine.id) && (claim !== undefined || this.#earlier.claims.size === 0);
+    return { isNew, isBypass: isNew && (hasJoined || !this.#admitted.has(claim?.metadata.name ?? '')) };
+  }
+
+  #noteEarlier(machines: Machine[], claims: Claim[]): void {
+    const earlier = this.#earlier;
+    if (!earlier.hasCount) {
+      for (const { id } of machines) earlier.machines.add(id);
+      // A guest that refuses our policy must not get its later launches excused for that.
+      earlier.until = Math.min(earlier.until, this.#clock.monotonic() + 2 * POLICY_LAG_MS);
+    }
+    const isEarly = !earlier.hasCount || this.#clock.monotonic() < earlier.until;
+    const launching = new Set<string>();
+    for (const claim of claims) {
+      const { name } = claim.metadata;
+      const isOurs = earlier.hasCount && this.#admitted.has(name);
+      if (!earlier.claims.has(name) && (!isEarly || isOurs || isUnadmitted(claim))) continue;
+      // Each claim excuses only the first machine that it names.
+      const id = this.#machineOf(claim);
+      if (id) earlier.machines.add(id);
+      else launching.add(name);
+    }
+    this.#earlier = { ...earlier, claims: launching, hasCount: true };
+  }
+
+  /** A cloud's lists can leave out a new machine that they have shown before, so its claim counts too. */
+  #forgetGone(machines: Machine[], claims: Map<string, Claim>, guest: Guest): void {
+    const listed = new Set(machines.map(({ id }) => id));
+    for (const id of this.#kept.keys())
+      if (!listed.has(id) && claims.get(id)?.deleting !== false) this.#kept.delete(id);
+    for (const name of this.#admitted.keys()) if (!guest.claims.get(name)) this.#admitted.delete(name);
+  }
+
+  #claimsByMachine(): Map<string, Claim> {
+    const claims = new Map<string, Claim>();
+    for (const claim of this.#following?.guest.claims.values() ?? []) {
+      const id = this.#machineOf(claim);
+      if (id && !claims.get(id)?.nodeName) claims.set(id, claim);
+    }
+    return claims;
+  }
+
+  #machineOf({ providerID }: Claim): string | undefined {
+    return providerID ? this.#following?.cloud.machineID(providerID) : undefined;
+  }
+}

@@ -1,0 +1,37 @@
+// The condition NodePoolsReady: the guest has the NodePools that a policy gives it.
+import { ConditionError } from '../../contracts/condition-error.ts';
+import { keepPool, wantedPoolSpec } from '../../karpenter/kept-pools.ts';
+import { isConflict } from '../../kube/client/errors.ts';
+import { digest } from '../../util/digest.ts';
+import { messageOf } from '../../util/errors.ts';
+import { oneLine } from '../../util/text.ts';
+import type { Context } from '../context.ts';
+
+/** A pool that has left the policy stays as it is, since deleting it would end its nodes. */
+export async function keepNodePools(context: Context): Promise<void> {
+  const { guest, runtime, provider, report } = context;
+  const { nodePools = [] } = runtime.record.settings;
+  if (!guest || guest.nodePools.failure || nodePools.length === 0) return;
+  for (const setting of nodePools) {
+    const { name } = setting;
+    const spec = wantedPoolSpec(setting, provider.nodeClassKind);
+    const version = (): string => {
+      const { metadata } = guest.nodePools.get(name) ?? {};
+      return digest([spec, metadata?.uid, metadata?.generation]);
+    };
+    if (runtime.keptPools.get(name) === version()) continue;
+    try {
+      guest.nodePools.accept(await keepPool(guest.client, name, spec));
+      runtime.keptPools.set(name, version());
+    } catch (error) {
+      const message = `NodePool ${name}: ${oneLine(messageOf(error))}`;
+      const problem = isConflict(error)
+        ? error
+        : new ConditionError('NodePoolRefused', message, { retry: true });
+      report.fail('NodePoolsReady', problem);
+      // Without it, pods would get no node.
+      if (!guest.nodePools.get(name)) report.fail('LaunchesAllowed', problem);
+    }
+  }
+  report.succeed('NodePoolsReady');
+}
