@@ -2,6 +2,8 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import pMap from 'p-map';
 import { Csr, isPendingKubeletCsr } from '../../src/approval/csr.ts';
 import { NodeClaims } from '../../src/karpenter/claims.ts';
+import { KubeClient } from '../../src/kube/client/client.ts';
+import { inlineEndpoint } from '../../src/kube/kubeconfig/inline.ts';
 import { Identified } from '../../src/kube/objects/metadata.ts';
 import { Csrs } from '../../src/kube/objects/resources.ts';
 import type { Cloud } from '../../src/sandbox/stand-ins/aws/cloud.ts';
@@ -32,11 +34,14 @@ export class CsrTimer {
   readonly #tenant: Tenant;
   readonly #approved = new Set<string>();
   readonly #observer: Observer<Csr>;
+  /** Under limits, the launch gate refuses claims from anybody but Karpenter and the operator. */
+  readonly #asAdmitted: KubeClient;
   #bareApprover: WorkQueue | undefined;
 
   constructor(cloud: Cloud, tenant: Tenant) {
     this.#cloud = cloud;
     this.#tenant = tenant;
+    this.#asAdmitted = new KubeClient(inlineEndpoint(tenant.guest.access));
     this.#observer = new Observer(tenant.guest.client, {
       resource: Csrs,
       schema: Csr,
@@ -80,14 +85,22 @@ export class CsrTimer {
     for (const resource of this.#bareApprover ? [Csrs] : [Csrs, NodeClaims]) {
       // The answer to deleting them all at once would list them all, and be too large.
       const objects = await client.list(resource, Identified, { metadataOnly: true });
-      await pMap(objects, ({ metadata }) => client.delete(resource, metadata), { concurrency: 16 });
+      const remove = async ({ metadata }: Identified): Promise<void> => {
+        // Under limits, the operator gives a claim Karpenter's finalizer.
+        if (resource === NodeClaims)
+          await client.patch(resource, metadata, { metadata: { finalizers: null } });
+        await client.delete(resource, metadata);
+      };
+      await pMap(objects, remove, { concurrency: 16 });
     }
+    for (const { id } of this.#cloud.instancesOf(this.#tenant.infraID)) this.#cloud.terminate(id);
     await this.#observer.until(({ size }) => size === 0);
   }
 
   stop(): void {
     this.#bareApprover?.stop();
     this.#observer.stop();
+    this.#asAdmitted.close();
   }
 
   async #withMachines(
@@ -96,12 +109,13 @@ export class CsrTimer {
     time: (requests: CsrRequest[]) => Promise<number>,
   ): Promise<Sample> {
     await this.clear();
-    const guest = this.#tenant.guest.client;
     const callsBefore = this.#cloud.callCount('DescribeInstances');
     const instances = Array.from({ length: count }, () => launch(this.#cloud, this.#tenant));
     const requests = await pMap(instances, (instance) => csrOf(instance, kind));
     if (!this.#bareApprover) {
-      await pMap(instances, (instance) => addClaim(guest, instance, kind === 'serving'), { concurrency: 50 });
+      await pMap(instances, (instance) => addClaim(this.#asAdmitted, instance, kind === 'serving'), {
+        concurrency: 50,
+      });
       await sleep(BOOT_MS);
     }
     const ms = await time(requests);

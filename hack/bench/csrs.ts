@@ -2,7 +2,7 @@ import { CsrTimer, type Sample } from './csr-timer.ts';
 import type { CsrKind } from './objects.ts';
 import { RECORDED } from './peer/recorded.ts';
 import { atBestConcurrency, median, note, repeat, twiceTheFloor, type Row } from './results.ts';
-import { Rig, type Options } from './rig.ts';
+import { GATE_ON, Rig, type Options } from './rig.ts';
 
 const EC2_LATENCY_MS = 100;
 const SINGLES = 21;
@@ -40,6 +40,10 @@ export function csrRows(options: Options): Promise<Row[]> {
     const serving = await compare(1, 'serving', 200);
     const single = { ...(await ours.oneByOne(SINGLES)), floor: (await floor.oneByOne(SINGLES)).ms };
     const large = await repeat(options.quick ? 0 : 1, () => compare(3, 'client', 2000));
+    await ours.clear();
+    await rig.setPolicy({ ...GATE_ON, limits: { nodes: 250, cpu: 1000, memory: '4000Gi' } });
+    await rig.provisioners.untilCount(1, ({ status }) => status?.limits !== undefined);
+    const limited = await compare(3, 'client', 200);
     ours.stop();
     floor.stop();
 
@@ -57,6 +61,13 @@ export function csrRows(options: Options): Promise<Row[]> {
         ours: burst.calls,
         peer: peer.burstCalls,
         ...fewCalls,
+      },
+      {
+        measure: '200 client CSRs at once, under limits',
+        ours: limited.ms,
+        unit: 'ms',
+        floor: limited.floor,
+        target: { atMost: 1.5 * limited.floor, rule: '1.5x the floor' },
       },
       {
         measure: '200 serving CSRs at once, none prefetched',

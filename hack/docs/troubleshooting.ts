@@ -13,13 +13,17 @@ const CONDITIONS: Record<ConditionType, string> = {
     'Every node class has current userdata and images. A class that no NodePool uses does not affect Ready.',
   KarpenterReady: "Karpenter's Deployment is rolled out and available.",
   ApprovalReady: 'Kubelet CSRs are being watched and approved.',
-  LaunchesAllowed: 'The launch gate is open for every node class that a NodePool uses.',
+  LaunchesAllowed:
+    'The launch gate is open for every node class that a NodePool uses. A limit or hibernation makes it false, and leaves Ready true.',
   NodeVersionSupported: "New nodes' version is within the supported skew. Does not affect Ready.",
   Arm64Ready:
     'On a cluster with both architectures, HyperShift has resolved the arm64 image too. Does not affect Ready.',
   KarpenterUpToDate: 'Karpenter has the version that the policy asks for. Does not affect Ready.',
   WithinLimits:
-    'Appears, as false, while the guest has more CSRs or NodeClaims than real use brings. Does not affect Ready.',
+    "The machines are within the cluster's limits, and the guest has no more CSRs or NodeClaims than real use brings. Does not affect Ready.",
+  NodesAllowed: 'Every machine follows aws.allow. Appears only if that is set. Does not affect Ready.',
+  NodePoolsReady:
+    "The guest has accepted the policy's nodePools. Appears only if there are some. Does not affect Ready.",
   NothingIgnored:
     'Appears, as false, while the Autoprovisioner has a setting or an annotation that has no effect. Does not affect Ready.',
   NodeNamesKnown:
@@ -50,6 +54,10 @@ const REFUSALS: Record<Refusal['reason'], string> = {
   NameNotInRecord:
     "It asks for a name or address that the cloud's record of the machine lacks. " +
     "Correct the kubelet's addresses, or the network's DNS domain.",
+  NotCounted:
+    'The cluster has limits or rules, and the machine has not been checked against them. Look at the WithinLimits condition.',
+  OverLimit: "The machine does not fit within the cluster's limits. The operator ends it.",
+  NotAllowed: 'The machine breaks the rule of aws.allow that the message names. The operator ends it.',
 };
 
 export function troubleshooting(): Promise<string> {

@@ -38,6 +38,7 @@ function change(from: PolicySpec, to: PolicySpec, record: ClusterRecord | null =
     });
   };
   return forecast({
+    now: 0,
     platform: { replacedNodes },
     cluster,
     status,

@@ -20,6 +20,7 @@ export type Invariant =
   | 'no tenant object is deleted'
   | 'no unsupported approval'
   | 'no machine is launched that cannot join'
+  | 'no node joins over a limit'
   | 'every cluster converges'
   | 'a deleted cluster leaves no machine'
   | 'no tenant holds up another'
@@ -109,6 +110,7 @@ export class Checker {
       this.#judgeEnd(machine);
     }
     if (this.#found) throw this.#found;
+    this.#checkLimit();
     if (deletedAt === undefined) await this.#checkExpiry();
     else if (this.isGone || (await this.#subject.exists())) return;
     else if (remains) await this.#checkRemains(remains);
@@ -201,6 +203,21 @@ export class Checker {
       this.#found ??= this.#violation(
         'no unsupported approval',
         `${name}, for ${commonName} [${names.join()}]`,
+      );
+  }
+
+  #checkLimit(): void {
+    const subject = this.#subject;
+    const registered = new Set(
+      subject.claims.filter(({ status }) => status.nodeName).map(({ metadata }) => metadata.name),
+    );
+    const nodes = subject
+      .running()
+      .filter((machine) => registered.has(subject.claimOf(machine) ?? '')).length;
+    if (nodes > subject.nodeLimit)
+      throw this.#violation(
+        'no node joins over a limit',
+        `${nodes} nodes, where ${subject.nodeLimit} are allowed`,
       );
   }
 

@@ -2,14 +2,21 @@
 import { LONE_ACCIDENTS } from './accidents-alone.ts';
 import { DELETION_ENDINGS } from './accidents-deletion.ts';
 import { STAGED_LAUNCH_ACCIDENTS } from './accidents-launch.ts';
+import { demandPastLimit } from './accidents-limits.ts';
 import { NAMESAKE_ENDINGS } from './accidents-namesake.ts';
 import { converge } from './converge.ts';
-import type { Kind } from './stage.ts';
+import { KINDS, type Kind } from './stage.ts';
 import { enlist, playStaged, type StagedAccident } from './staged.ts';
 import type { World } from './world.ts';
 
 const ENDINGS = { ...DELETION_ENDINGS, ...NAMESAKE_ENDINGS };
-export const STAGED_ACCIDENTS = { ...STAGED_LAUNCH_ACCIDENTS, ...LONE_ACCIDENTS, ...ENDINGS };
+const LIMIT_ACCIDENTS = { 'alone: demand past a limit': { kinds: [...KINDS], run: demandPastLimit } };
+export const STAGED_ACCIDENTS = {
+  ...STAGED_LAUNCH_ACCIDENTS,
+  ...LIMIT_ACCIDENTS,
+  ...LONE_ACCIDENTS,
+  ...ENDINGS,
+};
 
 /** Most endings wait it out once or twice. Each restarts the operator, which then has this timeout. */
 const ENDING_TIMEOUT_MS = 4000;
@@ -32,6 +39,7 @@ function planOf(table: Record<string, StagedAccident>, turn: number, only: strin
 /** With `only`, it stages each accident that is named there. Throws a Violation. */
 export async function playFinale(world: World, seed: number, only: string[] | undefined): Promise<void> {
   for (const accident of planOf(STAGED_LAUNCH_ACCIDENTS, seed - 1, only)) await stage(world, accident);
+  for (const accident of planOf(LIMIT_ACCIDENTS, seed - 1, only)) await stage(world, accident);
   // Even seeds are slower as it is, since their deletions wait for a timeout.
   const lone = only || seed % 2 === 1 ? planOf(LONE_ACCIDENTS, Math.floor(seed / 2), only) : [];
   for (const accident of lone) await stage(world, accident);

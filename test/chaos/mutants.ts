@@ -7,6 +7,7 @@ import { run, scratchFolder } from '../../src/sandbox/servers/processes.ts';
 import { waitFor } from '../../src/sandbox/servers/wait.ts';
 import { packagePath } from '../../src/util/package-files.ts';
 import { mistypedPin, tokensDie } from './accidents-launch.ts';
+import { demandPastLimit } from './accidents-limits.ts';
 import { STRADDLE_MS, type Invariant } from './checker.ts';
 import { converge } from './converge.ts';
 import { forge } from './requests.ts';
@@ -84,6 +85,14 @@ export const MUTANTS: Mutant[] = [
     before: 'if (tokenExpiresAt === undefined)',
     code: 'return state',
     provoke: (world, subject) => playStaged(world, subject, tokensDie),
+  },
+  {
+    invariant: 'no node joins over a limit',
+    fault: 'it finds room for every machine',
+    file: 'src/contracts/capacity.ts',
+    before: 'return RESOURCES.find(',
+    code: 'return undefined',
+    provoke: (world, subject) => playStaged(world, subject, demandPastLimit),
   },
   {
     invariant: 'a deleted cluster leaves no machine',

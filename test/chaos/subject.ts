@@ -74,6 +74,8 @@ export class Subject implements ClusterIntent {
   /** Its override orders a drain that nothing has ever overruled. */
   mustDrain = false;
   wasEnforced = false;
+  /** No more of its machines than this may be nodes. */
+  nodeLimit = Infinity;
   karpenterVersion = 'v1';
   hasSettings = true;
   readonly #claimsByProviderID = new Map<string, string>();

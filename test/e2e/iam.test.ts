@@ -34,6 +34,51 @@ const atCreation = (action, tags) => ({ ...setting(tags), 'ec2:CreateAction': ac
 const TO_EC2 = { 'iam:PassedToService': 'ec2.amazonaws.com' };
 const VIA_EC2 = { 'kms:ViaService': `ec2.${REGION}.amazonaws.com` };
 
+const vpc = (id) => `arn:aws:ec2:${REGION}:999999999999:vpc/${id}`;
+/** What EC2 tells IAM of a launch that breaks no rule. The evaluator keeps the keys that each resource has. */
+const USUAL_LAUNCH = {
+  'ec2:Vpc': vpc('vpc-1'),
+  'ec2:MetadataHttpTokens': 'required',
+  'ec2:Owner': '531415883065',
+  'ec2:Public': 'true',
+  'ec2:ImageID': 'ami-1',
+  'ec2:InstanceType': 'm6i.xlarge',
+  'ec2:InstanceMarketType': 'on-demand',
+  'ec2:SubnetID': 'subnet-1',
+  'ec2:SecurityGroupID': 'sg-1',
+  'ec2:InstanceProfile': `arn:aws:iam::${ACCOUNT}:instance-profile/demo-x1-worker`,
+  'ec2:AssociatePublicIpAddress': 'false',
+  'ec2:VolumeSize': '500',
+};
+const RULES = {
+  aws: {
+    allow: {
+      instanceTypes: ['m*', 'c6i.large'],
+      capacityTypes: ['on-demand'],
+      subnetIDs: ['subnet-1'],
+      securityGroupIDs: ['sg-1'],
+      instanceProfiles: ['${infraID}-worker'],
+      publicIPs: false,
+      maxVolumeSize: '500Gi',
+    },
+  },
+};
+const launch = (type, keys = {}) => [
+  'ec2:RunInstances',
+  ec2(type, ['image', 'snapshot'].includes(type) ? { account: '' } : {}),
+  { ...setting(OURS), ...keys },
+];
+const PRIVATE = { 'ec2:Public': 'false', 'ec2:Owner': ACCOUNT };
+const BREAKING_RULES = [
+  launch('instance', { 'ec2:InstanceType': 'p5.48xlarge' }),
+  launch('instance', { 'ec2:InstanceMarketType': 'spot' }),
+  launch('instance', { 'ec2:InstanceProfile': `arn:aws:iam::${ACCOUNT}:instance-profile/admin` }),
+  launch('subnet', { 'ec2:SubnetID': 'subnet-2' }),
+  launch('security-group', { 'ec2:SecurityGroupID': 'sg-2' }),
+  launch('network-interface', { 'ec2:AssociatePublicIpAddress': 'true' }),
+  launch('volume', { 'ec2:VolumeSize': '16000' }),
+];
+
 /** Each call that creates something, with each kind of resource that it creates. */
 const CREATIONS = [
   ...['fleet', 'instance', 'volume'].map((type) => ['CreateFleet', type]),
@@ -95,13 +140,14 @@ const KEY_USES = [
 async function misjudged(expected, calls, { aws = {}, ...request } = {}) {
   const settings = { aws: { interruptionQueue: '${infraID}', ...aws } };
   const printed = accessPolicies(hostedCluster(), settings, {
-    audience: 'openshift',
+    trusted: [{ subject: 'karpenter', audience: 'openshift' }],
+    vpc: 'vpc-1',
     workerRoles: [],
     ...request,
   });
   const wrong = [];
   for (const [action, resource, keys] of calls) {
-    const context = { 'aws:RequestedRegion': REGION, ...keys };
+    const context = { 'aws:RequestedRegion': REGION, ...USUAL_LAUNCH, ...keys };
     const allowed = await allows(printed.permissionPolicy, {
       principal: printed.role,
       action,
@@ -117,7 +163,7 @@ test.each([
   ["create resources with the cluster's tags", creations(OURS)],
   ['use, tag and remove them', changes(OURS)],
   [
-    'launch into any network, a shared VPC too',
+    'launch into its network, which may be a shared VPC',
     ['ec2:RunInstances', 'ec2:CreateFleet'].flatMap((action) => [
       [action, ec2('image', { account: '' })],
       [action, ec2('subnet')],
@@ -126,8 +172,31 @@ test.each([
     ]),
   ],
   [
-    'use security groups and snapshots',
-    [ec2('security-group'), ec2('snapshot', { account: '' })].map((arn) => ['ec2:RunInstances', arn]),
+    'use its security groups and its snapshots',
+    [ec2('security-group'), ec2('snapshot', { account: '' })].map((arn) => [
+      'ec2:RunInstances',
+      arn,
+      having(OURS),
+    ]),
+  ],
+  [
+    'launch within its rules, and read the sizes of its volumes',
+    [
+      ...['instance', 'subnet', 'security-group', 'network-interface', 'volume', 'image'].map((type) =>
+        launch(type),
+      ),
+      ...creations(OURS),
+      ['ec2:DescribeVolumes', '*'],
+    ],
+    RULES,
+  ],
+  ['launch anything where it has no rules', BREAKING_RULES],
+  [
+    'boot a private image that is its own, is named, or is sold by AWS',
+    [having(OURS), { 'ec2:ImageID': 'ami-2' }, { 'ec2:Owner': 'aws-marketplace' }].map((keys) =>
+      launch('image', { ...PRIVATE, ...keys }),
+    ),
+    { images: ['ami-2'] },
   ],
   ['read', [...READS, 'pricing:GetProducts', 'iam:ListInstanceProfiles'].map((action) => [action, '*'])],
   [
@@ -149,6 +218,20 @@ test.each([
 test.each([
   ["create resources with a neighbour's tags", creations(NEIGHBOURS)],
   ["create resources that a neighbour's Karpenter would take for its own", creations(IN_NEIGHBOURS_NAME)],
+  ['break a rule of aws.allow', BREAKING_RULES, RULES],
+  [
+    'launch into another VPC',
+    ['subnet', 'security-group'].map((type) => launch(type, { 'ec2:Vpc': vpc('vpc-2') })),
+  ],
+  ['launch a machine that answers IMDSv1', [launch('instance', { 'ec2:MetadataHttpTokens': 'optional' })]],
+  [
+    "read a neighbour's image or snapshot",
+    ['image', 'snapshot'].flatMap((type) => [
+      launch(type, PRIVATE),
+      launch(type, { ...PRIVATE, ...having(NEIGHBOURS) }),
+    ]),
+    { images: ['ami-2'] },
+  ],
   ['create resources without tags', creations({})],
   [
     "give its resources a neighbour's name later",

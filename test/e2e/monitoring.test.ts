@@ -84,6 +84,14 @@ const CASES = {
       { ...unjoined(`${rounds(3)} 0+0x135`), ...classesFailing('_x45 1+0x105 stale') },
     ],
   },
+  AutoprovisionGateBypassed: {
+    fires: [{ [of('condition_failing', 'reason="GateBypassed"')]: '_x180 1' }],
+    quiet: [failing('LimitReached')],
+  },
+  AutoprovisionOverLimit: {
+    fires: [failing('OverLimit')],
+    quiet: [failing('LimitReached'), { [of('condition_failing', 'reason="OverLimit"')]: '_x150 1+0x30' }],
+  },
   AutoprovisionClusterNotReady: {
     fires: [
       { ...notReady, ...inPhase('Pending') },
@@ -188,7 +196,11 @@ test('every query of the dashboard finds data in a Prometheus that scrapes the o
   onTestFinished(() => prometheus.kill());
   await prometheus.waitUntil(async () => (await fetch(`http://${address}/-/ready`)).ok);
 
-  const spec = { featureGates: { Autoprovision: true }, aws: { roleARN: ROLE_ARN_TEMPLATE } };
+  const spec = {
+    featureGates: { Autoprovision: true },
+    aws: { roleARN: ROLE_ARN_TEMPLATE },
+    limits: { nodes: 5 },
+  };
   await sandbox.management.apply([manifest(Policies, { name: 'all' }, { spec })]);
   await expect.poll(() => operator.metrics()).toContain('phase="Active"');
   await demo.guest.apply([nodePool(), pod('web')]);

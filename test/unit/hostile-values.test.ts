@@ -7,7 +7,7 @@ import { ANNOTATIONS, MANAGED } from '../../src/api/names.ts';
 import { CLIENT_SIGNER, Csr } from '../../src/approval/csr.ts';
 import { apparentNodeName } from '../../src/approval/request.ts';
 import { checkShape } from '../../src/approval/shape.ts';
-import { Tokens } from '../../src/cluster/runtime/tokens.ts';
+import { mintCloudToken, Tokens } from '../../src/cluster/runtime/tokens.ts';
 import { guestDetails } from '../../src/cluster/status/guest-status.ts';
 import { overviewOf } from '../../src/cluster/status/overview.ts';
 import { orConditionError } from '../../src/contracts/condition-error.ts';
@@ -307,7 +307,11 @@ const ANSWERS = {
     sample: { spec: { expirationSeconds: 3600 }, status: { token: 'a.b.c' } },
     async ask() {
       const guest = { client, applier: installed, owned: {}, access: { fromPod: { ca: 'a' } } };
-      const { renewal } = await new Tokens(new Map(), { name: 'a' }).renewIfDue(guest, 'cloud', 3600_000);
+      const { renewal } = await new Tokens(new Map(), { name: 'a' }).renewIfDue(
+        guest,
+        { issuer: 'Guest', mint: () => mintCloudToken(guest.client, { name: 'a' }, 'cloud') },
+        3600_000,
+      );
       for (const time of [renewal.renewAt, renewal.lapsesAt, renewal.renewCloudAt]) timestamp(time);
     },
   },

@@ -80,6 +80,22 @@ spec:
           annotations:
             summary: "Machines of {{ "{{" }} $labels.hosted_cluster }} are launched, and do not become nodes."
             runbook: "docs/operations.md#autoprovisionmachinesnotjoining"
+        - alert: "AutoprovisionGateBypassed"
+          expr: "max by (hosted_cluster) (autoprovision_cluster_condition_failing{reason=\"GateBypassed\"})"
+          for: "0m"
+          labels:
+            severity: "critical"
+          annotations:
+            summary: "Somebody in {{ "{{" }} $labels.hosted_cluster }} launched machines past its limits or rules, so its Karpenter is stopped."
+            runbook: "docs/operations.md#autoprovisiongatebypassed"
+        - alert: "AutoprovisionOverLimit"
+          expr: "max by (hosted_cluster) (autoprovision_cluster_condition_failing{reason=\"OverLimit\"})"
+          for: "2h"
+          labels:
+            severity: "warning"
+          annotations:
+            summary: "{{ "{{" }} $labels.hosted_cluster }} has had more machines than its limits allow for two hours."
+            runbook: "docs/operations.md#autoprovisionoverlimit"
         - alert: "AutoprovisionClusterNotReady"
           expr: "max by (hosted_cluster) (autoprovision_cluster_ready) == 0 and max by (hosted_cluster) (autoprovision_cluster_phase{phase=~\"Pending|Active\"}) unless max by (hosted_cluster) (autoprovision_cluster_condition_failing{reason=\"PlatformPaused\"})"
           for: "30m"

@@ -189,6 +189,60 @@ spec:
                       description: "Cluster API only: the issuer of the guest's ServiceAccount tokens, for `autoprovision iam`."
                       type: "string"
                       maxLength: 255
+                    allow:
+                      description: "What a tenant may launch."
+                      type: "object"
+                      properties:
+                        instanceTypes:
+                          description: "Names in which * stands for any text, such as m6i.* or c*."
+                          minItems: 1
+                          maxItems: 50
+                          type: "array"
+                          items:
+                            type: "string"
+                            pattern: "^[-.a-z0-9*]{1,32}$"
+                        capacityTypes:
+                          description: "A capacity reservation counts as on-demand."
+                          minItems: 1
+                          maxItems: 2
+                          type: "array"
+                          items:
+                            type: "string"
+                            enum:
+                              - "spot"
+                              - "on-demand"
+                        subnetIDs:
+                          description: "A selector by tag must resolve to these alone."
+                          minItems: 1
+                          maxItems: 30
+                          type: "array"
+                          items:
+                            type: "string"
+                            pattern: "^subnet-[0-9a-z]{1,32}$"
+                        securityGroupIDs:
+                          description: "A selector by tag must resolve to these alone."
+                          minItems: 1
+                          maxItems: 30
+                          type: "array"
+                          items:
+                            type: "string"
+                            pattern: "^sg-[0-9a-z]{1,32}$"
+                        instanceProfiles:
+                          description: "By name, with the variables of roleARN. A node class may then not give a role."
+                          minItems: 1
+                          maxItems: 10
+                          type: "array"
+                          items:
+                            type: "string"
+                            maxLength: 1024
+                            pattern: "^([-A-Za-z0-9+=,.@_]|\\$\\{(infraID|name|namespace|accountID)\\})+$"
+                        publicIPs:
+                          description: "False refuses public addresses."
+                          type: "boolean"
+                        maxVolumeSize:
+                          description: "Of each disk that a machine is launched with."
+                          type: "string"
+                          pattern: "^[0-9]{1,9}(\\.[0-9]{1,3})?[MGT]i?$"
                 azure:
                   description: "Settings of the azure provider."
                   type: "object"
@@ -255,10 +309,109 @@ spec:
                             pattern: "^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$"
                         required:
                           - "name"
+                limits:
+                  description: "On all of Karpenter's machines together. An override can only lower one."
+                  type: "object"
+                  properties:
+                    nodes:
+                      description: "The number of machines."
+                      type: "integer"
+                      minimum: 0
+                      maximum: 1000000000
+                    cpu:
+                      description: "Their vCPUs."
+                      type: "integer"
+                      minimum: 0
+                      maximum: 1000000000
+                    memory:
+                      description: "Their memory, such as 1600Gi."
+                      type: "string"
+                      pattern: "^[0-9]{1,9}(\\.[0-9]{1,3})?[MGT]i?$"
+                    gpus:
+                      description: "Their GPUs."
+                      type: "integer"
+                      minimum: 0
+                      maximum: 1000000000
+                hibernate:
+                  description: "True drains all of Karpenter's nodes, and launches none."
+                  type: "boolean"
+                schedules:
+                  description: "While one is in force, its limits or its hibernate apply too."
+                  maxItems: 20
+                  type: "array"
+                  items:
+                    type: "object"
+                    properties:
+                      schedule:
+                        type: "string"
+                        maxLength: 128
+                        pattern: "^[-*/,A-Za-z0-9#]+( [-*/,A-Za-z0-9#]+){4}$"
+                        description: "When it begins, as a cron expression such as \"0 20 * * 1-5\"."
+                      duration:
+                        type: "string"
+                        pattern: "^([0-9]{1,4}h([0-9]{1,2}m)?|[0-9]{1,5}m)$"
+                        description: "How long it lasts, such as 11h or 1h30m."
+                      timeZone:
+                        description: "Such as Europe/Berlin. Default: UTC."
+                        type: "string"
+                        maxLength: 64
+                      hibernate:
+                        description: "Hibernates the cluster meanwhile."
+                        type: "boolean"
+                      limits:
+                        description: "Apply meanwhile, where they are lower than the others."
+                        type: "object"
+                        properties:
+                          nodes:
+                            description: "The number of machines."
+                            type: "integer"
+                            minimum: 0
+                            maximum: 1000000000
+                          cpu:
+                            description: "Their vCPUs."
+                            type: "integer"
+                            minimum: 0
+                            maximum: 1000000000
+                          memory:
+                            description: "Their memory, such as 1600Gi."
+                            type: "string"
+                            pattern: "^[0-9]{1,9}(\\.[0-9]{1,3})?[MGT]i?$"
+                          gpus:
+                            description: "Their GPUs."
+                            type: "integer"
+                            minimum: 0
+                            maximum: 1000000000
+                    required:
+                      - "schedule"
+                      - "duration"
                 provider:
                   description: "aws, azure or unbounded. Default: from the cluster's platform."
                   type: "string"
                   maxLength: 63
+                tokenIssuer:
+                  description: "Whose tokens the cloud trusts. With Management, a guest's admin holds no cloud credential. Default: Guest."
+                  type: "string"
+                  enum:
+                    - "Guest"
+                    - "Management"
+                nodePools:
+                  description: "Karpenter NodePools to keep in the guest."
+                  maxItems: 20
+                  type: "array"
+                  items:
+                    type: "object"
+                    properties:
+                      name:
+                        type: "string"
+                        maxLength: 63
+                        pattern: "^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$"
+                        description: "The NodePool's name."
+                      spec:
+                        description: "The spec of Karpenter's NodePool."
+                        type: "object"
+                        x-kubernetes-preserve-unknown-fields: true
+                    required:
+                      - "name"
                 karpenter:
                   description: "What runs on the management cluster."
                   type: "object"
@@ -627,6 +780,81 @@ spec:
                             pattern: "^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$"
                         required:
                           - "name"
+                limits:
+                  description: "On all of Karpenter's machines together. An override can only lower one."
+                  type: "object"
+                  properties:
+                    nodes:
+                      description: "The number of machines."
+                      type: "integer"
+                      minimum: 0
+                      maximum: 1000000000
+                    cpu:
+                      description: "Their vCPUs."
+                      type: "integer"
+                      minimum: 0
+                      maximum: 1000000000
+                    memory:
+                      description: "Their memory, such as 1600Gi."
+                      type: "string"
+                      pattern: "^[0-9]{1,9}(\\.[0-9]{1,3})?[MGT]i?$"
+                    gpus:
+                      description: "Their GPUs."
+                      type: "integer"
+                      minimum: 0
+                      maximum: 1000000000
+                hibernate:
+                  description: "True drains all of Karpenter's nodes, and launches none."
+                  type: "boolean"
+                schedules:
+                  description: "While one is in force, its limits or its hibernate apply too."
+                  maxItems: 20
+                  type: "array"
+                  items:
+                    type: "object"
+                    properties:
+                      schedule:
+                        type: "string"
+                        maxLength: 128
+                        pattern: "^[-*/,A-Za-z0-9#]+( [-*/,A-Za-z0-9#]+){4}$"
+                        description: "When it begins, as a cron expression such as \"0 20 * * 1-5\"."
+                      duration:
+                        type: "string"
+                        pattern: "^([0-9]{1,4}h([0-9]{1,2}m)?|[0-9]{1,5}m)$"
+                        description: "How long it lasts, such as 11h or 1h30m."
+                      timeZone:
+                        description: "Such as Europe/Berlin. Default: UTC."
+                        type: "string"
+                        maxLength: 64
+                      hibernate:
+                        description: "Hibernates the cluster meanwhile."
+                        type: "boolean"
+                      limits:
+                        description: "Apply meanwhile, where they are lower than the others."
+                        type: "object"
+                        properties:
+                          nodes:
+                            description: "The number of machines."
+                            type: "integer"
+                            minimum: 0
+                            maximum: 1000000000
+                          cpu:
+                            description: "Their vCPUs."
+                            type: "integer"
+                            minimum: 0
+                            maximum: 1000000000
+                          memory:
+                            description: "Their memory, such as 1600Gi."
+                            type: "string"
+                            pattern: "^[0-9]{1,9}(\\.[0-9]{1,3})?[MGT]i?$"
+                          gpus:
+                            description: "Their GPUs."
+                            type: "integer"
+                            minimum: 0
+                            maximum: 1000000000
+                    required:
+                      - "schedule"
+                      - "duration"
               nullable: true
             status:
               type: "object"
@@ -678,6 +906,71 @@ spec:
                 vCPUs:
                   description: "Of those nodes."
                   type: "integer"
+                usage:
+                  description: "Karpenter's machines, joined or not, by the cloud's record."
+                  type: "object"
+                  properties:
+                    nodes:
+                      type: "integer"
+                    cpu:
+                      type: "integer"
+                    memory:
+                      type: "string"
+                    gpus:
+                      type: "integer"
+                    byType:
+                      description: "The same for each instance type and capacity type. Past the largest 50, types count as \"other\"."
+                      type: "array"
+                      items:
+                        type: "object"
+                        properties:
+                          nodes:
+                            type: "integer"
+                          cpu:
+                            type: "integer"
+                          memory:
+                            type: "string"
+                          gpus:
+                            type: "integer"
+                          instanceType:
+                            type: "string"
+                          capacityType:
+                            type: "string"
+                        required:
+                          - "nodes"
+                          - "cpu"
+                          - "memory"
+                          - "gpus"
+                          - "instanceType"
+                          - "capacityType"
+                  required:
+                    - "nodes"
+                    - "cpu"
+                    - "memory"
+                    - "gpus"
+                limits:
+                  description: "The limits that are in force now."
+                  type: "object"
+                  properties:
+                    nodes:
+                      description: "The number of machines."
+                      type: "integer"
+                      minimum: 0
+                      maximum: 1000000000
+                    cpu:
+                      description: "Their vCPUs."
+                      type: "integer"
+                      minimum: 0
+                      maximum: 1000000000
+                    memory:
+                      description: "Their memory, such as 1600Gi."
+                      type: "string"
+                      pattern: "^[0-9]{1,9}(\\.[0-9]{1,3})?[MGT]i?$"
+                    gpus:
+                      description: "Their GPUs."
+                      type: "integer"
+                      minimum: 0
+                      maximum: 1000000000
                 karpenterVersion:
                   description: "The tag, or else the digest, of Karpenter's image."
                   type: "string"
@@ -947,7 +1240,7 @@ spec:
     - name: "inControlPlane"
       expression: "[\"hypershift.openshift.io/hosted-control-plane\",\"autoprovision.dev/karpenter\"].exists(key, dyn(namespaceObject).metadata.?labels[?key].orValue('') == 'true')"
     - name: "isBackup"
-      expression: "(request.resource.group + '/' + request.resource.resource in [\"/secrets\"]) && request.namespace == \"{{ .Release.Namespace }}\" && request.name.startsWith(\"autoprovision-cluster-\")"
+      expression: "(request.resource.group + '/' + request.resource.resource in [\"/secrets\",\"/serviceaccounts\"]) && request.namespace == \"{{ .Release.Namespace }}\" && request.name.startsWith(\"autoprovision-cluster-\")"
     - name: "hasReservedName"
       expression: "((request.resource.group + '/' + request.resource.resource in [\"apps/deployments\",\"/secrets\",\"/serviceaccounts\"]) && variables.inControlPlane && request.name == \"autoprovision-karpenter\" || (request.resource.group + '/' + request.resource.resource in [\"/configmaps\"]) && variables.inControlPlane && request.name in [\"karpenter-subnets\"] || (request.resource.group + '/' + request.resource.resource in [\"/configmaps\"]) && request.namespace == \"{{ .Release.Namespace }}\" && request.name == \"autoprovision-upgrades\")"
   validations:
@@ -993,6 +1286,43 @@ metadata:
     app.kubernetes.io/name: "autoprovision"
 spec:
   policyName: "autoprovision-confinement"
+  validationActions:
+    - "Deny"
+---
+apiVersion: "admissionregistration.k8s.io/v1"
+kind: "ValidatingAdmissionPolicy"
+metadata:
+  name: "autoprovision-cloud-tokens"
+  labels:
+    app.kubernetes.io/name: "autoprovision"
+spec:
+  failurePolicy: "Fail"
+  matchConstraints:
+    resourceRules:
+      - apiGroups:
+          - ""
+        apiVersions:
+          - "*"
+        resources:
+          - "serviceaccounts/token"
+        operations:
+          - "CREATE"
+  matchConditions:
+    - name: "operator"
+      expression: "request.userInfo.username == \"system:serviceaccount:{{ .Release.Namespace }}:autoprovision\""
+  validations:
+    - expression: "request.name.startsWith(\"autoprovision-cluster-\")"
+      message: "autoprovision may ask only for the tokens that its clusters show to their clouds"
+      reason: "Forbidden"
+---
+apiVersion: "admissionregistration.k8s.io/v1"
+kind: "ValidatingAdmissionPolicyBinding"
+metadata:
+  name: "autoprovision-cloud-tokens"
+  labels:
+    app.kubernetes.io/name: "autoprovision"
+spec:
+  policyName: "autoprovision-cloud-tokens"
   validationActions:
     - "Deny"
 ---
@@ -1282,6 +1612,19 @@ rules:
       - "create"
       - "patch"
       - "delete"
+  - apiGroups:
+      - ""
+    resources:
+      - "serviceaccounts"
+    verbs:
+      - "create"
+      - "delete"
+  - apiGroups:
+      - ""
+    resources:
+      - "serviceaccounts/token"
+    verbs:
+      - "create"
 ---
 apiVersion: "rbac.authorization.k8s.io/v1"
 kind: "RoleBinding"

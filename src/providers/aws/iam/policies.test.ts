@@ -1,5 +1,6 @@
 import { readFileSync } from 'node:fs';
 import { expect, test } from 'vitest';
+import { GUEST_USERNAME } from '../../../karpenter/rbac.ts';
 import { accessPolicies } from './policies.ts';
 import { hostedCluster } from '../../../../test/support/hosted-cluster.ts';
 import { MAX_POLICY_CHARACTERS, type Statement } from './policies.ts';
@@ -13,7 +14,11 @@ function policies({
 } = {}) {
   const base = hostedCluster(cluster);
   const changed = { ...base, aws: base.aws && { ...base.aws, ...facts } };
-  const result = accessPolicies(changed, { aws }, { audience: 'openshift', workerRoles, kmsKeys });
+  const result = accessPolicies(
+    changed,
+    { aws },
+    { trusted: [{ subject: GUEST_USERNAME, audience: 'openshift' }], workerRoles, kmsKeys },
+  );
   const statements = (result.permissionPolicy as { Statement: Statement[] }).Statement;
   const allowing = (action: string) => statements.filter(({ Action }) => Action.includes(action));
   return { ...result, statements, allowing, actions: statements.flatMap(({ Action }) => Action) };
