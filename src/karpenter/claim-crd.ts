@@ -24,8 +24,13 @@ export function allowNarrowing(crd: Manifest): Manifest {
     const fixed = Object.keys(spec.properties).filter((field) => field !== 'requirements');
     for (const validation of spec['x-kubernetes-validations']) {
       if (!IMMUTABLE.includes(validation.rule)) continue;
-      validation.rule = fixed.map((field) => `self.?${field} == oldSelf.?${field}`).join(' && ');
+      validation.rule = fixed.map(unchanged).join(' && ');
     }
   }
   return { ...crd, spec: crdSpec };
+}
+
+/** Comparing optional values would be shorter, but the API server rates that as too costly. */
+function unchanged(field: string): string {
+  return `(has(self.${field}) ? has(oldSelf.${field}) && self.${field} == oldSelf.${field} : !has(oldSelf.${field}))`;
 }

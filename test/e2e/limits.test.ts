@@ -138,7 +138,9 @@ test('a lower limit and a new rule end no node, and neither does taking a pool o
   await shows('WithinLimits', 'OverLimit');
   await shows('NodesAllowed', 'NodesNotAllowed');
   await rig.startOperator(...FLAGS);
-  await guest.checkDrift();
+  // Karpenter restarts for a rule on types.
+  await expect.poll(() => guest.karpenters()).toHaveLength(2);
+  await eventually(() => guest.checkDrift());
   expect(await guest.instanceIDs()).toEqual(ids);
   expect([nodes('small').length, guest.drifted.size]).toEqual([3, 0]);
   await removeNodes();

@@ -1,8 +1,11 @@
 // Limits and rules against machines that no admission has seen. The e2e suite of this name has the real Karpenter.
 import pMap from 'p-map';
-import { expect, test } from 'vitest';
+import { afterAll, expect, test } from 'vitest';
+import { OPERATOR } from '../../src/api/names.ts';
 import { NodeClaims } from '../../src/karpenter/claims.ts';
 import { INSTANCE_TYPE } from '../../src/karpenter/requirements.ts';
+import { inlineEndpoint } from '../../src/kube/kubeconfig/inline.ts';
+import { namedClient } from '../../src/sandbox/servers/clients.ts';
 import { identityOf, providerIdOf } from '../../src/sandbox/stand-ins/aws/instances.ts';
 import { NodePools } from '../../src/karpenter/node-pools.ts';
 import { Policies } from '../../src/api/policy.ts';
@@ -17,8 +20,9 @@ const demo = await Served.add(sandbox, { name: 'demo' });
 const { tenant, guest } = demo;
 let operator = await sandbox.startOperator();
 await setPolicy(sandbox, 'all', ON);
-await demo.ready();
-const [first] = await demo.addNodes(1);
+const pastTheGate = namedClient(OPERATOR, inlineEndpoint(tenant.guest.access));
+afterAll(() => pastTheGate.close());
+let first;
 
 const usage = async () => (await demo.status()).usage;
 const inForce = (limits) => expect.poll(async () => (await demo.status()).limits).toEqual(limits);
@@ -30,8 +34,9 @@ const plan = async (spec) => (await sandbox.cli(['plan', '-f', '-'], { stdin: po
 async function launch(fields = {}) {
   const { tags, account, userData, subnetId } = cloud.instances.get(first);
   const instance = cloud.launch({ tags: { ...tags }, account, userData, subnetId, ...fields });
-  const { spec } = nodePool().spec.template;
-  await guest.create(manifest(NodeClaims, { name: instance.id }, { spec }));
+  // The gate keeps Karpenter from launching a second machine for a claim whose class does not exist.
+  const { spec } = nodePool({ nodeClass: 'absent' }).spec.template;
+  await pastTheGate.create(manifest(NodeClaims, { name: instance.id }, { spec }));
   await guest.patch(
     NodeClaims,
     { name: instance.id },
@@ -44,13 +49,14 @@ async function launch(fields = {}) {
 async function removeAllButFirst() {
   for (const { metadata, providerID } of await demo.claims()) {
     if (providerID?.endsWith(first)) continue;
-    await guest.patch(NodeClaims, metadata, { metadata: { finalizers: null } }).catch(String);
     await guest.delete(NodeClaims, metadata);
   }
   for (const id of demo.instances()) if (id !== first) cloud.terminate(id);
 }
 
 test("usage goes by the cloud's record, whatever a claim says", async () => {
+  await demo.ready();
+  [first] = await demo.addNodes(1);
   const [{ metadata }] = await demo.claims();
   await guest.patch(NodeClaims, metadata, { status: { capacity: { cpu: '1' } } }, 'status');
   await expect.poll(async () => (await demo.status()).vCPUs).toBe(1);

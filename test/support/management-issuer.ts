@@ -16,7 +16,8 @@ const Printed = z.object({
 
 /** The subject that each statement of the printed trust policy names, by its issuer's URL. */
 export async function printedSubjects(sandbox: Sandbox, key: string): Promise<Record<string, string>> {
-  const { stdout } = await sandbox.cli(['iam', key]);
+  const { code, stdout, stderr } = await sandbox.cli(['iam', key]);
+  if (code !== 0) throw new Error(stderr);
   const { Statement } = Printed.parse(JSON.parse(stdout)).trustPolicy;
   const conditions = Statement.flatMap(({ Condition }) => Object.entries(Condition.StringEquals));
   const subjects = conditions.filter(([name]) => name.endsWith(':sub'));
