@@ -12,6 +12,7 @@ import {
   manifest,
   pathOf,
   Pods,
+  resource,
   Secrets,
   ServiceAccounts,
 } from '../../src/kube/objects/resources.ts';
@@ -55,9 +56,8 @@ const pods = (pool) => guest.client.list(Pods, z.any(), { labelSelector: `pool=$
 const scheduled = async (pool) => (await pods(pool)).filter(({ spec }) => spec.nodeName).length;
 const removePods = () => guest.client.request('DELETE', pathOf(Pods, { namespace: 'default' }));
 const claimsMade = async () =>
-  (await guest.cluster.writes()).filter(
-    ({ verb, resource }) => verb === 'create' && resource === 'nodeclaims',
-  ).length;
+  (await guest.cluster.writes()).filter((write) => write.verb === 'create' && write.resource === 'nodeclaims')
+    .length;
 
 async function limit(limits) {
   await setPolicy({ limits: { nodes: null, cpu: null, gpus: null, ...limits } });
