@@ -3,7 +3,6 @@ import pMap from 'p-map';
 import { Csr, isPendingKubeletCsr } from '../../src/approval/csr.ts';
 import { NodeClaims } from '../../src/karpenter/claims.ts';
 import { KubeClient } from '../../src/kube/client/client.ts';
-import { inlineEndpoint } from '../../src/kube/kubeconfig/inline.ts';
 import { Identified } from '../../src/kube/objects/metadata.ts';
 import { Csrs } from '../../src/kube/objects/resources.ts';
 import type { Cloud } from '../../src/sandbox/stand-ins/aws/cloud.ts';
@@ -34,14 +33,14 @@ export class CsrTimer {
   readonly #tenant: Tenant;
   readonly #approved = new Set<string>();
   readonly #observer: Observer<Csr>;
-  /** Under limits, the launch gate refuses claims from anybody but Karpenter and the operator. */
-  readonly #asAdmitted: KubeClient;
+  /** Who writes the claims. Under limits, the launch gate takes them only from Karpenter. */
+  claimant: KubeClient;
   #bareApprover: WorkQueue | undefined;
 
   constructor(cloud: Cloud, tenant: Tenant) {
     this.#cloud = cloud;
     this.#tenant = tenant;
-    this.#asAdmitted = new KubeClient(inlineEndpoint(tenant.guest.access));
+    this.claimant = tenant.guest.client;
     this.#observer = new Observer(tenant.guest.client, {
       resource: Csrs,
       schema: Csr,
@@ -100,7 +99,6 @@ export class CsrTimer {
   stop(): void {
     this.#bareApprover?.stop();
     this.#observer.stop();
-    this.#asAdmitted.close();
   }
 
   async #withMachines(
@@ -113,7 +111,7 @@ export class CsrTimer {
     const instances = Array.from({ length: count }, () => launch(this.#cloud, this.#tenant));
     const requests = await pMap(instances, (instance) => csrOf(instance, kind));
     if (!this.#bareApprover) {
-      await pMap(instances, (instance) => addClaim(this.#asAdmitted, instance, kind === 'serving'), {
+      await pMap(instances, (instance) => addClaim(this.claimant, instance, kind === 'serving'), {
         concurrency: 50,
       });
       await sleep(BOOT_MS);

@@ -1,3 +1,6 @@
+import { GUEST_ACCOUNT } from '../../src/api/names.ts';
+import { inlineEndpoint } from '../../src/kube/kubeconfig/inline.ts';
+import { namedClient } from '../../src/sandbox/servers/clients.ts';
 import { CsrTimer, type Sample } from './csr-timer.ts';
 import type { CsrKind } from './objects.ts';
 import { RECORDED } from './peer/recorded.ts';
@@ -10,7 +13,8 @@ const SINGLES = 21;
 export function csrRows(options: Options): Promise<Row[]> {
   return Rig.use(options, async (rig) => {
     const { cloud } = rig.sandbox;
-    const ours = new CsrTimer(cloud, await rig.serveOne());
+    const served = await rig.serveOne();
+    const ours = new CsrTimer(cloud, served);
     const floor = new CsrTimer(cloud, await rig.addCluster('floor', true, 'unserved'));
     cloud.latencyMs = EC2_LATENCY_MS;
     const peer = await measurePeer(rig);
@@ -43,7 +47,9 @@ export function csrRows(options: Options): Promise<Row[]> {
     await ours.clear();
     await rig.setPolicy({ ...GATE_ON, limits: { nodes: 250, cpu: 1000, memory: '4000Gi' } });
     await rig.provisioners.untilCount(1, ({ status }) => status?.limits !== undefined);
+    ours.claimant = namedClient('karpenter', inlineEndpoint(await served.guest.accessAs(GUEST_ACCOUNT)));
     const limited = await compare(3, 'client', 200);
+    ours.claimant.close();
     ours.stop();
     floor.stop();
 

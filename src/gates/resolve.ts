@@ -39,6 +39,8 @@ export interface Resolution {
   origins: Record<string, string>;
   /** Every source that says whenDisabled: Drain, whether or not it wins. */
   drainSources: string[];
+  /** The policies that beat the override. */
+  enforcedSources: string[];
   /** Every order to hibernate, whether or not it wins. */
   hibernationOrders: HibernationOrder[];
   suspendedBy: string | undefined;
@@ -92,6 +94,7 @@ export function resolve(input: ResolveInput): Resolution {
     drainSources: layers
       .filter((layer) => layer.settings.whenDisabled === 'Drain')
       .map(({ source }) => source),
+    enforcedSources: matching.filter(({ spec }) => spec.enforce).map(({ source }) => source),
     hibernationOrders: layers.flatMap(hibernationOrdersOf),
     suspendedBy: layers.findLast((layer) => layer.suspend)?.source,
     invalid: broken?.problem ? { source: broken.source, message: broken.problem } : undefined,

@@ -43,7 +43,8 @@ export function launchPolicy(classes: OpenClass[], { isRestricted = false } = {}
     startsLaunch: `object != null && ${hasFinalizer('object')} && (oldObject == null || !(${hasFinalizer('oldObject')}))`,
   };
   const isKarpenter = `request.userInfo.username == ${cel(GUEST_USERNAME)}`;
-  const isTenant = `(request.operation != 'DELETE' && request.options.?fieldManager.orValue('') != ${cel(OPERATOR)})`;
+  const isTenant = `request.operation == 'CREATE' ||
+    (request.operation == 'UPDATE' && request.options.?fieldManager.orValue('') != ${cel(OPERATOR)})`;
   const ownClaims = {
     expression: `request.operation != 'CREATE' || ${isKarpenter} || request.?dryRun.orValue(false)`,
     message:

@@ -5,6 +5,7 @@ import type { KubeClient } from '../kube/client/client.ts';
 import { ignoring } from '../kube/client/errors.ts';
 import { Conditions, findCondition, Identity, WholeObject } from '../kube/objects/metadata.ts';
 import { resource } from '../kube/objects/resources.ts';
+import { digest } from '../util/digest.ts';
 import { shortList } from '../util/schemas.ts';
 import { oneLine, timestamp } from '../util/text.ts';
 import { Requirements } from './requirements.ts';
@@ -21,9 +22,9 @@ export const NodePool = z
       deletionTimestamp: z.string().optional(),
       annotations: z.object({ [ANNOTATIONS.ceiling]: z.string().optional() }).default({}),
     }),
-    spec: z.object({
-      template: z.object({
-        spec: z.object({ nodeClassRef: z.object({ name: z.string().regex(/^[-.a-z0-9]{1,253}$/) }) }),
+    spec: z.looseObject({
+      template: z.looseObject({
+        spec: z.looseObject({ nodeClassRef: z.object({ name: z.string().regex(/^[-.a-z0-9]{1,253}$/) }) }),
       }),
     }),
     status: z.object({ conditions: Conditions }).default({ conditions: [] }),
@@ -34,6 +35,8 @@ export const NodePool = z
       metadata,
       deleting: deletionTimestamp !== undefined,
       className: spec.template.spec.nodeClassRef.name,
+      /** Changes with the kind of machine that the pool launches, and not with its limits. */
+      revision: digest([metadata.uid, spec.template], 8),
       hasCeiling: ANNOTATIONS.ceiling in annotations,
       isReady: ready?.status === 'True',
       /** The message with which we made the pool not Ready, if we did. */

@@ -239,6 +239,7 @@ test('hibernation waits for a PodDisruptionBudget until its deadline, and pods c
   await expect.poll(() => pods('any')).toEqual([]);
   expect(Date.now()).toBeGreaterThan(evictionDueAt);
   await expect.poll(() => guest.instances()).toEqual([]);
+  await expect.poll(() => guest.claims()).toEqual([]);
   await shows('Ready', 'AsExpected');
 
   const isSkipped = karpenterLogs(guest, SKIPS_POOL);
@@ -261,9 +262,6 @@ test("a guest's admin who gets around the gate loses those machines, and has Kar
       { spec: { nodeClassRef: node.spec.nodeClassRef, requirements: [ONE_TYPE, ON_DEMAND] } },
     );
   await expect(guest.client.create(own('refused'))).rejects.toThrow('only Karpenter may create NodeClaims');
-  // Launches from just before a new limit are excused.
-  const excusedUntil = Date.now() + 6000;
-  await expect.poll(() => Date.now()).toBeGreaterThan(excusedUntil);
 
   const approve = (csr) => {
     const status = { conditions: [{ type: 'Approved', status: 'True', reason: 'Mine' }] };

@@ -106,6 +106,15 @@ test('neither a changed label nor a deleted policy hibernates, and an order does
   await expect.poll(() => demo.instances()).toEqual([]);
   await demo.ready();
   await demo.override({ hibernate: false });
+  await demo.shows('LaunchesAllowed', 'AsExpected');
+
+  // An override that is broken does not get its cluster out of an enforced order.
+  await demo.override({ schedules: [{ ...always[0], timeZone: 'Nowhere' }] });
+  await demo.shows('GateEnabled', 'InvalidOverride');
+  await setPolicy(sandbox, 'forced', { enforce: true, hibernate: true });
+  await demo.shows('LaunchesAllowed', 'Hibernating');
+  await demo.override({ hibernate: false });
+  await deletePolicy(sandbox, 'forced');
   await demo.addNodes(1, { name: 'general' });
 });
 

@@ -1,15 +1,14 @@
 // Limits and rules against machines that no admission has seen. The e2e suite of this name has the real Karpenter.
 import pMap from 'p-map';
-import { afterAll, expect, test } from 'vitest';
+import { expect, test } from 'vitest';
 import { OPERATOR } from '../../src/api/names.ts';
-import { NodeClaims } from '../../src/karpenter/claims.ts';
+import { isExpiryDeferred, NodeClaims } from '../../src/karpenter/claims.ts';
+import { GUEST_USERNAME } from '../../src/karpenter/rbac.ts';
 import { INSTANCE_TYPE } from '../../src/karpenter/requirements.ts';
-import { inlineEndpoint } from '../../src/kube/kubeconfig/inline.ts';
-import { namedClient } from '../../src/sandbox/servers/clients.ts';
 import { identityOf, providerIdOf } from '../../src/sandbox/stand-ins/aws/instances.ts';
 import { NodePools } from '../../src/karpenter/node-pools.ts';
 import { Policies } from '../../src/api/policy.ts';
-import { manifest, Pods } from '../../src/kube/objects/resources.ts';
+import { manifest, pathOf, Pods } from '../../src/kube/objects/resources.ts';
 import { nodePool, pod } from '../../src/sandbox/stand-ins/demand.ts';
 import { useSandbox } from '../support/sandbox.ts';
 import { deletePolicy, examplesIn, ON, read, Served, setPolicy } from '../support/served.ts';
@@ -20,8 +19,6 @@ const demo = await Served.add(sandbox, { name: 'demo' });
 const { tenant, guest } = demo;
 let operator = await sandbox.startOperator();
 await setPolicy(sandbox, 'all', ON);
-const pastTheGate = namedClient(OPERATOR, inlineEndpoint(tenant.guest.access));
-afterAll(() => pastTheGate.close());
 let first;
 
 const usage = async () => (await demo.status()).usage;
@@ -34,9 +31,16 @@ const plan = async (spec) => (await sandbox.cli(['plan', '-f', '-'], { stdin: po
 async function launch(fields = {}) {
   const { tags, account, userData, subnetId } = cloud.instances.get(first);
   const instance = cloud.launch({ tags: { ...tags }, account, userData, subnetId, ...fields });
-  // The gate keeps Karpenter from launching a second machine for a claim whose class does not exist.
-  const { spec } = nodePool({ nodeClass: 'absent' }).spec.template;
-  await pastTheGate.create(manifest(NodeClaims, { name: instance.id }, { spec }));
+  // So that the stand-in launches no second machine, the class is missing, or the gate holds the claim up.
+  const isRestricted = (await demo.status()).limits !== undefined;
+  const { spec } = nodePool({ nodeClass: isRestricted ? 'default' : 'absent' }).spec.template;
+  const headers = isRestricted ? { 'impersonate-user': GUEST_USERNAME } : {};
+  await guest.request(
+    'POST',
+    pathOf(NodeClaims),
+    manifest(NodeClaims, { name: instance.id }, { spec }),
+    headers,
+  );
   await guest.patch(
     NodeClaims,
     { name: instance.id },
@@ -149,6 +153,26 @@ test.each([
   await expect.poll(() => demo.claims()).toHaveLength(1);
 });
 
+test('machines that a restarted Karpenter has lost track of are ended, and do not stop it', async () => {
+  await demo.addNodes(1);
+  const { tags, account } = cloud.instances.get(first);
+  const lost = Array.from({ length: 4 }, () => cloud.launch({ tags, account, instanceType: 'g5.xlarge' }));
+  await guest.create(pod('next'));
+  await expect.poll(() => lost.map(({ state }) => state)).toEqual(Array(4).fill('terminated'));
+  await expect.poll(async () => (await demo.status()).nodes).toBe(3);
+  await demo.ready();
+  await guest.request('DELETE', pathOf(Pods, { namespace: 'default' }));
+  await removeAllButFirst();
+  await expect.poll(() => demo.claims()).toHaveLength(1);
+  await guest.create(pod('first'));
+});
+
+test("nobody but Karpenter creates a claim, even under the operator's name", async () => {
+  const claim = manifest(NodeClaims, { name: 'own' }, { spec: nodePool().spec.template.spec });
+  const creating = guest.request('POST', `${pathOf(NodeClaims)}?fieldManager=${OPERATOR}`, claim);
+  await expect(creating).rejects.toThrow('only Karpenter may create NodeClaims');
+});
+
 test('a node that is changed after it has joined is reported, and kept', async () => {
   const [id] = await demo.addNodes(1);
   cloud.instances.get(id).publicIp = '203.0.113.10';
@@ -195,6 +219,19 @@ test('a pool whose next machine does not fit is closed for a while, and gets its
   await setPolicy(sandbox, 'all', ON);
   await expect.poll(limitsOf).toEqual({ cpu: '1000' });
   await tenant.guest.apply([{ ...pool, spec: { ...pool.spec, limits: { cpu: '500' } } }]);
+});
+
+test('the nodes of a pool that a rule closes are kept past their expiry', async () => {
+  const pool = nodePool({ name: 'old' });
+  Object.assign(pool.spec.template.spec, { expireAfter: '1h' });
+  pool.spec.template.spec.requirements.push({ key: INSTANCE_TYPE, operator: 'In', values: ['r6i.xlarge'] });
+  await guest.create(pool);
+  await demo.addNodes(1, { name: 'old' });
+  await setPolicy(sandbox, 'all', { ...ON, aws: { ...ON.aws, allow: { instanceTypes: ['m*'] } } });
+  await expect
+    .poll(async () => (await demo.claims()).filter(isExpiryDeferred))
+    .toMatchObject([{ poolName: 'old' }]);
+  await guest.delete(NodePools, pool.metadata);
 });
 
 test("the manual's policy works as it is", async () => {

@@ -24,7 +24,7 @@ export function gateRecord(
   previous: Phase | undefined,
 ): GateRecord {
   const { gate, answers, drainSources, settings, invalid } = resolution;
-  const current = { gate, labels: digest(labels, 8) };
+  const current = { gate, labels: labelsDigest(labels) };
   if (stored && invalid)
     return {
       gate,
@@ -56,6 +56,10 @@ export function gateRecord(
         (!gate.enabled && (stored?.overruledDrains?.includes(source) || cameByLabel(source))),
     ),
   };
+}
+
+export function labelsDigest(labels: HostedCluster['labels']): string {
+  return digest(labels, 8);
 }
 
 function hibernationRecord(

@@ -8,7 +8,7 @@ import { lowerLimits, withLimitsOf } from '../../gates/limits.ts';
 import type { Resolution } from '../../gates/resolve.ts';
 import { gateWithoutBuiltInCrd } from '../../karpenter/crashes.ts';
 import { providerNamed } from '../providers.ts';
-import { orderedSettings } from './drain-orders.ts';
+import { labelsDigest, orderedSettings } from './drain-orders.ts';
 import type { HasClaims } from './phase.ts';
 
 /** The part of a record that says which cluster it is of. A cluster that is gone changes none of it. */
@@ -37,7 +37,7 @@ export function proposedSettings(
     if (invalid.source !== 'override' || !isRunning) return stored;
     // An override cannot set these, so an invalid one must not keep a policy from changing them either.
     const { karpenter, tokenIssuer, nodePools } = crash ? stored : settings;
-    return { ...tightened(cluster, stored, settings, provider), karpenter, tokenIssuer, nodePools };
+    return { ...tightened(cluster, stored, resolution, provider), karpenter, tokenIssuer, nodePools };
   }
   if (crash && (isRunning || !stored)) return new ConditionError('InvalidSettings', crash);
   const tokenIssuer = settings.tokenIssuer ?? stored?.tokenIssuer;
@@ -46,17 +46,28 @@ export function proposedSettings(
   return orConditionError(() => provider.completeSettings(cluster, wanted));
 }
 
-/** For a cluster that keeps its stored settings: a mistake in an override must not fend off a new limit or rule. */
+/** For a cluster that keeps its stored settings: a mistake in an override must not fend off a limit, rule or order. */
 export function tightened(
   cluster: HostedCluster,
   stored: Settings,
-  asked: Settings,
+  resolution: Resolution,
   provider: Provider,
 ): Settings {
-  const schedules = withLimitsOf(asked.schedules, stored.schedules);
+  const { invalid, origins, enforcedSources } = resolution;
+  const asked = orderedSettings(cluster, resolution);
+  // What an invalid override says is not known, and the record does not follow the labels meanwhile.
+  const isOrdered = (setting: string): boolean =>
+    setting in origins &&
+    (!invalid ||
+      (enforcedSources.includes(origins[setting] ?? '') &&
+        cluster.record?.labels === labelsDigest(cluster.labels)));
+  const schedules = isOrdered('schedules')
+    ? withLimitsOf(stored.schedules, asked.schedules)
+    : withLimitsOf(asked.schedules, stored.schedules);
   return {
     ...(provider.withRules?.(cluster, stored, asked) ?? stored),
     limits: lowerLimits(stored.limits, asked.limits),
+    hibernate: isOrdered('hibernate') ? asked.hibernate : stored.hibernate,
     schedules: schedules.length > 0 ? schedules : undefined,
   };
 }

@@ -51,6 +51,7 @@ export class Census {
   #startedAt = -Infinity;
   #running: Promise<void> | undefined;
   #next: { timer: Timer; at: number } | undefined;
+  #failures = 0;
   #isStopped = false;
 
   constructor(clock: Clock, onCount: () => void) {
@@ -58,6 +59,11 @@ export class Census {
     this.#onCount = onCount;
     this.#budget = new TokenBucket(COUNTS, clock);
     this.meter = new UsageMeter(clock);
+  }
+
+  /** The failure, unless there is a count and the cloud has only just begun to fail. */
+  get lastingFailure(): ConditionError | undefined {
+    return !this.latest || this.#failures > 2 ? this.failure : undefined;
   }
 
   /** Call it in each pass. A count that was made under other restrictions is dropped. */
@@ -144,18 +150,20 @@ export class Census {
     this.#budget.spend();
     this.#startedAt = this.#clock.monotonic();
     this.#counted = this.#claimsDigest();
-    const before = [this.latest?.machines, this.failure?.message];
+    const state = (): unknown => [this.latest?.machines, this.failure?.message, this.lastingFailure?.message];
+    const before = state();
     try {
       const count = await countMachines(source);
       if (source.restrictions?.revision !== this.#source?.restrictions?.revision) return;
       this.latest = count;
       this.failure = undefined;
+      this.#failures = 0;
       this.meter.set(count.machines);
     } catch (error) {
+      this.#failures += 1;
       this.failure = new ConditionError('CloudCallFailed', messageOf(error));
     }
-    if (!this.#isStopped && !sameJson(before, [this.latest?.machines, this.failure?.message]))
-      this.#onCount();
+    if (!this.#isStopped && !sameJson(before, state())) this.#onCount();
   }
 }
 

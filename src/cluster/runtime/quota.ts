@@ -3,11 +3,11 @@ import type { Refusal } from '../../approval/shape.ts';
 import { largestOf, ONE_NODE, sumOf, type Capacity } from '../../contracts/capacity.ts';
 import type { Claim } from '../../contracts/claim.ts';
 import type { Machine } from '../../contracts/cloud.ts';
-import { isUnadmitted } from '../../karpenter/claims.ts';
 import type { Clock } from '../../util/clock.ts';
 import type { Budget, SizeRange } from '../decide/admission.ts';
 import { decidePlaces, type Candidate, type Excess, type Restrictions } from '../decide/restrictions.ts';
 import { Census, type CensusSource } from './census.ts';
+import { Excuses, type Launch } from './excuses.ts';
 import type { Guest } from './guest.ts';
 
 /** A machine that may not join, and is to be ended. */
@@ -27,8 +27,8 @@ export interface Judgement {
 
 type Following = CensusSource & { guest: Guest };
 
-/** A changed admission policy takes a moment to come into force, and Karpenter launches as before meanwhile. */
-const POLICY_LAG_MS = 5000;
+/** For this long after an admission, a machine without a claim may be one that Karpenter lost track of by a restart. */
+const RELAUNCH_MS = 10 * 60_000;
 const ANY_SIZE: SizeRange = {
   least: ONE_NODE,
   most: { nodes: 1, cpu: Infinity, memory: Infinity, gpus: Infinity },
@@ -47,8 +47,9 @@ export class Quota implements Places {
   readonly #kept = new Map<string, Capacity>();
   /** The claims that we admitted, by name. */
   readonly #admitted = new Map<string, SizeRange>();
-  /** What was launched, or being launched, before the present restrictions applied. */
-  #earlier = { until: Infinity, claims: new Set<string>(), machines: new Set<string>(), hasCount: false };
+  #admittedAt = -Infinity;
+  #placed = new Set<string>();
+  #excuses = new Excuses();
 
   constructor(clock: Clock, wake: () => void) {
     this.#clock = clock;
@@ -66,20 +67,16 @@ export class Quota implements Places {
   /** Call it in each pass, before certificates are approved. */
   follow(following: Following): void {
     const hasChanged = following.restrictions?.revision !== this.restrictions?.revision;
-    if (hasChanged) this.excuseEarlierLaunches();
+    if (hasChanged) this.#excuseAdmittedLaunches();
     this.#following = following;
     this.#judgement = undefined;
     this.census.follow(following, following.guest.claims.values());
     if (hasChanged) following.guest.recheckCsrs();
   }
 
-  excuseEarlierLaunches(): void {
-    this.#earlier = { until: Infinity, claims: new Set(), machines: new Set(), hasCount: false };
-  }
-
-  /** Call it once the guest has been told to leave each launch to us. */
-  gateEnforced(): void {
-    this.#earlier.until = Math.min(this.#earlier.until, this.#clock.monotonic() + POLICY_LAG_MS);
+  /** Starts afresh, as after a restart. */
+  excuseAll(): void {
+    this.#excuses = new Excuses();
   }
 
   refusalFor(machine: Machine, isJoining: boolean): Refusal | undefined {
@@ -99,6 +96,7 @@ export class Quota implements Places {
 
   admitted(claim: Claim, size: SizeRange): void {
     this.#admitted.set(claim.metadata.name, size);
+    this.#admittedAt = this.#clock.monotonic();
   }
 
   /** What there is to admit claims from. Undefined until the machines have been counted. */
@@ -128,7 +126,8 @@ export class Quota implements Places {
     const { machines } = this.census.latest ?? {};
     if (!restrictions || !guest || !machines || guest.claims.error) return undefined;
     const claims = this.#claimsByMachine();
-    this.#noteEarlier(machines, guest.claims.values());
+    const launches = guest.claims.values().map((claim): Launch => [claim, this.#machineOf(claim)]);
+    this.#excuses.note(machines, launches, (name) => this.#admitted.has(name), this.#clock.monotonic());
     this.#forgetGone(machines, claims, guest);
 
     const requests = guest.clientRequests();
@@ -138,7 +137,7 @@ export class Quota implements Places {
       const claim = claims.get(machine.id);
       const hasJoined =
         Boolean(claim?.nodeName) || requests.get(claim?.metadata.name ?? '')?.state === 'approved';
-      const isEarlier = this.#earlier.machines.has(machine.id);
+      const isEarlier = this.#excuses.existing.has(machine.id);
       if (isEarlier && hasJoined) this.#kept.set(machine.id, machine.size);
       // It may be a node that has lost its claim, so it is not ours to end.
       else if (isEarlier && !claim) others.push(machine.size);
@@ -156,36 +155,27 @@ export class Quota implements Places {
       const excess = refused.get(candidate.machine.id);
       return excess ? [{ ...candidate, excess, ...this.#blame(candidate) }] : [];
     });
+    this.#placed = placed;
     this.#judgement = { placed, refused, offenders };
     return this.#judgement;
   }
 
-  #blame({ machine, claim, hasJoined }: Candidate): Pick<Offender, 'isNew' | 'isBypass'> {
-    // Without a claim, it may be from an earlier launch that Karpenter has yet to write down.
-    const isNew =
-      !this.#earlier.machines.has(machine.id) && (claim !== undefined || this.#earlier.claims.size === 0);
-    return { isNew, isBypass: isNew && (hasJoined || !this.#admitted.has(claim?.metadata.name ?? '')) };
+  /** From one set of restrictions to the next, only what we let through is excused. A tenant's schedule can change them. */
+  #excuseAdmittedLaunches(): void {
+    if (!this.restrictions) this.excuseAll();
+    for (const id of this.#placed) this.#excuses.existing.add(id);
+    for (const name of this.#admitted.keys()) {
+      const claim = this.#following?.guest.claims.get(name);
+      if (claim && claim.nodeName === undefined) this.#excuses.excuseClaim(name, this.#clock.monotonic());
+    }
   }
 
-  #noteEarlier(machines: Machine[], claims: Claim[]): void {
-    const earlier = this.#earlier;
-    if (!earlier.hasCount) {
-      for (const { id } of machines) earlier.machines.add(id);
-      // A guest that refuses our policy must not get its later launches excused for that.
-      earlier.until = Math.min(earlier.until, this.#clock.monotonic() + 2 * POLICY_LAG_MS);
-    }
-    const isEarly = !earlier.hasCount || this.#clock.monotonic() < earlier.until;
-    const launching = new Set<string>();
-    for (const claim of claims) {
-      const { name } = claim.metadata;
-      const isOurs = earlier.hasCount && this.#admitted.has(name);
-      if (!earlier.claims.has(name) && (!isEarly || isOurs || isUnadmitted(claim))) continue;
-      // Each claim excuses only the first machine that it names.
-      const id = this.#machineOf(claim);
-      if (id) earlier.machines.add(id);
-      else launching.add(name);
-    }
-    this.#earlier = { ...earlier, claims: launching, hasCount: true };
+  #blame({ machine, claim, hasJoined }: Candidate): Pick<Offender, 'isNew' | 'isBypass'> {
+    const { existing, launching, awaitsLaunches } = this.#excuses;
+    const isNew = !existing.has(machine.id) && !launching.has(machine.id);
+    if (claim) return { isNew, isBypass: isNew && (hasJoined || !this.#admitted.has(claim.metadata.name)) };
+    const isExplained = awaitsLaunches || this.#clock.monotonic() < this.#admittedAt + RELAUNCH_MS;
+    return { isNew, isBypass: isNew && !isExplained };
   }
 
   /** A cloud's lists can leave out a new machine that they have shown before, so its claim counts too. */

@@ -43,7 +43,7 @@ async function adoptOrTighten(context: Context): Promise<void> {
   } catch (error) {
     if (action === 'run' && !resolution.invalid && error instanceof ConditionError)
       await runtime.amendRecord({
-        settings: tightened(cluster, runtime.record.settings, resolution.settings, provider),
+        settings: tightened(cluster, runtime.record.settings, resolution, provider),
       });
     throw error;
   }

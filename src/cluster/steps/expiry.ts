@@ -23,12 +23,12 @@ export async function keepExpiries(
   context: Context,
   guest: Guest,
   cloud: Cloud,
-  gates: Map<string, ClassGate>,
+  gateOf: (claim: Claim) => ClassGate | undefined,
 ): Promise<void> {
   const { runtime, report, clock } = context;
   const now = clock.now();
   const claims = guest.claims.values();
-  const atRisk = new Set(claims.filter((claim) => isAtRisk(claim, gates.get(claim.className), now)));
+  const atRisk = new Set(claims.filter((claim) => isAtRisk(claim, gateOf(claim), now)));
   const concerned = claims.filter((claim) => atRisk.has(claim) || isExpiryDeferred(claim));
   if (concerned.length === 0) return;
 

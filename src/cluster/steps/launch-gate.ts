@@ -1,5 +1,6 @@
 // The condition LaunchesAllowed: decides which node classes may launch, and has the guest enforce it.
 import pMap from 'p-map';
+import type { Claim } from '../../contracts/claim.ts';
 import type { Cloud } from '../../contracts/cloud.ts';
 import { ConditionError } from '../../contracts/condition-error.ts';
 import type { NodeClassState } from '../../contracts/provider.ts';
@@ -41,13 +42,17 @@ export async function keepLaunchGate(
     reportGates(context, classes, classesInUse(pools));
 
     const gates = new Map(classes.map(({ state, gate }) => [state.name, gate]));
+    const closedPools = closedPoolsOf(context, guest, pools);
     // Each of these protects machines by itself, so one that the guest refuses must not stop the others.
     const outcomes = await Promise.allSettled([
       enforce(context, guest, classes)
-        .then(() => closedPoolsOf(context, guest, pools))
-        .then((closed) => markNodePools(guest, classes, closed))
+        .then(async () => markNodePools(guest, classes, await closedPools))
         .then(() => withdrawClaims(guest, gates)),
-      keepExpiries(context, guest, cloud, gates),
+      closedPools.then((closed) => {
+        const gateOf = ({ className, poolName = '' }: Claim): ClassGate | undefined =>
+          closed.has(poolName) ? undefined : gates.get(className);
+        return keepExpiries(context, guest, cloud, gateOf);
+      }),
       tellTenant(runtime.gate, guest, classes),
     ]);
     for (const outcome of [admission, ...outcomes]) if (outcome.status === 'rejected') throw outcome.reason;
@@ -77,8 +82,7 @@ function decideGates(
 
   // The cause of failed launches can lie in a NodePool too, such as in instance types that are too small.
   const revisionOf = ({ state, pools }: Omit<GatedClass, 'gate' | 'failures'>): string | undefined =>
-    state.revision &&
-    digest([state.revision, pools.map(({ metadata }) => `${metadata.uid}/${metadata.generation}`).sort()], 8);
+    state.revision && digest([state.revision, pools.map(({ revision }) => revision).sort()], 8);
   history.follow(new Map([...classes].map(([name, each]) => [name, revisionOf(each)])), now);
 
   const isDraining = !mayLaunch(context);
@@ -102,9 +106,10 @@ function decideGates(
 /** Why no class may launch, if that is so. */
 function closureOf({ runtime }: Context, { hibernation }: InForce): ConditionError | undefined {
   if (hibernation) return hibernating(hibernation);
+  const { restrictions, census } = runtime.quota;
   const budget = runtime.quota.budget();
-  if (budget) return whyFull(budget);
-  return runtime.quota.restrictions && runtime.quota.census.failure;
+  // No machine gets its certificate before it has been counted.
+  return (restrictions && census.lastingFailure) ?? (budget && whyFull(budget));
 }
 
 /** The NodePools that may not launch although their class may, each with the reason. */
@@ -125,8 +130,7 @@ async function closedPoolsOf(
   }
   const { rules, types } = runtime.quota.budget() ?? {};
   if (!rules || !types) return closed;
-  const keyOf = ({ metadata }: NodePool): string =>
-    [metadata.uid, metadata.generation, rules.revision].join();
+  const keyOf = ({ revision }: NodePool): string => revision + rules.revision;
   const check =
     ({ metadata }: NodePool) =>
     async (): Promise<string | undefined> => {
@@ -175,7 +179,6 @@ async function enforce({ runtime }: Context, guest: Guest, classes: GatedClass[]
     }))
     .sort((a, b) => (a.name < b.name ? -1 : 1));
   await ensureAll(guest, launchPolicy(open, { isRestricted: runtime.quota.restrictions !== undefined }));
-  runtime.quota.gateEnforced();
   runtime.gate.enforced(new Map(classes.map(({ state, gate }) => [state.name, gate.launches])));
 }
 

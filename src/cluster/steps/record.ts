@@ -17,7 +17,7 @@ export async function keepRecord(context: Context, settings: Settings): Promise<
     code !== undefined && provisioner?.metadata.annotations[ANNOTATIONS.acknowledge] === code;
   if (isAcknowledged) {
     runtime.offences.forgive();
-    runtime.quota.excuseEarlierLaunches();
+    runtime.quota.excuseAll();
   }
   const current = {
     ...gateRecord(cluster, resolution, provisioner?.status?.phase),

@@ -105,7 +105,7 @@ export class Ec2Cloud extends BaseCloud implements Cloud {
 
     // Only the volumes that a machine was launched with have Karpenter's tag. Those of its pods do not.
     const listVolumes: Send<unknown[]> = (aws, call) => aws.describeVolumes(call, ours);
-    const needsVolumes = allow.maxVolumeSize !== undefined && found.length > 0;
+    const needsVolumes = allow.maxVolumeSize !== undefined;
     const volumes = largestVolumes(
       needsVolumes ? await this.#callIndependently('ec2:DescribeVolumes', listVolumes) : [],
     );
