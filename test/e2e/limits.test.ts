@@ -253,6 +253,7 @@ test('hibernation waits for a PodDisruptionBudget until its deadline, and pods c
 test("a guest's admin who gets around the gate loses those machines, and has Karpenter stopped", async () => {
   await limit({ nodes: 1 });
   await shows('LaunchesAllowed', 'LimitReached');
+  await expect.poll(nodes).toHaveLength(1);
   const [node] = nodes();
   const ids = await guest.instanceIDs();
   const own = (name) =>

@@ -35,12 +35,9 @@ async function launch(fields = {}) {
   const isRestricted = (await demo.status()).limits !== undefined;
   const { spec } = nodePool({ nodeClass: isRestricted ? 'default' : 'absent' }).spec.template;
   const headers = isRestricted ? { 'impersonate-user': GUEST_USERNAME } : {};
-  await guest.request(
-    'POST',
-    pathOf(NodeClaims),
-    manifest(NodeClaims, { name: instance.id }, { spec }),
-    headers,
-  );
+  const claim = manifest(NodeClaims, { name: instance.id }, { spec });
+  // A gate that has just opened takes a moment to do so in the API server.
+  await expect.poll(() => guest.request('POST', pathOf(NodeClaims), claim, headers)).toBeDefined();
   await guest.patch(
     NodeClaims,
     { name: instance.id },
@@ -115,6 +112,7 @@ test('of 200 machines that ask at once, only as many join as fit, across a chang
   await expect.poll(usage).toMatchObject({ nodes: 6, cpu: 24 });
   await demo.ready();
   await removeAllButFirst();
+  await expect.poll(usage).toMatchObject({ nodes: 1 });
 }, 240_000);
 
 test.each([
@@ -141,6 +139,7 @@ test.each([
     publicIPs: false,
     maxVolumeSize: '500Gi',
   };
+  await demo.shows('LaunchesAllowed', 'AsExpected');
   await operator.stop();
   await setPolicy(sandbox, 'all', { ...ON, aws: { ...ON.aws, allow }, limits: { gpus: 0 } });
   const instance = await launch(fields);

@@ -272,9 +272,11 @@ test('SIGTERM ends the operator cleanly, and a restart writes nothing', async ()
     .toBe('True');
   expect((await operator.stop()).code).toBe(0);
   const before = await operatorWrites(sandbox, tenant);
+  const status = await demo.status();
 
   operator = await sandbox.startOperator({ args: ['--log-level=debug', '--rotation-settle=300ms'] });
   await expect.poll(() => operator.logs()).toContain('finished a pass');
+  expect(await demo.status()).toEqual(status);
   expect(await operatorWrites(sandbox, tenant)).toEqual(before);
 });
 

@@ -16,6 +16,7 @@ function decided({
     settings: { whenDisabled: drain ? 'Drain' : 'Retain' },
     answers: [{ source, enabled: on }],
     drainSources: [],
+    hibernationOrders: [],
     origins: {},
     suspendedBy,
     invalid,

@@ -1,5 +1,6 @@
 import { expect, test } from 'vitest';
 import { hostedCluster } from '../../../test/support/hosted-cluster.ts';
+import { GUEST_USERNAME } from '../../karpenter/rbac.ts';
 import { accessPolicies } from './access.ts';
 
 const ID = '11111111-1111-4111-8111-111111111111';
@@ -20,7 +21,7 @@ const policiesOf = (infraID) =>
   accessPolicies(
     hostedCluster({ platform: 'cluster-api', ignitionRequirement: undefined, infraID }),
     { azure },
-    {},
+    { trusted: [{ subject: GUEST_USERNAME, audience: 'api://AzureADTokenExchange' }] },
   );
 
 test("no role reaches beyond the cluster's group, network and identities", () => {

@@ -1,9 +1,8 @@
 import { readFileSync } from 'node:fs';
 import { expect, test } from 'vitest';
 import { GUEST_USERNAME } from '../../../karpenter/rbac.ts';
-import { accessPolicies } from './policies.ts';
 import { hostedCluster } from '../../../../test/support/hosted-cluster.ts';
-import { MAX_POLICY_CHARACTERS, type Statement } from './policies.ts';
+import { accessPolicies, MAX_POLICY_CHARACTERS, type Statement } from './policies.ts';
 
 function policies({
   cluster = {},
@@ -31,7 +30,7 @@ test("allows each of the operator's own calls", () => {
   const calls = [...source.matchAll(/new (\w+)Command\(|paginate(\w+)\(/g)].map(
     ([, call, paged]) => call ?? paged,
   );
-  const { actions, trustPolicy } = policies();
+  const { actions, trustPolicy } = policies({ aws: { allow: { maxVolumeSize: '1Ti' } } });
   expect(calls).toContain('TerminateInstances');
   for (const call of calls) expect(JSON.stringify([actions, trustPolicy])).toContain(`:${call}"`);
 });
@@ -49,7 +48,8 @@ test("changes to what exists need both the cluster's tag and Karpenter's", () =>
 });
 
 test('only reads apply to every resource, and EC2 is confined to the region', () => {
-  for (const { Action, Resource, Condition } of policies().statements) {
+  const grants = policies().statements.filter(({ Effect }) => Effect === 'Allow');
+  for (const { Action, Resource, Condition } of grants) {
     expect(Action.join()).not.toContain('*');
     if (Resource.includes('*'))
       expect(Action.filter((action) => !/:(Describe|List|Get)/.test(action))).toEqual([]);
@@ -80,16 +80,20 @@ test('SQS comes with a queue, and Pricing goes in an isolated VPC', () => {
   expect(allowing('pricing:GetProducts')).toEqual([]);
 });
 
-test('fits a managed policy with long names, in any partition', () => {
+test('fits a managed policy with usual names, and says when long ones need an inline policy', () => {
   const cluster = { infraID: 'a'.repeat(63), region: 'us-gov-west-1' };
   const aws = {
     roleARN: `arn:aws-us-gov:iam::111122223333:role/${'r'.repeat(64)}`,
     interruptionQueue: 'q'.repeat(80),
   };
   const kmsKeys = [`arn:aws-us-gov:kms:us-gov-west-1:111122223333:key/${'0'.repeat(36)}`];
-  const text = JSON.stringify(policies({ cluster, aws, kmsKeys }).permissionPolicy);
-  expect(text.length).toBeLessThanOrEqual(MAX_POLICY_CHARACTERS);
-  expect(text).not.toContain('arn:aws:');
+  const usual = policies({
+    aws: { interruptionQueue: '${infraID}' },
+    facts: { vpcID: 'vpc-0123456789abcdef0' },
+  });
+  expect(JSON.stringify(usual.permissionPolicy).length).toBeLessThanOrEqual(MAX_POLICY_CHARACTERS);
+  expect(usual.notes.join()).not.toContain('inline');
+  expect(policies({ cluster, aws, kmsKeys }).notes.join()).toContain('attach it to the role inline');
 });
 
 test.each([
@@ -99,7 +103,7 @@ test.each([
   [{ cluster: { infraID: 'demo*' } }, 'infraID'],
   [{ workerRoles: ['*'] }, 'worker role'],
   [{ kmsKeys: ['arn:aws:kms:eu-west-1:111122223333:alias/ebs'] }, 'no alias'],
-  [{ workerRoles: Array.from({ length: 60 }, (_, index) => `role-${index}`) }, 'IAM allows 6144'],
+  [{ workerRoles: Array.from({ length: 200 }, (_, index) => `role-${index}`) }, 'IAM allows 10240'],
 ])('refuses input %#, naming the cause', (input, cause) => {
   expect(() => policies(input)).toThrow(cause);
 });
