@@ -270,6 +270,7 @@ test('SIGTERM ends the operator cleanly, and a restart writes nothing', async ()
           .ready,
     )
     .toBe('True');
+  await expect.poll(async () => (await demo.status()).usage.nodes).toBe(2);
   expect((await operator.stop()).code).toBe(0);
   const before = await operatorWrites(sandbox, tenant);
   const status = await demo.status();

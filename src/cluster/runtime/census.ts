@@ -109,7 +109,8 @@ export class Census {
   #dueAt(now: number): number {
     const { cloud, restrictions } = this.#source ?? {};
     const soonest = this.#startedAt + Math.max(SPACING_MS, cloud?.spacingMs ?? 0);
-    if (this.failure) return this.#startedAt + (restrictions ? 5000 : 60_000);
+    if (this.failure)
+      return this.#startedAt + (restrictions ? 5000 : Math.min(60_000, 1000 * 2 ** this.#failures));
     if (this.latest && this.#counted === this.#claimsDigest() && !this.#isUnsettled(this.latest))
       return restrictions || this.latest.machines.length > 0 ? this.#startedAt + ROUTINE_MS : Infinity;
     return Math.max(
