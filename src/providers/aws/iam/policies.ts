@@ -91,13 +91,7 @@ export function accessPolicies(
   request: AccessRequest,
 ): CloudAccessPolicies {
   const region = regionOf(cluster, given);
-  const settings = completeSettings(cluster, {
-    aws: {
-      ...given.aws,
-      roleARN: given.aws?.roleARN ?? (cluster.aws?.accountID && suggestedRole(region)),
-      instanceProfile: given.aws?.instanceProfile ?? cluster.aws?.instanceProfile ?? '${infraID}-worker',
-    },
-  });
+  const settings = withSuggestions(cluster, given, region);
   const role = roleOf(settings);
   const [, partition = '', , , account = ''] = role.split(':');
   const scope = { partition, account, region, tag: clusterTag(cluster.infraID), infraID: cluster.infraID };
@@ -143,6 +137,17 @@ export function accessPolicies(
     permissionPolicy,
     notes: notes.filter((note) => typeof note === 'string'),
   };
+}
+
+/** The policies are needed before the role exists, and so perhaps before any setting names it. */
+function withSuggestions(cluster: HostedCluster, given: Settings, region: string): Settings {
+  return completeSettings(cluster, {
+    aws: {
+      ...given.aws,
+      roleARN: given.aws?.roleARN ?? (cluster.aws?.accountID && suggestedRole(region)),
+      instanceProfile: given.aws?.instanceProfile ?? cluster.aws?.instanceProfile ?? '${infraID}-worker',
+    },
+  });
 }
 
 /** An instance profile does not tell its role's name. These are the names that HyperShift's and ROSA's tools give. */

@@ -1,6 +1,6 @@
 import { expect, test } from 'vitest';
-import { nodePool } from '../sandbox/stand-ins/demand.ts';
-import { NodePool } from './node-pools.ts';
+import { nodePool } from '../../src/sandbox/stand-ins/demand.ts';
+import { NodePool } from '../../src/karpenter/node-pools.ts';
 
 function revisionOf(fields, generation) {
   const { metadata, spec } = nodePool();
