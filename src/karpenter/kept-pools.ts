@@ -31,17 +31,26 @@ export function wantedPoolSpec({ spec = {} }: NodePoolSetting, { apiVersion, kin
   return { ...given, template: { ...given.template, spec: { ...defaults, ...given.template.spec } } };
 }
 
-/** Creates the pool, or puts its spec back, unless it is the tenant's. Resolves to the pool as it then is. */
-export async function keepPool(guest: KubeClient, name: string, spec: object): Promise<unknown> {
+export interface KeptPool {
+  /** The pool as the guest last gave it. */
+  latest: unknown;
+  /** The version whose spec is known to be right. A tenant may have edited it before `latest` was read. */
+  checked: WholePool['metadata'];
+}
+
+/** Creates the pool, or puts its spec back, unless it is the tenant's. */
+export async function keepPool(guest: KubeClient, name: string, spec: object): Promise<KeptPool> {
   const live = await guest.get(NodePools, { name }, WholePool);
   if (live && (live.metadata.deletionTimestamp || live.metadata.labels[MANAGED_BY_LABEL] !== OPERATOR))
-    return live;
+    return { latest: live, checked: live.metadata };
   if (live && isDeclared(live)) {
     const { resourceVersion } = live.metadata;
     const labels = { [MANAGED_BY_LABEL]: null };
-    return guest.patch(NodePools, { name }, { metadata: { resourceVersion, labels } });
+    const latest = await guest.patch(NodePools, { name }, { metadata: { resourceVersion, labels } });
+    return { latest, checked: live.metadata };
   }
-  if (live && live.metadata.annotations[ANNOTATIONS.applied] === sealOf(spec, live)) return live;
+  if (live && live.metadata.annotations[ANNOTATIONS.applied] === sealOf(spec, live))
+    return { latest: live, checked: live.metadata };
 
   const { [ANNOTATIONS.ceiling]: ceiling, ...annotations } = live?.metadata.annotations ?? {};
   const metadata = { labels: MANAGED, ...live?.metadata, name, annotations };
@@ -49,7 +58,8 @@ export async function keepPool(guest: KubeClient, name: string, spec: object): P
   // The API server has added its defaults, so the seal can only be made now.
   const seal = { [ANNOTATIONS.applied]: sealOf(spec, written) };
   const sealed = await guest.patch(NodePools, { name }, { metadata: { annotations: seal } });
-  return (await disown(guest, NodePools, sealed, ANNOTATIONS.applied)) ?? sealed;
+  const latest = (await disown(guest, NodePools, sealed, ANNOTATIONS.applied)) ?? sealed;
+  return { latest, checked: written.metadata };
 }
 
 /** Whether somebody has applied a manifest to the pool, client side or server side. */

@@ -1,4 +1,5 @@
 // The azure provider on Cluster API. Real: the operator, its bootstrap server, the Azure SDK and the API servers.
+import { decodeJwt } from 'jose';
 import { afterAll, expect, test } from 'vitest';
 import * as z from 'zod';
 import { Autoprovisioners } from '../../src/api/autoprovisioner.ts';
@@ -244,6 +245,33 @@ test('`iam` prints what the identity needs', async () => {
   const { trustPolicy, permissionPolicy } = JSON.parse((await sandbox.cli(['iam', tenant.key])).stdout);
   expect(trustPolicy.audiences).toEqual(['api://AzureADTokenExchange']);
   expect(permissionPolicy.roleAssignments[0].scope).toMatch(new RegExp(`/${group.name}$`, 'i'));
+});
+
+test("the identity can move to the management cluster's tokens, and back", async () => {
+  const issuerInUse = async () => {
+    const { data } = await read(management, Secrets, karpenter);
+    return decodeJwt(Buffer.from(data['cloud-token'], 'base64').toString()).iss;
+  };
+  await applyPolicy({ tokenIssuer: 'Management' });
+  await expect.poll(() => reason('CloudReady')).toBe('CloudCallFailed');
+  const { stdout } = await sandbox.cli(['iam', tenant.key]);
+  const [subject] = /system:serviceaccount:autoprovision-system:[-\w]+/.exec(stdout);
+  azure.arm.identities.set(settings.clientID, { ...management.issuer, subject });
+  await expect.poll(issuerInUse).toBe(management.issuer.url);
+  await expect.poll(reason).toBe('AsExpected');
+
+  azure.arm.identities.set(settings.clientID, guest.issuer);
+  await applyPolicy({ tokenIssuer: 'Guest' });
+  await expect.poll(issuerInUse).toBe(guest.issuer.url);
+  await expect.poll(reason).toBe('AsExpected');
+});
+
+test("a limit closes the gate by Azure's own record of the VMs", async () => {
+  await applyPolicy({ limits: { nodes: vms().length } });
+  await expect.poll(() => reason('LaunchesAllowed')).toBe('LimitReached');
+  await expect.poll(() => refusesLaunch(guest.client, 'default')).toBe(true);
+  await applyPolicy();
+  await expect.poll(() => reason('LaunchesAllowed')).toBe('AsExpected');
 });
 
 test("Karpenter stops while its group holds another cluster's VM", async () => {

@@ -45,6 +45,13 @@ test('a pool follows its policy, an edit is undone, and a deleted one comes back
   await expect.poll(() => weightOf('spare')).toBe(10);
 });
 
+test('an edit is undone even if it comes while the operator is still writing the pool', async () => {
+  for (let round = 0; round < 10; round += 1) {
+    await guest.patch(NodePools, { name: 'spare' }, { spec: { weight: 20 } });
+    await expect.poll(() => weightOf('spare'), { interval: 1 }).toBe(10);
+  }
+});
+
 test.each([
   ['client-side', []],
   ['server-side', ['--server-side']],

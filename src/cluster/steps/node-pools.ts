@@ -15,14 +15,15 @@ export async function keepNodePools(context: Context): Promise<void> {
   for (const setting of nodePools) {
     const { name } = setting;
     const spec = wantedPoolSpec(setting, provider.nodeClassKind);
-    const version = (): string => {
-      const { metadata } = guest.nodePools.get(name) ?? {};
-      return digest([spec, metadata?.uid, metadata?.generation]);
-    };
-    if (runtime.keptPools.get(name) === version()) continue;
+    const versionOf = (metadata?: { uid?: string; generation?: number | undefined }): string =>
+      digest([spec, metadata?.uid, metadata?.generation]);
+    if (runtime.keptPools.get(name) === versionOf(guest.nodePools.get(name)?.metadata)) continue;
     try {
-      guest.nodePools.accept(await keepPool(guest.client, name, spec));
-      runtime.keptPools.set(name, version());
+      const { latest, checked } = await keepPool(guest.client, name, spec);
+      guest.nodePools.accept(latest);
+      runtime.keptPools.set(name, versionOf(checked));
+      const { metadata } = guest.nodePools.get(name) ?? {};
+      if (metadata && versionOf(metadata) !== versionOf(checked)) report.againIn(0);
     } catch (error) {
       const message = `NodePool ${name}: ${oneLine(messageOf(error))}`;
       const problem = isConflict(error)
