@@ -14,6 +14,7 @@ async function limitNodes(world: World, subject: Subject): Promise<() => Promise
   const nodes = subject.running().length + 1;
   const ref = { name: `${subject.namespace}-limit` };
   const spec = { namespaces: [subject.namespace], limits: { nodes } };
+  subject.claimsBeforeLimit = new Set(subject.claims.map(({ metadata }) => metadata.name));
   await subject.management.apply(manifest(Policies, ref, { spec }));
   const isInForce = async (): Promise<boolean> =>
     (await subject.provisioner())?.status?.limits?.nodes === nodes;

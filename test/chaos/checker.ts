@@ -156,6 +156,7 @@ export class Checker {
     if (resource !== 'nodeclaims') checkDeletion(deletion, `the ${kind} guest`);
     // A closed gate withdraws the claims that wait for their launch. Those have no machine.
     else if (!this.#subject.wasAdmitted(name)) this.#saw('claim withdrawn before its launch');
+    else if (this.#isTurnedAway(name)) this.#saw('claim deleted: over a limit');
     else if (!permits.allowsDeleting(name, deletion.requestReceivedTimestamp))
       throw this.#violation('no node ends without a cause', `the operator deleted NodeClaim ${name}`);
   }
@@ -181,7 +182,13 @@ export class Checker {
     const claim = this.#subject.claimOf(machine);
     // A Karpenter that is stopped in the middle of a launch loses track of it. Such a machine never joins.
     if (!claim) return 'it never had a claim';
+    if (this.#isTurnedAway(claim)) return 'it did not fit a limit';
     return permits.claims.get(claim) ?? (permits.isDeleting ? 'cluster deletion' : undefined);
+  }
+
+  /** A guest takes a moment to put a new limit into force. What Karpenter launches meanwhile is ended before it joins. */
+  #isTurnedAway(claim: string): boolean {
+    return this.#subject.claimsBeforeLimit?.has(claim) === false && !this.#judged.has(`joined ${claim}`);
   }
 
   #judgeCsr({ metadata: { name }, spec, status }: Csr): void {

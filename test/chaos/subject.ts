@@ -76,6 +76,8 @@ export class Subject implements ClusterIntent {
   wasEnforced = false;
   /** No more of its machines than this may be nodes. */
   nodeLimit = Infinity;
+  /** The claims that had a machine before it got a limit. Undefined if it has never had one. */
+  claimsBeforeLimit: Set<string> | undefined;
   karpenterVersion = 'v1';
   hasSettings = true;
   readonly #claimsByProviderID = new Map<string, string>();
