@@ -8,7 +8,8 @@ import { INSTANCE_TYPE } from '../../src/karpenter/requirements.ts';
 import { identityOf, providerIdOf } from '../../src/sandbox/stand-ins/aws/instances.ts';
 import { NodePools } from '../../src/karpenter/node-pools.ts';
 import { Policies } from '../../src/api/policy.ts';
-import { manifest, pathOf, Pods } from '../../src/kube/objects/resources.ts';
+import { admissionPolicy } from '../../src/kube/objects/admission.ts';
+import { AdmissionPolicyBindings, manifest, pathOf, Pods } from '../../src/kube/objects/resources.ts';
 import { nodePool, pod } from '../../src/sandbox/stand-ins/demand.ts';
 import { useSandbox } from '../support/sandbox.ts';
 import { deletePolicy, examplesIn, ON, read, Served, setPolicy } from '../support/served.ts';
@@ -201,6 +202,44 @@ test('an override can lower a limit, and can neither raise one nor fend one off 
   await inForce({ nodes: 5, cpu: 40 });
   await demo.override({});
   await demo.ready();
+});
+
+test('a claim whose admission is refused at first does not wait for the room that it was given', async () => {
+  const rule = {
+    apiGroups: ['*'],
+    apiVersions: ['*'],
+    resources: [NodeClaims.plural],
+    operations: ['UPDATE'],
+  };
+  const refusal = admissionPolicy('refusal', 'Deny', {
+    matchConstraints: { resourceRules: [rule] },
+    validations: [{ expression: `request.options.?fieldManager.orValue('') != '${OPERATOR}'` }],
+  });
+  await tenant.guest.apply(refusal);
+  const [{ metadata }] = await demo.claims();
+  const touch = () =>
+    guest.request(
+      'PATCH',
+      `${pathOf(NodeClaims, metadata)}?fieldManager=${OPERATOR}`,
+      {},
+      { 'content-type': 'application/merge-patch+json' },
+    );
+  await expect.poll(() => touch().then(String, String)).toContain('refusal');
+  await setPolicy(sandbox, 'all', { ...ON, limits: { cpu: 40 } });
+  await inForce({ cpu: 40 });
+  const before = demo.instances();
+  const spec = { ...nodePool().spec.template.spec, requirements: [] };
+  const create = () =>
+    guest.request('POST', pathOf(NodeClaims), manifest(NodeClaims, { name: 'second-try' }, { spec }), {
+      'impersonate-user': GUEST_USERNAME,
+    });
+  await expect.poll(create).toBeDefined();
+  await expect.poll(async () => JSON.stringify((await demo.status()).conditions)).toContain("'refusal'");
+  await guest.delete(AdmissionPolicyBindings, { name: 'refusal' });
+  await expect.poll(async () => (await demo.claims()).every(({ hasFinalizer }) => hasFinalizer)).toBe(true);
+  await guest.delete(NodeClaims, { name: 'second-try' });
+  await expect.poll(() => demo.claims()).toHaveLength(before.length);
+  await expect.poll(() => demo.instances()).toEqual(before);
 });
 
 test('a pool whose next machine does not fit is closed for a while, and gets its own limits back', async () => {

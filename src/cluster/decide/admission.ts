@@ -37,9 +37,15 @@ export interface Budget extends Restrictions {
   types: InstanceTypes | undefined;
 }
 
+export interface Admit {
+  action: 'admit';
+  size: SizeRange;
+  /** Set if the claim's own allow too much. */
+  requirements?: Requirements | undefined;
+}
+
 export type Admission =
-  /** `requirements` is set if the claim's own allow too much. */
-  | { action: 'admit'; size: SizeRange; requirements?: Requirements | undefined }
+  | Admit
   /** It may fit once the sizes of the claims before it are known. */
   | { action: 'wait' }
   /** `isTooLarge`: Karpenter could plan the same pods onto smaller machines that may be launched. */

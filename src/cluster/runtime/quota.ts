@@ -4,7 +4,7 @@ import { largestOf, ONE_NODE, sumOf, type Capacity } from '../../contracts/capac
 import type { Claim } from '../../contracts/claim.ts';
 import type { Machine } from '../../contracts/cloud.ts';
 import type { Clock } from '../../util/clock.ts';
-import type { Budget, SizeRange } from '../decide/admission.ts';
+import type { Admit, Budget, SizeRange } from '../decide/admission.ts';
 import { decidePlaces, type Candidate, type Excess, type Restrictions } from '../decide/restrictions.ts';
 import { Census, type CensusSource } from './census.ts';
 import { Excuses, type Launch } from './excuses.ts';
@@ -46,7 +46,7 @@ export class Quota implements Places {
   /** The sizes of the machines that have a place for good, by their ids. */
   readonly #kept = new Map<string, Capacity>();
   /** The claims that we admitted, by name. */
-  readonly #admitted = new Map<string, SizeRange>();
+  readonly #admitted = new Map<string, Admit>();
   #admittedAt = -Infinity;
   #placed = new Set<string>();
   #excuses = new Excuses();
@@ -94,8 +94,12 @@ export class Quota implements Places {
     return undefined;
   }
 
-  admitted(claim: Claim, size: SizeRange): void {
-    this.#admitted.set(claim.metadata.name, size);
+  admissionOf({ metadata }: Claim): Admit | undefined {
+    return this.#admitted.get(metadata.name);
+  }
+
+  admitted(claim: Claim, admission: Admit): void {
+    this.#admitted.set(claim.metadata.name, admission);
     this.#admittedAt = this.#clock.monotonic();
   }
 
@@ -113,7 +117,9 @@ export class Quota implements Places {
     const sizesOf = (isClaimed: boolean): Capacity =>
       sumOf(machines.filter(({ id }) => claims.has(id) === isClaimed).map(({ size }) => size));
     const used = (end: keyof SizeRange): Capacity => {
-      const launching = uncounted.map(({ metadata }) => (this.#admitted.get(metadata.name) ?? ANY_SIZE)[end]);
+      const launching = uncounted.map(
+        ({ metadata }) => (this.#admitted.get(metadata.name)?.size ?? ANY_SIZE)[end],
+      );
       // A machine that no claim names yet is most likely one of those that are being launched.
       return sumOf([sizesOf(true), largestOf([sizesOf(false), sumOf(launching)])]);
     };
@@ -167,6 +173,8 @@ export class Quota implements Places {
     for (const name of this.#admitted.keys()) {
       const claim = this.#following?.guest.claims.get(name);
       if (claim && claim.nodeName === undefined) this.#excuses.excuseClaim(name, this.#clock.monotonic());
+      // Its admission was never written, so the new restrictions decide on it.
+      if (claim && !claim.hasFinalizer) this.#admitted.delete(name);
     }
   }
 

@@ -57,12 +57,18 @@ export async function admitClaims(context: Context, guest: Guest, classes: Gated
   const budget = quota.budget();
   if (quota.restrictions && !budget) return;
 
-  const decided = await decide(guest, eligible, budget);
+  // A claim whose admission could not be written already has its room, and would otherwise wait for itself.
+  const repeated = eligible.flatMap((claim) => {
+    const admission = budget && quota.admissionOf(claim);
+    return admission ? { claim, admission } : [];
+  });
+  const undecided = eligible.filter((claim) => !budget || !quota.admissionOf(claim));
+  const decided = [...repeated, ...(await decide(guest, undecided, budget))];
   const admit = async ({ claim, admission }: (typeof decided)[number]): Promise<void> => {
     if (admission.action !== 'admit') return;
     // Both are noted first, since a write whose answer is lost must not lead to a second launch.
     if (trials.has(claim)) memory.history.trialBegan(claim);
-    if (budget) quota.admitted(claim, admission.size);
+    if (budget) quota.admitted(claim, admission);
     const { metadata, otherFinalizers = [] } = claim;
     const answer = await ignoring(
       [404, 409],
