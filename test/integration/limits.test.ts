@@ -204,44 +204,6 @@ test('an override can lower a limit, and can neither raise one nor fend one off 
   await demo.ready();
 });
 
-test('a claim whose admission is refused at first does not wait for the room that it was given', async () => {
-  const rule = {
-    apiGroups: ['*'],
-    apiVersions: ['*'],
-    resources: [NodeClaims.plural],
-    operations: ['UPDATE'],
-  };
-  const refusal = admissionPolicy('refusal', 'Deny', {
-    matchConstraints: { resourceRules: [rule] },
-    validations: [{ expression: `request.options.?fieldManager.orValue('') != '${OPERATOR}'` }],
-  });
-  await tenant.guest.apply(refusal);
-  const [{ metadata }] = await demo.claims();
-  const touch = () =>
-    guest.request(
-      'PATCH',
-      `${pathOf(NodeClaims, metadata)}?fieldManager=${OPERATOR}`,
-      {},
-      { 'content-type': 'application/merge-patch+json' },
-    );
-  await expect.poll(() => touch().then(String, String)).toContain('refusal');
-  await setPolicy(sandbox, 'all', { ...ON, limits: { cpu: 40 } });
-  await inForce({ cpu: 40 });
-  const before = demo.instances();
-  const spec = { ...nodePool().spec.template.spec, requirements: [] };
-  const create = () =>
-    guest.request('POST', pathOf(NodeClaims), manifest(NodeClaims, { name: 'second-try' }, { spec }), {
-      'impersonate-user': GUEST_USERNAME,
-    });
-  await expect.poll(create).toBeDefined();
-  await expect.poll(async () => JSON.stringify((await demo.status()).conditions)).toContain("'refusal'");
-  await guest.delete(AdmissionPolicyBindings, { name: 'refusal' });
-  await expect.poll(async () => (await demo.claims()).every(({ hasFinalizer }) => hasFinalizer)).toBe(true);
-  await guest.delete(NodeClaims, { name: 'second-try' });
-  await expect.poll(() => demo.claims()).toHaveLength(before.length);
-  await expect.poll(() => demo.instances()).toEqual(before);
-});
-
 test('a pool whose next machine does not fit is closed for a while, and gets its own limits back', async () => {
   const pool = nodePool({ name: 'tight' });
   await guest.create({ ...pool, spec: { ...pool.spec, limits: { cpu: '1000' } } });
@@ -287,4 +249,33 @@ test('while the machines cannot be checked, nothing launches', async () => {
   expect(await demo.shows('LaunchesAllowed', 'CloudCallFailed')).toContain('ec2:DescribeVolumes');
   cloud.recover();
   await demo.ready();
+});
+
+test('a claim whose admission is refused at first does not wait for the room that it was given', async () => {
+  const rule = {
+    apiGroups: ['*'],
+    apiVersions: ['*'],
+    resources: [NodeClaims.plural],
+    operations: ['UPDATE'],
+  };
+  const refusal = admissionPolicy('refusal', 'Deny', {
+    matchConstraints: { resourceRules: [rule] },
+    validations: [{ expression: `request.options.?fieldManager.orValue('') != '${OPERATOR}'` }],
+  });
+  await tenant.guest.apply(refusal);
+  const [{ metadata }] = await demo.claims();
+  const touch = () =>
+    guest.request(
+      'PATCH',
+      `${pathOf(NodeClaims, metadata)}?fieldManager=${OPERATOR}`,
+      {},
+      { 'content-type': 'application/merge-patch+json' },
+    );
+  await expect.poll(() => touch().then(String, String)).toContain('refusal');
+  await setPolicy(sandbox, 'all', { ...ON, limits: { cpu: 60 } });
+  await inForce({ cpu: 60 });
+  const joined = demo.addNodes(1);
+  expect(await demo.shows('LaunchesAllowed', 'RequestFailed')).toContain("'refusal'");
+  await guest.delete(AdmissionPolicyBindings, { name: 'refusal' });
+  expect(await joined).toHaveLength(1);
 });
