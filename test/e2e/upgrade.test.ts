@@ -203,6 +203,10 @@ test('nothing that was stored is lost or changed', async () => {
     content: expect.any(String),
     tokenExpiresAt: expect.any(Number),
   });
+  // The built-in CRDs now let the operator narrow a NodeClaim's requirements.
+  for (const { annotations } of Object.values(before.management))
+    for (const record of Object.values(annotations))
+      if (record.karpenter) record.karpenter.crds = expect.any(String);
   await expect.poll(snapshot).toMatchObject(before);
 });
 
