@@ -19,6 +19,9 @@ const CONDITIONS: Record<ConditionType, string> = {
   Arm64Ready:
     'On a cluster with both architectures, HyperShift has resolved the arm64 image too. Does not affect Ready.',
   KarpenterUpToDate: 'Karpenter has the version that the policy asks for. Does not affect Ready.',
+  NodesUpToDate: 'Appears, as false, while a change replaces nodes or waits to. Does not affect Ready.',
+  OtherPoolsFit:
+    "Appears, as false, while the platform's own pools autoscale too, or have machine config that Karpenter's nodes lack. Does not affect Ready.",
   WithinLimits:
     "The machines are within the cluster's limits, and the guest has no more CSRs or NodeClaims than real use brings. Does not affect Ready.",
   NodesAllowed: 'Every machine follows aws.allow. Appears only if that is set. Does not affect Ready.',

@@ -6,6 +6,7 @@ import { onlyOurs } from './annotations.ts';
 import { DateTime, StatusConditions } from './condition.ts';
 import { Limits, Usage } from './limits.ts';
 import { GROUP, VERSION } from './names.ts';
+import { RolloutStatus } from './rollout-status.ts';
 import { OverrideSpec } from './settings.ts';
 import { readableFields, storedSpec } from './stored.ts';
 import { NodeClassStatus } from './node-class-status.ts';
@@ -53,6 +54,7 @@ export const AutoprovisionerStatus = z.object({
   stalledTokenExpiresAt: DateTime.optional().describe(
     'Set while the platform gives node classes no new token: when the last one may expire.',
   ),
+  rollout: RolloutStatus.optional().describe('Set while a change replaces nodes, or waits to.'),
   nodeClasses: z.array(NodeClassStatus).optional().describe('Whether each node class may launch machines.'),
   conditions: StatusConditions.optional(),
 });

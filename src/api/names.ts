@@ -12,7 +12,7 @@ export const KARPENTER = 'autoprovision-karpenter';
 /** Karpenter's ServiceAccount in the guest cluster. The cloud trusts its tokens too. */
 export const GUEST_ACCOUNT = { namespace: 'kube-system', name: 'karpenter' };
 export const GUEST_STATUS = { namespace: 'kube-system', name: 'autoprovision-status' };
-/** In the operator's namespace: the clusters that are upgrading. */
+/** In the operator's namespace: the clusters whose turn it is to upgrade Karpenter, or to replace nodes. */
 export const UPGRADES_CONFIGMAP = 'autoprovision-upgrades';
 /** In the operator's namespace: each cluster's backup Secret, and its ServiceAccount for cloud tokens. */
 export const BACKUP_PREFIX = 'autoprovision-cluster-';
@@ -46,6 +46,8 @@ export const ANNOTATIONS = {
   leftInGuest: `${GROUP}/left-in-guest`,
   /** Set by a tenant on a node class, to pin its nodes to a version. */
   version: `${GROUP}/version`,
+  /** Set by a tenant on a node class, to choose one of `nodes.profiles`. */
+  profile: `${GROUP}/profile`,
   /** On a shim (a pool of zero machines that makes the platform issue userdata): which of the cluster's it is. */
   shim: `${GROUP}/shim`,
   /** On a shim: its release runs on both architectures. The value has the arm64 image, once that is known. */
@@ -60,6 +62,8 @@ export const ANNOTATIONS = {
   shieldedHash: `${GROUP}/shielded-hash`,
   /** On a NodeClaim: Karpenter may not end this node for its age yet, because it could not be replaced. */
   expiryDeferred: `${GROUP}/expiry-deferred`,
+  /** On a NodeClaim whose replacement waits for a window: a digest of the config that it booted with, and its image. */
+  replacementDeferred: `${GROUP}/replacement-deferred`,
   /** On a NodePool: the limits that we have lowered for a while, and what they were. */
   ceiling: `${GROUP}/ceiling`,
 } as const;

@@ -66,6 +66,8 @@ export const REASONS = {
   TokenStale:
     "The platform has stopped refreshing the shim's userdata. Look at the shim NodePool's conditions.",
   UnknownRelease: "Pin a version that the cluster's history shows as Completed.",
+  UnknownProfile:
+    'Name a profile that the cluster has in nodes.profiles, or remove the annotation from the node class.',
   VersionSkew:
     'Move or remove the pin, so that nodes are within the supported distance of the control plane.',
 
@@ -100,11 +102,23 @@ export const REASONS = {
   NodePoolRefused:
     'Correct the entry of nodePools that the message names. A pool that exists keeps its spec.',
 
-  StartHeld: 'Check the nodes that the message names, then run the command in it to accept their loss.',
+  StartHeld: 'Check the machines that the message names, then run the command in it to accept their loss.',
   KarpenterStarting: "Nothing, unless it lasts: then look at the Deployment's pods.",
   KarpenterFailed: "Look at the Deployment's pods and their logs.",
   UpgradeQueued: 'Nothing: other clusters are upgrading, or a token rotation is finishing.',
   UpgradeHalted: 'Fix or roll back the cluster whose upgrade failed. This cluster keeps its version.',
+
+  RolloutQueued: 'Nothing: other clusters are replacing their nodes first.',
+  OutsideWindow: 'Nothing: nodes are replaced in the next maintenance window.',
+  NodesBeingReplaced:
+    "Nothing, unless it lasts: then look at the NodePools' disruption budgets and at PodDisruptionBudgets.",
+  RolloutFailed: 'Undo or correct the change. This cluster then gets that at once, and the rollout goes on.',
+  RolloutHalted:
+    'Look at the cluster that the message names. This cluster keeps its nodes and their settings.',
+  MachineConfigDiffers:
+    'Add the ConfigMap to nodes.config or to a profile, if it is not meant for those pools alone.',
+  AutoscalerOverlap:
+    "Give the platform's pools a fixed number of replicas, so that only Karpenter reacts to pending pods.",
 } as const;
 
 export type Reason = keyof typeof REASONS;
@@ -122,6 +136,7 @@ export const TENANTS_TO_FIX: string[] = [
   'TooManyNodeClasses',
   'TooManyShims',
   'UnknownRelease',
+  'UnknownProfile',
 ] satisfies Reason[];
 
 /** Reasons that every healthy cluster passes through. */
@@ -161,6 +176,8 @@ export const ADVISORIES = [
   'NodeVersionSupported',
   'Arm64Ready',
   'KarpenterUpToDate',
+  'NodesUpToDate',
+  'OtherPoolsFit',
   'WithinLimits',
   'NodesAllowed',
   'NodePoolsReady',

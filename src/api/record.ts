@@ -45,6 +45,8 @@ export const ClusterRecord = z.object({
   /** The last settings that worked, with variables filled in. */
   // Merging can give more schedules than one source may have.
   settings: Settings.extend({ schedules: z.array(Schedule).optional() }),
+  /** A change that new machines needed at once. It replaces no node until the cluster has its turn. */
+  heldRollout: z.object({ target: z.string(), changes: z.array(z.string()) }).optional(),
   /** Absent until Karpenter is first started; until then it has launched nothing. */
   karpenter: KarpenterVersion.optional(),
   /** When the cluster's deletion began. It lets us finish even if the cluster is then removed by force. */

@@ -1,5 +1,5 @@
 import * as z from 'zod';
-import { ByteSize, Limits, Schedule } from './limits.ts';
+import { ByteSize, Limits, Schedule, Window } from './limits.ts';
 
 const VARIABLE = String.raw`\$\{(infraID|name|namespace|accountID)\}`;
 const ACCOUNT = String.raw`([0-9]{12}|\$\{accountID\})`;
@@ -134,15 +134,24 @@ export const AzureSettings = z.object({
     ),
 });
 
+const MachineConfigs = z.array(z.object({ name: ObjectName })).max(9);
+
 const NodeSettings = z.object({
   release: ImageReference.optional().describe(
-    "Pins nodes to a release image, or to a version in the cluster's history. Default: the newest completed.",
+    "HyperShift only: pins nodes to a release image, or to a version in the cluster's history. Default: the newest completed.",
   ),
-  config: z
-    .array(z.object({ name: ObjectName }))
-    .max(9)
+  config: MachineConfigs.optional().describe(
+    "HyperShift only: ConfigMaps with extra machine config, in the hosted cluster's namespace.",
+  ),
+  profiles: z
+    .record(z.string(), z.object({ config: MachineConfigs }))
     .optional()
-    .describe("ConfigMaps with extra machine config, in the hosted cluster's namespace."),
+    .describe('HyperShift only: more machine config, by a name that a node class can choose it with.'),
+  maintenanceWindows: z
+    .array(Window)
+    .max(20)
+    .optional()
+    .describe("Outside these, only a tenant's own changes replace nodes. Default: any time."),
 });
 
 const KarpenterSettings = z.object({
@@ -228,7 +237,7 @@ export const OverrideSpec = z.object({
     .describe('What happens to nodes when a policy or override sets the gate to false. Default: Retain.'),
   aws: AwsSettings.optional().describe('Settings of the aws provider.'),
   azure: AzureSettings.optional().describe('Settings of the azure provider.'),
-  nodes: NodeSettings.optional().describe('HyperShift only: what the nodes run.'),
+  nodes: NodeSettings.optional().describe('What the nodes run, and when they are replaced.'),
   limits: Limits.optional().describe(
     "On all of Karpenter's machines together. An override can only lower one.",
   ),

@@ -21,6 +21,7 @@ export interface OperatorFlags {
   leaderElect: boolean;
   shards: number;
   maxUpgrading: number;
+  maxRolling: string;
   deletionTimeout: string;
   rotationSettle: string;
   trialInterval: string;
@@ -96,6 +97,12 @@ export function operatorFlags(): Option[] {
     flag('--max-upgrading <n>', 'clusters that may change their Karpenter version at once')
       .argParser(count)
       .default(5),
+    flag(
+      '--max-rolling <n>',
+      'clusters in which a policy may replace nodes at once: a number or a percentage',
+    )
+      .argParser(countOrShare)
+      .default('10%'),
     flag('--deletion-timeout <duration>', "after this, the operator ends a deleted cluster's machines itself")
       .argParser(duration)
       .default('15m'),
@@ -155,6 +162,11 @@ function outageLimit(text: string): string {
 function count(text: string): number {
   if (/^[1-9]\d{0,5}$/.test(text)) return Number(text);
   throw new InvalidArgumentError('Give a whole number above zero.');
+}
+
+function countOrShare(text: string): string {
+  if (/^([1-9]\d{0,5}|[1-9]\d?%|100%)$/.test(text)) return text;
+  throw new InvalidArgumentError('Give a whole number above zero, or a percentage such as 10%.');
 }
 
 function boolean(text: string): boolean {

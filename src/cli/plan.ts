@@ -34,19 +34,21 @@ async function readFile(path: string): Promise<ProposalFile> {
   }
 }
 
-function planLines({ clusters, unchanged, warnings }: Plan): string[] {
+function planLines({ clusters, unchanged, warnings, rolloutOrder }: Plan): string[] {
   const total = (effect: AffectedNodes['effect']): number =>
     clusters.reduce((sum, { nodes }) => sum + (nodes?.effect === effect ? (nodes.count ?? 0) : 0), 0);
   const summary =
     `${counted(clusters.length, 'cluster')} would change and ${unchanged} would not. ` +
     `Nodes: ${total('drained')} drained, ${total('replaced')} replaced. Nothing was written.`;
-  return paragraphs(...clusters.map(clusterLines), [
+  const order = rolloutOrder.map((cluster, index) => `  ${index + 1}. ${cluster}`);
+  const heading = 'Nodes would be replaced in this order: in one cluster first, and then in a few at a time.';
+  return paragraphs(...clusters.map(clusterLines), order.length > 0 ? [heading, ...order] : [], [
     ...warnings.map((warning) => `${paint('yellow', 'Warning')}: ${warning}`),
     summary,
   ]);
 }
 
-function clusterLines({ cluster, phase, gate, settings, nodes, notes }: ClusterPlan): string[] {
+function clusterLines({ cluster, phase, gate, settings, nodes, notes, nextWindowAt }: ClusterPlan): string[] {
   const change = (from: string, to: string): string => (from === to ? `stays ${to}` : `${from} -> ${to}`);
   const gateText = ({ enabled, source }: GateValue): string => `${onOff(enabled)} (${source})`;
   const details = [
@@ -55,6 +57,7 @@ function clusterLines({ cluster, phase, gate, settings, nodes, notes }: ClusterP
       ({ setting, from, to, source }) => `${setting}: ${settingText(from)} -> ${settingText(to)} (${source})`,
     ),
     ...notes,
+    ...(nextWindowAt ? [`Its nodes wait for the next maintenance window, at ${nextWindowAt}.`] : []),
     ...(nodes ? nodeLines(nodes) : []),
   ];
   return [

@@ -128,6 +128,20 @@ export function buildProgram(clock = systemClock): Command {
     .action(lazily(async () => (await import('./iam.ts')).iam));
 
   command(
+    'convert',
+    "print the NodePools, node classes and profiles that match a cluster's own pools",
+    'autoprovision convert clusters/demo | kubectl --kubeconfig guest.yaml apply -f -',
+    [
+      flag('--for <cluster>', 'print what goes into the guest, or the profiles for the management cluster')
+        .choices(['guest', 'management'])
+        .default('guest'),
+      ...reportFlags(['yaml', 'json']),
+    ],
+  )
+    .addArgument(clusterArgument({ required: true }))
+    .action(lazily(async () => (await import('./convert.ts')).convert));
+
+  command(
     'release',
     'uninstall from clusters, with or without the operator, and end no machine',
     'autoprovision release --all --dry-run',

@@ -39,6 +39,7 @@ export async function run(flags: RunFlags, baseClock: Clock): Promise<void> {
     client,
     unleash,
     namespace: flags.namespace,
+    maxRolling: flags.maxRolling,
     maxUpgrading: flags.maxUpgrading,
     timings: {
       deletionTimeoutMs: milliseconds(flags.deletionTimeout),

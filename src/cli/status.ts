@@ -1,4 +1,5 @@
 import type { NodeClassStatus } from '../api/node-class-status.ts';
+import type { RolloutStatus } from '../api/rollout-status.ts';
 import type { NodePoolSummary } from '../cluster/status/overview.ts';
 import type { GuestReport } from '../commands/guest-report.ts';
 import type { JoinRequest, MachineProgress, RequestState } from '../commands/joins.ts';
@@ -6,6 +7,7 @@ import { OperatorPresence } from '../commands/operator-presence.ts';
 import { withSession, type Session } from '../commands/session.ts';
 import { clusterStatus, fleetStatus, type ClusterStatus, type ClusterSummary } from '../commands/status.ts';
 import { MAX_PENDING_PODS } from '../karpenter/pending-pods.ts';
+import { someOf } from '../util/text.ts';
 import type { ReportFlags } from './flags.ts';
 import {
   age,
@@ -56,7 +58,30 @@ async function print(
 }
 
 function fleetLines({ clusters }: { clusters: ClusterSummary[] }): string[] {
-  return paragraphs(summaryLines(clusters), operatorWarnings(clusters));
+  return paragraphs(summaryLines(clusters), rolloutLines(clusters), operatorWarnings(clusters));
+}
+
+/** Clusters that wait for the same thing share a row, so that a rollout across the fleet fits on a screen. */
+function rolloutLines(clusters: ClusterSummary[]): string[] {
+  const groups = new Map<string, { rollout: RolloutStatus; names: string[]; nodesLeft: number }>();
+  for (const { cluster, rollout } of clusters) {
+    if (!rollout) continue;
+    const key = JSON.stringify([rollout.reason, rollout.changes, rollout.message]);
+    const { names = [], nodesLeft = 0 } = groups.get(key) ?? {};
+    groups.set(key, { rollout, names: [...names, cluster], nodesLeft: nodesLeft + rollout.nodesLeft });
+  }
+  return tableWithNotes(
+    ['ROLLOUT', 'CHANGES', 'NODES LEFT', 'CLUSTERS'],
+    [...groups.values()].map(({ rollout, names, nodesLeft }) => ({
+      cells: [
+        rollout.reason,
+        rollout.changes.join(', ') || "the platform's release or config",
+        nodesLeft,
+        someOf(names, 3),
+      ],
+      note: rollout.message,
+    })),
+  );
 }
 
 function operatorWarnings(clusters: ClusterSummary[]): string[] {
@@ -102,6 +127,7 @@ function clusterLines(report: ClusterStatus): string[] {
     summaryLines([report]),
     explained.length > 0 ? explained : [`Ready: ${report.message}.`],
     explained.length > 0 && report.operator.state === 'unknown' ? operatorWarnings([report]) : [],
+    rolloutLines([report]),
     nodeClassLines(report.nodeClasses ?? []),
     nodePoolLines(report.nodePools ?? []),
     machines ? [demandLine(report)] : [],

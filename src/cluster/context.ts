@@ -12,7 +12,8 @@ import type { KubeClient } from '../kube/client/client.ts';
 import type { Cache } from '../kube/runtime/cache.ts';
 import type { Clock } from '../util/clock.ts';
 import type { Action } from './decide/phase.ts';
-import type { UpgradeSlots } from './decide/upgrade.ts';
+import type { PacedChange } from './decide/rollout.ts';
+import type { FleetSlots } from './decide/slots.ts';
 import type { AdminFiles } from './runtime/admin-files.ts';
 import type { Guest } from './runtime/guest.ts';
 import type { ClusterRuntime } from './runtime/runtime.ts';
@@ -44,7 +45,10 @@ export interface Services extends Timings {
   client: KubeClient;
   view: ManagementView;
   workloads: Workloads;
-  upgrades: UpgradeSlots;
+  upgrades: FleetSlots;
+  rollouts: FleetSlots;
+  /** Whether any cluster of the fleet has a node of Karpenter's. */
+  hasNodes(): boolean;
   podUsers: PodUsers;
   /** Works out the gate and the settings from the watches. `override` replaces the cluster's own. */
   resolve(cluster: HostedCluster, override?: Stored<OverrideSpec>): Sources;
@@ -76,6 +80,8 @@ export interface Context extends Inputs {
   readonly provider: Provider;
   /** The settings that the sources ask for. They replace those in the record once they are seen to work. */
   readonly proposed: Settings | ConditionError;
+  /** What the sources ask for beyond `proposed`, and waits for the cluster's turn. */
+  readonly pacedChange: PacedChange | undefined;
   readonly runtime: ClusterRuntime;
   /** Undefined while the guest's API server cannot be reached. */
   readonly guest: Guest | undefined;

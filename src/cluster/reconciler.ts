@@ -29,8 +29,10 @@ import { enforceLimits, followLimits } from './steps/limits.ts';
 import { meetNamesake } from './steps/namesake.ts';
 import { keepNodeClasses } from './steps/node-classes.ts';
 import { keepNodePools } from './steps/node-pools.ts';
+import { reportOtherPools } from './steps/other-pools.ts';
 import { keepRecord } from './steps/record.ts';
 import { resumeRemoval, switchOff } from './steps/removal.ts';
+import { paceSettings, settleRollout, startRollout } from './steps/rollout.ts';
 import { keepSecret, renewTokens } from './steps/tokens.ts';
 import { settleUpgrade } from './steps/upgrade.ts';
 
@@ -119,7 +121,8 @@ export class ClusterReconciler {
       }
 
       const provider = providerFor(cluster, resolution);
-      const proposed = proposedSettings(cluster, resolution, provider);
+      const asked = proposedSettings(cluster, resolution, provider);
+      const { proposed, pacedChange } = paceSettings(inputs, this.#services, provider, asked);
       const settings = cluster.record?.settings ?? proposed;
       if (settings instanceof ConditionError) {
         report.fail('CloudReady', settings);
@@ -138,7 +141,18 @@ export class ClusterReconciler {
       await stopIfDecided(runtime, action);
 
       const shared = { services: this.#services, clock: this.#client.clock, events: this.#events };
-      const context = { ...inputs, ...shared, cluster, action, provider, proposed, runtime, guest, report };
+      const context = {
+        ...inputs,
+        ...shared,
+        cluster,
+        action,
+        provider,
+        proposed,
+        pacedChange,
+        runtime,
+        guest,
+        report,
+      };
       countNodes(context);
       await keepRecord(context, settings);
       const progress = await this.#runSteps(context, isShortPass);
@@ -154,7 +168,10 @@ export class ClusterReconciler {
   async #runSteps(context: Context, isShortPass: boolean): Promise<Progress> {
     const { action, runtime, report } = context;
     // A cluster on its way out may wait long, and must not keep others from upgrading meanwhile.
-    if (action === 'remove' || action === 'delete') await settleUpgrade(context);
+    if (action === 'remove' || action === 'delete') {
+      await settleUpgrade(context);
+      await settleRollout(context);
+    }
     if (runtime.record.removing) return resumeRemoval(context);
     if (action === 'delete') await beginDeletion(context);
 
@@ -173,7 +190,8 @@ export class ClusterReconciler {
     const version = await installInGuest(context);
     // A Karpenter that runs needs new tokens and its launch gate, also while the guest refuses an update of ours.
     const hasKarpenter = version !== undefined || isOurKarpenterRunning(context);
-    const classes = hasKarpenter ? await keepNodeClasses(context) : undefined;
+    const replacement = await startRollout(context);
+    const classes = hasKarpenter ? await keepNodeClasses(context, replacement) : undefined;
     if (hasKarpenter && action === 'run') await keepNodePools(context);
     if (hasKarpenter) await keepLaunchGate(context, cloud, classes?.states, inForce);
     const areClassesInjected = classes?.areInjected;
@@ -182,6 +200,8 @@ export class ClusterReconciler {
     if (action === 'run' && inForce.hibernation && karpenter.isDeployed) await drainForHibernation(context);
 
     await settleUpgrade(context, { ...karpenter, isGuestReady: Boolean(tokens && version) });
+    await settleRollout(context, replacement, classes);
+    reportOtherPools(context);
     await runtime.backUp().catch((error: unknown) => report.fail('CloudReady', error));
     return { wasKarpenterStopped: karpenter.wasStopped };
   }

@@ -3,6 +3,7 @@ import type { AutoprovisionerStatus, GateValue, Phase } from '../api/autoprovisi
 import type { Settings } from '../api/settings.ts';
 import { ignoredHibernations, whyIgnored } from '../cluster/decide/ignored.ts';
 import { decideAction, expectedPhase, type Decision, type HasClaims } from '../cluster/decide/phase.ts';
+import { pacedChange } from '../cluster/decide/rollout.ts';
 import { accountChangeRefusal, proposedSettings, providerFor } from '../cluster/decide/settings.ts';
 import { PROVIDERS } from '../cluster/providers.ts';
 import type { HostedCluster } from '../contracts/cluster.ts';
@@ -11,8 +12,10 @@ import type { Platform } from '../contracts/platform.ts';
 import type { Provider } from '../contracts/provider.ts';
 import { inForceAt } from '../gates/limits.ts';
 import type { Resolution } from '../gates/resolve.ts';
+import { maintenanceAt, nextMaintenanceAfter } from '../gates/windows.ts';
 import { findCondition } from '../kube/objects/metadata.ts';
 import { sameJson } from '../util/json.ts';
+import { timestamp, withinCalendar } from '../util/text.ts';
 import { inForceNotes, nodePoolNotes, stoppingLimits } from './limit-notes.ts';
 import { changedSettings, type SettingChange } from './settings.ts';
 
@@ -38,6 +41,10 @@ export interface Forecast {
   settings: SettingChange[];
   nodes: NodeEffect | undefined;
   notes: string[];
+  /** Set if the change waits for the cluster's turn in a rollout. */
+  isPaced?: boolean | undefined;
+  /** When the cluster's next maintenance window begins, if nodes have to wait for it. */
+  nextWindowAt?: string | undefined;
   /** Set if the rules for launches change: the settings to check the guest's classes and NodePools against. */
   newRules?: Settings | undefined;
 }
@@ -87,6 +94,7 @@ export function forecast(input: ForecastInput): Forecast | undefined {
     settings,
     nodes: hasClaims(input) === 'no' ? undefined : nodeEffect(input, now, then),
     notes: notes.filter((note) => typeof note === 'string'),
+    ...(then.decision.action === 'run' && timing(input, now.settings, then.settings)),
     newRules: hasNewRules(cluster, now.settings, then.settings) ? then.settings : undefined,
   };
 }
@@ -105,6 +113,23 @@ function limitNotes(input: ForecastInput, from: Settings, to: Settings, changes:
         ]
       : []),
   ];
+}
+
+function timing(
+  input: ForecastInput,
+  from: Settings,
+  to: Settings,
+): Pick<Forecast, 'isPaced' | 'nextWindowAt'> {
+  const { cluster, status, platform, after, now } = input;
+  const provider = recordedProvider(cluster);
+  const change = { cluster, provider, nodeVersion: status.nodeVersion, from, to };
+  const isPaced = pacedChange(change, platform, after.origins) !== undefined;
+  if (hasClaims(input) === 'no' || (!isPaced && platform.replacedNodes(change) === 'none')) return {};
+  const mustWait = provider?.defersReplacement && !maintenanceAt(to, now).isOpen;
+  return {
+    isPaced,
+    nextWindowAt: mustWait ? timestamp(withinCalendar(nextMaintenanceAfter(to, now))) : undefined,
+  };
 }
 
 function hasNewRules(cluster: HostedCluster, from: Settings, to: Settings): boolean {

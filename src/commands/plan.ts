@@ -5,6 +5,7 @@ import type { Settings } from '../api/settings.ts';
 import type { HostedCluster } from '../contracts/cluster.ts';
 import { ConditionError, orConditionError } from '../contracts/condition-error.ts';
 import type { Provider } from '../contracts/provider.ts';
+import { rolloutOrder } from '../fleet/pacing.ts';
 import type { FleetView } from '../fleet/view.ts';
 import { overrideLayer, type PolicyLayer } from '../gates/layers.ts';
 import { applies } from '../gates/resolve.ts';
@@ -29,12 +30,14 @@ export interface AffectedNodes {
   guestError?: string;
 }
 
-export interface ClusterPlan extends Omit<Forecast, 'nodes' | 'newRules'> {
+export interface ClusterPlan extends Omit<Forecast, 'nodes' | 'newRules' | 'isPaced'> {
   nodes: AffectedNodes | undefined;
 }
 
 export interface Plan {
   clusters: ClusterPlan[];
+  /** The clusters that take the change one after the other, in the order in which they are expected to. */
+  rolloutOrder: string[];
   unchanged: number;
   warnings: string[];
 }
@@ -84,14 +87,24 @@ export async function plan(session: Session, proposal: Proposal): Promise<Plan> 
     return change ? { cluster, change } : [];
   });
   const withNodes = async ({ cluster, change }: (typeof forecasts)[number]): Promise<ClusterPlan> => {
-    const { nodes, notes, newRules, ...rest } = change;
+    const { nodes, notes, newRules, isPaced, ...rest } = change;
     return {
       ...rest,
       nodes: nodes && (await affectedNodes(session, cluster, nodes)),
       notes: [...notes, ...(newRules ? await ruleNotes(session, cluster, newRules) : [])],
     };
   };
+  const paced = forecasts
+    .filter(({ change }) => change.isPaced)
+    .map(({ cluster: { key }, change }) => ({
+      key,
+      nodes: session.status(key).nodes ?? 0,
+      windowAt: change.nextWindowAt ?? '',
+    }));
   return {
+    rolloutOrder: rolloutOrder(paced)
+      .sort((a, b) => a.windowAt.localeCompare(b.windowAt))
+      .map(({ key }) => key),
     clusters: await pMap(forecasts, withNodes, { concurrency: CONCURRENT_GUESTS }),
     unchanged: keys.length - forecasts.length,
     warnings,

@@ -30,6 +30,9 @@ const NOT_OBSERVED = 'NotObserved';
 /** The status says Ready, but no operator is left to keep that true. */
 const NO_OPERATOR = 'OperatorNotRunning';
 
+/** These are no problems, and the rollout has its own lines. */
+const ROLLOUT_AT_WORK = ['RolloutQueued', 'OutsideWindow', 'NodesBeingReplaced'];
+
 const ADVICE = new Map(
   Object.entries({
     ...REASONS,
@@ -73,6 +76,7 @@ function problemsOf(summary: ClusterSummary, conditions: Finding[]): ClusterStat
   const steps = conditions
     .filter(isOurCondition)
     .filter(({ type, status }) => status === 'False' && type !== 'Ready')
+    .filter(({ reason }) => !ROLLOUT_AT_WORK.includes(reason))
     .filter(({ reason }) => reason !== 'GateDisabled' || reason === summary.reason);
   // Ready usually repeats the first failed condition, so it is listed only if it says something else.
   const isExplained = summary.ready || steps.some(({ message }) => message === summary.message);

@@ -12,9 +12,14 @@ export interface ShimRequest {
   kubelet: Record<string, unknown>;
   /** A version from the cluster's upgrade history, for nodes that should not run the current one. */
   version?: string | undefined;
+  /** The name of one of `nodes.profiles`. */
+  profile?: string | undefined;
 }
 
 export const BASE_SHIM = 'base';
+
+/** This is OpenShift's limit. Without it, Karpenter plans with the far lower limit of EKS. */
+export const DEFAULT_MAX_PODS = 250;
 
 export interface ShimDemand {
   requests: ShimRequest[];
@@ -54,6 +59,8 @@ export interface Bootstrap {
   revision?: number | undefined;
   /** `defaults` hold where the request's kubelet settings say nothing. `fixed` are those that hold in any case. */
   reserves?: { defaults: Reserves; fixed?: Reserves };
+  /** Set if the admin's machine config decides this, because the request has only the default. */
+  maxPods?: number | undefined;
   /** When to call `syncShims` again for a new token. It is set if no watch will announce one. */
   renewAt?: number;
   /** When the platform should have replaced the token. It is set only if the guest cannot forge that time. */

@@ -20,10 +20,14 @@ export interface Claim {
   nodeName: string | undefined;
   vCPUs: number;
   isDrifted: boolean;
+  /** Its Node has been Ready, with all that Karpenter waits for. */
+  isInitialized?: boolean | undefined;
+  imageID?: string | undefined;
+  architecture?: string | undefined;
   /** Set if the claim is being deleted because its machine did not register in the time that Karpenter allows. */
   hasTimedOut?: true | undefined;
   /** Set while Karpenter is removing the node of its own accord, such as for being `Empty`. */
   disruption?: { reason: string; since: number } | undefined;
-  /** Only the drift hashes, the termination deadline and the deferral of expiry are kept. */
+  /** Only the drift hashes, the termination deadline and the deferrals are kept. */
   annotations: Record<string, string>;
 }

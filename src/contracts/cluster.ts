@@ -59,6 +59,8 @@ export interface HostedCluster {
   /** Set if the platform knows the network of the cluster's other nodes. Otherwise the settings must name one. */
   nodeNetwork?: NodeNetwork | undefined;
   aws?: AwsFacts | undefined;
+  /** The platform's own pools, with the names of their machine configs. */
+  otherPools?: { name: string; config: string[]; isAutoscaled: boolean }[] | undefined;
 }
 
 /** Enough to find a cluster's machines, together with its settings. */

@@ -8,6 +8,7 @@ import type { Watch } from '../kube/runtime/cache.ts';
 import type { Bootstraps, ShimDemand } from './bootstrap.ts';
 import type { HostedCluster, Subnet } from './cluster.ts';
 import type { ConditionError } from './condition-error.ts';
+import type { PlatformPool } from './platform-pool.ts';
 import type { Provider } from './provider.ts';
 
 export interface PlatformOptions {
@@ -121,6 +122,8 @@ export interface ClusterHandle {
    * changes. The userdata may be forged. It rejects if it cannot tell, such as when a watch is failing.
    */
   tokenExpiry(userData: string): Promise<number | undefined>;
+  /** The platform's own pools of this cluster, as the API server has them now. */
+  listPools?(): Promise<PlatformPool[]>;
   /** Tells the platform where nodes run, if it is the one that makes the API server reachable from there. */
   publishSubnets?(subnets: Subnet[]): Promise<void>;
   /** Removes the shims and all else that the methods above created. Without `guest`, objects in the guest stay. */

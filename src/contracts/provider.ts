@@ -12,6 +12,7 @@ import type { Claim } from './claim.ts';
 import type { Cloud, MachineTags } from './cloud.ts';
 import type { CloudLocation, HostedCluster, Subnet } from './cluster.ts';
 import type { ConditionError } from './condition-error.ts';
+import type { PlatformPool } from './platform-pool.ts';
 import type { UserData } from './userdata.ts';
 
 /** Describes one cloud's Karpenter: how to deploy it, and how to find its machines. See docs/providers.md. */
@@ -43,6 +44,10 @@ export interface Provider {
   nodeImages?(settings: Settings): string[] | undefined;
   /** The reasons of the Events with which its Karpenter announces that the cloud is about to take a machine. */
   readonly interruptionReasons?: string[];
+  /** Set this if its node classes follow `NodeClassInput.replacement`, which maintenance windows need. */
+  readonly defersReplacement?: boolean;
+  /** For `autoprovision convert`: a node class and NodeClaim requirements that give machines like the pool's. */
+  convertPool?(pool: PlatformPool, cluster: HostedCluster): ConvertedMachines;
   /** The kind of its node classes. */
   readonly nodeClassKind: Resource;
   /** Undefined if the settings allow a tenant to launch anything. */
@@ -80,6 +85,13 @@ export interface LaunchRules {
   capacityTypes: string[] | undefined;
   /** The labels that Karpenter derives from an instance type's name. */
   labelsOf(instanceType: string): Record<string, string>;
+}
+
+export interface ConvertedMachines {
+  classSpec: object;
+  requirements: { key: string; operator: string; values: string[] }[];
+  /** A sentence for each thing that could not be carried over. */
+  omitted: string[];
 }
 
 export interface EnvRule {
@@ -178,6 +190,14 @@ export interface NodeClassScope {
   wake(): void;
 }
 
+/** When running nodes may be replaced for a change that is not their tenant's. */
+export interface Replacement {
+  /** Such a change must not make nodes drift by itself. New machines get it all the same. */
+  isDeferred: boolean;
+  /** The nodes whose replacement has been deferred may drift now. */
+  isDue: boolean;
+}
+
 export interface NodeClassInput {
   cluster: HostedCluster;
   settings: Settings;
@@ -185,6 +205,7 @@ export interface NodeClassInput {
   /** True while the cluster is paused through its platform. Change nothing then that would replace a node. */
   frozen: boolean;
   karpenter: 'stopped' | 'running' | 'upgrading';
+  replacement: Replacement;
   /** The names of the classes that NodePools refer to. */
   inUse: Set<string>;
   /** When the token in userdata that a class already has expires. Undefined if the platform does not accept it. */
@@ -211,6 +232,8 @@ export interface NodeClassState {
   tokenExpiresAt?: number | undefined;
   /** Changes whenever the class does, except for a new token. */
   revision?: string | undefined;
+  /** The names of the claims whose replacement has been deferred, whether or not it is due. */
+  outdatedClaims?: string[] | undefined;
   /** Asks that launches wait a moment, so that none overlaps a change of the class. */
   wantsPause?: boolean | undefined;
 }

@@ -19,8 +19,9 @@ import { sameJson } from '../util/json.ts';
 import { log } from '../util/log.ts';
 import { WorkQueue } from '../util/queue.ts';
 import { Orphans } from './orphans.ts';
+import { rolloutPacing, upgradePacing, type FleetStatuses } from './pacing.ts';
 import { writePolicyStatuses } from './policy-status.ts';
-import { StoredUpgradeSlots } from './upgrade-slots.ts';
+import { StoredSlots } from './slots.ts';
 import { FleetView } from './view.ts';
 
 export interface FleetOptions {
@@ -31,6 +32,7 @@ export interface FleetOptions {
   flag: GateValues;
   unleash: UnleashSource | undefined;
   maxUpgrading: number;
+  maxRolling: string;
   timings: Timings;
 }
 
@@ -49,7 +51,8 @@ export class Fleet {
   readonly #workloads: Workloads;
   readonly #services: Services;
   readonly #reconcilers = new Map<string, ClusterReconciler>();
-  readonly #upgrades: StoredUpgradeSlots;
+  readonly #upgrades: StoredSlots;
+  readonly #rollouts: StoredSlots;
   readonly #queue: WorkQueue;
   #ownership: Ownership | undefined;
   #onHealth: (() => void) | undefined;
@@ -76,13 +79,20 @@ export class Fleet {
     this.#workloads = watchWorkloads(client, (object) => this.#workloadChanged(object), onHealth);
     this.backups = new Backups(client, this.#workloads.Secret, namespace);
     const writer = client.writingWhile(() => Boolean(this.#ownership?.heldShards().length));
-    this.#upgrades = new StoredUpgradeSlots(writer, this.view, options.maxUpgrading);
+    this.#upgrades = new StoredSlots(writer, this.view, upgradePacing(options.maxUpgrading));
+    this.#rollouts = new StoredSlots(
+      writer,
+      this.view,
+      rolloutPacing(options.maxRolling, () => this.#statuses()),
+    );
     this.#services = {
       ...timings,
       client,
       view: this.view,
       workloads: this.#workloads,
       upgrades: this.#upgrades,
+      rollouts: this.#rollouts,
+      hasNodes: () => this.#statuses().some(([, { nodes }]) => nodes),
       podUsers: new PodUsers(),
       resolve: (cluster, override) => {
         const operatorAnswers = this.#operatorAnswers(cluster);
@@ -191,6 +201,14 @@ export class Fleet {
     return undefined;
   }
 
+  #statuses(): ReturnType<FleetStatuses> {
+    return this.view.provisioners
+      .values()
+      .flatMap(({ metadata, status }) =>
+        status?.karpenterVersion ? [[keyOf(metadata), status] as const] : [],
+      );
+  }
+
   #operatorAnswers(cluster: HostedCluster): OperatorAnswers {
     const { featureSet, flag, unleash } = this.#options;
     const { key: id, name, namespace, cloud: platform, region, version, labels } = cluster;
@@ -214,7 +232,7 @@ export class Fleet {
 
   #configMapChanged(name: string): void {
     if (name === UPGRADES_CONFIGMAP) {
-      for (const key of this.#upgrades.takeWaiting()) this.#wake(key);
+      for (const key of [...this.#upgrades.takeWaiting(), ...this.#rollouts.takeWaiting()]) this.#wake(key);
       return;
     }
     for (const [key, { sources }] of this.#reconcilers) {

@@ -2,6 +2,7 @@
 import parseDuration from 'parse-duration';
 import { Cron } from 'croner';
 import type { Window } from '../api/limits.ts';
+import type { Settings } from '../api/settings.ts';
 
 export interface WindowState {
   isOpen: boolean;
@@ -19,6 +20,28 @@ export function windowAt(window: Window, now: number): WindowState {
   return begins <= now
     ? { isOpen: true, changesAt: begins + durationMs }
     : { isOpen: false, changesAt: begins };
+}
+
+/** Karpenter looks for drifted nodes every ten seconds, so it is told of a window's end a little early. */
+const CLOSES_EARLY_MS = 20_000;
+
+/** Whether nodes may be replaced now. With no window they always may. */
+export function maintenanceAt({ nodes }: Settings, now: number): WindowState {
+  const windows = nodes?.maintenanceWindows ?? [];
+  const openAt = (time: number): boolean => windows.some((window) => windowAt(window, time).isOpen);
+  const times = windows.flatMap((window) => [
+    windowAt(window, now).changesAt,
+    windowAt(window, now + CLOSES_EARLY_MS).changesAt - CLOSES_EARLY_MS,
+  ]);
+  return {
+    isOpen: windows.length === 0 || (openAt(now) && openAt(now + CLOSES_EARLY_MS)),
+    changesAt: Math.min(...times),
+  };
+}
+
+/** When the next maintenance window begins. */
+export function nextMaintenanceAfter({ nodes }: Settings, now: number): number {
+  return Math.min(...(nodes?.maintenanceWindows ?? []).map((window) => firstBeginningAfter(window, now)));
 }
 
 /** Throws for what the schema cannot catch. */

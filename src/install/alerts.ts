@@ -120,6 +120,13 @@ export const ALERTS: Alert[] = [
     summary: 'A Karpenter upgrade failed, and the other clusters are waiting.',
   },
   {
+    name: 'AutoprovisionRolloutHalted',
+    severity: 'warning',
+    expr: perCluster(failsWith('RolloutFailed')),
+    for: '5m',
+    summary: `A change of what nodes run failed in ${CLUSTER}, and no other cluster takes it.`,
+  },
+  {
     name: 'AutoprovisionPolicyInvalid',
     severity: 'warning',
     expr: 'max by (policy) (autoprovision_policy_valid) == 0',

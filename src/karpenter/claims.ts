@@ -10,6 +10,7 @@ import { oneLine, withinCalendar } from '../util/text.ts';
 import { ANNOTATIONS } from '../api/names.ts';
 import type { Cache } from '../kube/runtime/cache.ts';
 import pMap from 'p-map';
+import { ARCHITECTURE } from './requirements.ts';
 
 export const NodeClaims = resource('karpenter.sh/v1', 'NodeClaim');
 export const NODE_POOL_LABEL = 'karpenter.sh/nodepool';
@@ -38,7 +39,9 @@ export const ClaimObject: z.ZodType<Claim> = z
       creationTimestamp: Time,
       deletionTimestamp: z.string().optional(),
       annotations: StringMap.default({}),
-      labels: z.object({ [NODE_POOL_LABEL]: text(63).optional() }).default({}),
+      labels: z
+        .object({ [NODE_POOL_LABEL]: text(63).optional(), [ARCHITECTURE]: text(16).optional() })
+        .default({}),
       finalizers: shortList(z.string()).catch([]),
     }),
     spec: z.object({
@@ -49,6 +52,7 @@ export const ClaimObject: z.ZodType<Claim> = z
       .object({
         providerID: text(1024).optional(),
         nodeName: text(253).optional(),
+        imageID: text(64).optional(),
         capacity: z.object({ cpu: z.union([z.string(), z.number()]).optional() }).optional(),
         conditions: shortList(TimedCondition).catch([]),
       })
@@ -81,6 +85,9 @@ export const ClaimObject: z.ZodType<Claim> = z
       nodeName: status.nodeName || undefined,
       vCPUs: Math.max(0, Math.min(100_000, Math.round(Number(status.capacity?.cpu) || 0))),
       isDrifted: isTrue(status.conditions, 'Drifted'),
+      isInitialized: isTrue(status.conditions, 'Initialized'),
+      imageID: status.imageID,
+      architecture: metadata.labels[ARCHITECTURE],
       ...(hasTimedOut && { hasTimedOut }),
       ...(disruption?.status === 'True' && {
         disruption: { reason: (disruption.reason ?? '').slice(0, 32), since: since('DisruptionReason') },
@@ -143,6 +150,10 @@ export function isShielded({ annotations }: Claim): boolean {
 
 export function isExpiryDeferred({ annotations }: Claim): boolean {
   return ANNOTATIONS.expiryDeferred in annotations;
+}
+
+export function isReplacementDeferred({ annotations }: Claim): boolean {
+  return ANNOTATIONS.replacementDeferred in annotations;
 }
 
 /** Whether Karpenter has begun to launch the claim's machine, and that has not become a node yet. */

@@ -10,7 +10,7 @@ import { disown } from '../kube/runtime/disown.ts';
 import { digest } from '../util/digest.ts';
 import { ownLimits, WholePool } from './ceiling.ts';
 import { NodePools } from './node-pools.ts';
-import { CAPACITY_TYPE } from './requirements.ts';
+import { ARCHITECTURE, CAPACITY_TYPE } from './requirements.ts';
 
 const Given = z.looseObject({
   template: z.looseObject({ spec: z.looseObject({}).prefault({}) }).prefault({}),
@@ -24,7 +24,7 @@ export function wantedPoolSpec({ spec = {} }: NodePoolSetting, { apiVersion, kin
   const defaults = {
     nodeClassRef: { group: apiVersion.split('/')[0], kind, name: DEFAULT_CLASS },
     requirements: [
-      { key: 'kubernetes.io/arch', operator: 'In', values: ['amd64'] },
+      { key: ARCHITECTURE, operator: 'In', values: ['amd64'] },
       { key: CAPACITY_TYPE, operator: 'In', values: ['on-demand'] },
     ],
   };

@@ -4,6 +4,7 @@ import type { InstanceTypes } from '../contracts/capacity.ts';
 import type { LaunchRules } from '../contracts/provider.ts';
 import { shortList } from '../util/schemas.ts';
 
+export const ARCHITECTURE = 'kubernetes.io/arch';
 export const INSTANCE_TYPE = 'node.kubernetes.io/instance-type';
 export const CAPACITY_TYPE = 'karpenter.sh/capacity-type';
 

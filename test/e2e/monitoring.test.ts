@@ -123,6 +123,7 @@ const CASES = {
     quiet: [{ 'autoprovision_machines_left{hosted_cluster="a/b",machines="i-1"}': '_x100 1+0x30 stale' }],
   },
   AutoprovisionUpgradeHalted: { fires: [failing('UpgradeHalted')], quiet: [failing('UpgradeQueued')] },
+  AutoprovisionRolloutHalted: { fires: [failing('RolloutFailed')], quiet: [failing('RolloutQueued')] },
   AutoprovisionPolicyInvalid: {
     fires: [{ 'autoprovision_policy_valid{policy="a"}': 0, 'autoprovision_policy_valid{policy="b"}': 1 }],
     quiet: [{ 'autoprovision_policy_valid{policy="a"}': 1 }],

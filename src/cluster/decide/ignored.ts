@@ -15,7 +15,7 @@ const FROM_HYPERSHIFT = [
   'aws.securityGroupIDs',
 ];
 const NEED_A_CLOUD = ['tokenIssuer', 'limits.cpu', 'limits.memory', 'limits.gpus'];
-const NODE_CONTENT = ['nodes.release', 'nodes.config'];
+const NODE_CONTENT = ['nodes.release', 'nodes.config', 'nodes.profiles'];
 
 /** `setting` is a dotted path, such as `aws.subnetIDs`. Returns undefined if the setting is in force. */
 export function whyIgnored(setting: string, cluster: HostedCluster, settings: Settings): string | undefined {
@@ -36,6 +36,7 @@ export function whyIgnored(setting: string, cluster: HostedCluster, settings: Se
   const unused = [
     ...PROVIDERS.filter((other) => other !== provider).map((other) => other.name),
     ...(provider.nodeClasses ? [] : [...NODE_CONTENT, 'clusterAPI']),
+    ...(provider.defersReplacement ? [] : ['nodes.maintenanceWindows']),
     ...(provider.delivery ? [] : ['payloadStore']),
     ...(provider.accessPolicies ? [] : NEED_A_CLOUD),
     ...(name === 'azure' ? [] : ['karpenter.sidecarImage']),

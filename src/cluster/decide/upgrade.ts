@@ -1,28 +1,8 @@
 // What becomes of a cluster's upgrade slot. Pure.
-import * as z from 'zod';
+import type { Slot } from './slots.ts';
 
 /** As long as Kubernetes gives a Deployment to make progress. */
 export const UPGRADE_DEADLINE_MS = 10 * 60_000;
-
-/** A cluster's turn to upgrade Karpenter. Only a few clusters have one at a time. */
-export const Slot = z.object({
-  since: z.number(),
-  /** A digest of the version that is being installed. */
-  target: z.string(),
-  failed: z.boolean().optional(),
-  /** The old version was not running either, so a failure says nothing about the new one. */
-  wasDown: z.boolean().optional(),
-});
-export type Slot = z.infer<typeof Slot>;
-
-/** The fleet keeps these. `take` and `checkRoom` throw a ConditionError while the cluster must wait. */
-export interface UpgradeSlots {
-  of(key: string): Slot | undefined;
-  checkRoom(key: string): void;
-  take(key: string, target: string, isServing: boolean): Promise<void>;
-  markFailed(key: string): Promise<void>;
-  free(key: string): Promise<void>;
-}
 
 export interface UpgradeFacts {
   slot: Slot;

@@ -198,6 +198,7 @@ export class Guest {
             of.deleting,
             of.vCPUs,
             of.isDrifted,
+            of.isInitialized,
             of.disruption?.reason,
             isExpiryDeferred(of),
           ].join()

@@ -47,6 +47,8 @@ export class ClusterRuntime {
   readonly emptyCloud = new Stopwatch();
   /** Runs from when an upgrade slot had to be given back unused. */
   readonly unusedSlot = new Stopwatch();
+  /** How many nodes a rollout had left to replace, and since when. */
+  rolloutProgress: { nodesLeft: number; at: number } | undefined;
   readonly #infraID: string;
   readonly #key: string;
   readonly #ref: Ref;

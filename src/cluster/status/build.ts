@@ -51,6 +51,8 @@ export function buildStatus(input: StatusInput): AutoprovisionerStatus {
     gate: resolution.gate,
     operatorAnswers: input.operatorAnswers,
     ...(record && { nodes, nodeClaims, vCPUs, nodeVersion, tokenExpiresAt, nodeClasses, usage, limits }),
+    // Other clusters wait behind one that is queued, so this is never kept from an earlier pass.
+    rollout: findings.figures.rollout,
     stalledTokenExpiresAt: record && stalledTokenExpiry(findings.figures.tokenSupply, previous),
     karpenterVersion: record?.karpenter && versionOfImage(record.karpenter.image),
     conditions: toConditions(conditions, input.now, previous?.conditions, metadata.generation),

@@ -17,7 +17,15 @@ export interface Outcome {
 
 type Figures = Pick<
   AutoprovisionerStatus,
-  'nodes' | 'nodeClaims' | 'vCPUs' | 'nodeVersion' | 'tokenExpiresAt' | 'nodeClasses' | 'usage' | 'limits'
+  | 'nodes'
+  | 'nodeClaims'
+  | 'vCPUs'
+  | 'nodeVersion'
+  | 'tokenExpiresAt'
+  | 'nodeClasses'
+  | 'usage'
+  | 'limits'
+  | 'rollout'
 >;
 
 export interface Findings {

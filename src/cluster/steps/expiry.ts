@@ -42,9 +42,9 @@ export async function keepExpiries(
 }
 
 /** For a Karpenter that is about to resume, before it is known which classes can launch. */
-export async function deferAllExpiries(guest: Guest): Promise<void> {
+export async function deferAllExpiries(guest: Guest, claims = guest.claims.values()): Promise<void> {
   const now = guest.client.clock.now();
-  const due = guest.claims.values().filter((claim) => expiresSoon(claim, now) && !isExpiryDeferred(claim));
+  const due = claims.filter((claim) => expiresSoon(claim, now) && !isExpiryDeferred(claim));
   await setDeferred(guest, due, 'true');
 }
 

@@ -2,7 +2,7 @@
 import type { HostedCluster } from '../../contracts/cluster.ts';
 import type { Provider } from '../../contracts/provider.ts';
 import { keepCeiling } from '../../karpenter/ceiling.ts';
-import { isExpiryDeferred, isShielded } from '../../karpenter/claims.ts';
+import { isExpiryDeferred, isReplacementDeferred, isShielded } from '../../karpenter/claims.ts';
 import { launchPolicy } from '../../karpenter/launch-policy.ts';
 import { markNodePool, NodePool, NodePools } from '../../karpenter/node-pools.ts';
 import { ignoring } from '../../kube/client/errors.ts';
@@ -28,7 +28,9 @@ export async function handOver(guest: Guest, provider: Provider, cluster: Hosted
 export function needsHandOver({ claims, nodePools, owned }: Guest): boolean {
   return (
     [AdmissionPolicies, AdmissionPolicyBindings].some(({ kind }) => owned[kind]?.size) ||
-    claims.values().some((claim) => isShielded(claim) || isExpiryDeferred(claim)) ||
+    claims
+      .values()
+      .some((claim) => isShielded(claim) || isExpiryDeferred(claim) || isReplacementDeferred(claim)) ||
     nodePools.values().some(({ closedMessage, hasCeiling }) => closedMessage !== undefined || hasCeiling)
   );
 }

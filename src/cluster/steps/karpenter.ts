@@ -10,7 +10,7 @@ import { decideReplicas, type ReplicaFacts } from '../decide/replicas.ts';
 import type { Guest } from '../runtime/guest.ts';
 import type { ClusterRuntime } from '../runtime/runtime.ts';
 import { problemOf, runPreflight } from './cloud.ts';
-import { checkStartIsSafe } from './start-guard.ts';
+import { prepareStart } from './start-guard.ts';
 import { startupFiles } from './tokens.ts';
 
 export interface KarpenterFindings extends Pick<ReplicaFacts, 'areClassesInjected' | 'endsMachines'> {
@@ -79,7 +79,7 @@ async function checkStart(
   // A deleted cluster is meant to lose its nodes.
   if (context.action === 'delete') return;
   if (cloud.failure) throw cloud.failure;
-  await checkStartIsSafe(context, guest, cloud);
+  await prepareStart(context, guest, cloud);
 }
 
 async function deploy(

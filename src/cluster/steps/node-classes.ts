@@ -5,6 +5,7 @@ import {
   type NodeClassInput,
   type NodeClassReport,
   type NodeClassState,
+  type Replacement,
 } from '../../contracts/provider.ts';
 import { refusesLaunch } from '../../karpenter/launch-policy.ts';
 import { classesInUse } from '../../karpenter/node-pools.ts';
@@ -19,10 +20,15 @@ export interface ClassFindings {
   /** Undefined if their state cannot be told now. */
   states: NodeClassState[] | undefined;
   areInjected: boolean;
+  /** Set if the platform refuses a shim's release, config or template. It says why. */
+  invalidShim?: string | undefined;
 }
 
 /** Resolves to undefined if the classes could not be looked at. */
-export async function keepNodeClasses(context: Context): Promise<ClassFindings | undefined> {
+export async function keepNodeClasses(
+  context: Context,
+  replacement: Replacement,
+): Promise<ClassFindings | undefined> {
   const { cluster, guest, provider, report, runtime } = context;
   if (!guest || cluster.deletedAt !== undefined) return undefined;
   const classes = guest.nodeClasses(provider);
@@ -42,6 +48,7 @@ export async function keepNodeClasses(context: Context): Promise<ClassFindings |
       bootstraps: shims.bootstraps,
       frozen: cluster.pausedUntil !== undefined,
       karpenter: karpenterState(context),
+      replacement,
       inUse,
       tokenExpiry: (userData) => runtime.handle.tokenExpiry(userData),
       isPaused: (name) => isPaused(context, guest, name),
@@ -59,7 +66,8 @@ export async function keepNodeClasses(context: Context): Promise<ClassFindings |
   const isWaiting = problems.some(
     (problem) => problem?.reason === 'ShimPending' || problem?.reason === 'Reconciling',
   );
-  return { states: synced.classes, areInjected: shims.areHealthy && !synced.blocksLaunches && !isWaiting };
+  const areInjected = shims.areHealthy && !synced.blocksLaunches && !isWaiting;
+  return { states: synced.classes, areInjected, invalidShim: shims.invalid };
 }
 
 /** Such a provider's classes are not ours to keep, so the gate knows them only by the NodePools that name them. */

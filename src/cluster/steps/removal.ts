@@ -51,6 +51,7 @@ export async function finishRemoval(context: Context): Promise<Progress> {
     : undefined;
   await uninstall(runtime, provider, cluster, guest, { keepBackup: backup?.left !== undefined });
   await services.upgrades.free(cluster.key);
+  await services.rollouts.free(cluster.key);
   if (isDeleted) return {};
   report.againIn(0);
   return { isRemoved: true };

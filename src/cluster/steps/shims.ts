@@ -12,6 +12,8 @@ export interface ShimFindings {
   bootstraps: Bootstraps;
   /** False if anything is wrong with the shims, even where earlier userdata is still given. */
   areHealthy: boolean;
+  /** Why the platform refuses the base shim, if it does. */
+  invalid: string | undefined;
 }
 
 /** Keeps the shims that the node classes ask for. Resolves to undefined if they give nothing at all. */
@@ -22,8 +24,10 @@ export async function keepShims(
 ): Promise<ShimFindings | undefined> {
   const { settings } = runtime.record;
   let areHealthy = true;
+  let invalid: string | undefined;
   const onProblem = (problem: ConditionError): void => {
     areHealthy = false;
+    if (problem.reason === 'ShimInvalid') invalid ??= problem.message;
     report.fail('ShimReady', problem);
   };
   const bootstraps = await report.step('ShimReady', async () => {
@@ -56,5 +60,5 @@ export async function keepShims(
     if (bootstrap.arm64?.problem) report.fail('Arm64Ready', bootstrap.arm64.problem);
     else if (bootstrap.arm64) report.succeed('Arm64Ready');
   }
-  return { bootstraps, areHealthy };
+  return { bootstraps, areHealthy, invalid };
 }

@@ -3,11 +3,16 @@ import type { Claim } from '../../contracts/claim.ts';
 import type { Cloud } from '../../contracts/cloud.ts';
 import type { HostedCluster } from '../../contracts/cluster.ts';
 import { ConditionError } from '../../contracts/condition-error.ts';
-import { isExpiryDeferred, listClaims } from '../../karpenter/claims.ts';
+import { listClaims } from '../../karpenter/claims.ts';
+import { refusesLaunch } from '../../karpenter/launch-policy.ts';
 import { digest } from '../../util/digest.ts';
 import { someOf } from '../../util/text.ts';
 import type { Context } from '../context.ts';
 import type { Guest } from '../runtime/guest.ts';
+import { deferAllExpiries } from './expiry.ts';
+
+/** No class can have this name, so the gate always refuses it. */
+const NO_CLASS = '-';
 
 /** The ids of the cluster's machines that no claim names. */
 export async function unclaimedMachines(cloud: Cloud, claims: Claim[]): Promise<string[]> {
@@ -24,32 +29,33 @@ export async function unclaimedMachines(cloud: Cloud, claims: Claim[]): Promise<
     .sort();
 }
 
-/** A Karpenter that starts deletes all expired claims at once, and ends every tagged machine that has no claim. */
-export async function checkStartIsSafe(
+/** A Karpenter that starts ends every tagged machine that has no claim, and deletes all expired claims at once. */
+export async function prepareStart(
   { cluster, provisioner, clock }: Context,
   guest: Guest,
   cloud: Cloud,
 ): Promise<void> {
   const claims = await listClaims(guest.client);
-  const expired = claims
-    .filter(({ deleting, expiresAt = Infinity }) => !deleting && expiresAt <= clock.now())
-    .filter((claim) => !isExpiryDeferred(claim))
-    .map(({ metadata }) => metadata.name)
-    .sort();
   const unclaimed = await unclaimedMachines(cloud, claims);
+  // The code is a digest of these machines, so an old acknowledgement does not accept the loss of others.
+  const code = digest(unclaimed, 8);
+  if (unclaimed.length > 0 && provisioner?.metadata.annotations[ANNOTATIONS.acknowledge] !== code) {
+    const loss = `on starting, Karpenter would end machines that have no NodeClaim (${someOf(unclaimed)})`;
+    throw new ConditionError('StartHeld', `${loss}. To accept that: ${acknowledgement(cluster, code)}`, {
+      retry: true,
+    });
+  }
 
-  const losses = [
-    ...(expired.length > 0 ? [`delete expired NodeClaims (${someOf(expired)})`] : []),
-    ...(unclaimed.length > 0 ? [`end machines that have no NodeClaim (${someOf(unclaimed)})`] : []),
-  ];
-  // The code is a digest of these nodes, so an old acknowledgement does not accept the loss of others.
-  const code = digest([expired, unclaimed], 8);
-  if (losses.length === 0 || provisioner?.metadata.annotations[ANNOTATIONS.acknowledge] === code) return;
-  throw new ConditionError(
-    'StartHeld',
-    `on starting, Karpenter would ${losses.join(' and ')}. To accept that: ${acknowledgement(cluster, code)}`,
-    { retry: true },
+  // The launch gate lets expired nodes go a few at a time, once they are marked and its policy is in force.
+  const isAnyExpired = claims.some(
+    (claim) => claim.nodeName && !claim.deleting && (claim.expiresAt ?? Infinity) <= clock.now(),
   );
+  if (!isAnyExpired) return;
+  if (!(await refusesLaunch(guest.client, NO_CLASS)))
+    throw new ConditionError('Waiting', 'the launch gate, which keeps expired nodes, is not in force yet', {
+      retry: true,
+    });
+  await deferAllExpiries(guest, claims);
 }
 
 /** The command with which an admin lets a Karpenter start that is being held back. */

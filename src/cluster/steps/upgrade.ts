@@ -51,7 +51,7 @@ export async function versionToRun(
         throw new ConditionError('UpgradeQueued', 'a token rotation is finishing', { retry: true });
     }
     if (current.crds !== set.digest && !upgrades.of(cluster.key)) {
-      upgrades.checkRoom(cluster.key);
+      upgrades.checkRoom(cluster.key, digest(wanted));
       // A guest that refuses the new CRDs keeps a Karpenter that works, and takes no slot.
       for (const crd of set.crds) await guest.client.apply(crd, { dryRun: true });
     }

@@ -29,6 +29,8 @@ export function nodeBootstrap(
     const message = "on Cluster API a node's version is that of its image, and cannot be pinned";
     throw new ConditionError('UnknownRelease', message);
   }
+  if (request.profile !== undefined)
+    throw new ConditionError('UnknownProfile', 'Cluster API has no profiles');
   try {
     const generated = readUserData(data);
     const userData = register(generated, {

@@ -91,6 +91,7 @@ export function describeCluster(
     record,
     ignitionRequirement: "HyperShift's nodes boot with Ignition",
     ...awsFacts(objects),
+    otherPools: otherPools(objects),
   };
 }
 
@@ -122,6 +123,16 @@ function nativeConflict(objects: ClusterObjects): ClusterConflict | undefined {
   const message =
     "HyperShift's own Karpenter is still there; wait for AutoNodeEnabled to show AutoNodeNotConfigured";
   return { message, sharesMachines: false };
+}
+
+function otherPools({ pools }: ClusterObjects): HostedCluster['otherPools'] {
+  return pools
+    .filter(({ metadata }) => !metadata.annotations[ANNOTATIONS.shim] && !metadata.deletionTimestamp)
+    .map(({ metadata, spec }) => ({
+      name: metadata.name,
+      config: spec.config.flatMap(({ name }) => name ?? []),
+      isAutoscaled: spec.autoScaling !== undefined,
+    }));
 }
 
 function awsFacts(objects: ClusterObjects): Pick<HostedCluster, 'aws' | 'nodeNetwork'> {

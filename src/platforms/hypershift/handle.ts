@@ -4,6 +4,7 @@ import type { ClusterRecord } from '../../api/record.ts';
 import type { Bootstraps, ShimDemand } from '../../contracts/bootstrap.ts';
 import type { HostedCluster, Subnet } from '../../contracts/cluster.ts';
 import { ConditionError } from '../../contracts/condition-error.ts';
+import type { PlatformPool } from '../../contracts/platform-pool.ts';
 import type { ClusterHandle, GuestAccess, PodConventions, ShimOptions } from '../../contracts/platform.ts';
 import type { KubeClient } from '../../kube/client/client.ts';
 import { ignoring } from '../../kube/client/errors.ts';
@@ -35,6 +36,7 @@ import {
 import { POD_REVISION, podConventions } from './pod.ts';
 import { Shims } from './shims.ts';
 import { endpointSubnets } from './subnets.ts';
+import { listWorkerPools } from './worker-pools.ts';
 
 const BOOTSTRAPPER_NAMESPACE = 'openshift-machine-config-operator';
 const NATIVE_POLICY_BINDING = 'karpenter-binding.ec2nodeclass.hypershift.io';
@@ -101,6 +103,10 @@ export class HyperShiftCluster implements ClusterHandle {
       "HyperShift's admission policy still refuses changes to node classes; in the guest, run: " +
         `kubectl delete validatingadmissionpolicybinding/${NATIVE_POLICY_BINDING} validatingadmissionpolicy/${NATIVE_POLICY}`,
     ];
+  }
+
+  listPools(): Promise<PlatformPool[]> {
+    return listWorkerPools(this.#context);
   }
 
   async saveRecord(record: ClusterRecord): Promise<void> {

@@ -119,6 +119,7 @@ export const NodePoolObject = z.object({
     arch: z.string().default('amd64'),
     release: z.object({ image: z.string() }),
     config: z.array(z.object({ name: Text })).default([]),
+    autoScaling: z.object({}).optional(),
     platform: z.object({ aws: z.object({ instanceProfile: Text, subnet: Subnet.optional() }).optional() }),
   }),
   status: z

@@ -56,6 +56,10 @@ function imageOf(cluster: HostedClusterObject, version: string): string {
 /** New machine config replaces every node. A new release spares the node classes that pin their own. */
 export function replacedNodes({ cluster, nodeVersion, from, to }: SettingsChange): ReplacedNodes {
   if (!sameJson(from.nodes?.config ?? [], to.nodes?.config ?? [])) return 'all';
+  // A profile that is added or removed changes no node.
+  const profiles = Object.entries(from.nodes?.profiles ?? {});
+  if (profiles.some(([name, profile]) => !sameJson(profile, to.nodes?.profiles?.[name] ?? profile)))
+    return 'all';
   const release = to.nodes?.release;
   return from.nodes?.release === release || (release ?? cluster.version) === nodeVersion
     ? 'none'

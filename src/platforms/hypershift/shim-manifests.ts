@@ -4,6 +4,7 @@ import { ConfigMaps, manifest, type Manifest } from '../../kube/objects/resource
 import { canonicalJson } from '../../util/json.ts';
 import { ownerReference, poolName, UNREGISTERED_TAINT } from '../shared/shims.ts';
 import type { Architecture } from './architectures.ts';
+import type { Merged } from './machine-config.ts';
 import { HostedClusters, NodePools, type HostedClusterObject } from './objects.ts';
 
 export interface PoolPlan {
@@ -17,6 +18,15 @@ export interface PoolPlan {
   /** The value of the annotation that marks the release as one of both architectures. */
   multiArch?: string | undefined;
 }
+
+/** What goes into a shim's own ConfigMap. */
+export interface ShimConfig {
+  kubelet: Record<string, unknown>;
+  merged: Merged | undefined;
+}
+
+/** HyperShift does not read this key. It lets a shim keep the admin's settings when their ConfigMap is gone. */
+export const MERGED_KEY = 'merged';
 
 /** No machine of these types is ever launched. They only have to match the architecture. */
 const INSTANCE_TYPES = { amd64: 'm5.large', arm64: 'm6g.large' };
@@ -61,13 +71,22 @@ export function shimPool(cluster: HostedClusterObject, plan: PoolPlan): Manifest
 }
 
 /** HyperShift applies a NodePool's taints through Machines, which our nodes lack. So the kubelet sets our taint. */
-export function kubeletConfigMap(cluster: HostedClusterObject, name: string, kubelet: object): Manifest {
+export function kubeletConfigMap(
+  cluster: HostedClusterObject,
+  name: string,
+  { kubelet, merged }: ShimConfig,
+): Manifest {
+  const taints: unknown[] = Array.isArray(kubelet.registerWithTaints) ? kubelet.registerWithTaints : [];
   const config = {
     apiVersion: 'machineconfiguration.openshift.io/v1',
     kind: 'KubeletConfig',
     metadata: { name: 'autoprovision' },
-    spec: { kubeletConfig: { ...kubelet, registerWithTaints: [UNREGISTERED_TAINT] } },
+    spec: {
+      ...merged?.spec,
+      kubeletConfig: { ...kubelet, registerWithTaints: [...taints, UNREGISTERED_TAINT] },
+    },
   };
+  const text = [config, ...(merged?.documents ?? [])].map(canonicalJson).join('\n---\n');
   return manifest(
     ConfigMaps,
     {
@@ -76,6 +95,6 @@ export function kubeletConfigMap(cluster: HostedClusterObject, name: string, kub
       ownerReferences: [ownerReference(HostedClusters, cluster.metadata)],
     },
     // This text is part of the hash that replaces nodes, so it must not vary. JSON is YAML, and quotes everything.
-    { data: { config: canonicalJson(config) } },
+    { data: { config: text, ...(merged && { [MERGED_KEY]: canonicalJson(merged) }) } },
   );
 }

@@ -21,16 +21,20 @@ export interface PlanInput {
   /** All of the cluster's shim pools. */
   shims: NodePoolObject[];
   nodes: Settings['nodes'];
+  /** The names of the admin's ConfigMaps for this shim. */
+  configNames: string[];
   /** Whether existing shims keep their release and config. A new shim then takes those of the base shim. */
   holds: boolean;
 }
 
-export function planShim(request: ShimRequest, { cluster, shims, nodes, holds }: PlanInput): ShimPlan {
+export function planShim(
+  request: ShimRequest,
+  { cluster, shims, nodes, configNames, holds }: PlanInput,
+): ShimPlan {
   const existing = mainPoolOf(shims, request.id);
   const model = holds ? (existing ?? mainPoolOf(shims, BASE_SHIM)) : undefined;
   // The first ConfigMap of a shim is its own.
-  const references = model?.spec.config.slice(1) ?? nodes?.config ?? [];
-  const config = references.flatMap(({ name }) => name ?? []);
+  const config = model?.spec.config.slice(1).flatMap(({ name }) => name ?? []) ?? configNames;
 
   const keptRelease = existing || request.version === undefined ? model?.spec.release.image : undefined;
   const release =

@@ -8,7 +8,7 @@ import { shimPools } from './cluster.ts';
 import type { ClusterContext } from './context.ts';
 import { HostedClusters, NodePools, type HostedClusterObject } from './objects.ts';
 import { isMinorDowngrade } from './releases.ts';
-import { kubeletConfigMap, shimPool, type PoolPlan } from './shim-manifests.ts';
+import { kubeletConfigMap, shimPool, type PoolPlan, type ShimConfig } from './shim-manifests.ts';
 
 const Owned = z.object({
   metadata: Identity.extend({
@@ -20,14 +20,14 @@ export async function ensurePool(
   { applier, caches }: ClusterContext,
   cluster: HostedClusterObject,
   plan: PoolPlan,
-  kubelet: object,
+  config: ShimConfig,
 ): Promise<void> {
   const ref = { namespace: cluster.metadata.namespace, name: plan.name };
   if (isMinorDowngrade(cluster, caches.NodePool.get(ref)?.status?.version, plan.release)) {
     await applier.remove(manifest(NodePools, ref));
   }
   // The ConfigMap comes first, or HyperShift would report the pool as invalid.
-  for (const object of [kubeletConfigMap(cluster, plan.name, kubelet), shimPool(cluster, plan)]) {
+  for (const object of [kubeletConfigMap(cluster, plan.name, config), shimPool(cluster, plan)]) {
     await ensureShimObject(applier, object, { exclusive: true });
   }
 }

@@ -1,4 +1,6 @@
+import * as z from 'zod';
 import { ANNOTATIONS } from '../../api/names.ts';
+import type { Settings } from '../../api/settings.ts';
 import {
   BASE_SHIM,
   ShimStalled,
@@ -10,16 +12,19 @@ import {
 import { asConditionError, ConditionError } from '../../contracts/condition-error.ts';
 import type { ShimOptions } from '../../contracts/platform.ts';
 import { isConflict } from '../../kube/client/errors.ts';
-import { Identified } from '../../kube/objects/metadata.ts';
 import { ConfigMaps, keyOf } from '../../kube/objects/resources.ts';
 import { NamedWatches } from '../../kube/runtime/named-watches.ts';
 import { messageOf } from '../../util/errors.ts';
 import { log } from '../../util/log.ts';
+import { jsonText } from '../../util/schemas.ts';
+import { someOf } from '../../util/text.ts';
 import { Arm64Images, withoutArm64 } from './arm64-images.ts';
 import { controlPlaneNamespace, shimPools } from './cluster.ts';
 import type { ClusterContext } from './context.ts';
-import type { HostedClusterObject } from './objects.ts';
+import { combineConfigs, MachineConfigMap, Merged, type MachineConfig } from './machine-config.ts';
+import type { HostedClusterObject, NodePoolObject } from './objects.ts';
 import { shimKubelet } from './reserves.ts';
+import { MERGED_KEY, type ShimConfig } from './shim-manifests.ts';
 import { pending, shimOutput } from './shim-output.ts';
 import { mainPoolOf, planShim, type ShimPlan } from './shim-plan.ts';
 import { ensurePool, removeAllPools, removePool } from './shim-pools.ts';
@@ -28,21 +33,24 @@ import { UserDataReader } from './user-data.ts';
 
 interface SyncOptions extends ShimOptions {
   cluster: HostedClusterObject;
-  /** Set if `nodes.config` names a ConfigMap that does not exist. */
-  configProblem: ConditionError | undefined;
 }
+
+/** A NodePool takes ten ConfigMaps, and the first of a shim's is its own. */
+const MAX_CONFIGS = 9;
+
+const OwnConfigMap = z.object({ data: z.object({ [MERGED_KEY]: jsonText(Merged).optional() }) });
 
 /** One cluster's zero-replica NodePools, and the bootstrap data that HyperShift generates for them. */
 export class Shims {
   readonly #context: ClusterContext;
-  readonly #configMaps: NamedWatches<Identified>;
+  readonly #configMaps: NamedWatches<MachineConfigMap>;
   readonly #tokens: ShimTokens;
   readonly #userData: UserDataReader;
   readonly #arm64Images: Arm64Images;
 
   constructor(context: ClusterContext) {
     this.#context = context;
-    this.#configMaps = new NamedWatches(context.client, ConfigMaps, Identified, () => context.wake());
+    this.#configMaps = new NamedWatches(context.client, ConfigMaps, MachineConfigMap, () => context.wake());
     this.#tokens = new ShimTokens(context);
     this.#userData = new UserDataReader(context, this.#tokens);
     this.#arm64Images = new Arm64Images(context);
@@ -53,9 +61,7 @@ export class Shims {
     if (!cluster || cluster.metadata.deletionTimestamp) {
       throw new ConditionError('ShimPending', 'the hosted cluster is gone, and its shims with it');
     }
-    const configProblem = await this.#findMissingConfig(given);
-    if (configProblem) given.onProblem(configProblem);
-    const options = { ...given, cluster, configProblem };
+    const options = { ...given, cluster };
 
     const bootstraps: Bootstraps = new Map();
     for (const request of requests) {
@@ -86,26 +92,61 @@ export class Shims {
   }
 
   /** HyperShift ends the token of a pool that names a missing ConfigMap, so such a name must never reach one. */
-  async #findMissingConfig({ settings, frozen }: ShimOptions): Promise<ConditionError | undefined> {
-    if (frozen) return undefined;
-    const { namespace } = this.#context.objects().ref;
-    for (const { name } of settings.nodes?.config ?? []) {
-      if (await this.#configMaps.get({ namespace, name })) continue;
-      const message = `nodes.config names ConfigMap ${namespace}/${name}, which does not exist`;
-      return new ConditionError('MachineConfigMissing', message);
+  async #readConfig(
+    { profile }: ShimRequest,
+    { nodes = {} }: Settings,
+  ): Promise<MachineConfig | ConditionError> {
+    const chosen = Object.entries(nodes.profiles ?? {}).find(([name]) => name === profile)?.[1];
+    if (profile !== undefined && !chosen) {
+      const known = someOf(Object.keys(nodes.profiles ?? {}).sort()) || 'none';
+      return new ConditionError('UnknownProfile', `the cluster has no profile ${profile}; it has: ${known}`);
     }
-    return undefined;
+    const { namespace } = this.#context.objects().ref;
+    const configMaps: MachineConfigMap[] = [];
+    const own = new Set(chosen?.config.map(({ name }) => name));
+    for (const name of new Set([...(nodes.config ?? []).map((each) => each.name), ...own])) {
+      const configMap = await this.#configMaps.get({ namespace, name });
+      const setting = own.has(name) ? `profile ${profile ?? ''}` : 'nodes.config';
+      if (!configMap)
+        return new ConditionError(
+          'MachineConfigMissing',
+          `${setting} names ConfigMap ${namespace}/${name}, which does not exist`,
+        );
+      configMaps.push(configMap);
+    }
+    const config = combineConfigs(configMaps);
+    const tooMany = `nodes.config and profile ${profile ?? ''} name more than ${MAX_CONFIGS} ConfigMaps together`;
+    return config.names.length > MAX_CONFIGS ? new ConditionError('InvalidSettings', tooMany) : config;
+  }
+
+  /** The admin's settings that a pool has now. */
+  async #mergedInto({ metadata }: NodePoolObject): Promise<Merged | undefined> {
+    return (await this.#context.client.get(ConfigMaps, metadata, OwnConfigMap))?.data[MERGED_KEY];
   }
 
   async #provide(request: ShimRequest, options: SyncOptions): Promise<Bootstrap> {
-    const { cluster, settings, frozen, configProblem } = options;
+    const { cluster, settings, frozen } = options;
     const shims = shimPools(this.#context.objects());
+    const config = await this.#readConfig(request, settings);
+    const isFaulty = config instanceof ConditionError;
+    // A new shim can take the base shim's config, unless it needs a profile's too.
+    const model =
+      mainPoolOf(shims, request.id) ??
+      (request.profile === undefined ? mainPoolOf(shims, BASE_SHIM) : undefined);
     // Nodes that started without their config would all be replaced when it arrives.
-    if (configProblem && !mainPoolOf(shims, BASE_SHIM)) throw configProblem;
-    const holds = frozen || configProblem !== undefined;
-    const plan = planShim(request, { cluster, shims, nodes: settings.nodes, holds });
-    const { kubelet, reserves, revision } = shimKubelet(cluster, plan.main.release, request.kubelet);
-    const arm64Refusal = await this.#ensurePools(cluster, plan, kubelet);
+    if (isFaulty && !model) throw config;
+    if (isFaulty && !frozen) options.onProblem(config);
+    const holds = model !== undefined && (frozen || isFaulty);
+    const configNames = isFaulty ? [] : config.names;
+    const plan = planShim(request, { cluster, shims, nodes: settings.nodes, configNames, holds });
+    const merged = holds ? await this.#mergedInto(model) : isFaulty ? undefined : config.merged;
+    const { kubelet, reserves, revision, maxPods } = shimKubelet(
+      cluster,
+      plan.main.release,
+      request.kubelet,
+      merged?.spec.kubeletConfig,
+    );
+    const arm64Refusal = await this.#ensurePools(cluster, plan, { kubelet, merged });
 
     const { caches } = this.#context;
     const pool = caches.NodePool.get({ namespace: cluster.metadata.namespace, name: plan.main.name });
@@ -125,6 +166,7 @@ export class Shims {
     return {
       ...userData,
       reserves,
+      maxPods,
       revision,
       imageIDs: arm64?.imageID ? [output.imageID, arm64.imageID] : [output.imageID],
       ...(arm64 && { arm64: { problem: arm64.problem } }),
@@ -137,12 +179,12 @@ export class Shims {
   async #ensurePools(
     cluster: HostedClusterObject,
     { main, isMultiArch, arm64 }: ShimPlan,
-    kubelet: object,
+    config: ShimConfig,
   ): Promise<ConditionError | undefined> {
     const multiArch = isMultiArch ? this.#arm64Images.annotationFor(main.name) : undefined;
-    await ensurePool(this.#context, cluster, { ...main, multiArch }, kubelet);
+    await ensurePool(this.#context, cluster, { ...main, multiArch }, config);
     if (!arm64) return undefined;
-    return ensurePool(this.#context, cluster, { ...arm64, multiArch: '{}' }, kubelet).then(
+    return ensurePool(this.#context, cluster, { ...arm64, multiArch: '{}' }, config).then(
       () => undefined,
       toProblem,
     );

@@ -1,5 +1,6 @@
 import { annotationPolicy, ON_NODE_CLASSES } from '../../api/annotations.ts';
 import { launchRules } from './allow.ts';
+import { convertPool } from './convert.ts';
 import { accessPolicies } from './iam/policies.ts';
 import type { Provider } from '../../contracts/provider.ts';
 import { READ, rule } from '../../kube/objects/rbac.ts';
@@ -55,6 +56,8 @@ export const aws: Provider = {
     'InstanceUnhealthy',
   ],
   nodeImages: (settings) => settings.aws?.imageIDs,
+  defersReplacement: true,
+  convertPool,
   nodeClassKind: NodeClassResource,
   launchRules,
   withRules: withLatestRules,

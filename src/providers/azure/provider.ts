@@ -10,8 +10,10 @@ import { AksNodeClasses, AzureNodeClasses } from './node-classes.ts';
 import { pod, RESERVED_ENV } from './pod.ts';
 import { azureOf, completeSettings, groupPath } from './settings.ts';
 
-/** An AKSNodeClass cannot pin a version. */
-const KNOWN_ANNOTATIONS = ON_NODE_CLASSES.filter((key) => key !== ANNOTATIONS.version);
+/** An AKSNodeClass can neither pin a version nor choose a profile. */
+const KNOWN_ANNOTATIONS = ON_NODE_CLASSES.filter(
+  (key) => key !== ANNOTATIONS.version && key !== ANNOTATIONS.profile,
+);
 
 const catalog = new InstanceTypeCatalog();
 

@@ -3,7 +3,7 @@ import type { HostedCluster, NodeNetwork } from '../../../contracts/cluster.ts';
 import { ConditionError } from '../../../contracts/condition-error.ts';
 import { GIB, quantityOf } from '../../../kube/objects/quantity.ts';
 import { clusterTag } from '../machine.ts';
-import { PROFILE, PUBLIC_IP, TAGS } from './fields.ts';
+import { MAX_PODS, PROFILE, PUBLIC_IP, TAGS } from './fields.ts';
 import type { ClassSpec } from './node-class.ts';
 import { DEFAULT_KUBELET } from './shim-request.ts';
 import type { ClassInput } from './spec.ts';
@@ -82,6 +82,8 @@ export function currentOffers(
     for (const [key, value] of Object.entries(amounts))
       offers.push({ field: `kubelet.${map}.${key}`, value });
   }
+  if (bootstrap.maxPods !== undefined)
+    offers.push({ field: MAX_PODS, value: bootstrap.maxPods, enforced: true });
   if (cluster.aws?.publicIPs) offers.push({ field: PUBLIC_IP, value: true });
   // Otherwise the subnet would decide.
   else if (settings.aws?.allow?.publicIPs === false) offers.push({ field: PUBLIC_IP, value: false });

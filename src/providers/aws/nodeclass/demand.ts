@@ -35,7 +35,7 @@ export function requestsOf(
   const grant = (request: ShimRequest | ConditionError): ShimRequest | ConditionError => {
     if (request instanceof ConditionError || granted.has(request.id)) return request;
     if (granted.size > MAX_EXTRA_SHIMS) {
-      const message = `at most ${MAX_EXTRA_SHIMS} combinations of spec.kubelet and version are served`;
+      const message = `at most ${MAX_EXTRA_SHIMS} combinations of spec.kubelet, version and profile are served`;
       return new ConditionError('TooManyShims', message);
     }
     if (!mayHave(request.id)) {
@@ -50,12 +50,12 @@ export function requestsOf(
 }
 
 function requestOfClass(nodeClass: NodeClass): ShimRequest {
-  const { pinnedVersion, injected } = nodeClass;
+  const { pinnedVersion, profile, injected } = nodeClass;
   const own = ownKubelet(nodeClass);
   // A tenant's empty map, such as `systemReserved: {}`, is part of the shim's id. Our entries have since hidden it.
   const emptyMaps = Object.keys(baseSpec(nodeClass).kubelet ?? {}).map((name) => [name, {}] as const);
-  const withEmptyMaps = shimRequest({ ...Object.fromEntries(emptyMaps), ...own }, pinnedVersion);
-  return withEmptyMaps.id === injected?.shim ? withEmptyMaps : shimRequest(own, pinnedVersion);
+  const withEmptyMaps = shimRequest({ ...Object.fromEntries(emptyMaps), ...own }, pinnedVersion, profile);
+  return withEmptyMaps.id === injected?.shim ? withEmptyMaps : shimRequest(own, pinnedVersion, profile);
 }
 
 export function demandOf(classes: NodeClass[], requests: ReturnType<typeof requestsOf>): ShimDemand {

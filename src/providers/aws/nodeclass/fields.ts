@@ -5,6 +5,7 @@ type Spec = Record<string, unknown>;
 
 export const PROFILE = 'instanceProfile';
 export const PUBLIC_IP = 'associatePublicIPAddress';
+export const MAX_PODS = 'kubelet.maxPods';
 export const TAGS = 'tags';
 /** The maps that we add entries to. Their keys may contain dots. */
 export const MAPS = [TAGS, 'kubelet.systemReserved', 'kubelet.kubeReserved', 'kubelet.evictionHard'];
@@ -18,6 +19,7 @@ function valueAt(start: unknown, path: string[]): unknown {
 }
 
 export function valueOf(spec: Spec, field: string): unknown {
+  if (field === MAX_PODS) return valueAt(spec, field.split('.'));
   const map = mapOf(field);
   return valueAt(spec, map ? [...map.split('.'), field.slice(map.length + 1)] : [field]);
 }
@@ -29,7 +31,9 @@ export function withFields<T extends Spec>(spec: T, changes: Map<string, unknown
   for (const [field, value] of changes) {
     const map = mapOf(field);
     if (!map) {
-      result.set(field, value);
+      if (field !== MAX_PODS) result.set(field, value);
+      else
+        result.set('kubelet', Object.fromEntries([...entriesOf(result.get('kubelet')), ['maxPods', value]]));
       continue;
     }
     const entries = maps.get(map) ?? new Map(entriesOf(valueAt(spec, map.split('.'))));

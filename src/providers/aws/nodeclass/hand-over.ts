@@ -1,17 +1,18 @@
 // Ends token rotations that nobody will finish. A claim left shielded (without its hash) would never drift again.
 import { ANNOTATIONS } from '../../../api/names.ts';
 import type { Claim } from '../../../contracts/claim.ts';
-import { listClaims } from '../../../karpenter/claims.ts';
+import { isReplacementDeferred, listClaims } from '../../../karpenter/claims.ts';
 import type { KubeClient } from '../../../kube/client/client.ts';
 import { ignoring, isConflict } from '../../../kube/client/errors.ts';
+import { endDeferral } from './deferral.ts';
 import { HASH, HASH_VERSION, NodeClass, NodeClassResource } from './node-class.ts';
 import { claimChange, lastStep, type HashAnnotations } from './rotation.ts';
-import { annotateClaims } from './writer.ts';
+import { annotateClaims, patchDeferred } from './writer.ts';
 
 const ATTEMPTS = 10;
 const ReadableClass = NodeClass.optional().catch(undefined);
 
-/** Leaves no claim shielded, and no rotation pending. */
+/** Leaves no claim shielded or deferred, and no rotation pending. */
 export function handOver(guest: KubeClient): Promise<void> {
   return endRotations(guest, () => true);
 }
@@ -25,9 +26,20 @@ async function endRotations(guest: KubeClient, isDue: (nodeClass: NodeClass) => 
   for (let attempt = 1; ; attempt += 1) {
     try {
       // Claims are listed first, so that a class which is missing from the later list is really gone.
-      const claims = await listClaims(guest);
+      let claims = await listClaims(guest);
       const listed = (await ignoring([404], guest.list(NodeClassResource, ReadableClass))) ?? [];
       const classes = listed.flatMap((nodeClass) => nodeClass ?? []);
+      const classOf = ({ className }: Claim): NodeClass | undefined =>
+        classes.find(({ metadata }) => metadata.name === className);
+      const deferred = claims.filter((claim) => {
+        const nodeClass = isReplacementDeferred(claim) && classOf(claim);
+        return nodeClass !== false && (!nodeClass || isDue(nodeClass));
+      });
+      if (deferred.length > 0) {
+        await patchDeferred(guest, deferred, (claim) => endDeferral(claim, classOf(claim)));
+        const names = new Set(claims.map(({ metadata }) => metadata.name));
+        claims = (await listClaims(guest)).filter(({ metadata }) => names.has(metadata.name));
+      }
       for (const nodeClass of classes.filter(isDue)) {
         const own = claims.filter(({ className }) => className === nodeClass.metadata.name);
         await endRotation(guest, nodeClass, own);

@@ -5,23 +5,23 @@ import { ANNOTATIONS, OPERATOR } from '../../../api/names.ts';
 import { GUEST_USERNAME } from '../../../karpenter/rbac.ts';
 import { admissionPolicy, cel, matching } from '../../../kube/objects/admission.ts';
 import type { Manifest } from '../../../kube/objects/resources.ts';
-import { MAPS, PROFILE, valueOf } from './fields.ts';
+import { MAPS, MAX_PODS, PROFILE, valueOf } from './fields.ts';
 import { HASH, type Injected, type NodeClass } from './node-class.ts';
 
-const MAX_PODS = 'kubelet.maxPods';
 const ALWAYS_REQUIRED = ['userData', 'blockDeviceMappings', MAX_PODS];
 
 /** The text of the annotation that the policy below reads. CEL cannot parse JSON. */
 export function requiredFields({ supplied }: Injected): string {
   // The policy checks the profile by itself, since a role will do in its place.
-  const offered = Object.keys(supplied?.offered ?? {}).filter((field) => field !== PROFILE);
+  const offered = Object.keys(supplied?.offered ?? {}).filter(
+    (field) => field !== PROFILE && field !== MAX_PODS,
+  );
   return [...ALWAYS_REQUIRED, ...offered.sort()].join('\n');
 }
 
 /** Whether the class lacks a field that the policy below requires. */
 export function isIncomplete({ spec, requiredFields: text }: NodeClass): boolean {
-  const isMissing = (field: string): boolean =>
-    (field === MAX_PODS ? spec.kubelet?.maxPods : valueOf(spec, field)) === undefined;
+  const isMissing = (field: string): boolean => valueOf(spec, field) === undefined;
   const hasOneIdentity = (spec.role === undefined) !== (spec.instanceProfile === undefined);
   return text !== undefined && (!hasOneIdentity || text.split('\n').some(isMissing));
 }

@@ -1,6 +1,7 @@
 // An EC2NodeClass, and what we keep in its annotations.
 import * as z from 'zod';
 import { ANNOTATIONS, DEFAULT_CLASS, MANAGED_BY_LABEL, OPERATOR } from '../../../api/names.ts';
+import { ARCHITECTURE, Requirements, valuesLeft } from '../../../karpenter/requirements.ts';
 import { Conditions, LAST_APPLIED, Metadata } from '../../../kube/objects/metadata.ts';
 import { resource } from '../../../kube/objects/resources.ts';
 import { jsonText, shortList, StringMap } from '../../../util/schemas.ts';
@@ -30,7 +31,7 @@ export type ClassSpec = z.infer<typeof ClassSpec>;
 /** Fields are named as in fields.ts. */
 export const Supplied = z.object({
   /** Our value for each field, whether or not the class took it. */
-  offered: z.record(z.string(), z.union([z.string(), z.boolean()])),
+  offered: z.record(z.string(), z.union([z.string(), z.boolean(), z.number()])),
   /** The fields in which the class has our value, and not one of the tenant's. */
   taken: shortList(z.string()),
 });
@@ -100,6 +101,7 @@ export const NodeClass = z
       .object({
         conditions: Conditions,
         subnets: shortList(z.object({ id: z.string(), zone: z.string().default('') })).default([]),
+        amis: shortList(z.object({ id: z.string().max(64), requirements: Requirements })).catch([]),
         securityGroups: shortList(z.object({ id: z.string() })).default([]),
       })
       .prefault({}),
@@ -124,6 +126,15 @@ export const NodeClass = z
       declared: [...ownedByOthers, ...fieldsIn(lastAppliedSpec)],
       requiredFields: annotations[ANNOTATIONS.requiredFields],
       pinnedVersion: annotations[ANNOTATIONS.version],
+      profile: annotations[ANNOTATIONS.profile],
+      /** The image that Karpenter has resolved for each architecture. */
+      images: Object.fromEntries(
+        ['amd64', 'arm64'].map((arch) => [
+          arch,
+          status.amis.find(({ requirements }) => valuesLeft(requirements, ARCHITECTURE, [arch]).length > 0)
+            ?.id,
+        ]),
+      ),
       annotationWarning: unknownAnnotation(annotations, ON_NODE_CLASSES),
       hash: annotations[HASH],
       hashVersion: annotations[HASH_VERSION] ?? '',

@@ -9,7 +9,7 @@ import {
   type NodeClassReport,
   type NodeClassScope,
 } from '../../../contracts/provider.ts';
-import { claimsByClass, isShielded } from '../../../karpenter/claims.ts';
+import { claimsByClass, isReplacementDeferred, isShielded } from '../../../karpenter/claims.ts';
 import { Cache } from '../../../kube/runtime/cache.ts';
 import type { Clock } from '../../../util/clock.ts';
 import { soonest } from '../../../util/queue.ts';
@@ -21,6 +21,7 @@ import {
   unreadableClasses,
   unservedProblem,
 } from '../../node-class-state.ts';
+import { imageIDsOf, isOutdated } from './deferral.ts';
 import { demandOf, requestsOf, withEarlierShims } from './demand.ts';
 import { handOverDeleted } from './hand-over.ts';
 import { NodeClass, NodeClassResource } from './node-class.ts';
@@ -110,16 +111,26 @@ export class Ec2NodeClasses implements NodeClasses {
       const { name } = listed.metadata;
       const unserved = unservedProblem(rank);
       const request = requests.get(name);
-      const progress = request
+      const progress: Progress = request
         ? await attempt(() => this.#syncClass(name, request, claims.get(name) ?? [], input))
         : {};
       const nodeClass = this.#classes.get(name);
       if (!nodeClass) continue;
+      // After a write that failed half way, the claims are ahead of their class.
+      const isInterrupted = progress.problem?.retry === true && progress.problem.reason === 'Reconciling';
+      const deferral: Progress = isInterrupted
+        ? {}
+        : await attempt(() => this.#alignDeferred(name, claims.get(name) ?? [], input));
+      progress.problem ??= deferral.problem;
       const stillMs = this.#stillMs(name);
       const state = unserved
         ? { ...classIdentity(NodeClassResource, nodeClass), problem: unserved, launchError: unserved }
         : await client.paced(() => classState(nodeClass, progress, stillMs, input));
-      states.push(state);
+      const outdated = claims
+        .get(name)
+        ?.filter((claim) => isOutdated(this.#scope.claims.get(claim.metadata.name) ?? claim, nodeClass));
+      states.push({ ...state, outdatedClaims: outdated?.map(({ metadata }) => metadata.name) });
+      againInMs = soonest(againInMs, deferral.againInMs);
       const isBeingChecked = nodeClass.refusal?.isFinal === false && stillMs < CHECK_OVERDUE_MS;
       againInMs = soonest(
         soonest(againInMs, progress.againInMs),
@@ -195,6 +206,7 @@ export class Ec2NodeClasses implements NodeClasses {
         return { againInMs: Math.max(RETRY_MS, settleMs / 20), wantsPause: patient };
     }
     const content = step.action === 'wait' ? undefined : wanted;
+    if (content?.isDeferred) await this.#writer.defer(nodeClass, content.spec);
     await this.#writer.update(nodeClass, step.rotation, input.cluster, content);
 
     const written = this.#classes.get(name);
@@ -211,6 +223,28 @@ export class Ec2NodeClasses implements NodeClasses {
       problem: outcome instanceof ConditionError ? outcome : undefined,
       wantsPause,
     };
+  }
+
+  async #alignDeferred(name: string, listed: Claim[], { replacement }: NodeClassInput): Promise<Progress> {
+    const claims = listed
+      .flatMap(({ metadata }) => this.#scope.claims.get(metadata.name) ?? [])
+      .filter(isReplacementDeferred);
+    const nodeClass = this.#classes.get(name);
+    if (!nodeClass || claims.length === 0) return {};
+    // Karpenter's own cache must have the class's new images before any claim does.
+    const settlesInMs = this.#scope.settleMs / 2 - this.#stillMs(name);
+    const wanted = imageIDsOf(nodeClass.spec);
+    const isResolved = Object.values(nodeClass.images).every((id) => id === undefined || wanted.includes(id));
+    const isSettled = settlesInMs <= 0 && nodeClass.isObserved && isResolved && !nodeClass.rotation.pending;
+    const when = { isDue: replacement.isDue, isSettled };
+    await this.#writer.alignDeferred(nodeClass, claims, when);
+    // A claim that has just got its image may need its hash next.
+    await this.#writer.alignDeferred(
+      nodeClass,
+      claims.flatMap(({ metadata }) => this.#scope.claims.get(metadata.name) ?? []),
+      when,
+    );
+    return { againInMs: settlesInMs > 0 ? settlesInMs : undefined };
   }
 
   /** All classes in the order in which they are served, and the shim that each of the served ones gets. */
@@ -260,10 +294,13 @@ export class Ec2NodeClasses implements NodeClasses {
   }
 }
 
-function classInput({ cluster, settings, bootstraps }: NodeClassInput, shim: string): ClassInput {
+function classInput(
+  { cluster, settings, bootstraps, replacement }: NodeClassInput,
+  shim: string,
+): ClassInput {
   const bootstrap = bootstraps.get(shim) ?? new ConditionError('ShimPending', 'its shim is not there yet');
   if (bootstrap instanceof ConditionError) throw bootstrap;
-  return { cluster, settings, shim, bootstrap };
+  return { cluster, settings, shim, bootstrap, isDeferred: replacement.isDeferred };
 }
 
 function wantedContent(

@@ -8,10 +8,17 @@ import { digest } from '../../../util/digest.ts';
 import { sameJson } from '../../../util/json.ts';
 import { MAX_USER_DATA_BYTES } from '../delivery.ts';
 import { byID, currentOffers, withDefaults } from './defaults.ts';
+import { imageIDsOf } from './deferral.ts';
 import { PROFILE, TAGS } from './fields.ts';
 import { fingerprint } from './fingerprint.ts';
 import { isIncomplete } from './incomplete.ts';
-import type { ClassSpec, Injected, NodeClass, Supplied } from './node-class.ts';
+import {
+  PLACEHOLDER_IMAGES,
+  type ClassSpec,
+  type Injected,
+  type NodeClass,
+  type Supplied,
+} from './node-class.ts';
 import { NOTHING_SUPPLIED, suppliedTo, withOffers, type Offer } from './supplied.ts';
 
 export interface ClassInput {
@@ -19,12 +26,16 @@ export interface ClassInput {
   settings: Settings;
   shim: string;
   bootstrap: Bootstrap;
+  /** A change of the platform's must not make nodes drift by itself. */
+  isDeferred?: boolean;
 }
 
 export interface ClassContent {
   spec: ClassSpec;
   injected: Injected;
   change?: Change | undefined;
+  /** The change counts as ours only because the replacement of the class's nodes is deferred. */
+  isDeferred?: boolean;
 }
 
 /**
@@ -50,6 +61,8 @@ type UserDataValues = Pick<Bootstrap, 'userData' | 'tokenExpiresAt' | 'revision'
 interface Values extends UserDataValues {
   offers: Offer[];
   poolProfile: string | undefined;
+  /** Default: those of the shim or the settings. */
+  images?: unknown;
 }
 
 /** Whether this is our own `default` class, and no tenant has taken it over by applying a manifest. */
@@ -92,12 +105,24 @@ export function classContent(nodeClass: NodeClass, input: ClassInput): ClassCont
   const { spec, injected } = nodeClass;
   const start = startOf(nodeClass);
   const latest = latestValues(start, input);
-  if (!injected || !keepsNodes(nodeClass, input)) return render(start, latest, input);
+  const isDeferred = input.isDeferred === true && isPlatformsChange(nodeClass, input);
+  if (!injected || !(isDeferred || keepsNodes(nodeClass, input))) return render(start, latest, input);
 
   // The repair is written at once and alone. If it undoes the edit, the class gets back the hash that its nodes have.
-  const repaired = render(start, earlierValues(nodeClass, start, latest), input);
+  const images = isDeferred ? spec.amiSelectorTerms : undefined;
+  const repaired = render(start, { ...earlierValues(nodeClass, start, latest), images }, input);
   if (!sameJson(repaired.spec, spec)) return { ...repaired, change: kindOfRepair(nodeClass, repaired) };
-  return { ...render(start, latest, input), change: 'ours' };
+  return { ...render(start, latest, input), change: 'ours', isDeferred };
+}
+
+/** Whether nodes would drift for what the shim now gives, although the tenant has asked for no other shim. */
+function isPlatformsChange(nodeClass: NodeClass, input: ClassInput): boolean {
+  const { spec, injected } = nodeClass;
+  const isIntact = spec.userData !== undefined && contentDigest(spec.userData) === injected?.content;
+  if (!isIntact || injected.shim !== input.shim || sameJson(spec.amiSelectorTerms, PLACEHOLDER_IMAGES))
+    return false;
+  const next = imagesOf(input.bootstrap, input.settings).map(({ id }) => id);
+  return !keepsNodes(nodeClass, input) || imageIDsOf(spec).some((id) => !next.includes(id));
 }
 
 /** While the cluster is paused through its platform, a class with nodes gets new userdata and no other change. */
@@ -206,7 +231,7 @@ function render(start: Start, values: Values, input: ClassInput): ClassContent {
     ...rest,
     userData,
     amiFamily: 'Custom',
-    amiSelectorTerms: imagesOf(input.bootstrap, input.settings),
+    amiSelectorTerms: values.images ?? imagesOf(input.bootstrap, input.settings),
   };
   const takenTags = supplied.taken.filter((field) => field.startsWith(`${TAGS}.`));
   return {

@@ -5,7 +5,7 @@ import type { ClassSpec, NodeClass, Supplied } from './node-class.ts';
 
 export interface Offer {
   field: string;
-  value: string | boolean;
+  value: string | boolean | number;
   /** It wins over the tenant's value. Any other offer is taken only where the tenant sets nothing. */
   enforced?: boolean;
 }

@@ -1,8 +1,9 @@
+import pMap from 'p-map';
 import { ANNOTATIONS, DEFAULT_CLASS, MANAGED, MANAGED_BY_LABEL } from '../../../api/names.ts';
 import type { Claim } from '../../../contracts/claim.ts';
 import type { HostedCluster } from '../../../contracts/cluster.ts';
 import type { NodeClassScope } from '../../../contracts/provider.ts';
-import { listClaims, patchClaims } from '../../../karpenter/claims.ts';
+import { listClaims, NodeClaims, patchClaims } from '../../../karpenter/claims.ts';
 import type { KubeClient } from '../../../kube/client/client.ts';
 import { ApiError, ignoring } from '../../../kube/client/errors.ts';
 import { Identified, LAST_APPLIED } from '../../../kube/objects/metadata.ts';
@@ -11,13 +12,15 @@ import type { Cache } from '../../../kube/runtime/cache.ts';
 import { disown } from '../../../kube/runtime/disown.ts';
 import { sameJson } from '../../../util/json.ts';
 import { mergePatch } from '../../../util/merge-patch.ts';
+import { alignDeferred, deferClaim, type ClaimPatch } from './deferral.ts';
 import { requiredFields } from './incomplete.ts';
 import { lastAppliedWithoutOurs } from './last-applied.ts';
-import { NodeClassResource, type NodeClass, type Rotation } from './node-class.ts';
+import { NodeClassResource, type ClassSpec, type NodeClass, type Rotation } from './node-class.ts';
 import { claimChange, isLaunching, type HashAnnotations } from './rotation.ts';
 import type { ClassContent } from './spec.ts';
 
 const SHIELD_ROUNDS = 10;
+const CONCURRENT_WRITES = 16;
 
 /** Makes the writes to node classes and to their claims' hashes. Each fails if the object changed since it was read. */
 export class ClassWriter {
@@ -104,6 +107,25 @@ export class ClassWriter {
     await this.#changeClaims(due, rotation, hash);
   }
 
+  /** Notes on each claim what it booted with, before the class gets a spec that it would drift for. */
+  async defer(nodeClass: NodeClass, next: ClassSpec): Promise<void> {
+    const { client, claims: cache } = this.#scope;
+    const claims = (await listClaims(client)).filter(
+      ({ className }) => className === nodeClass.metadata.name,
+    );
+    await patchDeferred(client, claims, (claim) => deferClaim(claim, nodeClass.spec, next), cache);
+  }
+
+  /** Makes the deferred claims drift, or stop drifting. */
+  alignDeferred(
+    nodeClass: NodeClass,
+    claims: Claim[],
+    when: { isDue: boolean; isSettled: boolean },
+  ): Promise<void> {
+    const { client, claims: cache } = this.#scope;
+    return patchDeferred(client, claims, (claim) => alignDeferred(claim, nodeClass, when), cache);
+  }
+
   #changeClaims(claims: Claim[], rotation: Rotation, classHash: string | undefined): Promise<void> {
     const { client, claims: cache } = this.#scope;
     return annotateClaims(client, claims, (claim) => claimChange(claim, rotation, classHash), cache);
@@ -127,4 +149,27 @@ export function annotateClaims(
     return annotations && { annotations };
   };
   return patchClaims(guest, claims, metadataOf, cache);
+}
+
+/** An image is never removed before the annotation has it, and never left wrong after the annotation has gone. */
+export async function patchDeferred(
+  guest: KubeClient,
+  claims: Claim[],
+  patchOf: (claim: Claim) => ClaimPatch,
+  cache?: Cache<Claim>,
+): Promise<void> {
+  const patchClaim = async (claim: Claim): Promise<void> => {
+    const { annotations, imageID } = patchOf(claim);
+    let { resourceVersion } = claim.metadata;
+    const write = async (metadata: object, status?: object): Promise<void> => {
+      const patch = { metadata: { ...metadata, resourceVersion }, status };
+      const answer = await guest.patch(NodeClaims, claim.metadata, patch, status && 'status');
+      cache?.accept(answer);
+      resourceVersion = Identified.parse(answer).metadata.resourceVersion;
+    };
+    if (imageID) await write({}, { imageID });
+    if (annotations) await write({ annotations });
+    if (imageID === null) await write({}, { imageID });
+  };
+  await pMap(claims, (claim) => ignoring([404], patchClaim(claim)), { concurrency: CONCURRENT_WRITES });
 }

@@ -142,8 +142,8 @@ async function writeProgress(context: Context, claim: NodeClaim, node: Node | un
   const updates = node ? milestones('Registered') : [];
   if (node && isTrue(node.status.conditions, 'Ready')) updates.push(...milestones('Initialized', 'Ready'));
 
-  // A class that cannot be evaluated leaves the condition as it was.
-  const canEvaluate = nodeClass && nodeClass.status.amis.length > 0;
+  // A class or a claim without an image leaves the condition as it was.
+  const canEvaluate = nodeClass && nodeClass.status.amis.length > 0 && claim.status.imageID !== undefined;
   const drift = nodeClass && (staticDrift(claim, nodeClass) ?? (canEvaluate && imageDrift(claim, nodeClass)));
   if (drift) updates.push(condition('Drifted', true, drift, drift));
   const kept = claim.status.conditions.filter(({ type }) => type !== 'Drifted' || drift || !canEvaluate);

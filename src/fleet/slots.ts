@@ -1,30 +1,41 @@
 import * as z from 'zod';
 import { MANAGED, UPGRADES_CONFIGMAP } from '../api/names.ts';
-import { Slot, type UpgradeSlots } from '../cluster/decide/upgrade.ts';
+import type { FleetSlots } from '../cluster/decide/slots.ts';
+import { Slot } from '../cluster/decide/upgrade.ts';
 import { ConditionError, orConditionError } from '../contracts/condition-error.ts';
 import type { KubeClient } from '../kube/client/client.ts';
 import { ConfigMaps, manifest, type Ref } from '../kube/objects/resources.ts';
 import { jsonText } from '../util/schemas.ts';
-import { someOf } from '../util/text.ts';
 import type { FleetView } from './view.ts';
 
-type Slots = Record<string, Slot>;
-const StoredSlots = jsonText(z.record(z.string(), Slot));
+export type Slots = Record<string, Slot>;
+const SlotsText = jsonText(z.record(z.string(), Slot));
+const TargetsText = jsonText(z.array(z.string()));
 
-/** Which clusters may upgrade Karpenter now. All replicas share one ConfigMap, and write it under an optimistic lock. */
-export class StoredUpgradeSlots implements UpgradeSlots {
+const REMEMBERED_TARGETS = 50;
+
+/** What differs between upgrading Karpenter and replacing nodes. */
+export interface Pacing {
+  /** The key in the ConfigMap. */
+  field: string;
+  /** Throws ConditionError while the cluster must wait. */
+  checkRoom(slots: Slots, request: { key: string; target: string; isProven: boolean }): void;
+}
+
+/** Which clusters may take a change now. All replicas share one ConfigMap, and write it under an optimistic lock. */
+export class StoredSlots implements FleetSlots {
   readonly #waiting = new Set<string>();
   readonly #client: KubeClient;
   readonly #view: FleetView;
   readonly #ref: Ref;
-  readonly #most: number;
+  readonly #pacing: Pacing;
   #lastChange: Promise<unknown> = Promise.resolve();
 
-  constructor(client: KubeClient, view: FleetView, most: number) {
+  constructor(client: KubeClient, view: FleetView, pacing: Pacing) {
     this.#client = client;
     this.#view = view;
     this.#ref = { namespace: view.namespace, name: UPGRADES_CONFIGMAP };
-    this.#most = most;
+    this.#pacing = pacing;
   }
 
   /** The clusters that have asked for a slot in vain since the last call. */
@@ -39,22 +50,22 @@ export class StoredUpgradeSlots implements UpgradeSlots {
   }
 
   /** Throws ConditionError while the cluster must wait. One that has a slot may always go on to another version, or back. */
-  async take(key: string, target: string, isServing: boolean): Promise<void> {
+  async take(key: string, target: string, isServing: boolean, rollout?: Slot['rollout']): Promise<void> {
     this.#waiting.add(key);
     await this.#change((slots) => {
-      if (slots[key]?.target === target) return undefined;
-      if (!slots[key]) this.#checkRoom(slots);
+      if (slots[key]?.target === target && slots[key].rollout?.applied === rollout?.applied) return undefined;
+      if (!slots[key]) this.#checkRoom(slots, key, target);
       // After a failed upgrade, it may be our own doing that Karpenter is down.
       const wasDown = slots[key] ? slots[key].wasDown : !isServing || undefined;
-      return { ...slots, [key]: { since: this.#client.clock.now(), target, wasDown } };
+      return { ...slots, [key]: { since: this.#client.clock.now(), target, wasDown, rollout } };
     });
     this.#waiting.delete(key);
   }
 
   /** Throws ConditionError if `take` would have to wait now. */
-  checkRoom(key: string): void {
+  checkRoom(key: string, target: string): void {
     this.#waiting.add(key);
-    this.#checkRoom(this.#installedSlots());
+    this.#checkRoom(this.#installedSlots(), key, target);
   }
 
   markFailed(key: string): Promise<void> {
@@ -64,32 +75,36 @@ export class StoredUpgradeSlots implements UpgradeSlots {
     });
   }
 
-  async free(key: string): Promise<void> {
-    if (!this.of(key)) return;
-    await this.#change(({ [key]: freed, ...others }) => (freed ? others : undefined));
+  async free(key: string, { hasPassed = false } = {}): Promise<void> {
+    const slot = this.of(key);
+    if (!slot) return;
+    await this.#change(
+      ({ [key]: freed, ...others }) => (freed ? others : undefined),
+      hasPassed ? slot.target : undefined,
+    );
   }
 
-  #checkRoom(slots: Slots): void {
-    const keys = Object.keys(slots).sort();
-    const failed = keys.filter((key) => slots[key]?.failed);
-    if (failed.length > 0)
-      throw new ConditionError('UpgradeHalted', `the upgrade of ${someOf(failed)} failed`);
-    // The message names no cluster. Otherwise every waiting cluster's status would change with each slot.
-    if (keys.length >= this.#most) {
-      const message = `${this.#most} clusters may upgrade at once; ConfigMap ${UPGRADES_CONFIGMAP} names them`;
-      throw new ConditionError('UpgradeQueued', message);
-    }
+  #checkRoom(slots: Slots, key: string, target: string): void {
+    this.#pacing.checkRoom(slots, { key, target, isProven: this.#proven().includes(target) });
   }
 
   #slots(): Slots {
-    return StoredSlots.safeParse(this.#view.configMaps.get(this.#ref)?.data.clusters).data ?? {};
+    return SlotsText.safeParse(this.#stored(this.#pacing.field)).data ?? {};
+  }
+
+  #proven(): string[] {
+    return TargetsText.safeParse(this.#stored(`${this.#pacing.field}-proven`)).data ?? [];
+  }
+
+  #stored(field: string): string | undefined {
+    return this.#view.configMaps.get(this.#ref)?.data[field];
   }
 
   /** One at a time, so that our own passes do not conflict with each other. */
-  #change(update: (slots: Slots) => Slots | undefined): Promise<void> {
+  #change(update: (slots: Slots) => Slots | undefined, proven?: string): Promise<void> {
     const change = this.#lastChange.then(async () => {
       const slots = update(this.#installedSlots());
-      if (slots) await this.#store(slots);
+      if (slots) await this.#store(slots, proven);
     });
     this.#lastChange = change.catch(() => undefined);
     return change;
@@ -104,8 +119,13 @@ export class StoredUpgradeSlots implements UpgradeSlots {
     return cluster instanceof ConditionError || cluster?.record !== undefined;
   }
 
-  async #store(slots: Slots): Promise<void> {
-    const data = { clusters: JSON.stringify(slots) };
+  async #store(slots: Slots, proven: string | undefined): Promise<void> {
+    const { field } = this.#pacing;
+    const targets = [...new Set([proven, ...this.#proven()])].slice(0, REMEMBERED_TARGETS);
+    const data = {
+      [field]: JSON.stringify(slots),
+      ...(proven && { [`${field}-proven`]: JSON.stringify(targets) }),
+    };
     const resourceVersion = this.#view.configMaps.get(this.#ref)?.metadata.resourceVersion;
     const answer = resourceVersion
       ? await this.#client.patch(ConfigMaps, this.#ref, { metadata: { resourceVersion }, data })

@@ -1,0 +1,223 @@
+// The condition NodesUpToDate: a change replaces the cluster's nodes only in its turn and its maintenance window.
+import { RolloutStatus } from '../../api/rollout-status.ts';
+import type { Settings } from '../../api/settings.ts';
+import type { Claim } from '../../contracts/claim.ts';
+import { ConditionError } from '../../contracts/condition-error.ts';
+import type { Provider, Replacement } from '../../contracts/provider.ts';
+import { maintenanceAt, nextMaintenanceAfter } from '../../gates/windows.ts';
+import { findCondition, isTrue } from '../../kube/objects/metadata.ts';
+import { messageOf } from '../../util/errors.ts';
+import { timestamp, withinCalendar } from '../../util/text.ts';
+import type { Context, Inputs, Services } from '../context.ts';
+import {
+  judgeRollout,
+  nodeSettingsDigest,
+  pacedChange,
+  withValuesOf,
+  type PacedChange,
+  type RolloutFacts,
+} from '../decide/rollout.ts';
+import type { Slot } from '../decide/slots.ts';
+import type { ClassFindings } from './node-classes.ts';
+
+/** A cluster gives up its turn when no node has been replaced for this many times `--rotation-settle`. */
+const PATIENCE = 10;
+/** Karpenter has no timeout for a node that registers and never becomes Ready. */
+const READY_WITHIN_MS = 20 * 60_000;
+/** With one of these, no machine can join for much longer unless the settings change. */
+const NEEDS_NEW_SETTINGS = ['MachineConfigMissing', 'TemplateMissing', 'UnknownRelease', 'ShimInvalid'];
+
+/** Takes out of the settings what has to wait for the cluster's turn. */
+export function paceSettings(
+  { cluster, resolution, provisioner }: Inputs,
+  services: Services,
+  provider: Provider,
+  asked: Settings | ConditionError,
+): Pick<Context, 'proposed' | 'pacedChange'> {
+  const { record } = cluster;
+  if (!record?.karpenter || asked instanceof ConditionError)
+    return { proposed: asked, pacedChange: undefined };
+  const { nodeVersion } = provisioner?.status ?? {};
+  const whole = { cluster, provider, nodeVersion, from: record.settings, to: asked };
+  const change = pacedChange(whole, services.view.platform, resolution.origins);
+  if (!change || !services.hasNodes()) return { proposed: asked, pacedChange: undefined };
+  return { proposed: withValuesOf(asked, record.settings, change.changes), pacedChange: change };
+}
+
+/** Adopts a paced change if its time has come. Resolves to what may become of running nodes now. */
+export async function startRollout(context: Context): Promise<Replacement> {
+  const { runtime, provider, report, action, clock } = context;
+  const windows = provider.defersReplacement ? runtime.record.settings : {};
+  const { isOpen, changesAt } = maintenanceAt(windows, clock.now());
+  report.againAt(changesAt);
+  if (action === 'run')
+    await takeTurn(context, isOpen).catch((error: unknown) => report.fail('NodesUpToDate', error));
+  const isHeld = runtime.record.heldRollout !== undefined;
+  return { isDeferred: isHeld || changesAt < Infinity, isDue: isOpen && !isHeld };
+}
+
+async function takeTurn(context: Context, isOpen: boolean): Promise<void> {
+  const {
+    pacedChange: paced,
+    runtime,
+    provisioner,
+    provider,
+    services,
+    cluster,
+    clock,
+    report,
+    guest,
+  } = context;
+  const { settings, heldRollout } = runtime.record;
+  const change = paced ?? heldRollout;
+  const hasTurn = services.rollouts.of(cluster.key) !== undefined;
+  if (!change || (!guest && !hasTurn)) return;
+  const { target, changes } = change;
+  const next = paced ? withValuesOf(settings, paced.asked, changes) : settings;
+  const { rollout: before, nodes = 0, conditions = [] } = provisioner?.status ?? {};
+  const queuedAt = (before?.target === target ? before.queuedAt : undefined) ?? timestamp(clock.now());
+  // Every cluster that gets the change must have joined the queue before the first is chosen.
+  const choosesAt = Date.parse(queuedAt) + Math.max(2000, services.settleMs / 10);
+  try {
+    // A cluster that has its turn takes the next change at once, since that may undo a bad one.
+    if (!hasTurn && !isOpen && nodes > 0) throw outsideWindow(context);
+    if (!hasTurn && clock.now() < choosesAt)
+      throw new ConditionError('RolloutQueued', 'other clusters take the change first');
+    if (!hasTurn && nodes === 0) services.rollouts.checkRoom(cluster.key, target);
+    else await takeSlot(context, change, next);
+    await runtime.amendRecord({ settings: next, heldRollout: undefined });
+  } catch (error) {
+    const reason = error instanceof ConditionError && RolloutStatus.shape.reason.safeParse(error.reason).data;
+    report.againAt(choosesAt);
+    const status = {
+      reason: reason || 'RolloutQueued',
+      message: messageOf(error),
+      changes,
+      nodesLeft: nodes,
+      target,
+    };
+    report.measure({ rollout: { ...status, ...(reason !== 'OutsideWindow' && { queuedAt }) } });
+    const needsIt = NEEDS_NEW_SETTINGS.includes(findCondition(conditions, 'ShimReady')?.reason ?? '');
+    if (paced && needsIt && provider.defersReplacement) {
+      const forMachines = withValuesOf(next, settings, ['nodePools']);
+      await runtime.amendRecord({ settings: forMachines, heldRollout: { target, changes } });
+    }
+    throw error;
+  }
+}
+
+function takeSlot(
+  context: Context,
+  { target, changes }: Omit<PacedChange, 'asked'>,
+  next: Settings,
+): Promise<void> {
+  const { services, cluster, guest, provisioner } = context;
+  const failedAt = (provisioner?.status?.nodeClasses ?? []).flatMap(({ lastFailedLaunchAt }) =>
+    lastFailedLaunchAt ? Date.parse(lastFailedLaunchAt) : [],
+  );
+  const createdAt = guest?.claims.values().map((claim) => claim.createdAt) ?? [context.clock.now()];
+  const launchedAfter = [...createdAt, ...failedAt].reduce((latest, time) => Math.max(latest, time), 0);
+  const isServing = failedAt.length === 0 && isTrue(provisioner?.status?.conditions ?? [], 'ShimReady');
+  return services.rollouts.take(cluster.key, target, isServing, {
+    changes,
+    applied: nodeSettingsDigest(next),
+    launchedAfter,
+  });
+}
+
+/** Ends the cluster's turn, or halts the rollout. It runs however the other steps went, or the fleet would wait. */
+export async function settleRollout(
+  context: Context,
+  replacement?: Replacement,
+  classes?: ClassFindings,
+): Promise<void> {
+  const { services, cluster, runtime, guest, report } = context;
+  const { rollouts } = services;
+  const outdated = new Set(classes?.states?.flatMap(({ outdatedClaims = [] }) => outdatedClaims));
+  const claims = guest?.claims.values().filter(({ deleting }) => !deleting) ?? [];
+  const isOld = ({ metadata, isDrifted }: Claim): boolean => isDrifted || outdated.has(metadata.name);
+  const nodesLeft = claims.filter(isOld).length;
+  const show = (reason: RolloutStatus['reason'], message: string, changes: string[] = []): void => {
+    report.fail('NodesUpToDate', new ConditionError(reason, message));
+    report.measure({ rollout: { reason, message, changes, nodesLeft } });
+  };
+
+  // An override that changes the nodes again takes the cluster out of the rollout.
+  const applied = rollouts.of(cluster.key)?.rollout?.applied;
+  if (applied && applied !== nodeSettingsDigest(runtime.record.settings)) await rollouts.free(cluster.key);
+  const slot = rollouts.of(cluster.key);
+  if (slot) {
+    const fresh = claims.filter(
+      (claim) => claim.createdAt > (slot.rollout?.launchedAfter ?? 0) && !isOld(claim),
+    );
+    const facts = rolloutFacts(context, slot, { fresh, nodesLeft, isDue: replacement?.isDue, classes });
+    const verdict = judgeRollout(facts);
+    if (verdict === 'halt') await rollouts.markFailed(cluster.key);
+    if (verdict === 'pass' || verdict === 'skip')
+      await rollouts.free(cluster.key, { hasPassed: verdict === 'pass' });
+    else if (verdict === 'halt' || slot.failed)
+      return show('RolloutFailed', facts.failure ?? 'no new node has become Ready', slot.rollout?.changes);
+    else return show('NodesBeingReplaced', waitsFor(facts), slot.rollout?.changes);
+  }
+  if (outdated.size === 0 || context.pacedChange || runtime.record.heldRollout) return;
+  if (replacement?.isDue) show('NodesBeingReplaced', 'Karpenter replaces them within its disruption budgets');
+  else show('OutsideWindow', outsideWindow(context).message);
+}
+
+function rolloutFacts(
+  { runtime, services, report, clock, action, guest }: Context,
+  slot: Slot,
+  found: {
+    fresh: Claim[];
+    nodesLeft: number;
+    isDue: boolean | undefined;
+    classes: ClassFindings | undefined;
+  },
+): RolloutFacts {
+  const { fresh, nodesLeft, classes } = found;
+  const now = clock.now();
+  const isSettled = now >= slot.since + services.settleMs;
+  if (runtime.rolloutProgress?.nodesLeft !== nodesLeft) runtime.rolloutProgress = { nodesLeft, at: now };
+  const stallsAt = Math.max(slot.since, runtime.rolloutProgress.at) + PATIENCE * services.settleMs;
+  report.againIn(services.settleMs / 2);
+
+  const unready = fresh.filter(({ isInitialized }) => !isInitialized);
+  const stuck = unready.find(({ nodeName, createdAt }) => nodeName && now - createdAt > READY_WITHIN_MS);
+  const failing = classes?.states?.find(({ name }) => {
+    const { lastFailedLaunchAt = '' } = runtime.gate.history.failuresOf(name) ?? {};
+    return Date.parse(lastFailedLaunchAt) > (slot.rollout?.launchedAfter ?? 0);
+  });
+  const failures = [
+    isSettled && classes?.invalidShim,
+    failing && `a machine of node class ${failing.name} did not join`,
+    stuck && `the node of NodeClaim ${stuck.metadata.name} has not become Ready`,
+  ];
+  return {
+    slot,
+    isRunning: action === 'run' && guest !== undefined,
+    isDelivered: isSettled && classes?.areInjected === true,
+    launches: {
+      hasReadyNode: unready.length < fresh.length,
+      isAnyJoining: unready.some(({ createdAt }) => now - createdAt <= READY_WITHIN_MS),
+    },
+    failure: failures.find((failure) => typeof failure === 'string'),
+    nodesLeft,
+    isStalled: now >= stallsAt || (found.isDue === false && isSettled),
+  };
+}
+
+function waitsFor({ launches, isDelivered }: RolloutFacts): string {
+  if (!isDelivered) return 'waiting for the node classes to get the change';
+  if (launches.hasReadyNode) return 'Karpenter replaces them within its disruption budgets';
+  return launches.isAnyJoining
+    ? 'waiting for the first new node to be Ready'
+    : 'waiting for Karpenter to launch a new node';
+}
+
+function outsideWindow({ runtime, clock }: Context): ConditionError {
+  const next = nextMaintenanceAfter(runtime.record.settings, clock.now());
+  return new ConditionError(
+    'OutsideWindow',
+    `the next maintenance window begins at ${timestamp(withinCalendar(next))}`,
+  );
+}
