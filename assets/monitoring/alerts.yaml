@@ -131,6 +131,16 @@ groups:
         annotations:
           summary: A Karpenter upgrade failed, and the other clusters are waiting.
           runbook: docs/operations.md#autoprovisionupgradehalted
+      - alert: AutoprovisionRolloutHalted
+        expr: max by (hosted_cluster)
+          (autoprovision_cluster_condition_failing{reason="RolloutFailed"})
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: A change of what nodes run failed in {{ $labels.hosted_cluster }}, and
+            no other cluster takes it.
+          runbook: docs/operations.md#autoprovisionrollouthalted
       - alert: AutoprovisionPolicyInvalid
         expr: max by (policy) (autoprovision_policy_valid) == 0
         for: 15m

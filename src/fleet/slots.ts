@@ -1,7 +1,6 @@
 import * as z from 'zod';
 import { MANAGED, UPGRADES_CONFIGMAP } from '../api/names.ts';
-import type { FleetSlots } from '../cluster/decide/slots.ts';
-import { Slot } from '../cluster/decide/upgrade.ts';
+import { Slot, type FleetSlots } from '../cluster/decide/slots.ts';
 import { ConditionError, orConditionError } from '../contracts/condition-error.ts';
 import type { KubeClient } from '../kube/client/client.ts';
 import { ConfigMaps, manifest, type Ref } from '../kube/objects/resources.ts';

@@ -288,16 +288,16 @@ spec:
                         maxLength: 1024
                         pattern: "^\\/subscriptions\\/[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}\\/resource[Gg]roups\\/[-A-Za-z0-9_.]+\\/providers\\/Microsoft\\.ManagedIdentity\\/userAssignedIdentities\\/[-A-Za-z0-9_.]+$"
                 nodes:
-                  description: "HyperShift only: what the nodes run."
+                  description: "What the nodes run, and when they are replaced."
                   type: "object"
                   properties:
                     release:
-                      description: "Pins nodes to a release image, or to a version in the cluster's history. Default: the newest completed."
+                      description: "HyperShift only: pins nodes to a release image, or to a version in the cluster's history. Default: the newest completed."
                       type: "string"
                       maxLength: 512
                       pattern: "^[A-Za-z0-9][-A-Za-z0-9._:/@+]*$"
                     config:
-                      description: "ConfigMaps with extra machine config, in the hosted cluster's namespace."
+                      description: "HyperShift only: ConfigMaps with extra machine config, in the hosted cluster's namespace."
                       maxItems: 9
                       type: "array"
                       items:
@@ -309,6 +309,49 @@ spec:
                             pattern: "^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$"
                         required:
                           - "name"
+                    profiles:
+                      description: "HyperShift only: more machine config, by a name that a node class can choose it with."
+                      type: "object"
+                      additionalProperties:
+                        type: "object"
+                        properties:
+                          config:
+                            maxItems: 9
+                            type: "array"
+                            items:
+                              type: "object"
+                              properties:
+                                name:
+                                  type: "string"
+                                  maxLength: 253
+                                  pattern: "^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$"
+                              required:
+                                - "name"
+                        required:
+                          - "config"
+                    maintenanceWindows:
+                      description: "Outside these, only a tenant's own changes replace nodes. Default: any time."
+                      maxItems: 20
+                      type: "array"
+                      items:
+                        type: "object"
+                        properties:
+                          schedule:
+                            type: "string"
+                            maxLength: 128
+                            pattern: "^[-*/,A-Za-z0-9#]+( [-*/,A-Za-z0-9#]+){4}$"
+                            description: "When it begins, as a cron expression such as \"0 20 * * 1-5\"."
+                          duration:
+                            type: "string"
+                            pattern: "^([0-9]{1,4}h([0-9]{1,2}m)?|[0-9]{1,5}m)$"
+                            description: "How long it lasts, such as 11h or 1h30m."
+                          timeZone:
+                            description: "Such as Europe/Berlin. Default: UTC."
+                            type: "string"
+                            maxLength: 64
+                        required:
+                          - "schedule"
+                          - "duration"
                 limits:
                   description: "On all of Karpenter's machines together. An override can only lower one."
                   type: "object"
@@ -759,16 +802,16 @@ spec:
                         maxLength: 1024
                         pattern: "^\\/subscriptions\\/[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}\\/resource[Gg]roups\\/[-A-Za-z0-9_.]+\\/providers\\/Microsoft\\.ManagedIdentity\\/userAssignedIdentities\\/[-A-Za-z0-9_.]+$"
                 nodes:
-                  description: "HyperShift only: what the nodes run."
+                  description: "What the nodes run, and when they are replaced."
                   type: "object"
                   properties:
                     release:
-                      description: "Pins nodes to a release image, or to a version in the cluster's history. Default: the newest completed."
+                      description: "HyperShift only: pins nodes to a release image, or to a version in the cluster's history. Default: the newest completed."
                       type: "string"
                       maxLength: 512
                       pattern: "^[A-Za-z0-9][-A-Za-z0-9._:/@+]*$"
                     config:
-                      description: "ConfigMaps with extra machine config, in the hosted cluster's namespace."
+                      description: "HyperShift only: ConfigMaps with extra machine config, in the hosted cluster's namespace."
                       maxItems: 9
                       type: "array"
                       items:
@@ -780,6 +823,49 @@ spec:
                             pattern: "^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$"
                         required:
                           - "name"
+                    profiles:
+                      description: "HyperShift only: more machine config, by a name that a node class can choose it with."
+                      type: "object"
+                      additionalProperties:
+                        type: "object"
+                        properties:
+                          config:
+                            maxItems: 9
+                            type: "array"
+                            items:
+                              type: "object"
+                              properties:
+                                name:
+                                  type: "string"
+                                  maxLength: 253
+                                  pattern: "^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$"
+                              required:
+                                - "name"
+                        required:
+                          - "config"
+                    maintenanceWindows:
+                      description: "Outside these, only a tenant's own changes replace nodes. Default: any time."
+                      maxItems: 20
+                      type: "array"
+                      items:
+                        type: "object"
+                        properties:
+                          schedule:
+                            type: "string"
+                            maxLength: 128
+                            pattern: "^[-*/,A-Za-z0-9#]+( [-*/,A-Za-z0-9#]+){4}$"
+                            description: "When it begins, as a cron expression such as \"0 20 * * 1-5\"."
+                          duration:
+                            type: "string"
+                            pattern: "^([0-9]{1,4}h([0-9]{1,2}m)?|[0-9]{1,5}m)$"
+                            description: "How long it lasts, such as 11h or 1h30m."
+                          timeZone:
+                            description: "Such as Europe/Berlin. Default: UTC."
+                            type: "string"
+                            maxLength: 64
+                        required:
+                          - "schedule"
+                          - "duration"
                 limits:
                   description: "On all of Karpenter's machines together. An override can only lower one."
                   type: "object"
@@ -985,6 +1071,42 @@ spec:
                   description: "Set while the platform gives node classes no new token: when the last one may expire."
                   type: "string"
                   format: "date-time"
+                rollout:
+                  description: "Set while a change replaces nodes, or waits to."
+                  type: "object"
+                  properties:
+                    reason:
+                      type: "string"
+                      enum:
+                        - "RolloutQueued"
+                        - "OutsideWindow"
+                        - "RolloutHalted"
+                        - "NodesBeingReplaced"
+                        - "RolloutFailed"
+                      description: "The reason of the condition NodesUpToDate."
+                    message:
+                      type: "string"
+                      description: "What the rollout waits for."
+                    changes:
+                      type: "array"
+                      items:
+                        type: "string"
+                      description: "The settings that change. Empty for a change that the platform has made."
+                    nodesLeft:
+                      type: "integer"
+                      description: "The nodes that are still to be replaced."
+                    target:
+                      description: "A digest of the change, which is the same in each cluster that gets it."
+                      type: "string"
+                    queuedAt:
+                      description: "Since when the cluster has waited for its turn."
+                      type: "string"
+                      format: "date-time"
+                  required:
+                    - "reason"
+                    - "message"
+                    - "changes"
+                    - "nodesLeft"
                 nodeClasses:
                   description: "Whether each node class may launch machines."
                   type: "array"

@@ -33,7 +33,10 @@ export function shimKubelet(
 ): ShimKubelet {
   const { maxPods: adminsMaxPods, systemReserved, ...others } = Planned.parse(admins);
   const maxPods = requested.maxPods === DEFAULT_MAX_PODS ? adminsMaxPods : undefined;
-  const kubelet = { ...mergeSettings(admins, requested), ...(maxPods !== undefined && { maxPods }) };
+  const kubelet: ShimRequest['kubelet'] = {
+    ...mergeSettings(admins, requested),
+    ...(maxPods !== undefined && { maxPods }),
+  };
   const reserves = { defaults: { ...others, systemReserved: { ...SYSTEM_RESERVED, ...systemReserved } } };
   const hasOwn = isRecord(kubelet.systemReserved) && Object.keys(kubelet.systemReserved).length > 0;
   if (hasOwn || hasFixedReserve(cluster, release)) return { kubelet, reserves, maxPods };

@@ -1,11 +1,11 @@
 import type { Settings } from '../../../api/settings.ts';
+import { DEFAULT_MAX_PODS } from '../../../contracts/bootstrap.ts';
 import type { HostedCluster, NodeNetwork } from '../../../contracts/cluster.ts';
 import { ConditionError } from '../../../contracts/condition-error.ts';
 import { GIB, quantityOf } from '../../../kube/objects/quantity.ts';
 import { clusterTag } from '../machine.ts';
 import { MAX_PODS, PROFILE, PUBLIC_IP, TAGS } from './fields.ts';
 import type { ClassSpec } from './node-class.ts';
-import { DEFAULT_KUBELET } from './shim-request.ts';
 import type { ClassInput } from './spec.ts';
 import type { Offer } from './supplied.ts';
 import { clusterTags } from './tags.ts';
@@ -22,7 +22,7 @@ export function withDefaults(spec: ClassSpec, { cluster, settings }: ClassInput)
     ...defaults,
     blockDeviceMappings: [rootVolume(cluster, settings)],
     ...spec,
-    kubelet: { ...DEFAULT_KUBELET, ...spec.kubelet },
+    kubelet: { ...spec.kubelet, maxPods: spec.kubelet?.maxPods ?? DEFAULT_MAX_PODS },
   };
 }
 

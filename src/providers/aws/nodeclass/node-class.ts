@@ -101,7 +101,9 @@ export const NodeClass = z
       .object({
         conditions: Conditions,
         subnets: shortList(z.object({ id: z.string(), zone: z.string().default('') })).default([]),
-        amis: shortList(z.object({ id: z.string().max(64), requirements: Requirements })).catch([]),
+        amis: shortList(z.object({ id: z.string().max(64), requirements: Requirements }))
+          .catch([])
+          .default([]),
         securityGroups: shortList(z.object({ id: z.string() })).default([]),
       })
       .prefault({}),

@@ -1,0 +1,156 @@
+// With the real Karpenter: nodes are replaced only in their window and their cluster's turn.
+import { afterAll, afterEach, beforeAll, expect, test } from 'vitest';
+import { Autoprovisioners } from '../../src/api/autoprovisioner.ts';
+import { ConfigMaps, manifest } from '../../src/kube/objects/resources.ts';
+import { NodeClasses, NodePools } from '../../src/sandbox/stand-ins/karpenter/api.ts';
+import { CLOSED_WINDOW, machineConfig, OPEN_WINDOW } from '../support/rollouts.ts';
+import { liveClaims } from './karpenter/gate.ts';
+import { holds } from './karpenter/guest.ts';
+import { letTimeOut, watchLaunches } from './karpenter/launches.ts';
+import { Policies, Rig } from './karpenter/rig.ts';
+
+const rig = new Rig();
+let small;
+let large;
+let launches;
+
+// The first run builds Karpenter.
+beforeAll(async () => {
+  await rig.start(false);
+  launches = watchLaunches(rig.sandbox);
+  [small, large] = await Promise.all([rig.addCluster('small'), rig.addCluster('large')]);
+  await Promise.all([small.addPool('default'), large.addPool('default')]);
+  await Promise.all([small.addNodes('default', 1), large.addNodes('default', 2)]);
+  await rig.sandbox.management.apply(
+    ['bad', 'good'].map((name) => manifest(ConfigMaps, { ...small.tenant.ref, name }, machineConfig(name))),
+  );
+}, 30 * 60_000);
+afterEach(({ task }) => {
+  if (task.result?.state === 'fail') console.error(rig.diagnosis());
+});
+afterAll(() => rig.close());
+
+const setNodes = (nodes) =>
+  rig.sandbox.management.client.patch(Policies, { name: 'all' }, { spec: { nodes } });
+const rolloutOf = async (guest) => (await guest.status()).rollout;
+const shows = (guest, rollout) => expect.poll(() => rolloutOf(guest)).toMatchObject(rollout);
+const isDone = (guest) => expect.poll(() => rolloutOf(guest)).toBeUndefined();
+const drifting = (guest) => guest.claims().filter((claim) => holds(claim, 'Drifted'));
+const allowDisruptions = (guest, nodes) =>
+  guest.client.patch(NodePools, { name: 'default' }, { spec: { disruption: { budgets: [{ nodes }] } } });
+
+async function isReplaced(guest, old: string[], count: number) {
+  const state = async () => ({
+    old: (await guest.instanceIDs()).filter((id) => old.includes(id)),
+    ready: liveClaims(guest, 'default').filter((claim) => holds(claim, 'Initialized')).length,
+  });
+  await expect.poll(state).toEqual({ old: [], ready: count });
+}
+
+test('outside the window a new release replaces no node, and a new machine gets it', async () => {
+  await setNodes({ maintenanceWindows: [CLOSED_WINDOW] });
+  const before = await large.instanceIDs();
+  await large.tenant.startUpgrade('4.22.0');
+  await large.tenant.completeUpgrade();
+  const imageId = rig.sandbox.cloud.image('4.22.0', 'amd64');
+  // It is killed as soon as it has begun to write.
+  await expect
+    .poll(() => large.nodeClass().spec.amiSelectorTerms, { interval: 5 })
+    .toEqual([{ id: imageId }]);
+  await rig.startOperator();
+  await shows(large, { reason: 'OutsideWindow', nodesLeft: 2 });
+  await large.tenant.expireRetiredTokens();
+  await large.rotationDone(await large.rotateToken());
+
+  const [added] = await large.addNodes('default', 1);
+  expect(await large.instanceOf(added)).toMatchObject({ imageId });
+  await large.checkDrift();
+  expect([...large.drifted]).toEqual([]);
+  expect(await large.instanceIDs()).toEqual(expect.arrayContaining(before));
+  expect((await rig.sandbox.cli(['status'])).stdout).toMatch(
+    /OutsideWindow +the platform.* 2 +clusters\/large/,
+  );
+});
+
+test('a window that closes starts no further node, and the next one finishes the work', async () => {
+  const imageId = rig.sandbox.cloud.image('4.22.0', 'amd64');
+  const old = (await large.instances()).filter((each) => each.imageId !== imageId).map(({ id }) => id);
+  await allowDisruptions(large, '0');
+  await setNodes({ maintenanceWindows: [OPEN_WINDOW] });
+  await expect.poll(() => drifting(large)).toHaveLength(2);
+  await setNodes({ maintenanceWindows: [CLOSED_WINDOW] });
+  await expect.poll(() => drifting(large)).toEqual([]);
+  await allowDisruptions(large, '100%');
+
+  const opensAt = Math.ceil((Date.now() + 15_000) / 60_000) * 60_000;
+  const schedule = `${new Date(opensAt).getUTCMinutes()} ${new Date(opensAt).getUTCHours()} * * *`;
+  await setNodes({ maintenanceWindows: [{ schedule, duration: '2h' }] });
+  const { length } = launches.all;
+  await expect.poll(() => launches.all.length).toBeGreaterThan(length);
+  expect(Date.now()).toBeGreaterThan(opensAt);
+  await rig.startOperator();
+  await isReplaced(large, old, 3);
+  await isDone(large);
+});
+
+test('a bad config stops after its first cluster, with no node lost, until it is undone', async () => {
+  const before = [await small.instanceIDs(), await large.instanceIDs()];
+  const { userData } = large.nodeClass().spec;
+  launches.cutOff.add('default');
+  await setNodes({ maintenanceWindows: null, config: [{ name: 'bad' }] });
+  await shows(large, { reason: 'RolloutQueued', changes: ['nodes.config'] });
+  await rig.startOperator();
+  await shows(small, { reason: 'NodesBeingReplaced' });
+  await rig.startOperator();
+
+  const joining = () => small.claims().find(({ status }) => status?.providerID && !status.nodeName);
+  await expect.poll(joining).toBeDefined();
+  await shows(small, { message: 'waiting for the first new node to be Ready' });
+  await letTimeOut(small.client, joining().metadata.name);
+  await shows(small, { reason: 'RolloutFailed' });
+  await rig.startOperator();
+  await shows(large, { reason: 'RolloutHalted', message: 'the change failed in clusters/small' });
+  await expect.poll(() => rig.operator.metrics()).toContain('reason="RolloutFailed"} 1');
+  expect(large.nodeClass().spec.userData).toBe(userData);
+  expect(await small.instanceIDs()).toEqual(expect.arrayContaining(before[0]));
+
+  launches.cutOff.clear();
+  await setNodes({ config: null });
+  for (const instance of launches.all) if (instance.state === 'running') launches.resume(instance);
+  await isDone(large);
+  await isDone(small);
+  expect(await large.instanceIDs()).toEqual(before[1]);
+  await isReplaced(small, [], 1);
+});
+
+test('a tenant who blocks their own drain holds up nobody else', async () => {
+  await allowDisruptions(small, '0');
+  const [kept, old] = [await small.instanceIDs(), await large.instanceIDs()];
+  await setNodes({ config: [{ name: 'good' }] });
+  await isReplaced(large, old, 3);
+  await isDone(large);
+  expect(await small.instanceIDs()).toEqual(kept);
+  await allowDisruptions(small, '100%');
+  await isReplaced(small, kept, 1);
+});
+
+test("a pin that vanishes waits for the window, and a tenant's own edit does not", async () => {
+  await rig.override(small.tenant, { nodes: { release: small.tenant.settings.version } });
+  await setNodes({ maintenanceWindows: [CLOSED_WINDOW] });
+  await small.tenant.startUpgrade('4.22.0');
+  await small.tenant.completeUpgrade();
+  const before = await small.instanceIDs();
+  small.drifted.clear();
+  await rig.sandbox.management.client.delete(Autoprovisioners, small.tenant.ref);
+  await expect
+    .poll(async () => (await small.status())?.rollout)
+    .toMatchObject({
+      reason: 'OutsideWindow',
+      changes: ['nodes.release'],
+    });
+  await small.checkDrift();
+  expect([...small.drifted]).toEqual([]);
+
+  await small.client.patch(NodeClasses, { name: 'default' }, { spec: { tags: { team: 'blue' } } });
+  await isReplaced(small, before, 1);
+});
