@@ -135,7 +135,7 @@ test('a tenant who blocks their own drain holds up nobody else', async () => {
 });
 
 test("a pin that vanishes waits for the window, and a tenant's own edit does not", async () => {
-  await rig.override(small.tenant, { nodes: { release: small.tenant.settings.version } });
+  await rig.override(small.tenant, { nodes: { release: '4.21.0' } });
   await setNodes({ maintenanceWindows: [CLOSED_WINDOW] });
   await small.tenant.startUpgrade('4.22.0');
   await small.tenant.completeUpgrade();
@@ -153,4 +153,31 @@ test("a pin that vanishes waits for the window, and a tenant's own edit does not
 
   await small.client.patch(NodeClasses, { name: 'default' }, { spec: { tags: { team: 'blue' } } });
   await isReplaced(small, before, 1);
+});
+
+test('after a suspension, scale-up resumes at once, and expired nodes go one at a time', async () => {
+  const setExpiry = (expireAfter) =>
+    large.client.patch(NodePools, { name: 'brief' }, { spec: { template: { spec: { expireAfter } } } });
+  await large.addPool('brief', { disruption: { budgets: [{ nodes: '0' }] } });
+  await setExpiry('40s');
+  const old = await large.addNodes('brief', 3);
+  await rig.override(large.tenant, { suspend: true });
+  await setExpiry('Never');
+  const expiresAt = Math.max(...old.map(({ metadata }) => Date.parse(metadata.creationTimestamp))) + 40_000;
+  await expect.poll(Date.now).toBeGreaterThan(expiresAt);
+  const names = old.map(({ metadata }) => metadata.name);
+  const nodes = () => liveClaims(large, 'brief').filter((claim) => holds(claim, 'Initialized'));
+  expect(nodes()).toHaveLength(3);
+
+  await rig.override(large.tenant, { suspend: null });
+  let fewest = 3;
+  const expired = () => {
+    fewest = Math.min(fewest, nodes().length);
+    return large.claims('brief').filter(({ metadata }) => names.includes(metadata.name));
+  };
+  await Promise.all([
+    large.addNodes('default', 1),
+    expect.poll(expired, { timeout: 300_000, interval: 20 }).toEqual([]),
+  ]);
+  expect(fewest).toBe(2);
 });
