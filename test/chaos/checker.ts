@@ -17,6 +17,7 @@ import type { Tally } from './tally.ts';
 export type Invariant =
   | 'no node ends without a cause'
   | 'no node drifts without a cause'
+  | 'no node is replaced outside a window'
   | 'no tenant object is deleted'
   | 'no unsupported approval'
   | 'no machine is launched that cannot join'
@@ -143,7 +144,12 @@ export class Checker {
     const machine = subject.provider.machines().find((each) => subject.claimOf(each) === claim);
     if (!machine) return;
     const writtenAt = this.#classWrittenAt.get(className) ?? 0;
-    if (subject.isOutdated(machine)) this.#saw('drift: a real change');
+    if (subject.heldByWindow.has(machine.id))
+      this.#found ??= this.#violation(
+        'no node is replaced outside a window',
+        `NodeClaim ${claim} is Drifted`,
+      );
+    else if (subject.isOutdated(machine)) this.#saw('drift: a real change');
     else if (machine.launchedAt > writtenAt - STRADDLE_MS - this.silentMs)
       this.#saw('drift: a straddling launch');
     else this.#found ??= this.#violation('no node drifts without a cause', `NodeClaim ${claim} is Drifted`);

@@ -4,8 +4,9 @@ import { DELETION_ENDINGS } from './accidents-deletion.ts';
 import { STAGED_LAUNCH_ACCIDENTS } from './accidents-launch.ts';
 import { demandPastLimit } from './accidents-limits.ts';
 import { NAMESAKE_ENDINGS } from './accidents-namesake.ts';
+import { changeOutsideWindow } from './accidents-windows.ts';
 import { converge } from './converge.ts';
-import { KINDS, type Kind } from './stage.ts';
+import { KINDS, ON_AWS, type Kind } from './stage.ts';
 import { enlist, playStaged, type StagedAccident } from './staged.ts';
 import type { World } from './world.ts';
 
@@ -14,6 +15,7 @@ const LIMIT_ACCIDENTS = { 'alone: demand past a limit': { kinds: [...KINDS], run
 export const STAGED_ACCIDENTS = {
   ...STAGED_LAUNCH_ACCIDENTS,
   ...LIMIT_ACCIDENTS,
+  'alone: a change outside the window': { kinds: ON_AWS, run: changeOutsideWindow },
   ...LONE_ACCIDENTS,
   ...ENDINGS,
 };

@@ -8,6 +8,7 @@ import { waitFor } from '../../src/sandbox/servers/wait.ts';
 import { packagePath } from '../../src/util/package-files.ts';
 import { mistypedPin, tokensDie } from './accidents-launch.ts';
 import { demandPastLimit } from './accidents-limits.ts';
+import { changeOutsideWindow } from './accidents-windows.ts';
 import { STRADDLE_MS, type Invariant } from './checker.ts';
 import { converge } from './converge.ts';
 import { forge } from './requests.ts';
@@ -49,6 +50,14 @@ export const MUTANTS: Mutant[] = [
         subject.claims.some(({ status }) => isTrue(status.conditions, 'Drifted')),
       );
     },
+  },
+  {
+    invariant: 'no node is replaced outside a window',
+    fault: 'it defers no replacement',
+    file: 'src/cluster/steps/rollout.ts',
+    before: 'const isHeld = runtime.record.heldRollout',
+    code: 'return { isDeferred: false, isDue: true }',
+    provoke: (world, subject) => playStaged(world, subject, changeOutsideWindow),
   },
   {
     invariant: 'no tenant object is deleted',

@@ -78,6 +78,8 @@ export class Subject implements ClusterIntent {
   nodeLimit = Infinity;
   /** The claims that had a machine before it got a limit. Undefined if it has never had one. */
   claimsBeforeLimit: Set<string> | undefined;
+  /** The machines that were current when its maintenance window closed. */
+  readonly heldByWindow = new Set<string>();
   karpenterVersion = 'v1';
   hasSettings = true;
   readonly #claimsByProviderID = new Map<string, string>();

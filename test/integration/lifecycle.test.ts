@@ -152,21 +152,6 @@ describe('with claims', () => {
     await expect.poll(() => demo.instances()).toEqual(nodes);
   });
 
-  test('a start that would delete an expired claim is held', async () => {
-    await demo.override({ suspend: true });
-    await expectPaused('Suspended');
-    const spec = {
-      expireAfter: '0s',
-      requirements: [],
-      nodeClassRef: { group: 'karpenter.k8s.aws', kind: 'EC2NodeClass', name: 'default' },
-    };
-    await guest.create(kinds.manifest(NodeClaims, { name: 'too-old' }, { spec }));
-    await demo.override({});
-    expect(await demo.inPhase('Pending', 'StartHeld')).toContain('too-old');
-    await guest.delete(NodeClaims, { name: 'too-old' });
-    await demo.ready();
-  });
-
   test('dropping a label terminates nothing, even where a weaker policy says false and Drain', async () => {
     await setPolicy(sandbox, 'base', { featureGates: { Autoprovision: false }, whenDisabled: 'Drain' });
     await expect

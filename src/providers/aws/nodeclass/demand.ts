@@ -5,6 +5,7 @@ import { ConditionError, orConditionError } from '../../../contracts/condition-e
 import { isJoining } from '../../../karpenter/claims.ts';
 import { HASH, type NodeClass } from './node-class.ts';
 import { BASE_REQUEST, shimRequest } from './shim-request.ts';
+import { isRecord } from '../../../util/json.ts';
 import { baseSpec, ownKubelet, type ClassContent } from './spec.ts';
 
 /** Each shim makes the platform generate and serve a payload, so their number is capped. */
@@ -53,7 +54,9 @@ function requestOfClass(nodeClass: NodeClass): ShimRequest {
   const { pinnedVersion, profile, injected } = nodeClass;
   const own = ownKubelet(nodeClass);
   // A tenant's empty map, such as `systemReserved: {}`, is part of the shim's id. Our entries have since hidden it.
-  const emptyMaps = Object.keys(baseSpec(nodeClass).kubelet ?? {}).map((name) => [name, {}] as const);
+  const emptyMaps = Object.entries(baseSpec(nodeClass).kubelet ?? {})
+    .filter(([, value]) => isRecord(value))
+    .map(([name]) => [name, {}] as const);
   const withEmptyMaps = shimRequest({ ...Object.fromEntries(emptyMaps), ...own }, pinnedVersion, profile);
   return withEmptyMaps.id === injected?.shim ? withEmptyMaps : shimRequest(own, pinnedVersion, profile);
 }
