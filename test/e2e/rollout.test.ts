@@ -1,7 +1,8 @@
 // With the real Karpenter: nodes are replaced only in their window and their cluster's turn.
 import { afterAll, afterEach, beforeAll, expect, test } from 'vitest';
+import * as z from 'zod';
 import { Autoprovisioners } from '../../src/api/autoprovisioner.ts';
-import { ConfigMaps, manifest } from '../../src/kube/objects/resources.ts';
+import { ConfigMaps, manifest, Pods } from '../../src/kube/objects/resources.ts';
 import { NodeClasses, NodePools } from '../../src/sandbox/stand-ins/karpenter/api.ts';
 import { CLOSED_WINDOW, machineConfig, OPEN_WINDOW } from '../support/rollouts.ts';
 import { liveClaims } from './karpenter/gate.ts';
@@ -38,6 +39,13 @@ const isDone = (guest) => expect.poll(() => rolloutOf(guest)).toBeUndefined();
 const drifting = (guest) => guest.claims().filter((claim) => holds(claim, 'Drifted'));
 const allowDisruptions = (guest, nodes) =>
   guest.client.patch(NodePools, { name: 'default' }, { spec: { disruption: { budgets: [{ nodes }] } } });
+
+/** An evicted pod does not come back, and Karpenter launches no replacement for a node that is empty. */
+async function occupyNodes(guest) {
+  const pods = () => guest.client.list(Pods, z.any(), { labelSelector: 'pool=default' });
+  await guest.addPods('default', guest.claims('default').length - (await pods()).length);
+  await expect.poll(async () => (await pods()).filter(({ spec }) => !spec.nodeName)).toEqual([]);
+}
 
 async function isReplaced(guest, old: string[], count: number) {
   const state = async () => ({
@@ -120,11 +128,13 @@ test('a bad config stops after its first cluster, with no node lost, until it is
   await isDone(large);
   await isDone(small);
   expect(await large.instanceIDs()).toEqual(before[1]);
-  await isReplaced(small, [], 1);
+  await expect.poll(() => drifting(small)).toEqual([]);
+  await expect.poll(() => small.instanceIDs()).toHaveLength(1);
 });
 
 test('a tenant who blocks their own drain holds up nobody else', async () => {
   await allowDisruptions(small, '0');
+  await Promise.all([small, large].map(occupyNodes));
   const [kept, old] = [await small.instanceIDs(), await large.instanceIDs()];
   await setNodes({ config: [{ name: 'good' }] });
   await isReplaced(large, old, 3);
@@ -135,6 +145,7 @@ test('a tenant who blocks their own drain holds up nobody else', async () => {
 });
 
 test("a pin that vanishes waits for the window, and a tenant's own edit does not", async () => {
+  await occupyNodes(small);
   await rig.override(small.tenant, { nodes: { release: '4.21.0' } });
   await setNodes({ maintenanceWindows: [CLOSED_WINDOW] });
   await small.tenant.startUpgrade('4.22.0');
@@ -158,6 +169,7 @@ test("a pin that vanishes waits for the window, and a tenant's own edit does not
 test('after a suspension, scale-up resumes at once, and expired nodes go one at a time', async () => {
   const setExpiry = (expireAfter) =>
     large.client.patch(NodePools, { name: 'brief' }, { spec: { template: { spec: { expireAfter } } } });
+  await occupyNodes(large);
   await large.addPool('brief', { disruption: { budgets: [{ nodes: '0' }] } });
   await setExpiry('40s');
   const old = await large.addNodes('brief', 3);
