@@ -5,7 +5,7 @@ import { ClusterReconciler } from '../cluster/reconciler.ts';
 import { backupName, Backups } from '../cluster/runtime/backups.ts';
 import { watchWorkloads, type Workloads } from '../cluster/runtime/workloads.ts';
 import type { HostedCluster } from '../contracts/cluster.ts';
-import { orConditionError } from '../contracts/condition-error.ts';
+import { ConditionError, orConditionError } from '../contracts/condition-error.ts';
 import type { Ownership } from '../election/ownership.ts';
 import { AUTOPROVISION, type GateValues, type Registry } from '../gates/registry.ts';
 import type { UnleashSource } from '../gates/unleash.ts';
@@ -15,6 +15,7 @@ import { isConflict } from '../kube/client/errors.ts';
 import { keyOf, type Ref } from '../kube/objects/resources.ts';
 import type { Watch } from '../kube/runtime/cache.ts';
 import { messageOf } from '../util/errors.ts';
+import { isTrue } from '../kube/objects/metadata.ts';
 import { sameJson } from '../util/json.ts';
 import { log } from '../util/log.ts';
 import { WorkQueue } from '../util/queue.ts';
@@ -202,11 +203,16 @@ export class Fleet {
   }
 
   #statuses(): ReturnType<FleetStatuses> {
-    return this.view.provisioners
-      .values()
-      .flatMap(({ metadata, status }) =>
-        status?.karpenterVersion ? [[keyOf(metadata), status] as const] : [],
-      );
+    return this.view.provisioners.values().flatMap(({ metadata, status }) => {
+      if (!status?.karpenterVersion) return [];
+      const key = keyOf(metadata);
+      // A cluster that is gone or unreadable keeps its last status, and must not keep its place in a queue.
+      if (status.rollout && !isTrue(status.conditions ?? [], 'Ready')) {
+        const cluster = orConditionError(() => this.view.platform.cluster(key));
+        if (!cluster || cluster instanceof ConditionError) return [];
+      }
+      return [[key, status] as const];
+    });
   }
 
   #operatorAnswers(cluster: HostedCluster): OperatorAnswers {

@@ -1,17 +1,20 @@
 import * as z from 'zod';
 import { MANAGED, UPGRADES_CONFIGMAP } from '../api/names.ts';
-import { Slot, type FleetSlots } from '../cluster/decide/slots.ts';
+import { hasTurn, Slot, type FleetSlots } from '../cluster/decide/slots.ts';
 import { ConditionError, orConditionError } from '../contracts/condition-error.ts';
 import type { KubeClient } from '../kube/client/client.ts';
 import { ConfigMaps, manifest, type Ref } from '../kube/objects/resources.ts';
+import { sameJson } from '../util/json.ts';
 import { jsonText } from '../util/schemas.ts';
 import type { FleetView } from './view.ts';
 
 export type Slots = Record<string, Slot>;
 const SlotsText = jsonText(z.record(z.string(), Slot));
-const TargetsText = jsonText(z.array(z.string()));
+/** Maps a target to the time when it last passed in a cluster. */
+const ProvenText = jsonText(z.record(z.string(), z.number()));
 
-const REMEMBERED_TARGETS = 50;
+/** Later, the same settings may stand for another release or other content, and are tried in one cluster again. */
+const PROVEN_FOR_MS = 24 * 3600_000;
 
 /** What differs between upgrading Karpenter and replacing nodes. */
 export interface Pacing {
@@ -52,10 +55,11 @@ export class StoredSlots implements FleetSlots {
   async take(key: string, target: string, isServing: boolean, rollout?: Slot['rollout']): Promise<void> {
     this.#waiting.add(key);
     await this.#change((slots) => {
-      if (slots[key]?.target === target && slots[key].rollout?.applied === rollout?.applied) return undefined;
-      if (!slots[key]) this.#checkRoom(slots, key, target);
+      const slot = slots[key];
+      if (slot?.target === target && sameJson(slot.rollout?.applied, rollout?.applied)) return undefined;
+      if (!hasTurn(slot)) this.#checkRoom(slots, key, target);
       // After a failed upgrade, it may be our own doing that Karpenter is down.
-      const wasDown = slots[key] ? slots[key].wasDown : !isServing || undefined;
+      const wasDown = hasTurn(slot) ? slot?.wasDown : !isServing || undefined;
       return { ...slots, [key]: { since: this.#client.clock.now(), target, wasDown, rollout } };
     });
     this.#waiting.delete(key);
@@ -83,16 +87,30 @@ export class StoredSlots implements FleetSlots {
     );
   }
 
+  async park(key: string, { hasPassed }: { hasPassed: boolean }): Promise<void> {
+    const slot = this.of(key);
+    if (!slot) return;
+    const isProof = hasPassed && !(slot.target in this.#proven());
+    if (slot.parked && !slot.failed && !isProof) return;
+    await this.#change(
+      (slots) => slots[key] && { ...slots, [key]: { ...slots[key], parked: true, failed: undefined } },
+      hasPassed ? slot.target : undefined,
+    );
+  }
+
   #checkRoom(slots: Slots, key: string, target: string): void {
-    this.#pacing.checkRoom(slots, { key, target, isProven: this.#proven().includes(target) });
+    const turns = Object.fromEntries(Object.entries(slots).filter(([, slot]) => hasTurn(slot)));
+    this.#pacing.checkRoom(turns, { key, target, isProven: target in this.#proven() });
   }
 
   #slots(): Slots {
     return SlotsText.safeParse(this.#stored(this.#pacing.field)).data ?? {};
   }
 
-  #proven(): string[] {
-    return TargetsText.safeParse(this.#stored(`${this.#pacing.field}-proven`)).data ?? [];
+  #proven(): Record<string, number> {
+    const stored = ProvenText.safeParse(this.#stored(`${this.#pacing.field}-proven`)).data ?? {};
+    const since = this.#client.clock.now() - PROVEN_FOR_MS;
+    return Object.fromEntries(Object.entries(stored).filter(([, time]) => time > since));
   }
 
   #stored(field: string): string | undefined {
@@ -120,10 +138,10 @@ export class StoredSlots implements FleetSlots {
 
   async #store(slots: Slots, proven: string | undefined): Promise<void> {
     const { field } = this.#pacing;
-    const targets = [...new Set([proven, ...this.#proven()])].slice(0, REMEMBERED_TARGETS);
+    const targets = proven && { ...this.#proven(), [proven]: this.#client.clock.now() };
     const data = {
       [field]: JSON.stringify(slots),
-      ...(proven && { [`${field}-proven`]: JSON.stringify(targets) }),
+      ...(targets && { [`${field}-proven`]: JSON.stringify(targets) }),
     };
     const resourceVersion = this.#view.configMaps.get(this.#ref)?.metadata.resourceVersion;
     const answer = resourceVersion

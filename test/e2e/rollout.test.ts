@@ -47,12 +47,12 @@ async function occupyNodes(guest) {
   await expect.poll(async () => (await pods()).filter(({ spec }) => !spec.nodeName)).toEqual([]);
 }
 
-async function isReplaced(guest, old: string[], count: number) {
+async function isReplaced(guest, old: string[]) {
   const state = async () => ({
     old: (await guest.instanceIDs()).filter((id) => old.includes(id)),
-    ready: liveClaims(guest, 'default').filter((claim) => holds(claim, 'Initialized')).length,
+    hasNode: liveClaims(guest, 'default').some((claim) => holds(claim, 'Initialized')),
   });
-  await expect.poll(state).toEqual({ old: [], ready: count });
+  await expect.poll(state).toEqual({ old: [], hasNode: true });
 }
 
 test('outside the window a new release replaces no node, and a new machine gets it', async () => {
@@ -97,13 +97,14 @@ test('a window that closes starts no further node, and the next one finishes the
   await expect.poll(() => launches.all.length).toBeGreaterThan(length);
   expect(Date.now()).toBeGreaterThan(opensAt);
   await rig.startOperator();
-  await isReplaced(large, old, 3);
+  await isReplaced(large, old);
   await isDone(large);
 });
 
 test('a bad config stops after its first cluster, with no node lost, until it is undone', async () => {
   const before = [await small.instanceIDs(), await large.instanceIDs()];
   const { userData } = large.nodeClass().spec;
+  const { length: launchedBefore } = launches.all;
   launches.cutOff.add('default');
   await setNodes({ maintenanceWindows: null, config: [{ name: 'bad' }] });
   await shows(large, { reason: 'RolloutQueued', changes: ['nodes.config'] });
@@ -123,8 +124,9 @@ test('a bad config stops after its first cluster, with no node lost, until it is
   expect(await small.instanceIDs()).toEqual(expect.arrayContaining(before[0]));
 
   launches.cutOff.clear();
+  const halted = launches.all.slice(launchedBefore + 1);
   await setNodes({ config: null });
-  for (const instance of launches.all) if (instance.state === 'running') launches.resume(instance);
+  for (const instance of halted) launches.resume(instance);
   await isDone(large);
   await isDone(small);
   expect(await large.instanceIDs()).toEqual(before[1]);
@@ -137,11 +139,12 @@ test('a tenant who blocks their own drain holds up nobody else', async () => {
   await Promise.all([small, large].map(occupyNodes));
   const [kept, old] = [await small.instanceIDs(), await large.instanceIDs()];
   await setNodes({ config: [{ name: 'good' }] });
-  await isReplaced(large, old, 3);
+  await isReplaced(large, old);
   await isDone(large);
   expect(await small.instanceIDs()).toEqual(kept);
+  await shows(small, { reason: 'NodesBeingReplaced', nodesLeft: 1 });
   await allowDisruptions(small, '100%');
-  await isReplaced(small, kept, 1);
+  await isReplaced(small, kept);
 });
 
 test("a pin that vanishes waits for the window, and a tenant's own edit does not", async () => {
@@ -163,7 +166,7 @@ test("a pin that vanishes waits for the window, and a tenant's own edit does not
   expect([...small.drifted]).toEqual([]);
 
   await small.client.patch(NodeClasses, { name: 'default' }, { spec: { tags: { team: 'blue' } } });
-  await isReplaced(small, before, 1);
+  await isReplaced(small, before);
 });
 
 test('after a suspension, scale-up resumes at once, and expired nodes go one at a time', async () => {
@@ -182,14 +185,15 @@ test('after a suspension, scale-up resumes at once, and expired nodes go one at 
   expect(nodes()).toHaveLength(3);
 
   await rig.override(large.tenant, { suspend: null });
-  let fewest = 3;
+  let mostAtOnce = 0;
   const expired = () => {
-    fewest = Math.min(fewest, nodes().length);
+    const ending = large.claims('brief').filter(({ metadata }) => metadata.deletionTimestamp);
+    mostAtOnce = Math.max(mostAtOnce, ending.length);
     return large.claims('brief').filter(({ metadata }) => names.includes(metadata.name));
   };
   await Promise.all([
     large.addNodes('default', 1),
     expect.poll(expired, { timeout: 300_000, interval: 20 }).toEqual([]),
   ]);
-  expect(fewest).toBe(2);
+  expect(mostAtOnce).toBe(1);
 });

@@ -80,6 +80,16 @@ test("a class chooses a profile, and its own settings win over the admin's", asy
   expect((await demo.nodeClass()).spec.userData).toBe(userData);
 });
 
+test('a profile that is removed concerns only its classes, and keeps no Karpenter from starting', async () => {
+  const nodes = { config: [{ name: 'kubelet' }] };
+  await demo.override({ nodes, suspend: true });
+  await demo.inPhase('Paused', 'Suspended');
+  await demo.override({ nodes });
+  await demo.shows('NodeClassesReady', 'UnknownProfile');
+  await expect.poll(() => demo.replicas()).toBe(1);
+  expect(demo.instances()).toHaveLength(2);
+});
+
 test('a KubeletConfig that is deleted stays in the shims, and one that is taken out leaves the classes', async () => {
   await management.delete(ConfigMaps, { ...tenant.ref, name: 'kubelet' });
   await demo.shows('ShimReady', 'MachineConfigMissing');

@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { judgeRollout, pacedChange } from './rollout.ts';
+import { changedParts, isSuperseded, judgeRollout, pacedChange } from './rollout.ts';
 
 const platform = { replacedNodes: () => 'all' };
 const config = [{ name: 'a' }];
@@ -16,6 +16,14 @@ test.each([
   expect(pacedChange({ from, to }, platform, origins)?.changes).toEqual(expected);
 });
 
+test('a change is superseded by another value, and not by an edit beside it', () => {
+  const profiles = { gpu: { config } };
+  const applied = changedParts({ nodes: { profiles: { gpu: { config: [] } } } }, { nodes: { profiles } });
+  const beside = { ...pool({}), nodes: { config, profiles: { ...profiles, other: { config } } } };
+  expect(isSuperseded(applied, beside)).toBe(false);
+  expect(isSuperseded(applied, { nodes: { profiles: { gpu: { config: [] } } } })).toBe(true);
+});
+
 const ready = { hasReadyNode: true, isAnyJoining: false };
 const joining = { hasReadyNode: false, isAnyJoining: true };
 
@@ -29,6 +37,9 @@ test.each([
   [{ isStalled: true }, 'skip'],
   [{ isStalled: true, launches: joining }, 'keep'],
   [{ failure: 'no join' }, 'halt'],
+  [{ failure: 'no join', launches: ready, nodesLeft: 0 }, 'halt'],
+  [{ failure: 'no join', slot: { parked: true } }, 'halt'],
+  [{ launches: ready, slot: { parked: true } }, 'pass'],
   [{ failure: 'no join', slot: { wasDown: true } }, 'skip'],
   [{ isRunning: false }, 'skip'],
   [{ isRunning: false, isStalled: true, slot: { failed: true } }, 'keep'],

@@ -77,12 +77,31 @@ export function withValuesOf(settings: Settings, other: Settings, paths: string[
   return result;
 }
 
-export function nodeSettingsDigest(settings: Settings): string {
-  const templates = settings.nodePools?.map(({ name, spec }) => [name, spec?.template]);
-  return digest(
-    NODE_SETTINGS.map((path) => (path === 'nodePools' ? templates : valueAt(settings, path))),
-    12,
-  );
+/** A digest of each part of these settings. A profile or a NodePool is a part by itself. */
+export function partsOf(settings: Settings): Record<string, string> {
+  const { nodePools = [], nodes: { profiles = {} } = {} } = settings;
+  const whole = NODE_SETTINGS.filter((path) => path !== 'nodePools' && path !== 'nodes.profiles');
+  const parts: [string, unknown][] = [
+    ...whole.map((path): [string, unknown] => [path, valueAt(settings, path)]),
+    ...nodePools.map(({ name, spec }): [string, unknown] => [`nodePools.${name}`, spec?.template]),
+    ...Object.entries(profiles).map(([name, profile]): [string, unknown] => [
+      `nodes.profiles.${name}`,
+      profile,
+    ]),
+  ];
+  return Object.fromEntries(parts.map(([part, value]) => [part, digest([value], 12)]));
+}
+
+export function changedParts(from: Settings, to: Settings): Record<string, string> {
+  const before = partsOf(from);
+  return Object.fromEntries(Object.entries(partsOf(to)).filter(([part, value]) => before[part] !== value));
+}
+
+/** Whether nothing of the change is in the settings any more, as after an override. Other edits do not count. */
+export function isSuperseded(applied: Record<string, string>, settings: Settings): boolean {
+  const now = partsOf(settings);
+  const parts = Object.entries(applied);
+  return parts.length > 0 && parts.every(([part, value]) => now[part] !== value);
 }
 
 function valueAt(settings: Settings, path: string): unknown {
@@ -93,11 +112,11 @@ function valueAt(settings: Settings, path: string): unknown {
 
 export interface RolloutFacts {
   slot: Slot;
-  /** Karpenter runs, and the guest answers. */
+  /** Karpenter is meant to run. */
   isRunning: boolean;
   /** The platform has had time to act on the change, and the node classes have what it gave. */
   isDelivered: boolean;
-  /** Of the machines that were launched under the change. */
+  /** Of the machines that were launched under the change, in the NodePools whose nodes it replaces. */
   launches: { hasReadyNode: boolean; isAnyJoining: boolean };
   /** Why the change seems not to work, if it does not. */
   failure: string | undefined;
@@ -106,14 +125,14 @@ export interface RolloutFacts {
   isStalled: boolean;
 }
 
-/** `pass` and `skip` both free the slot, but only a pass lets the change go on to many clusters at once. */
+/** `pass` and `skip` both end the turn, but only a pass lets the change go on to many clusters at once. */
 export function judgeRollout(facts: RolloutFacts): 'keep' | 'pass' | 'skip' | 'halt' {
   const { slot, launches, isStalled } = facts;
+  if (facts.failure && !slot.wasDown) return 'halt';
   if (facts.isDelivered && launches.hasReadyNode)
-    return slot.failed || facts.nodesLeft === 0 || isStalled ? 'pass' : 'keep';
+    return slot.failed || slot.parked || facts.nodesLeft === 0 || isStalled ? 'pass' : 'keep';
   // Suspending the cluster in which a change has failed must not let it go on to the others.
-  if (slot.failed) return 'keep';
-  if (!facts.isRunning) return 'skip';
-  if (facts.failure) return slot.wasDown ? 'skip' : 'halt';
+  if (slot.failed && !(facts.isDelivered && facts.nodesLeft === 0 && isStalled)) return 'keep';
+  if (slot.parked || !facts.isRunning || facts.failure) return 'skip';
   return isStalled && !launches.isAnyJoining ? 'skip' : 'keep';
 }

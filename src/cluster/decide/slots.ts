@@ -8,11 +8,13 @@ export const Slot = z.object({
   failed: z.boolean().optional(),
   /** The cluster did not work before either, so a failure says nothing about the change. */
   wasDown: z.boolean().optional(),
+  /** The cluster has given up its turn and takes no room, but a failure in it still halts the others. */
+  parked: z.boolean().optional(),
   rollout: z
     .object({
       changes: z.array(z.string()),
-      /** A digest of all the settings that replace nodes, once the change is among them. */
-      applied: z.string(),
+      /** Maps each part of the settings that has changed to a digest of its new value. */
+      applied: z.record(z.string(), z.string()),
       /** By the guest's clock: a claim that is created after this is a launch under the change. */
       launchedAfter: z.number(),
     })
@@ -28,4 +30,10 @@ export interface FleetSlots {
   markFailed(key: string): Promise<void>;
   /** `hasPassed` says that the slot's target has been seen to work. */
   free(key: string, outcome?: { hasPassed: boolean }): Promise<void>;
+  park(key: string, outcome: { hasPassed: boolean }): Promise<void>;
+}
+
+/** Such a cluster takes the next change at once, since that may undo a bad one. */
+export function hasTurn(slot: Slot | undefined): boolean {
+  return slot !== undefined && (slot.failed === true || !slot.parked);
 }

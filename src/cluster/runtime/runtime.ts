@@ -47,8 +47,9 @@ export class ClusterRuntime {
   readonly emptyCloud = new Stopwatch();
   /** Runs from when an upgrade slot had to be given back unused. */
   readonly unusedSlot = new Stopwatch();
-  /** How many nodes a rollout had left to replace, and since when. */
-  rolloutProgress: { nodesLeft: number; at: number } | undefined;
+  /** For the turn that began at `since`: when `nodesLeft` last changed, and the NodePools that have had old nodes. */
+  rolloutProgress:
+    { since: number; nodesLeft: number; at: number; pools: Set<string | undefined> } | undefined;
   readonly #infraID: string;
   readonly #key: string;
   readonly #ref: Ref;

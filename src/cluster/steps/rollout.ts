@@ -10,22 +10,25 @@ import { messageOf } from '../../util/errors.ts';
 import { timestamp, withinCalendar } from '../../util/text.ts';
 import type { Context, Inputs, Services } from '../context.ts';
 import {
+  changedParts,
+  isSuperseded,
   judgeRollout,
-  nodeSettingsDigest,
   pacedChange,
   withValuesOf,
   type PacedChange,
   type RolloutFacts,
 } from '../decide/rollout.ts';
-import type { Slot } from '../decide/slots.ts';
+import { hasTurn, type Slot } from '../decide/slots.ts';
 import type { ClassFindings } from './node-classes.ts';
+import { NEEDS_NEW_SETTINGS } from './shims.ts';
 
 /** A cluster gives up its turn when no node has been replaced for this many times `--rotation-settle`. */
 const PATIENCE = 10;
+/** One in which no node has drifted gives it up sooner. */
+const PATIENCE_WITHOUT_DRIFT = 3;
 /** Karpenter has no timeout for a node that registers and never becomes Ready. */
 const READY_WITHIN_MS = 20 * 60_000;
-/** With one of these, no machine can join for much longer unless the settings change. */
-const NEEDS_NEW_SETTINGS = ['MachineConfigMissing', 'TemplateMissing', 'UnknownRelease', 'ShimInvalid'];
+const WITHIN_BUDGETS = 'Karpenter replaces them within its disruption budgets';
 
 /** Takes out of the settings what has to wait for the cluster's turn. */
 export function paceSettings(
@@ -70,8 +73,8 @@ async function takeTurn(context: Context, isOpen: boolean): Promise<void> {
   } = context;
   const { settings, heldRollout } = runtime.record;
   const change = paced ?? heldRollout;
-  const hasTurn = services.rollouts.of(cluster.key) !== undefined;
-  if (!change || (!guest && !hasTurn)) return;
+  const isRolling = hasTurn(services.rollouts.of(cluster.key));
+  if (!change || (!guest && !isRolling)) return;
   const { target, changes } = change;
   const next = paced ? withValuesOf(settings, paced.asked, changes) : settings;
   const { rollout: before, nodes = 0, conditions = [] } = provisioner?.status ?? {};
@@ -79,24 +82,15 @@ async function takeTurn(context: Context, isOpen: boolean): Promise<void> {
   // Every cluster that gets the change must have joined the queue before the first is chosen.
   const choosesAt = Date.parse(queuedAt) + Math.max(2000, services.settleMs / 10);
   try {
-    // A cluster that has its turn takes the next change at once, since that may undo a bad one.
-    if (!hasTurn && !isOpen && nodes > 0) throw outsideWindow(context);
-    if (!hasTurn && clock.now() < choosesAt)
+    if (!isRolling && !isOpen && nodes > 0) throw outsideWindow(context);
+    if (!isRolling && clock.now() < choosesAt)
       throw new ConditionError('RolloutQueued', 'other clusters take the change first');
-    if (!hasTurn && nodes === 0) services.rollouts.checkRoom(cluster.key, target);
+    if (!isRolling && nodes === 0) services.rollouts.checkRoom(cluster.key, target);
     else await takeSlot(context, change, next);
     await runtime.amendRecord({ settings: next, heldRollout: undefined });
   } catch (error) {
-    const reason = error instanceof ConditionError && RolloutStatus.shape.reason.safeParse(error.reason).data;
     report.againAt(choosesAt);
-    const status = {
-      reason: reason || 'RolloutQueued',
-      message: messageOf(error),
-      changes,
-      nodesLeft: nodes,
-      target,
-    };
-    report.measure({ rollout: { ...status, ...(reason !== 'OutsideWindow' && { queuedAt }) } });
+    report.measure({ rollout: waitingStatus(error, { changes, nodesLeft: nodes, target }, queuedAt) });
     const needsIt = NEEDS_NEW_SETTINGS.includes(findCondition(conditions, 'ShimReady')?.reason ?? '');
     if (paced && needsIt && provider.defersReplacement) {
       const forMachines = withValuesOf(next, settings, ['nodePools']);
@@ -104,6 +98,17 @@ async function takeTurn(context: Context, isOpen: boolean): Promise<void> {
     }
     throw error;
   }
+}
+
+/** A cluster that waits for its window is not in the queue, and so holds up no other. */
+function waitingStatus(
+  error: unknown,
+  change: Pick<RolloutStatus, 'changes' | 'nodesLeft' | 'target'>,
+  queuedAt: string,
+): RolloutStatus {
+  const given = error instanceof ConditionError ? error.reason : undefined;
+  const reason = RolloutStatus.shape.reason.catch('RolloutQueued').parse(given);
+  return { reason, message: messageOf(error), ...change, ...(reason !== 'OutsideWindow' && { queuedAt }) };
 }
 
 function takeSlot(
@@ -120,7 +125,7 @@ function takeSlot(
   const isServing = failedAt.length === 0 && isTrue(provisioner?.status?.conditions ?? [], 'ShimReady');
   return services.rollouts.take(cluster.key, target, isServing, {
     changes,
-    applied: nodeSettingsDigest(next),
+    applied: changedParts(context.runtime.record.settings, next),
     launchedAfter,
   });
 }
@@ -142,45 +147,63 @@ export async function settleRollout(
     report.measure({ rollout: { reason, message, changes, nodesLeft } });
   };
 
-  // An override that changes the nodes again takes the cluster out of the rollout.
   const applied = rollouts.of(cluster.key)?.rollout?.applied;
-  if (applied && applied !== nodeSettingsDigest(runtime.record.settings)) await rollouts.free(cluster.key);
+  const isLeaving = context.action === 'remove' || context.action === 'delete';
+  if (isLeaving || (applied && isSuperseded(applied, runtime.record.settings)))
+    await rollouts.free(cluster.key);
   const slot = rollouts.of(cluster.key);
   if (slot) {
-    const fresh = claims.filter(
-      (claim) => claim.createdAt > (slot.rollout?.launchedAfter ?? 0) && !isOld(claim),
-    );
-    const facts = rolloutFacts(context, slot, { fresh, nodesLeft, isDue: replacement?.isDue, classes });
+    const facts = rolloutFacts(context, slot, { claims, isOld, isDue: replacement?.isDue, classes });
     const verdict = judgeRollout(facts);
+    const outcome = { hasPassed: verdict === 'pass' };
     if (verdict === 'halt') await rollouts.markFailed(cluster.key);
-    if (verdict === 'pass' || verdict === 'skip')
-      await rollouts.free(cluster.key, { hasPassed: verdict === 'pass' });
-    else if (verdict === 'halt' || slot.failed)
-      return show('RolloutFailed', facts.failure ?? 'no new node has become Ready', slot.rollout?.changes);
-    else return show('NodesBeingReplaced', waitsFor(facts), slot.rollout?.changes);
+    if (verdict === 'halt' || verdict === 'keep') {
+      const hasFailed = verdict === 'halt' || slot.failed;
+      const message = hasFailed ? (facts.failure ?? 'no new node has become Ready') : waitsFor(facts);
+      show(hasFailed ? 'RolloutFailed' : 'NodesBeingReplaced', message, slot.rollout?.changes);
+      return;
+    }
+    if (facts.isDelivered && nodesLeft === 0) await rollouts.free(cluster.key, outcome);
+    else await rollouts.park(cluster.key, outcome);
   }
-  if (outdated.size === 0 || context.pacedChange || runtime.record.heldRollout) return;
-  if (replacement?.isDue) show('NodesBeingReplaced', 'Karpenter replaces them within its disruption budgets');
-  else show('OutsideWindow', outsideWindow(context).message);
+  const { changes } = rollouts.of(cluster.key)?.rollout ?? {};
+  const isUnderWay = outdated.size > 0 || (changes !== undefined && nodesLeft > 0);
+  if (!isUnderWay || context.pacedChange || runtime.record.heldRollout) return;
+  if (replacement?.isDue) show('NodesBeingReplaced', WITHIN_BUDGETS, changes);
+  else show('OutsideWindow', outsideWindow(context).message, changes);
 }
 
 function rolloutFacts(
-  { runtime, services, report, clock, action, guest }: Context,
+  { runtime, services, report, clock, action }: Context,
   slot: Slot,
   found: {
-    fresh: Claim[];
-    nodesLeft: number;
+    claims: Claim[];
+    isOld: (claim: Claim) => boolean;
     isDue: boolean | undefined;
     classes: ClassFindings | undefined;
   },
 ): RolloutFacts {
-  const { fresh, nodesLeft, classes } = found;
+  const { claims, isOld, classes } = found;
   const now = clock.now();
   const isSettled = now >= slot.since + services.settleMs;
-  if (runtime.rolloutProgress?.nodesLeft !== nodesLeft) runtime.rolloutProgress = { nodesLeft, at: now };
-  const stallsAt = Math.max(slot.since, runtime.rolloutProgress.at) + PATIENCE * services.settleMs;
-  report.againIn(services.settleMs / 2);
+  const old = claims.filter(isOld);
+  const nodesLeft = old.length;
+  if (runtime.rolloutProgress?.since !== slot.since)
+    runtime.rolloutProgress = { since: slot.since, nodesLeft, at: now, pools: new Set() };
+  const progress = runtime.rolloutProgress;
+  if (progress.nodesLeft !== nodesLeft) Object.assign(progress, { nodesLeft, at: now });
+  for (const { poolName } of old) progress.pools.add(poolName);
+  const isUntouched = progress.pools.size === 0 && classes?.areInjected;
+  const stallsAt = progress.at + (isUntouched ? PATIENCE_WITHOUT_DRIFT : PATIENCE) * services.settleMs;
+  if (!slot.parked) report.againIn(services.settleMs / 2);
 
+  // A node of a pool that the change leaves alone shows nothing about it.
+  const fresh = claims.filter(
+    (claim) =>
+      claim.createdAt > (slot.rollout?.launchedAfter ?? 0) &&
+      !isOld(claim) &&
+      progress.pools.has(claim.poolName),
+  );
   const unready = fresh.filter(({ isInitialized }) => !isInitialized);
   const stuck = unready.find(({ nodeName, createdAt }) => nodeName && now - createdAt > READY_WITHIN_MS);
   const failing = classes?.states?.find(({ name }) => {
@@ -194,7 +217,7 @@ function rolloutFacts(
   ];
   return {
     slot,
-    isRunning: action === 'run' && guest !== undefined,
+    isRunning: action === 'run',
     isDelivered: isSettled && classes?.areInjected === true,
     launches: {
       hasReadyNode: unready.length < fresh.length,
@@ -208,7 +231,7 @@ function rolloutFacts(
 
 function waitsFor({ launches, isDelivered }: RolloutFacts): string {
   if (!isDelivered) return 'waiting for the node classes to get the change';
-  if (launches.hasReadyNode) return 'Karpenter replaces them within its disruption budgets';
+  if (launches.hasReadyNode) return WITHIN_BUDGETS;
   return launches.isAnyJoining
     ? 'waiting for the first new node to be Ready'
     : 'waiting for Karpenter to launch a new node';

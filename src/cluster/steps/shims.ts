@@ -7,12 +7,19 @@ import { tokenSupply } from '../decide/token-supply.ts';
 import type { Guest } from '../runtime/guest.ts';
 
 const RETRY_MS = 30_000;
+/** With one of these, no machine can join for much longer unless the settings change. */
+export const NEEDS_NEW_SETTINGS = [
+  'MachineConfigMissing',
+  'TemplateMissing',
+  'UnknownRelease',
+  'ShimInvalid',
+];
 
 export interface ShimFindings {
   bootstraps: Bootstraps;
   /** False if anything is wrong with the shims, even where earlier userdata is still given. */
   areHealthy: boolean;
-  /** Why the platform refuses the base shim, if it does. */
+  /** Why the admin's settings give no base shim, or none for a profile, if that is so. */
   invalid: string | undefined;
 }
 
@@ -27,7 +34,7 @@ export async function keepShims(
   let invalid: string | undefined;
   const onProblem = (problem: ConditionError): void => {
     areHealthy = false;
-    if (problem.reason === 'ShimInvalid') invalid ??= problem.message;
+    if (NEEDS_NEW_SETTINGS.includes(problem.reason)) invalid ??= problem.message;
     report.fail('ShimReady', problem);
   };
   const bootstraps = await report.step('ShimReady', async () => {
@@ -47,8 +54,12 @@ export async function keepShims(
   if (base instanceof ConditionError) onProblem(base);
   else report.measure({ nodeVersion: base?.version });
   report.measure({ tokenSupply: tokenSupply(base, clock.now()) });
-  for (const bootstrap of bootstraps.values()) {
+  for (const [id, bootstrap] of bootstraps) {
     if (bootstrap instanceof ConditionError) {
+      const hasProfile = demand.requests.some(
+        (request) => request.id === id && request.profile && !request.version,
+      );
+      if (hasProfile && NEEDS_NEW_SETTINGS.includes(bootstrap.reason)) invalid ??= bootstrap.message;
       // Its node classes report it. If no NodePool uses them, no failed condition brings another pass.
       if (bootstrap.retry) report.againIn(RETRY_MS);
       continue;

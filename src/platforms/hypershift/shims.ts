@@ -93,7 +93,7 @@ export class Shims {
 
   /** HyperShift ends the token of a pool that names a missing ConfigMap, so such a name must never reach one. */
   async #readConfig(
-    { profile }: ShimRequest,
+    { profile }: Pick<ShimRequest, 'profile'>,
     { nodes = {} }: Settings,
   ): Promise<MachineConfig | ConditionError> {
     const chosen = Object.entries(nodes.profiles ?? {}).find(([name]) => name === profile)?.[1];
@@ -124,7 +124,11 @@ export class Shims {
     return (await this.#context.client.get(ConfigMaps, metadata, OwnConfigMap))?.data[MERGED_KEY];
   }
 
-  async #provide(request: ShimRequest, options: SyncOptions): Promise<Bootstrap> {
+  /** `holds` is set if the shim must keep the release and config that it has. */
+  async #plan(
+    request: ShimRequest,
+    options: SyncOptions,
+  ): Promise<{ plan: ShimPlan; holds: boolean; merged: Merged | undefined }> {
     const { cluster, settings, frozen } = options;
     const shims = shimPools(this.#context.objects());
     const config = await this.#readConfig(request, settings);
@@ -135,11 +139,19 @@ export class Shims {
       (request.profile === undefined ? mainPoolOf(shims, BASE_SHIM) : undefined);
     // Nodes that started without their config would all be replaced when it arrives.
     if (isFaulty && !model) throw config;
+    // A fault of a profile's own concerns only the classes that choose it.
+    if (isFaulty && !((await this.#readConfig({}, settings)) instanceof ConditionError)) throw config;
     if (isFaulty && !frozen) options.onProblem(config);
     const holds = model !== undefined && (frozen || isFaulty);
-    const configNames = isFaulty ? [] : config.names;
+    const { names: configNames = [], merged } = isFaulty ? {} : config;
     const plan = planShim(request, { cluster, shims, nodes: settings.nodes, configNames, holds });
-    const merged = holds ? await this.#mergedInto(model) : isFaulty ? undefined : config.merged;
+    return { plan, holds, merged: holds ? await this.#mergedInto(model) : merged };
+  }
+
+  async #provide(request: ShimRequest, options: SyncOptions): Promise<Bootstrap> {
+    const { cluster, frozen } = options;
+    const shims = shimPools(this.#context.objects());
+    const { plan, holds, merged } = await this.#plan(request, options);
     const { kubelet, reserves, revision, maxPods } = shimKubelet(
       cluster,
       plan.main.release,

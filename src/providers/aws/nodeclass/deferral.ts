@@ -37,6 +37,14 @@ export function deferClaim(claim: Claim, from: ClassSpec, to: ClassSpec): ClaimP
   };
 }
 
+/** Whether the claim has an image that its class no longer has, and nothing keeps it from drifting for that. */
+export function isStraggler(claim: Claim, spec: ClassSpec): boolean {
+  const { imageID, deleting } = claim;
+  if (!imageID || deleting || isReplacementDeferred(claim) || spec.userData === undefined) return false;
+  const images = imageIDsOf(spec);
+  return images.length > 0 && !images.includes(imageID);
+}
+
 export function isOutdated(claim: Claim, { spec }: NodeClass): boolean {
   const booted = bootedWith(claim);
   // A class lacks its userdata only for a moment, after a tenant's client has removed it.

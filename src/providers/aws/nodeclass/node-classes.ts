@@ -206,7 +206,6 @@ export class Ec2NodeClasses implements NodeClasses {
         return { againInMs: Math.max(RETRY_MS, settleMs / 20), wantsPause: patient };
     }
     const content = step.action === 'wait' ? undefined : wanted;
-    if (content?.isDeferred) await this.#writer.defer(nodeClass, content.spec);
     await this.#writer.update(nodeClass, step.rotation, input.cluster, content);
 
     const written = this.#classes.get(name);
@@ -226,11 +225,13 @@ export class Ec2NodeClasses implements NodeClasses {
   }
 
   async #alignDeferred(name: string, listed: Claim[], { replacement }: NodeClassInput): Promise<Progress> {
-    const claims = listed
-      .flatMap(({ metadata }) => this.#scope.claims.get(metadata.name) ?? [])
-      .filter(isReplacementDeferred);
+    const current = (): Claim[] =>
+      listed.flatMap(({ metadata }) => this.#scope.claims.get(metadata.name) ?? []);
     const nodeClass = this.#classes.get(name);
-    if (!nodeClass || claims.length === 0) return {};
+    if (!nodeClass) return {};
+    if (replacement.isDeferred) await this.#writer.deferStragglers(nodeClass, current());
+    const claims = current().filter(isReplacementDeferred);
+    if (claims.length === 0) return {};
     // Karpenter's own cache must have the class's new images before any claim does.
     const settlesInMs = this.#scope.settleMs / 2 - this.#stillMs(name);
     const wanted = imageIDsOf(nodeClass.spec);
@@ -239,11 +240,7 @@ export class Ec2NodeClasses implements NodeClasses {
     const when = { isDue: replacement.isDue, isSettled };
     await this.#writer.alignDeferred(nodeClass, claims, when);
     // A claim that has just got its image may need its hash next.
-    await this.#writer.alignDeferred(
-      nodeClass,
-      claims.flatMap(({ metadata }) => this.#scope.claims.get(metadata.name) ?? []),
-      when,
-    );
+    await this.#writer.alignDeferred(nodeClass, current(), when);
     return { againInMs: settlesInMs > 0 ? settlesInMs : undefined };
   }
 

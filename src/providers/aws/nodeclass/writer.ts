@@ -12,7 +12,7 @@ import type { Cache } from '../../../kube/runtime/cache.ts';
 import { disown } from '../../../kube/runtime/disown.ts';
 import { sameJson } from '../../../util/json.ts';
 import { mergePatch } from '../../../util/merge-patch.ts';
-import { alignDeferred, deferClaim, type ClaimPatch } from './deferral.ts';
+import { alignDeferred, deferClaim, isStraggler, type ClaimPatch } from './deferral.ts';
 import { requiredFields } from './incomplete.ts';
 import { lastAppliedWithoutOurs } from './last-applied.ts';
 import { NodeClassResource, type ClassSpec, type NodeClass, type Rotation } from './node-class.ts';
@@ -50,6 +50,7 @@ export class ClassWriter {
     content?: ClassContent,
   ): Promise<void> {
     const { spec, injected } = content ?? nodeClass;
+    if (content?.isDeferred) await this.#defer(nodeClass, spec);
     const annotations: Record<string, string | undefined> = {};
     if (!sameJson(injected, nodeClass.injected)) annotations[ANNOTATIONS.injected] = JSON.stringify(injected);
     if (!sameJson(rotation, nodeClass.rotation)) annotations[ANNOTATIONS.rotation] = JSON.stringify(rotation);
@@ -108,12 +109,19 @@ export class ClassWriter {
   }
 
   /** Notes on each claim what it booted with, before the class gets a spec that it would drift for. */
-  async defer(nodeClass: NodeClass, next: ClassSpec): Promise<void> {
+  async #defer(nodeClass: NodeClass, next: ClassSpec): Promise<void> {
     const { client, claims: cache } = this.#scope;
     const claims = (await listClaims(client)).filter(
       ({ className }) => className === nodeClass.metadata.name,
     );
     await patchDeferred(client, claims, (claim) => deferClaim(claim, nodeClass.spec, next), cache);
+  }
+
+  /** For claims whose launch overlapped a change of the class's images. */
+  deferStragglers({ spec }: NodeClass, claims: Claim[]): Promise<void> {
+    const { client, claims: cache } = this.#scope;
+    const stragglers = claims.filter((claim) => isStraggler(claim, spec));
+    return patchDeferred(client, stragglers, (claim) => deferClaim(claim, spec, spec), cache);
   }
 
   /** Makes the deferred claims drift, or stop drifting. */
