@@ -26,7 +26,7 @@ test('a claim whose launch overlapped a change of image waits for the window too
   await small.shows('NodesUpToDate', 'OutsideWindow');
   await expect.poll(() => small.claims()).toMatchObject([{ imageID, isDrifted: false }]);
   expect((await small.claims()).every(isReplacementDeferred)).toBe(true);
-  await setNodes({});
+  await setNodes(undefined);
   await expect.poll(() => drifted(small)).toHaveLength(1);
   await small.guest.delete(NodeClaims, metadata);
   await expect

@@ -60,24 +60,14 @@ export async function startRollout(context: Context): Promise<Replacement> {
 }
 
 async function takeTurn(context: Context, isOpen: boolean): Promise<void> {
-  const {
-    pacedChange: paced,
-    runtime,
-    provisioner,
-    provider,
-    services,
-    cluster,
-    clock,
-    report,
-    guest,
-  } = context;
+  const { pacedChange: paced, runtime, provisioner, services, cluster, clock, report, guest } = context;
   const { settings, heldRollout } = runtime.record;
   const change = paced ?? heldRollout;
   const isRolling = hasTurn(services.rollouts.of(cluster.key));
   if (!change || (!guest && !isRolling)) return;
   const { target, changes } = change;
   const next = paced ? withValuesOf(settings, paced.asked, changes) : settings;
-  const { rollout: before, nodes = 0, conditions = [] } = provisioner?.status ?? {};
+  const { rollout: before, nodes = 0 } = provisioner?.status ?? {};
   const queuedAt = (before?.target === target ? before.queuedAt : undefined) ?? timestamp(clock.now());
   // Every cluster that gets the change must have joined the queue before the first is chosen.
   const choosesAt = Date.parse(queuedAt) + Math.max(2000, services.settleMs / 10);
@@ -91,13 +81,21 @@ async function takeTurn(context: Context, isOpen: boolean): Promise<void> {
   } catch (error) {
     report.againAt(choosesAt);
     report.measure({ rollout: waitingStatus(error, { changes, nodesLeft: nodes, target }, queuedAt) });
-    const needsIt = NEEDS_NEW_SETTINGS.includes(findCondition(conditions, 'ShimReady')?.reason ?? '');
-    if (paced && needsIt && provider.defersReplacement) {
-      const forMachines = withValuesOf(next, settings, ['nodePools']);
-      await runtime.amendRecord({ settings: forMachines, heldRollout: { target, changes } });
-    }
+    if (paced) await adoptForNewMachines(context, paced);
     throw error;
   }
+}
+
+/** Where no machine can join with the old settings, new ones get the change at once, and only running nodes wait. */
+async function adoptForNewMachines(
+  { runtime, provider, provisioner }: Context,
+  { target, changes, asked }: PacedChange,
+): Promise<void> {
+  const { reason = '' } = findCondition(provisioner?.status?.conditions ?? [], 'ShimReady') ?? {};
+  if (!NEEDS_NEW_SETTINGS.includes(reason) || !provider.defersReplacement) return;
+  const forMachines = changes.filter((path) => path !== 'nodePools');
+  const settings = withValuesOf(runtime.record.settings, asked, forMachines);
+  await runtime.amendRecord({ settings, heldRollout: { target, changes } });
 }
 
 /** A cluster that waits for its window is not in the queue, and so holds up no other. */
@@ -152,25 +150,33 @@ export async function settleRollout(
   if (isLeaving || (applied && isSuperseded(applied, runtime.record.settings)))
     await rollouts.free(cluster.key);
   const slot = rollouts.of(cluster.key);
-  if (slot) {
-    const facts = rolloutFacts(context, slot, { claims, isOld, isDue: replacement?.isDue, classes });
-    const verdict = judgeRollout(facts);
-    const outcome = { hasPassed: verdict === 'pass' };
-    if (verdict === 'halt') await rollouts.markFailed(cluster.key);
-    if (verdict === 'halt' || verdict === 'keep') {
-      const hasFailed = verdict === 'halt' || slot.failed;
-      const message = hasFailed ? (facts.failure ?? 'no new node has become Ready') : waitsFor(facts);
-      show(hasFailed ? 'RolloutFailed' : 'NodesBeingReplaced', message, slot.rollout?.changes);
-      return;
-    }
-    if (facts.isDelivered && nodesLeft === 0) await rollouts.free(cluster.key, outcome);
-    else await rollouts.park(cluster.key, outcome);
+  const facts = slot && rolloutFacts(context, slot, { claims, isOld, isDue: replacement?.isDue, classes });
+  const turn = facts && (await settleTurn(context, facts));
+  if (turn) {
+    show(turn.reason, turn.message, slot.rollout?.changes);
+    return;
   }
   const { changes } = rollouts.of(cluster.key)?.rollout ?? {};
   const isUnderWay = outdated.size > 0 || (changes !== undefined && nodesLeft > 0);
   if (!isUnderWay || context.pacedChange || runtime.record.heldRollout) return;
   if (replacement?.isDue) show('NodesBeingReplaced', WITHIN_BUDGETS, changes);
   else show('OutsideWindow', outsideWindow(context).message, changes);
+}
+
+/** Resolves to what the turn waits for, unless it is over. */
+async function settleTurn(
+  { services: { rollouts }, cluster }: Context,
+  facts: RolloutFacts,
+): Promise<Pick<RolloutStatus, 'reason' | 'message'> | undefined> {
+  const verdict = judgeRollout(facts);
+  if (verdict === 'halt') await rollouts.markFailed(cluster.key);
+  if (verdict === 'halt' || (verdict === 'keep' && facts.slot.failed))
+    return { reason: 'RolloutFailed', message: facts.failure ?? 'no new node has become Ready' };
+  if (verdict === 'keep') return { reason: 'NodesBeingReplaced', message: waitsFor(facts) };
+  const outcome = { hasPassed: verdict === 'pass' };
+  if (facts.isDelivered && facts.nodesLeft === 0) await rollouts.free(cluster.key, outcome);
+  else await rollouts.park(cluster.key, outcome);
+  return undefined;
 }
 
 function rolloutFacts(
