@@ -50,9 +50,10 @@ async function occupyNodes(guest) {
 async function isReplaced(guest, old: string[]) {
   const state = async () => ({
     old: (await guest.instanceIDs()).filter((id) => old.includes(id)),
+    drifting: drifting(guest).length,
     hasNode: liveClaims(guest, 'default').some((claim) => holds(claim, 'Initialized')),
   });
-  await expect.poll(state).toEqual({ old: [], hasNode: true });
+  await expect.poll(state).toEqual({ old: [], drifting: 0, hasNode: true });
 }
 
 test('outside the window a new release replaces no node, and a new machine gets it', async () => {
@@ -151,6 +152,7 @@ test("a pin that vanishes waits for the window, and a tenant's own edit does not
   await occupyNodes(small);
   await rig.override(small.tenant, { nodes: { release: '4.21.0' } });
   await setNodes({ maintenanceWindows: [CLOSED_WINDOW] });
+  await expect.poll(async () => (await small.condition('Ready')).observedGeneration).toBe(2);
   await small.tenant.startUpgrade('4.22.0');
   await small.tenant.completeUpgrade();
   const before = await small.instanceIDs();
