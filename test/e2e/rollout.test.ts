@@ -167,7 +167,9 @@ test("a pin that vanishes waits for the window, and a tenant's own edit does not
   await small.checkDrift();
   expect([...small.drifted]).toEqual([]);
 
-  await small.client.patch(NodeClasses, { name: 'default' }, { spec: { tags: { team: 'blue' } } });
+  await small.cluster.apply([
+    manifest(NodeClasses, { name: 'default' }, { spec: { tags: { team: 'blue' } } }),
+  ]);
   await isReplaced(small, before);
 });
 
