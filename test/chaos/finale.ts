@@ -12,10 +12,13 @@ import type { World } from './world.ts';
 
 const ENDINGS = { ...DELETION_ENDINGS, ...NAMESAKE_ENDINGS };
 const LIMIT_ACCIDENTS = { 'alone: demand past a limit': { kinds: [...KINDS], run: demandPastLimit } };
+const WINDOW_ACCIDENTS = {
+  'alone: a change outside the window': { kinds: ON_AWS, run: changeOutsideWindow },
+};
 export const STAGED_ACCIDENTS = {
   ...STAGED_LAUNCH_ACCIDENTS,
   ...LIMIT_ACCIDENTS,
-  'alone: a change outside the window': { kinds: ON_AWS, run: changeOutsideWindow },
+  ...WINDOW_ACCIDENTS,
   ...LONE_ACCIDENTS,
   ...ENDINGS,
 };
@@ -40,8 +43,8 @@ function planOf(table: Record<string, StagedAccident>, turn: number, only: strin
 
 /** With `only`, it stages each accident that is named there. Throws a Violation. */
 export async function playFinale(world: World, seed: number, only: string[] | undefined): Promise<void> {
-  for (const accident of planOf(STAGED_LAUNCH_ACCIDENTS, seed - 1, only)) await stage(world, accident);
-  for (const accident of planOf(LIMIT_ACCIDENTS, seed - 1, only)) await stage(world, accident);
+  for (const table of [STAGED_LAUNCH_ACCIDENTS, LIMIT_ACCIDENTS, WINDOW_ACCIDENTS])
+    for (const accident of planOf(table, seed - 1, only)) await stage(world, accident);
   // Even seeds are slower as it is, since their deletions wait for a timeout.
   const lone = only || seed % 2 === 1 ? planOf(LONE_ACCIDENTS, Math.floor(seed / 2), only) : [];
   for (const accident of lone) await stage(world, accident);
