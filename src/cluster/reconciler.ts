@@ -192,7 +192,7 @@ export class ClusterReconciler {
     const hasKarpenter = version !== undefined || isOurKarpenterRunning(context);
     const replacement = await startRollout(context);
     const classes = hasKarpenter ? await keepNodeClasses(context, replacement) : undefined;
-    if (hasKarpenter && action === 'run') await keepNodePools(context);
+    if (hasKarpenter && action === 'run') await keepNodePools(context, replacement);
     if (hasKarpenter) await keepLaunchGate(context, cloud, classes?.states, inForce);
     const areClassesInjected = classes?.areInjected;
     const karpenter = await keepKarpenter(context, { cloud, hasSecret, version, areClassesInjected });

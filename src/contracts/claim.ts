@@ -20,6 +20,8 @@ export interface Claim {
   nodeName: string | undefined;
   vCPUs: number;
   isDrifted: boolean;
+  /** It has drifted from its NodePool, whatever its class says. */
+  isPoolDrifted?: true;
   /** Its Node has been Ready, with all that Karpenter waits for. */
   isInitialized?: boolean | undefined;
   imageID?: string | undefined;

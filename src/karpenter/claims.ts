@@ -14,6 +14,7 @@ import { ARCHITECTURE } from './requirements.ts';
 
 export const NodeClaims = resource('karpenter.sh/v1', 'NodeClaim');
 export const NODE_POOL_LABEL = 'karpenter.sh/nodepool';
+const POOL_DRIFTS = ['NodePoolDrifted', 'RequirementsDrifted'];
 /** Past this time, Karpenter's drain no longer waits for PodDisruptionBudgets. */
 export const TERMINATION_DEADLINE = 'karpenter.sh/nodeclaim-termination-timestamp';
 export const TERMINATION_FINALIZER = 'karpenter.sh/termination';
@@ -66,6 +67,7 @@ export const ClaimObject: z.ZodType<Claim> = z
     );
     const since = (type: string): number =>
       Date.parse(findCondition(status.conditions, type)?.lastTransitionTime ?? metadata.creationTimestamp);
+    const drift = findCondition(status.conditions, 'Drifted');
     const waitedMs = Date.parse(metadata.deletionTimestamp ?? '') - since('Registered');
     const hasTimedOut = status.providerID && !status.nodeName && waitedMs >= REGISTRATION_TIMEOUT_MS;
     const hasFinalizer = metadata.finalizers.includes(TERMINATION_FINALIZER);
@@ -85,6 +87,8 @@ export const ClaimObject: z.ZodType<Claim> = z
       nodeName: status.nodeName || undefined,
       vCPUs: Math.max(0, Math.min(100_000, Math.round(Number(status.capacity?.cpu) || 0))),
       isDrifted: isTrue(status.conditions, 'Drifted'),
+      ...(drift?.status === 'True' &&
+        POOL_DRIFTS.includes(drift.reason ?? '') && { isPoolDrifted: true as const }),
       isInitialized: isTrue(status.conditions, 'Initialized'),
       imageID: status.imageID,
       architecture: metadata.labels[ARCHITECTURE],

@@ -31,6 +31,24 @@ export function wantedPoolSpec({ spec = {} }: NodePoolSetting, { apiVersion, kin
   return { ...given, template: { ...given.template, spec: { ...defaults, ...given.template.spec } } };
 }
 
+/** Karpenter's defaults are spelt out, since a budget of ours would take their place. */
+const Budgeted = z.looseObject({
+  disruption: z
+    .looseObject({
+      consolidateAfter: z.unknown().default('0s'),
+      budgets: z.array(z.unknown()).default([{ nodes: '10%' }]),
+    })
+    .prefault({}),
+});
+
+/** The same pool, in which Karpenter begins to replace no drifted node. */
+export function withDriftHeld(spec: object): object {
+  const given = Budgeted.safeParse(spec).data;
+  if (!given) return spec;
+  const budgets = [...given.disruption.budgets, { nodes: '0', reasons: ['Drifted'] }];
+  return { ...given, disruption: { ...given.disruption, budgets } };
+}
+
 export interface KeptPool {
   /** The pool as the guest last gave it. */
   latest: unknown;

@@ -3,7 +3,7 @@ import { afterAll, afterEach, beforeAll, expect, test } from 'vitest';
 import * as z from 'zod';
 import { Autoprovisioners } from '../../src/api/autoprovisioner.ts';
 import { ConfigMaps, manifest, Pods } from '../../src/kube/objects/resources.ts';
-import { NodeClasses, NodePools } from '../../src/sandbox/stand-ins/karpenter/api.ts';
+import { NodeClaims, NodeClasses, NodePools, TYPE_LABEL } from '../../src/sandbox/stand-ins/karpenter/api.ts';
 import { CLOSED_WINDOW, machineConfig, OPEN_WINDOW } from '../support/rollouts.ts';
 import { liveClaims } from './karpenter/gate.ts';
 import { holds } from './karpenter/guest.ts';
@@ -171,6 +171,31 @@ test("a pin that vanishes waits for the window, and a tenant's own edit does not
     manifest(NodeClasses, { name: 'default' }, { spec: { tags: { team: 'blue' } } }),
   ]);
   await isReplaced(small, before);
+});
+
+test("a new template for a policy's NodePool replaces no further node once the window has closed", async () => {
+  const givePool = (edition, nodes, window) => {
+    const requirements = [{ key: TYPE_LABEL, operator: 'In', values: ['m6i.xlarge'] }];
+    const spec = {
+      template: { metadata: { labels: { edition } }, spec: { requirements } },
+      disruption: { consolidateAfter: 'Never', budgets: [{ nodes }] },
+    };
+    const patch = { spec: { nodePools: [{ name: 'given', spec }], nodes: { maintenanceWindows: [window] } } };
+    return rig.sandbox.management.client.patch(Policies, { name: 'all' }, patch);
+  };
+  const budgets = async () => (await large.get(NodePools, 'given'))?.spec.disruption.budgets;
+  await givePool('first', '0', CLOSED_WINDOW);
+  await expect.poll(budgets).toHaveLength(1);
+  const [{ metadata }] = await large.addNodes('given', 1);
+  await givePool('second', '0', OPEN_WINDOW);
+  await expect.poll(() => large.drifted.get(metadata.name)).toBe('NodePoolDrifted');
+
+  await givePool('second', '1', CLOSED_WINDOW);
+  await expect.poll(budgets).toEqual([{ nodes: '1' }, { nodes: '0', reasons: ['Drifted'] }]);
+  await shows(large, { reason: 'OutsideWindow', nodesLeft: 1 });
+  expect(liveClaims(large, 'given')).toMatchObject([{ metadata: { name: metadata.name } }]);
+  await givePool('second', '1', OPEN_WINDOW);
+  await expect.poll(() => large.get(NodeClaims, metadata.name)).toBeUndefined();
 });
 
 test('after a suspension, scale-up resumes at once, and expired nodes go one at a time', async () => {

@@ -211,7 +211,12 @@ describe('with the operator down', () => {
       '-o',
       'yaml',
     ]);
-    expect(await json(['plan', '-f', '-'], { stdin })).toEqual({ clusters: [], unchanged: 2, warnings: [] });
+    expect(await json(['plan', '-f', '-'], { stdin })).toEqual({
+      clusters: [],
+      unchanged: 2,
+      warnings: [],
+      rolloutOrder: [],
+    });
   });
 
   test('plan names the nodes that a policy and an override, from two files, would drain', async () => {

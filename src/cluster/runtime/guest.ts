@@ -199,6 +199,7 @@ export class Guest {
             of.vCPUs,
             of.isDrifted,
             of.isInitialized,
+            of.isPoolDrifted,
             of.disruption?.reason,
             isExpiryDeferred(of),
           ].join()

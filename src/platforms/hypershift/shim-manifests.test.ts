@@ -28,7 +28,7 @@ test.each([
 });
 
 test("a shim's config never changes by itself, since that would replace every node", () => {
-  expect(kubeletConfigMap({ metadata: {} }, 'shim', { maxPods: 250 }).data.config).toBe(
+  expect(kubeletConfigMap({ metadata: {} }, 'shim', { kubelet: { maxPods: 250 } }).data.config).toBe(
     '{"apiVersion":"machineconfiguration.openshift.io/v1","kind":"KubeletConfig","metadata":{"name":"autoprovision"},' +
       '"spec":{"kubeletConfig":{"maxPods":250,"registerWithTaints":' +
       '[{"effect":"NoExecute","key":"karpenter.sh/unregistered","value":"true"}]}}}',
