@@ -22,7 +22,7 @@ function ofResource(resource: string): string {
 }
 
 function vCPUHoursBy(label: string): string {
-  return `sum by (${label}) (increase(autoprovision_cluster_vcpu_hours_total{hosted_cluster=~"$cluster"}[1d]))`;
+  return `sum by (${label}) (increase(autoprovision_cluster_vcpu_seconds_total{hosted_cluster=~"$cluster"}[1d])) / 3600`;
 }
 
 function rateBy(labels: string, counter: string): string {

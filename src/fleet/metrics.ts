@@ -121,14 +121,14 @@ export function registerFleetMetrics(observe: () => Observed): void {
     amountsOf(limits),
   );
   new Counter({
-    name: 'autoprovision_cluster_vcpu_hours_total',
-    help: "vCPU-hours of Karpenter's running machines, by the cloud's record.",
+    name: 'autoprovision_cluster_vcpu_seconds_total',
+    help: "vCPU-seconds of Karpenter's running machines, by the cloud's record. Divide by 3600 for vCPU-hours.",
     labelNames: ['hosted_cluster', 'capacity_type'],
     collect() {
       this.reset();
       for (const [key, { meter }] of observe().fleet.reconcilers) {
         for (const [type, hours] of meter?.vCPUHours() ?? [])
-          this.inc({ hosted_cluster: key, capacity_type: type }, hours);
+          this.inc({ hosted_cluster: key, capacity_type: type }, hours * 3600);
       }
     },
   });

@@ -124,7 +124,7 @@ test('usage, the status and the metrics agree', async () => {
     'autoprovision_cluster_usage{hosted_cluster="clusters/limited",resource="cpu"} 12',
   );
   expect(metrics).toMatch(
-    /vcpu_hours_total\{hosted_cluster="clusters\/limited",capacity_type="on-demand"\} 0\.0*[1-9]/,
+    /vcpu_seconds_total\{hosted_cluster="clusters\/limited",capacity_type="on-demand"\} [0.]*[1-9]/,
   );
 });
 
