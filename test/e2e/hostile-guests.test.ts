@@ -21,6 +21,8 @@ import { useSandbox } from '../support/sandbox.ts';
 import { ON, read, Served, setPolicy } from '../support/served.ts';
 
 const MEMORY_LIMIT_MIB = 512;
+/** Only a call that lists all of a cluster's machines has this filter. */
+const LISTING = 'tag-key';
 
 // The floods add up: by the last test, the guest holds all of them.
 const sandbox = await useSandbox({ launcher: idleLauncher, controllers: false });
@@ -70,10 +72,22 @@ async function budget(count, burst, perSecond) {
 /** The neighbour's machines are looked up too, within a budget of its own. */
 function hostileLookups() {
   const neighbours = new Set(neighbour.instances());
-  return sandbox.cloud.calls.filter(
-    ({ action, parameters }) =>
-      action === 'DescribeInstances' && !Object.values(parameters).some((value) => neighbours.has(value)),
+  return describeCalls().filter(
+    (values) => !values.some((value) => value === LISTING || neighbours.has(value)),
   ).length;
+}
+
+/** The machines are also listed for their usage, within another budget. Further pages do not count. */
+function hostileListings() {
+  const tag = `tag:kubernetes.io/cluster/${hostile.tenant.infraID}`;
+  const firstPages = describeCalls(({ NextToken }) => NextToken === undefined);
+  return firstPages.filter((values) => values.includes(LISTING) && values.includes(tag)).length;
+}
+
+function describeCalls(keep = () => true) {
+  return sandbox.cloud.calls
+    .filter(({ action, parameters }) => action === 'DescribeInstances' && keep(parameters))
+    .map(({ parameters }) => Object.values(parameters));
 }
 
 const writesOf = (cluster, resource) => async () =>
@@ -144,12 +158,14 @@ test('5,000 nodes meet no limit', async () => {
 
 test('among 10,000 claims a machine still joins, and the cloud is asked at a bounded rate', async () => {
   const expectFewCalls = await budget(hostileLookups, 60 + 5, 1);
+  const listings = hostileListings();
   await floodWithClaims(hostile.guest, 5000);
   expect(await hostile.shows('WithinLimits', 'LimitExceeded')).toContain(
     'NodeClaims: there are more than 7500',
   );
   await expectJoin(hostile);
   await expectFewCalls();
+  expect(hostileListings() - listings).toBeLessThanOrEqual(20);
 });
 
 test('among 10,000 junk CSRs a machine still joins, and Events are written at a bounded rate', async () => {
