@@ -5,7 +5,7 @@ import { ClusterReconciler } from '../cluster/reconciler.ts';
 import { backupName, Backups } from '../cluster/runtime/backups.ts';
 import { watchWorkloads, type Workloads } from '../cluster/runtime/workloads.ts';
 import type { HostedCluster } from '../contracts/cluster.ts';
-import { ConditionError, orConditionError } from '../contracts/condition-error.ts';
+import { orConditionError } from '../contracts/condition-error.ts';
 import type { Ownership } from '../election/ownership.ts';
 import { AUTOPROVISION, type GateValues, type Registry } from '../gates/registry.ts';
 import type { UnleashSource } from '../gates/unleash.ts';
@@ -207,10 +207,8 @@ export class Fleet {
       if (!status?.karpenterVersion) return [];
       const key = keyOf(metadata);
       // A cluster that is gone or unreadable keeps its last status, and must not keep its place in a queue.
-      if (status.rollout && !isTrue(status.conditions ?? [], 'Ready')) {
-        const cluster = orConditionError(() => this.view.platform.cluster(key));
-        if (!cluster || cluster instanceof ConditionError) return [];
-      }
+      if (status.rollout && !isTrue(status.conditions ?? [], 'Ready') && !this.view.readableCluster(key))
+        return [];
       return [[key, status] as const];
     });
   }

@@ -63,3 +63,8 @@ export function parseAnswer(text: string): unknown {
   if (value === undefined) throw new Error('the answer is not JSON');
   return value;
 }
+
+/** Undefined if anything along the path is missing, or is no object. */
+export function valueAt(start: unknown, path: string[]): unknown {
+  return path.reduce((value, name) => (isRecord(value) ? fieldOf(value, name) : undefined), start);
+}

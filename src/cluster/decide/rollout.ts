@@ -3,7 +3,7 @@ import type { NodePoolSetting, Settings } from '../../api/settings.ts';
 import type { Platform, SettingsChange } from '../../contracts/platform.ts';
 import type { Resolution } from '../../gates/resolve.ts';
 import { digest } from '../../util/digest.ts';
-import { fieldOf, isRecord, sameJson } from '../../util/json.ts';
+import { isRecord, sameJson, valueAt } from '../../util/json.ts';
 import type { Slot } from './slots.ts';
 
 /** The settings whose change can replace nodes. */
@@ -41,13 +41,14 @@ export function pacedChange(
       ? changedTemplates(from, to).length > 0
       : platform.replacedNodes({ ...change, to: withValuesOf(from, to, [path]) }) !== 'none';
   const changes = NODE_SETTINGS.filter(
-    (path) => !sameJson(valueAt(from, path), valueAt(to, path)) && !isOverrides(path) && replacesNodes(path),
+    (path) =>
+      !sameJson(settingAt(from, path), settingAt(to, path)) && !isOverrides(path) && replacesNodes(path),
   );
   if (changes.length === 0) return undefined;
   return {
     changes,
     target: digest(
-      changes.map((path) => [path, valueAt(to, path)]),
+      changes.map((path) => [path, settingAt(to, path)]),
       12,
     ),
     asked: to,
@@ -71,18 +72,18 @@ export function withValuesOf(settings: Settings, other: Settings, paths: string[
     const [group = '', field] = path.split('.');
     const siblings = result[group];
     result[group] = field
-      ? { ...(isRecord(siblings) && siblings), [field]: valueAt(other, path) }
-      : valueAt(other, path);
+      ? { ...(isRecord(siblings) && siblings), [field]: settingAt(other, path) }
+      : settingAt(other, path);
   }
   return result;
 }
 
 /** A digest of each part of these settings. A profile or a NodePool is a part by itself. */
-export function partsOf(settings: Settings): Record<string, string> {
+function partsOf(settings: Settings): Record<string, string> {
   const { nodePools = [], nodes: { profiles = {} } = {} } = settings;
   const whole = NODE_SETTINGS.filter((path) => path !== 'nodePools' && path !== 'nodes.profiles');
   const parts: [string, unknown][] = [
-    ...whole.map((path): [string, unknown] => [path, valueAt(settings, path)]),
+    ...whole.map((path): [string, unknown] => [path, settingAt(settings, path)]),
     ...nodePools.map(({ name, spec }): [string, unknown] => [`nodePools.${name}`, spec?.template]),
     ...Object.entries(profiles).map(([name, profile]): [string, unknown] => [
       `nodes.profiles.${name}`,
@@ -104,10 +105,8 @@ export function isSuperseded(applied: Record<string, string>, settings: Settings
   return parts.length > 0 && parts.every(([part, value]) => now[part] !== value);
 }
 
-function valueAt(settings: Settings, path: string): unknown {
-  return path
-    .split('.')
-    .reduce<unknown>((value, name) => (isRecord(value) ? fieldOf(value, name) : undefined), settings);
+function settingAt(settings: Settings, path: string): unknown {
+  return valueAt(settings, path.split('.'));
 }
 
 export interface RolloutFacts {

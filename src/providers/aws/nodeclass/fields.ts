@@ -1,5 +1,5 @@
 // Single values of a class's spec by name, such as `tags.team` or `kubelet.evictionHard.memory.available`. Pure.
-import { fieldOf, isRecord } from '../../../util/json.ts';
+import { isRecord, valueAt } from '../../../util/json.ts';
 
 type Spec = Record<string, unknown>;
 
@@ -12,10 +12,6 @@ export const MAPS = [TAGS, 'kubelet.systemReserved', 'kubelet.kubeReserved', 'ku
 
 function mapOf(field: string): string | undefined {
   return MAPS.find((name) => field.startsWith(`${name}.`));
-}
-
-function valueAt(start: unknown, path: string[]): unknown {
-  return path.reduce((value, name) => (isRecord(value) ? fieldOf(value, name) : undefined), start);
 }
 
 export function valueOf(spec: Spec, field: string): unknown {
