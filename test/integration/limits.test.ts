@@ -236,8 +236,11 @@ test('the nodes of a pool that a rule closes are kept past their expiry', async 
 
 test("the manual's policy works as it is", async () => {
   await deletePolicy(sandbox, 'all');
+  // A Karpenter that is replaced in the middle of a launch loses track of the machine.
+  await expect.poll(() => sandbox.workloads.isRunning(tenant.controlPlaneNamespace)).toBe(false);
   await sandbox.management.apply(examplesIn('limits.md'));
   await demo.shows('NodePoolsReady', 'AsExpected');
+  await demo.ready();
   await demo.addNodes(1, { name: 'general' });
   await demo.ready();
   await deletePolicy(sandbox, 'tenants');
